@@ -1,0 +1,1 @@
+"""Computational pathology on Ray."""
