@@ -1,0 +1,1 @@
+"""Generated slides with known truth."""
