@@ -1,0 +1,57 @@
+"""Choose the reader for a file by its first bytes. Readers are imported on demand, to keep start-up short."""
+
+from pathlib import Path
+
+from raypath.errors import SlideError
+from raypath.slides.pyramid import Pyramid, damaged
+
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+
+def open_pyramid(path: Path) -> Pyramid:
+    """Open any supported file, or a DICOM folder. Whatever is wrong with it raises SlideError."""
+    try:
+        return _open(path)
+    except FileNotFoundError as error:
+        raise SlideError(f"{error.filename or path}: there is no such file. Check the path.") from error
+    except PermissionError as error:
+        raise SlideError(f"{error.filename or path}: no permission to read it. Check its access rights.") from error
+    except (SlideError, ImportError):
+        raise
+    except Exception as error:  # parsers raise all kinds on a broken header
+        raise damaged(path, str(error) or type(error).__name__) from error
+
+
+def _open(path: Path) -> Pyramid:
+    if path.is_dir():
+        from raypath.slides.vendors import open_dicom_folder
+
+        return open_dicom_folder(path)
+    head = _head(path)
+    if path.suffix.lower() == ".mrxs":  # itself only a JPEG preview
+        from raypath.slides.mrxs import open_mrxs
+
+        return open_mrxs(path)
+    if not head:
+        raise SlideError(f"{path}: the file is empty. Copy or export it again.")
+    if head.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+        from raypath.slides.plain import open_plain
+
+        return open_plain(path)
+    if head.startswith(_TIFF) and not is_dicom(path):  # a DICOM file may begin with a TIFF header
+        from raypath.slides.tiff import open_tiff
+
+        if pyramid := open_tiff(path):
+            return pyramid
+    from raypath.slides.vendors import open_vendor
+
+    return open_vendor(path)
+
+
+def is_dicom(path: Path) -> bool:
+    return _head(path)[128:] == b"DICM"
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return file.read(132)

@@ -1,0 +1,154 @@
+"""Read a level at any scale and offset, so that adjacent reads join.
+
+An output pixel is the mean of the area that it covers. That takes up to three steps, each anchored to the level's own
+pixel grid and not to the read: reduce by a power of two (in the JPEG decoder where possible), widen each pixel with a
+short filter, and interpolate linearly. Together they take a third of the time of OpenCV's general area resize, which
+cannot start between pixels either.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from raypath.slides.pyramid import Image, Level, Window
+
+SAME_SCALE = 5e-4  # scales this close differ only by the rounding of a level's size
+_ON_GRID_PX = 0.02
+_MIN_STEP = 1.5  # interpolating a reduced image at a smaller step than this blurs it visibly
+_BLOCK_PX = 2048  # a source window has about four times this squared, at most
+_MAX_WINDOW_PX = 1 << 24
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Along one axis: `count` output pixels, each `step` source pixels long, of which the first begins at `start`."""
+
+    start: float
+    step: float
+    count: int
+
+    def scaled(self, factor: float) -> "Axis":
+        return Axis(self.start / factor, self.step / factor, self.count)
+
+    def part(self, first: int, end: int) -> "Axis":
+        return Axis(self.start + first * self.step, self.step, end - first)
+
+    def inside(self, length: int) -> tuple[int, int]:
+        """The range of output pixels whose centres lie between 0 and `length`."""
+        first, end = (math.ceil((edge - self.start) / self.step - 0.5 - 1e-6) for edge in (0, length))
+        return max(first, 0), min(end, self.count)
+
+    @property
+    def copies(self) -> bool:
+        """Whether source pixels serve as they are.
+
+        At a step of nearly 1 the offset creeps through every fraction. Taking the nearest pixel then avoids bands
+        of blur, at the price of one pixel skipped or doubled in thousands.
+        """
+        error = abs(self.step - 1)
+        return error <= SAME_SCALE and (error > 1e-8 or abs(self.start - round(self.start)) <= _ON_GRID_PX)
+
+
+def resample(level: Level, across: Axis, down: Axis, rough: bool = False) -> Image:
+    """The pixels that two axes describe, in the level's frame. The level's edge is repeated outwards.
+
+    `rough` reduces as far as it can in the decoder, which is quicker and slightly softer.
+    """
+    shrink = 1
+    while _can_shrink(across.scaled(2 * shrink), rough) and _can_shrink(down.scaled(2 * shrink), rough):
+        shrink *= 2
+    across, down = across.scaled(shrink), down.scaled(shrink)
+    width, height = max(1, int(4 * _BLOCK_PX / across.step)), max(1, int(_BLOCK_PX / down.step))
+    if across.count <= width and down.count <= height:
+        return _block(level, across, down, shrink)
+    out = np.empty((down.count, across.count, 3), np.uint8)
+    for y in range(0, down.count, height):
+        rows = down.part(y, min(y + height, down.count))
+        for x in range(0, across.count, width):
+            columns = across.part(x, min(x + width, across.count))
+            out[y : y + height, x : x + width] = _block(level, columns, rows, shrink)
+    return out
+
+
+def _can_shrink(reduced: Axis, rough: bool) -> bool:
+    return reduced.copies or reduced.step >= (1 if rough else _MIN_STEP)
+
+
+def _block(level: Level, across: Axis, down: Axis, shrink: int) -> Image:
+    width, height = (-(-side // shrink) for side in level.size)
+    if across.copies and down.copies:
+        columns, rows = _nearest(across, width), _nearest(down, height)
+        left, top = int(columns[0]), int(rows[0])
+        image = _reduced(level, (left, top, int(columns[-1]) + 1, int(rows[-1]) + 1), shrink)
+        return _pick(_pick(image, rows - top, 0), columns - left, 1)
+
+    (left, right), (top, bottom) = _span(across, width), _span(down, height)
+    image = _reduced(level, (left, top, right, bottom), shrink)
+    taps_x, taps_y = _taps(across.step), _taps(down.step)
+    if len(taps_x) > 1 or len(taps_y) > 1:
+        image = cv2.sepFilter2D(image, -1, taps_x, taps_y, borderType=cv2.BORDER_REPLICATE)  # type: ignore[assignment]
+    # OpenCV puts pixel centres on whole numbers, and a filter of even length moves the image on by half a pixel.
+    x = across.start - left + across.step / 2 - len(taps_x) % 2 / 2
+    y = down.start - top + down.step / 2 - len(taps_y) % 2 / 2
+    return interpolate(image, Axis(x, across.step, across.count), Axis(y, down.step, down.count))
+
+
+def interpolate(image: Image, across: Axis, down: Axis) -> Image:
+    """Sample an image linearly. Here an axis starts at the centre of its first output pixel, in pixel indices."""
+    matrix = np.array([[across.step, 0, across.start], [0, down.step, down.start]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    size = (across.count, down.count)
+    return np.asarray(cv2.warpAffine(image, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE), np.uint8)
+
+
+def _nearest(axis: Axis, length: int) -> np.ndarray:
+    centres = axis.start + 1e-6 + (np.arange(axis.count) + 0.5) * axis.step
+    return np.minimum(centres.astype(np.intp), length - 1)
+
+
+def _pick(image: Image, indices: np.ndarray, axis: int) -> Image:
+    """`image.take(indices, axis)`, quick for indices that rise by one nearly everywhere."""
+    jumps = np.flatnonzero(indices[1:] - indices[:-1] != 1) + 1
+    if not len(jumps):
+        return image
+    runs = [slice(run[0], run[-1] + 1) for run in np.split(indices, jumps)]
+    return np.concatenate([image[:, run] if axis else image[run] for run in runs], axis)
+
+
+def _span(axis: Axis, length: int) -> tuple[int, int]:
+    margin = 2 + (axis.step > 3)
+    first = min(max(math.floor(axis.start) - margin, 0), length - 1)
+    return first, max(min(math.ceil(axis.start + axis.count * axis.step) + margin, length), first + 1)
+
+
+def _taps(step: float) -> np.ndarray:
+    """A filter which, with linear interpolation, spreads as far as a mean over `step` pixels does.
+
+    It is a box of the nearest whole width, with a tap on each side that makes up the variance.
+    """
+    box = max(1, math.floor(step + 0.3))
+    missing = (step**2 - box**2) / 12
+    edge = missing / (2 * (((box + 1) / 2) ** 2 - (box**2 - 1) / 12))
+    if step < 1 or abs(edge) < 0.008:
+        return np.full(box, 1 / box, np.float32)
+    return np.array([edge, *[(1 - 2 * edge) / box] * box, edge], np.float32)
+
+
+def _reduced(level: Level, window: Window, shrink: int) -> Image:
+    """A window of the level reduced `shrink` times, halving in pieces where the decoder cannot go that far."""
+    if shrink <= level.max_shrink:
+        return level.read(window, shrink)
+    left, top, right, bottom = window
+    width, height = right - left, bottom - top
+    if 4 * width * height > _MAX_WINDOW_PX:
+        middle = top + height // 2
+        halves = (left, top, right, middle), (left, middle, right, bottom)
+        return np.concatenate([_reduced(level, half, shrink) for half in halves])
+    finer_width, finer_height = (-(-side // (shrink // 2)) for side in level.size)
+    finer = (2 * left, 2 * top, min(2 * right, finer_width), min(2 * bottom, finer_height))
+    image: np.ndarray = _reduced(level, finer, shrink // 2)
+    if image.shape[0] % 2 or image.shape[1] % 2:
+        image = cv2.copyMakeBorder(image, 0, image.shape[0] % 2, 0, image.shape[1] % 2, cv2.BORDER_REPLICATE)
+    return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

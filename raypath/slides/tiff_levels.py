@@ -1,0 +1,139 @@
+"""Decode the tiles or strips of a TIFF page."""
+
+import struct
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import simplejpeg
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
+
+from raypath.errors import SlideError
+from raypath.slides.pyramid import WHITE, Image, SharedFile, check_size, on_white
+from raypath.slides.tiled import TileCache, TiledLevel
+
+Scale = tuple[float, float]
+
+_COLOUR_MODELS = (
+    PHOTOMETRIC.MINISWHITE,
+    PHOTOMETRIC.MINISBLACK,
+    PHOTOMETRIC.RGB,
+    PHOTOMETRIC.PALETTE,
+    PHOTOMETRIC.YCBCR,
+)
+
+
+def page_size(page: TiffPage) -> tuple[int, int]:
+    return page.imagewidth, page.imagelength
+
+
+def decode_jpeg(data: bytes | np.ndarray, size: tuple[int, int], shrink: int) -> Image:
+    """Decode a JPEG of about `size`, reduced 1, 2, 4 or 8 times. Raises ValueError if it is corrupt."""
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    if width * height > 4 * size[0] * size[1]:
+        raise ValueError(f"a tile claims {width} × {height} px")
+    width, height = -(-width // shrink), -(-height // shrink)
+    if min(width, height) >= 8 or shrink == 1:
+        return simplejpeg.decode_jpeg(data, min_width=width, min_height=height)
+    # The decoder picks its scale from the size, and at a few pixels several scales give the same size.
+    return np.asarray(cv2.resize(simplejpeg.decode_jpeg(data), (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def jpeg_max_shrink(tile: tuple[int, int]) -> int:
+    return next(shrink for shrink in (8, 4, 2, 1) if tile[0] % shrink == 0 and tile[1] % shrink == 0)
+
+
+class PageLevel(TiledLevel):
+    """Any page that tifffile decodes. `channels` is the page itself, or one page each for red, green and blue."""
+
+    def __init__(self, file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cache: TileCache) -> None:
+        page = channels[0].keyframe
+        size = page_size(page)
+        tile = (page.tilewidth, page.tilelength) if page.is_tiled else (size[0], min(page.rowsperstrip, size[1]))
+        check_size(file.path, size, tile)
+        super().__init__(file.path, size, scale, tile, cache)
+        _check_pixels(file, page)
+        planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+        count = self.rows * self.columns
+        if any(min(len(one.dataoffsets), len(one.databytecounts)) < planes * count for one in channels):
+            raise ValueError(f"its header claims {size[0]:,} × {size[1]:,} px but lists too few tiles")
+        self._file, self._page = file, page
+        self._planes = [(channel, plane * count) for channel in channels for plane in range(planes)]
+        self._colormap = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
+
+    def stored(self) -> Sequence[int]:
+        return np.flatnonzero(self._planes[0][0].databytecounts[: self.rows * self.columns]).tolist()
+
+    def decode(self, index: int, shrink: int) -> Image | None:
+        planes = []
+        for channel, first in self._planes:
+            data = self._bytes(channel, first + index)
+            if not data:
+                return None
+            segment = self._page.decode(data, first + index, jpegtables=channel.jpegtables)[0]
+            planes.append(np.asarray(segment)[0])
+            if self._page.compression == COMPRESSION.APERIO_JP2000_YCBC and not _is_subsampled(data):
+                planes[-1] = cv2.cvtColor(planes[-1][..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
+        return self._to_rgb(planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2))
+
+    def _bytes(self, channel: TiffPage, index: int) -> bytes:
+        offset, count = channel.dataoffsets[index], channel.databytecounts[index]
+        return self._file.read(offset, count) if offset and count else b""
+
+    def _to_rgb(self, samples: np.ndarray) -> Image:
+        page = self._page
+        if self._colormap is not None:
+            return (self._colormap.T >> (8 if self._colormap.max() > WHITE else 0)).astype(np.uint8)[samples[..., 0]]
+        if page.bitspersample > 8:
+            samples = (samples >> (page.bitspersample - 8)).astype(np.uint8)
+        elif page.bitspersample < 8:
+            samples = samples.astype(np.uint8) * np.uint8(WHITE // (2**page.bitspersample - 1))
+        colours = 3 if samples.shape[2] >= 3 else 1
+        rgb = samples[..., :3] if colours == 3 else np.repeat(samples[..., :1], 3, axis=2)
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            rgb = WHITE - rgb
+        if samples.shape[2] > colours and page.extrasamples and page.extrasamples[0] != EXTRASAMPLE.UNSPECIFIED:
+            return on_white(rgb, samples[..., colours : colours + 1], page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA)
+        return rgb
+
+
+class JpegLevel(PageLevel):
+    """A page of 8-bit colour JPEG, handed straight to libjpeg-turbo."""
+
+    def __init__(self, file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cache: TileCache) -> None:
+        super().__init__(file, channels, scale, cache)
+        self.max_shrink = jpeg_max_shrink(self.tile)
+        # Aperio's tiles do not say that they are RGB. An Adobe marker does, and yields to a tile's own markers.
+        is_ycbcr = self._page.photometric == PHOTOMETRIC.YCBCR
+        adobe = b"\xff\xee" + struct.pack(">H5sHHHB", 14, b"Adobe", 100, 0, 0, is_ycbcr)
+        self._header = b"\xff\xd8" + adobe + (self._page.jpegtables or b"")[2:-2]
+
+    def decode(self, index: int, shrink: int) -> Image | None:
+        data = self._bytes(self._page, index)
+        return decode_jpeg(self._header + data[2:], self.tile, shrink) if data else None
+
+
+def page_level(file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cache: TileCache) -> PageLevel:
+    page = channels[0].keyframe
+    is_colour_jpeg = (
+        page.compression == COMPRESSION.JPEG
+        and (page.samplesperpixel, page.bitspersample, page.planarconfig) == (3, 8, PLANARCONFIG.CONTIG)
+        and channels[0] is page
+    )
+    return (JpegLevel if is_colour_jpeg else PageLevel)(file, channels, scale, cache)
+
+
+def _check_pixels(file: SharedFile, page: TiffPage) -> None:
+    colours = page.samplesperpixel - len(page.extrasamples)
+    if page.dtype is None or page.dtype.kind not in "ub" or page.dtype.itemsize > 2:
+        cause = f"its pixels are {page.dtype}"
+    elif page.photometric not in _COLOUR_MODELS or page.samplesperpixel > 4 or colours == 2:
+        cause = f"its {page.samplesperpixel} channels are not RGB or grey"
+    else:
+        return
+    raise SlideError(f"{file.path}: {cause}, which is not supported. Export it as 8-bit RGB.")
+
+
+def _is_subsampled(codestream: bytes) -> bool:
+    """Whether a JPEG 2000 tile has subsampled colour, which the decoder takes for YCbCr and converts by itself."""
+    return codestream[codestream.index(b"\xff\x4f\xff\x51") + 46] > 1
