@@ -1,0 +1,1 @@
+"""Tissue microarrays: find the cores, fit the grid, match the map."""

@@ -1,0 +1,61 @@
+"""Recognise control and orientation cores by their position and the count in their row, after Nguyen et al. 2021.
+
+A control is not classified, so a doubtful core stays a patient's. Axis 0 counts columns and axis 1 counts rows.
+"""
+
+import numpy as np
+
+from raypath.tma.numbering import Spacing
+
+
+def find_controls(places: np.ndarray, spacings: list[Spacing]) -> np.ndarray:
+    """Mark the cores of one outlying group, given each core's (column, row) index, or (-1, -1) off the grid.
+
+    Nothing is marked where there is none. Call again without the group to find the next.
+    """
+    placed = places[:, 0] >= 0
+    occupied = np.zeros([len(spacing.steps) + 1 for spacing in spacings], bool)
+    occupied[tuple(places[placed].T)] = True
+    for axis in (1, 0):
+        lines = np.moveaxis(occupied, axis, 0)
+        for order in (1, -1):
+            wide, uneven = spacings[axis].wide[::order], spacings[axis].uneven[::order]
+            depth = _set_apart(lines[::order], wide, uneven) or _tail(lines[::order])
+            if not depth and axis == 1:
+                depth = _row_of_three(lines[::order], above=order == 1)
+            if depth:
+                return placed & np.isin(places[:, axis], np.arange(len(lines))[::order][:depth])
+    return np.zeros(len(places), bool)
+
+
+def _set_apart(lines: np.ndarray, wide: np.ndarray, uneven: np.ndarray) -> int:
+    """How many of the first lines form a small group beyond a gap."""
+    if not wide.any():
+        return 0
+    depth = int(wide.argmax()) + 1
+    counts = lines.sum(axis=1)
+    longest, usual = counts[:depth].max(), np.quantile(counts[depth:], 0.75)
+    if depth > 3 or usual < 4 or counts[:depth].sum() > 0.35 * counts[depth:].sum():
+        return 0
+    # Beyond a whole gap may lie patients' cores behind an empty row, so there the group must be shorter still.
+    short = longest <= 0.7 * usual if uneven[depth - 1] else longest <= min(usual / 2, max(3, usual / 3))
+    return depth if short else 0
+
+
+def _tail(lines: np.ndarray) -> int:
+    """How many of the first lines are a single file of two or more cores that sticks out of the array."""
+    counts = lines.sum(axis=1)
+    depth = int(np.argmax(counts != 1))
+    single_file = lines[:depth].any(axis=0).sum() == 1
+    return depth if 2 <= depth <= 4 and single_file and len(lines) >= depth + 2 and counts[depth] >= 4 else 0
+
+
+def _row_of_three(lines: np.ndarray, *, above: bool) -> int:
+    """1 if the first line is three cores side by side on a wide array, and not where filling the block ended."""
+    where = np.flatnonzero(lines[0])
+    if len(lines) < 4 or len(where) != 3 or where[-1] - where[0] != 2 or lines[1].sum() < 7:
+        return 0
+    columns = np.flatnonzero(lines[1:].any(axis=0))
+    at_left, at_right = where[0] == columns[0], where[-1] == columns[-1]
+    # A short last row starts at one side. On a section turned by 180° it is at the top right.
+    return int(not (at_right or (at_left and not above)))

@@ -1,0 +1,110 @@
+"""Tell what lies on the glass from the glass itself, in an overview of a slide."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+_GLASS_MPP = 80.0  # the resolution at which the shade of the glass is mapped
+_GLASS_WINDOW_UM = 4500.0  # wider than any core, so that every window holds glass
+_STROKE_UM = 3000.0  # ink that runs further than this is no core
+_FAINTEST = 3.0  # grey levels: compression alone moves clean glass by one or two
+_BLANK = 254  # readers paint what was not scanned in pure white
+
+
+@dataclass(frozen=True)
+class Foreground:
+    """Maps of one overview, all of its height and width."""
+
+    image: np.ndarray  # RGB uint8
+    darkness: np.ndarray  # float32 grey levels below the glass nearby
+    mask: np.ndarray  # uint8, 1 on tissue and dirt, 0 on glass, pen strokes and margins
+    ink: np.ndarray  # uint8, 1 where the colour is that of a marker or of print
+    glass_rgb: np.ndarray
+
+
+def find_foreground(image: np.ndarray, mpp: float) -> Foreground:
+    """Mark every pixel of an RGB uint8 overview that is darker than the glass around it by more than its noise."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+    darkness = cv2.subtract(_glass_shade(grey, mpp), grey, dtype=cv2.CV_32F)
+    smooth = cv2.GaussianBlur(darkness, (3, 3), 0.7)
+    ink = _ink_colours(image)
+    strokes = _strokes(ink, grey, mpp)
+
+    sampled = np.s_[:: max(1, len(grey) // 200), :: max(1, grey.shape[1] // 200)]
+    usable = strokes[sampled] == 0
+    scanned = usable & (grey[sampled] < _BLANK)
+    if not _has_unscanned_area(grey):
+        scanned = usable
+    values = smooth[sampled][scanned]
+    if not values.size:
+        return Foreground(image, darkness, np.zeros_like(grey), ink, np.full(3, 255.0))
+    # Glass is the palest tenth at least, even in a tight crop of touching cores.
+    glass = values[values <= np.quantile(values, 0.1) + 3 * _FAINTEST]
+    level = float(np.median(glass))
+    noise = 1.4826 * float(np.median(abs(glass - level)))
+    threshold = max(_FAINTEST, 4 * noise)
+    tissue = values[values > level + threshold]
+    if tissue.size:  # beside strong stain, a shadow is not tissue
+        threshold = max(threshold, 0.05 * (float(np.median(tissue)) - level))
+    mask = (smooth > level + threshold).view(np.uint8)
+    mask[strokes > 0] = 0
+    darkness -= level
+    glass_rgb = np.median(image[sampled][scanned][values <= level], axis=0)
+    return Foreground(image, darkness, mask, ink, glass_rgb)
+
+
+def _flat_shades(grey: np.ndarray) -> np.ndarray:
+    """How many pixels of each shade lie in a featureless neighbourhood."""
+    sample = np.ascontiguousarray(grey[::3, ::3])
+    flat = cv2.morphologyEx(sample, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) <= 3 * _FAINTEST
+    return np.bincount(sample[flat], minlength=256)
+
+
+def _has_unscanned_area(grey: np.ndarray) -> bool:
+    """Whether pure white is something other than the glass, which then shows as a commoner pale shade than tissue."""
+    shades = _flat_shades(grey)
+    peak = 170 + int(np.argmax(shades[170:_BLANK]))
+    scanned = np.count_nonzero((grey[::3, ::3] < _BLANK) & (grey[::3, ::3] > 40))
+    return bool(shades[_BLANK:].any() and shades[peak - 3 : min(peak + 4, _BLANK)].sum() > 0.1 * scanned)
+
+
+def _glass_shade(grey: np.ndarray, mpp: float) -> np.ndarray:
+    """The shade that the glass would have at each pixel: a closing keeps its gradients and steps, and drops cores."""
+    if _has_unscanned_area(grey):
+        peak = 170 + int(np.argmax(_flat_shades(grey)[170:_BLANK]))
+        blank = cv2.dilate((grey >= _BLANK).view(np.uint8), np.ones((3, 3), np.uint8))
+        grey = np.where(blank, np.uint8(peak), grey)
+    step = max(1, min(round(_GLASS_MPP / mpp), *grey.shape))
+    small = cv2.medianBlur(cv2.resize(grey, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA), 3)
+    side = round(_GLASS_WINDOW_UM / mpp / step) | 1
+    shade = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+    return cv2.resize(shade, grey.shape[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def _ink_colours(image: np.ndarray) -> np.ndarray:
+    """Black, and the strong green, blue and red that haematoxylin, eosin and DAB do not give."""
+    red, green, blue = cv2.split(image)
+    brightest, dimmest = cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
+    black = (brightest < 90) & (brightest - dimmest < 20)
+    cold = (cv2.subtract(green, red) > 25) | ((cv2.subtract(blue, red) > 90) & (green >= red))
+    warm = cv2.subtract(red, cv2.max(green, blue)) > 120
+    return (black | cold | warm).view(np.uint8)
+
+
+def _strokes(ink: np.ndarray, grey: np.ndarray, mpp: float) -> np.ndarray:
+    """Pen strokes, margins and frames, with their soft edges: ink that is long and, unlike a blue stain, even."""
+    strokes = np.zeros_like(ink)
+    for outline in cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, width, height = cv2.boundingRect(outline)
+        if np.hypot(width, height) * mpp < _STROKE_UM or max(width, height) * mpp < 0.85 * _STROKE_UM:
+            continue
+        box = np.s_[y : y + height, x : x + width]
+        filled = ink[box].copy()
+        cv2.floodFill(filled, None, (int(outline[0, 0, 0]) - x, int(outline[0, 0, 1]) - y), 2, flags=8)
+        piece = (filled == 2).view(np.uint8)
+        inner = cv2.erode(piece, np.ones((5, 5), np.uint8))
+        roughness = cv2.mean(cv2.absdiff(grey[box], cv2.blur(grey[box], (3, 3))), inner)[0]
+        if roughness < 2 * _FAINTEST:
+            strokes[box] |= piece
+    return cv2.dilate(strokes, np.ones((7, 7), np.uint8))

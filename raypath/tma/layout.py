@@ -1,0 +1,142 @@
+"""Find the cores of a tissue microarray in an overview of its slide, and give each its row and column."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from raypath.errors import SlideError
+from raypath.tma.controls import find_controls
+from raypath.tma.grid import Grid, assign, fit_grid
+from raypath.tma.numbering import Gap, measure_spacing, number_lines
+from raypath.tma.pieces import tissue_fraction
+from raypath.tma.search import Survey, look_again, survey_slide
+
+DETECTION_MPP = 20.0
+LITTLE_TISSUE = 0.25  # a core with a smaller tissue fraction is a sliver or a remnant
+
+Status = Literal["present", "missing", "control"]
+
+
+@dataclass(frozen=True)
+class Core:
+    """One core, or one empty position of the grid.
+
+    The centre is in pixels of the image given, with pixel edges at integers. Rows and columns count from 1 at the
+    image's top left, and are None off the grid.
+    """
+
+    x: float
+    y: float
+    row: int | None
+    column: int | None
+    status: Status
+    tissue_fraction: float
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Every position of the grid, row by row, and then the cores off the grid from top to bottom."""
+
+    cores: tuple[Core, ...]
+    diameter_mm: float
+    rows: int
+    columns: int
+    notes: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+
+
+def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) -> Layout:
+    """Find the cores in an RGB uint8 overview of `mpp` µm/px. Their diameter is measured unless it is given.
+
+    Raises SlideError if the slide is no tissue microarray, or if its cores clearly have another diameter.
+    """
+    scale = max(1, int(DETECTION_MPP / mpp))
+    if min(image.shape[:2]) < 8 * scale:
+        raise SlideError("This is not a tissue microarray: the image is too small to hold a core.")
+    if scale > 1:
+        image = cv2.resize(image, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
+    survey = survey_slide(np.ascontiguousarray(image), mpp * scale, diameter_mm)
+    points = _with_outer_lines(survey)
+    grid, is_control = _fit_without_controls(points, 2 * survey.radius_px)
+    controls, points = points[is_control], points[~is_control]
+
+    straight = grid.straighten(points)
+    lines, gaps = number_lines(grid.lines, measure_spacing(grid.lines, straight, assign(straight, grid.lines)))
+    places = assign(straight, lines)
+    placed = places[:, 0] >= 0
+    columns, rows = len(lines[0]), len(lines[1])
+    centres = grid.to_pixels(np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, 2))
+    present = np.zeros(len(centres), bool)
+    index = places[placed] @ np.array([1, columns])
+    centres[index], present[index] = points[placed], True
+    adrift = survey.whole_among(points[~placed])
+
+    empty = np.flatnonzero(~present)
+    taken = np.vstack([centres[present], controls, adrift])
+    for at, centre in look_again(survey, taken, centres[empty], grid.pitch_px).items():
+        centres[empty[at]], present[empty[at]] = centre, True
+    beside = (controls[:, None] + np.vstack([grid.basis, -grid.basis])).reshape(-1, 2)
+    taken = np.vstack([centres, controls, adrift])
+    controls = np.vstack([controls, *look_again(survey, taken, beside, grid.pitch_px, least_stained=0.04).values()])
+
+    def core(centre: np.ndarray, row: int | None, column: int | None, status: Status) -> Core:
+        fraction = 0.0 if status == "missing" else tissue_fraction(survey.foreground.mask, centre, survey.radius_px)
+        x, y = (centre + 0.5) * scale
+        return Core(float(x), float(y), row, column, status, round(fraction, 3))
+
+    on_grid = [
+        core(centre, at // columns + 1, at % columns + 1, "present" if present[at] else "missing")
+        for at, centre in enumerate(centres)
+    ]
+    off_grid = [core(centre, None, None, "control") for centre in controls]
+    off_grid += [core(centre, None, None, "present") for centre in adrift]
+    cores = (*on_grid, *sorted(off_grid, key=lambda core: (core.y, core.x)))
+    measured_mm = round(2 * survey.radius_px * mpp * scale / 1000, 3)
+    return Layout(cores, diameter_mm or measured_mm, rows, columns, _write_notes(cores, gaps), gaps)
+
+
+def _with_outer_lines(survey: Survey) -> np.ndarray:
+    """The sure cores, and any fragments that show the array to have one more line on a side."""
+    grid = fit_grid(survey.points, 2 * survey.radius_px)
+    columns, rows = grid.lines
+    outside = [(u, v) for u in (columns[0] - 1, columns[-1] + 1) for v in rows]
+    outside += [(u, v) for v in (rows[0] - 1, rows[-1] + 1) for u in columns]
+    found = look_again(survey, survey.points, grid.to_pixels(np.array(outside)), grid.pitch_px, least_stained=0.2)
+    return np.vstack([survey.points, *found.values()])
+
+
+def _fit_without_controls(points: np.ndarray, diameter_px: float) -> tuple[Grid, np.ndarray]:
+    is_control = np.zeros(len(points), bool)
+    while True:
+        rest = np.flatnonzero(~is_control)
+        grid = fit_grid(points[rest], diameter_px)
+        straight = grid.straighten(points[rest])
+        places = assign(straight, grid.lines)
+        group = find_controls(places, measure_spacing(grid.lines, straight, places))
+        if not group.any():
+            return grid, is_control
+        is_control[rest[group]] = True
+
+
+def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...]) -> tuple[str, ...]:
+    notes = []
+    for gap in gaps:
+        if gap.between_sectors:
+            notes.append(
+                f"The gap after {gap.axis} {gap.after} is {gap.width:.1f} pitches wide and was taken for a gap between "
+                "sectors, which has no number."
+            )
+        notes += [
+            f"{gap.axis.capitalize()} {number} has no whole core and keeps its number."
+            for number in range(gap.after + 1, gap.after + 1 + gap.empty_lines)
+        ]
+    counts = {
+        "Cores taken for controls by their position": sum(core.status == "control" for core in cores),
+        "Cores that fit no row and column": sum(core.status == "present" and core.row is None for core in cores),
+        f"Cores with little tissue (under {LITTLE_TISSUE:.0%})": sum(
+            core.status == "present" and core.tissue_fraction < LITTLE_TISSUE for core in cores
+        ),
+    }
+    return (*notes, *(f"{what}: {count}." for what, count in counts.items() if count))
