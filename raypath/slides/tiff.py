@@ -62,7 +62,7 @@ def open_tiff(path: Path) -> Pyramid | None:
 
 def _whole_pages(tiff: TiffFile, file: SharedFile) -> list[TiffPage]:
     """The file's pages. tifffile stops quietly at the first that was cut off, so see that the chain really ends."""
-    if not len(tiff.pages) or any(file.read(tiff.pages.next_page_offset, tiff.tiff.offsetsize)):
+    if not len(tiff.pages) or any(file.read(tiff.pages.next_page_offset or 0, tiff.tiff.offsetsize)):
         raise truncated(file.path)
     pages = [tiff.pages.get(number, aspage=True) for number in range(min(len(tiff.pages), _MAX_PAGES))]
     _check_whole(pages[-1], file)

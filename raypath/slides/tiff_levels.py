@@ -5,12 +5,11 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-import simplejpeg
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
 
 from raypath.errors import SlideError
 from raypath.slides.pyramid import WHITE, Image, SharedFile, check_size, on_white
-from raypath.slides.tiled import TileCache, TiledLevel
+from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg
 
 Scale = tuple[float, float]
 
@@ -25,18 +24,6 @@ _COLOUR_MODELS = (
 
 def page_size(page: TiffPage) -> tuple[int, int]:
     return page.imagewidth, page.imagelength
-
-
-def decode_jpeg(data: bytes | np.ndarray, size: tuple[int, int], shrink: int) -> Image:
-    """Decode a JPEG of about `size`, reduced 1, 2, 4 or 8 times. Raises ValueError if it is corrupt."""
-    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
-    if width * height > 4 * size[0] * size[1]:
-        raise ValueError(f"a tile claims {width} × {height} px")
-    width, height = -(-width // shrink), -(-height // shrink)
-    if min(width, height) >= 8 or shrink == 1:
-        return simplejpeg.decode_jpeg(data, min_width=width, min_height=height)
-    # The decoder picks its scale from the size, and at a few pixels several scales give the same size.
-    return np.asarray(cv2.resize(simplejpeg.decode_jpeg(data), (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def jpeg_max_shrink(tile: tuple[int, int]) -> int:

@@ -5,7 +5,9 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
+import simplejpeg
 
 from raypath.errors import SlideError
 from raypath.slides.pyramid import WHITE, Area, Image, Level, Window, damaged
@@ -40,6 +42,18 @@ class TileCache:
                 self._spare_bytes -= tile.nbytes
             while self._spare_bytes < 0 and len(self._tiles) > 1:
                 self._spare_bytes += self._tiles.popitem(last=False)[1].nbytes
+
+
+def decode_jpeg(data: bytes | np.ndarray, size: tuple[int, int], shrink: int) -> Image:
+    """Decode a JPEG of about `size`, reduced 1, 2, 4 or 8 times. Raises ValueError if it is corrupt."""
+    height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+    if width * height > 4 * size[0] * size[1]:
+        raise ValueError(f"a tile claims {width} × {height} px")
+    width, height = -(-width // shrink), -(-height // shrink)
+    if min(width, height) >= 8 or shrink == 1:
+        return simplejpeg.decode_jpeg(data, min_width=width, min_height=height)
+    # The decoder picks its scale from the size, and at a few pixels several scales give the same size.
+    return np.asarray(cv2.resize(simplejpeg.decode_jpeg(data), (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def needed_again(window: Window, right: float, bottom: float) -> bool:

@@ -1,18 +1,190 @@
-"""Tell tissue from glass."""
+"""Tell tissue from glass, ink and dirt.
 
+No single threshold does it: pale immunostained tissue is as grey as a shadow and lighter than some glass. So pixels
+are compared with this slide's own glass. Those with the colour of a stain are tissue; the other dark ones must have
+the texture and the shape of tissue too. Masks inside this module are uint8, 0 or 255, as OpenCV makes them.
+"""
+
+from collections.abc import Sequence
+
+import cv2
 import numpy as np
+
+_WORKING_MPP = 8.0
+_UNSCANNED = 254  # and brighter, in every channel
+_USUAL_GLASS = (245.0, 245.0, 245.0)
+_GLASS_SAMPLES = 20_000
+
+# In grey levels.
+_MIN_DARKNESS = 6
+_MIN_TEXTURE = 3
+_MAX_INK_TEXTURE = 14
+_PINK, _TINTED, _VIVID = 6, 12, 40
+
+_REACH_UM = 300  # a square this wide around textured tissue may hold even patches
+_LINE_WIDTH_UM, _LINE_LENGTH_UM = 200, 1000
+_SPECK_UM2, _DUST_UM2 = 1_000, 6_000
+_HOLE_UM2, _NOTCH_UM2 = 30_000, 5_000
+
+_OD_BACKGROUND = 0.12
 
 
 def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
-    """Where an RGB overview shows tissue."""
-    return (image.min(axis=2) < 210) & (image.max(axis=2) > 40)
+    """Where an RGB uint8 overview at `mpp` shows tissue, as booleans of the same height and width.
+
+    Small holes, such as lumens and fat cells, count as tissue. Works best at 8 to 16 µm/px.
+    """
+    height, width = image.shape[:2]
+    factor = min(int(_WORKING_MPP / mpp), max(height, width) // 256, height, width)
+    if factor > 1:
+        smaller = cv2.resize(image, (width // factor, height // factor), interpolation=cv2.INTER_AREA)
+        mask = tissue_mask(smaller, mpp * factor).view(np.uint8)
+        return cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+
+    channels = cv2.split(image)
+    texture = _texture(channels[1])
+    glass, glass_texture = _glass(image, texture)
+    red, green, blue = (
+        cv2.subtract(np.full_like(one, round(level)), one) for one, level in zip(channels, glass, strict=True)
+    )
+    darkness, colour = _most_and_range((red, green, blue))
+    dark = _over(darkness, max(_MIN_DARKNESS, 2 * glass_texture)) & ~_ink(channels, texture)
+
+    # Eosin and haematoxylin both absorb green most; glue, dirt and the edge of a coverslip do not.
+    pink = _over(cv2.subtract(green, red), _PINK) & _over(cv2.subtract(green, blue), 0)
+    stained = dark & (pink | _over(colour, _VIVID))
+    textured = _morph(dark & _over(texture, 1 + 2 * glass_texture), cv2.MORPH_OPEN, 3)
+    doubtful = dark & (_over(colour, _TINTED) | _morph(textured, cv2.MORPH_DILATE, _side_px(_REACH_UM, mpp)))
+    tissue = stained | _without_lines_and_dust(doubtful, stained, mpp)
+    return _tidy(tissue, mpp) > 0
 
 
 def optical_density_mask(image: np.ndarray) -> np.ndarray:
-    """Ambrosini et al. 2020: background is an optical density under 0.12 in any channel."""
-    return image.max(axis=2) <= 255 * 10**-0.12
+    """Equation 2 of Ambrosini et al. 2020: a pixel is background if its optical density is under 0.12 in any channel.
+
+    Density is measured against each channel's brightest value in `image`. The rule drops pale stroma and keeps ink.
+    """
+    return np.logical_and.reduce([channel <= channel.max() * 10**-_OD_BACKGROUND for channel in cv2.split(image)])
 
 
 def stained_fraction(image: np.ndarray) -> float:
-    """The share of a tile that is not glass."""
-    return float(tissue_mask(image[::4, ::4], 1).mean())
+    """Roughly the share of an RGB uint8 tile that is not glass: what is coloured or textured, and not black."""
+    height, width = image.shape[:2]
+    step = max(4, max(height, width) // 64)
+    channels = cv2.split(cv2.resize(image, (max(1, width // step), max(1, height // step))))
+    brightest, colour = _most_and_range(channels)
+    detail = cv2.medianBlur(_detail(channels[1]), 5)  # the median ignores a lone edge or speck
+    stained = (_over(colour, 18) | _over(detail, _MIN_TEXTURE)) & (_over(brightest, 50) | _over(colour, 20))
+    return cv2.countNonZero(stained) / stained.size
+
+
+def _over(values: np.ndarray, limit: float) -> np.ndarray:
+    return cv2.threshold(values, limit, 255, cv2.THRESH_BINARY)[1]
+
+
+def _morph(values: np.ndarray, operation: int, side_px: int) -> np.ndarray:
+    return cv2.morphologyEx(values, operation, np.ones((side_px, side_px), np.uint8))
+
+
+def _side_px(side_um: float, mpp: float) -> int:
+    return min(max(3, round(side_um / mpp)), 41) | 1
+
+
+def _most_and_range(channels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    red, green, blue = channels
+    most = np.maximum(np.maximum(red, green), blue)
+    return most, most - np.minimum(np.minimum(red, green), blue)
+
+
+def _detail(grey: np.ndarray) -> np.ndarray:
+    """The contrast of structures a pixel or two wide. Unlike a gradient, it is 0 on slopes and on plain edges."""
+    return _morph(grey, cv2.MORPH_CLOSE, 3) - _morph(grey, cv2.MORPH_OPEN, 3)
+
+
+def _texture(grey: np.ndarray) -> np.ndarray:
+    return cv2.blur(_detail(grey), (5, 5))
+
+
+def _glass(image: np.ndarray, texture: np.ndarray) -> tuple[Sequence[float], float]:
+    """The colour and the texture of the glass: the commonest of the light, even and nearly grey pixels."""
+    step = max(1, round((texture.size / _GLASS_SAMPLES) ** 0.5))
+    pixels = np.ascontiguousarray(image[::step, ::step]).reshape(-1, 3)
+    grain = texture[::step, ::step].ravel()
+    red, green, blue = pixels.T.astype(np.int16)
+    darkest = np.minimum(np.minimum(red, green), blue)
+    colour = np.maximum(np.maximum(red, green), blue) - darkest
+    white = darkest >= _UNSCANNED
+    light = (darkest > 150) & ~white
+    grey = light & (colour <= 18) & (np.minimum(red, blue) - green <= 8)
+    mostly_white = np.count_nonzero(white) > 0.02 * len(pixels)
+    # Grainy or strongly tinted glass is believed only where it is the slide's one background.
+    tries = [(grey & (grain <= 2), 0.1 if mostly_white else 0.01)]
+    if not mostly_white:
+        tries += [(grey & (grain <= 12), 0.25), (light & (colour <= 30) & (grain <= 2), 0.25)]
+    for candidates, share in tries:
+        if np.count_nonzero(candidates) > share * np.count_nonzero(~white):
+            peak = np.convolve(np.bincount(green[candidates], minlength=256), [1, 2, 3, 2, 1], "same").argmax()
+            chosen = candidates & (np.abs(green - peak) <= 4)
+            return pixels[chosen].mean(axis=0).tolist(), float(grain[chosen].mean())
+    return ((255.0,) * 3 if mostly_white else _USUAL_GLASS), 0.0
+
+
+def _ink(channels: Sequence[np.ndarray], texture: np.ndarray) -> np.ndarray:
+    """Black, green, blue and red marker with its blurred rim. Trichrome and blood have such colours too, but texture."""
+    red, green, blue = channels
+    brightest, colour = _most_and_range(channels)
+    neutral = ~_over(colour, 20)
+    inky = (
+        (neutral & ~_over(brightest, 140))
+        | (_over(cv2.subtract(green, red), 20) & ~_over(cv2.subtract(blue, green), 20))
+        | (_over(cv2.subtract(blue, red), 60) & ~_over(cv2.subtract(red, green), 8))
+        | (_over(cv2.subtract(red, green), 120) & ~_over(cv2.subtract(blue, green), 25))
+    )
+    ink = _morph((inky & ~_over(texture, _MAX_INK_TEXTURE)) | (neutral & ~_over(brightest, 60)), cv2.MORPH_OPEN, 3)
+    if not ink.any():
+        return ink
+    return _morph(ink | (inky & _morph(ink, cv2.MORPH_DILATE, 15)), cv2.MORPH_DILATE, 5)
+
+
+def _outlines(mask: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The outlines of a mask's pieces, and of their holes. Both run through the mask's own pixels."""
+    outlines, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    is_hole = [cv2.contourArea(outline, oriented=True) > 0 for outline in outlines]
+    return (
+        [outline for outline, hole in zip(outlines, is_hole, strict=True) if not hole],
+        [outline for outline, hole in zip(outlines, is_hole, strict=True) if hole],
+    )
+
+
+def _without_lines_and_dust(doubtful: np.ndarray, stained: np.ndarray, mpp: float) -> np.ndarray:
+    """Drop the pieces that are long and nowhere wide, or small and away from stained tissue."""
+    closed = _morph(doubtful | stained, cv2.MORPH_CLOSE, 3)
+    solid = _morph(closed, cv2.MORPH_OPEN, 3)
+    wide = _morph(closed, cv2.MORPH_OPEN, _side_px(_LINE_WIDTH_UM, mpp))
+    near = _morph(wide | _morph(stained, cv2.MORPH_OPEN, 2), cv2.MORPH_DILATE, 9)
+    rest = solid & ~near
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(rest, ltype=cv2.CV_32S)
+    length, area = np.hypot(stats[:, 2], stats[:, 3]), stats[:, 4]
+    line = (length * mpp > _LINE_LENGTH_UM) & (area < 0.12 * length**2)
+    keep = ~line & (area >= min(_DUST_UM2 / mpp**2, 0.01 * rest.size))
+    keep[0] = False
+    return (closed & near) | (keep * np.uint8(255)).take(labels)
+
+
+def _tidy(mask: np.ndarray, mpp: float) -> np.ndarray:
+    """Drop specks, and fill small holes and the still smaller notches in the image's edge."""
+    speck_px = min(_SPECK_UM2 / mpp**2, 0.005 * mask.size)
+    for piece in _outlines(mask)[0]:
+        if cv2.contourArea(piece) + len(piece) / 2 < speck_px:
+            cv2.fillPoly(mask, [piece], 0)
+    if not mask.any():
+        return mask
+    framed = cv2.copyMakeBorder(mask, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=255)
+    for hole in _outlines(framed)[1]:
+        area = cv2.contourArea(hole)
+        if area * mpp**2 < _HOLE_UM2:
+            x, y, width, height = cv2.boundingRect(hole)
+            at_edge = min(x, y, framed.shape[1] - x - width, framed.shape[0] - y - height) == 0
+            if not at_edge or area < min(_NOTCH_UM2 / mpp**2, 0.25 * mask.size):
+                cv2.fillPoly(framed, [hole], 255)
+    return framed[1:-1, 1:-1]
