@@ -16,19 +16,24 @@ def find_controls(places: np.ndarray, spacings: list[Spacing]) -> np.ndarray:
     placed = places[:, 0] >= 0
     occupied = np.zeros([len(spacing.steps) + 1 for spacing in spacings], bool)
     occupied[tuple(places[placed].T)] = True
+    sector_widths = np.concatenate([spacing.steps[spacing.uneven] for spacing in spacings])
     for axis in (1, 0):
         lines = np.moveaxis(occupied, axis, 0)
+        spacing = spacings[axis]
+        deliberate = np.any([spacing.uneven, *(spacing.as_wide_as(width) for width in sector_widths)], axis=0)
         for order in (1, -1):
-            wide, uneven = spacings[axis].wide[::order], spacings[axis].uneven[::order]
-            depth = _set_apart(lines[::order], wide, uneven) or _tail(lines[::order])
+            inward = lines[::order]
+            # In a block made in sectors, the short row where filling ended may come after a gap.
+            may_be_last_row = (axis, order) == (1, -1) and len(sector_widths) > 1 and inward[0, :2].any()
+            depth = _set_apart(inward, spacing.wide[::order], deliberate[::order], may_be_last_row) or _tail(inward)
             if not depth and axis == 1:
-                depth = _row_of_three(lines[::order], above=order == 1)
+                depth = _row_of_three(inward, above=order == 1)
             if depth:
                 return placed & np.isin(places[:, axis], np.arange(len(lines))[::order][:depth])
     return np.zeros(len(places), bool)
 
 
-def _set_apart(lines: np.ndarray, wide: np.ndarray, uneven: np.ndarray) -> int:
+def _set_apart(lines: np.ndarray, wide: np.ndarray, deliberate: np.ndarray, may_be_last_row: bool) -> int:
     """How many of the first lines form a small group beyond a gap."""
     if not wide.any():
         return 0
@@ -37,9 +42,11 @@ def _set_apart(lines: np.ndarray, wide: np.ndarray, uneven: np.ndarray) -> int:
     longest, usual = counts[:depth].max(), np.quantile(counts[depth:], 0.75)
     if depth > 3 or usual < 4 or counts[:depth].sum() > 0.35 * counts[depth:].sum():
         return 0
-    # Beyond a whole gap may lie patients' cores behind an empty row, so there the group must be shorter still.
-    short = longest <= 0.7 * usual if uneven[depth - 1] else longest <= min(usual / 2, max(3, usual / 3))
-    return depth if short else 0
+    if longest <= min(usual / 2, 3 if may_be_last_row else max(3, usual / 3)):
+        return depth
+    # A longer line may be patients' cores behind an empty row, or a sector's line with losses.
+    unbroken = np.ptp(np.flatnonzero(lines[0])) < counts[0]
+    return int(depth == 1 and deliberate[0] and unbroken and longest <= 0.7 * usual and not may_be_last_row)
 
 
 def _tail(lines: np.ndarray) -> int:

@@ -53,7 +53,8 @@ def estimate_radius(mask: np.ndarray, mpp: float) -> float | None:
     # Weighing by area outvotes specks; leaving out a piece's own vote keeps one large blot from winning.
     best = np.argmax((alike.sum(axis=1) - 1) * radii**2)
     near = radii[abs(np.log(radii / radii[best])) < 0.25]
-    return float(np.quantile(near, 0.7))  # damage only ever makes the inner circle smaller
+    # Damage only ever makes the inner circle smaller. Depth is counted to the middle of the first pixel of glass.
+    return float(np.quantile(near, 0.7)) - 0.5
 
 
 def find_discs(mask: np.ndarray, radius_px: float) -> tuple[np.ndarray, np.ndarray]:

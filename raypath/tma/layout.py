@@ -58,53 +58,72 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     if scale > 1:
         image = cv2.resize(image, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
     survey = survey_slide(np.ascontiguousarray(image), mpp * scale, diameter_mm)
-    points = _with_outer_lines(survey)
-    grid, is_control = _fit_without_controls(points, 2 * survey.radius_px)
-    controls, points = points[is_control], points[~is_control]
-
-    straight = grid.straighten(points)
-    lines, gaps = number_lines(grid.lines, measure_spacing(grid.lines, straight, assign(straight, grid.lines)))
-    places = assign(straight, lines)
-    placed = places[:, 0] >= 0
-    columns, rows = len(lines[0]), len(lines[1])
-    centres = grid.to_pixels(np.stack(np.meshgrid(*lines), axis=-1).reshape(-1, 2))
-    present = np.zeros(len(centres), bool)
-    index = places[placed] @ np.array([1, columns])
-    centres[index], present[index] = points[placed], True
-    adrift = survey.whole_among(points[~placed])
-
-    empty = np.flatnonzero(~present)
-    taken = np.vstack([centres[present], controls, adrift])
-    for at, centre in look_again(survey, taken, centres[empty], grid.pitch_px).items():
-        centres[empty[at]], present[empty[at]] = centre, True
-    beside = (controls[:, None] + np.vstack([grid.basis, -grid.basis])).reshape(-1, 2)
-    taken = np.vstack([centres, controls, adrift])
-    controls = np.vstack([controls, *look_again(survey, taken, beside, grid.pitch_px, least_stained=0.04).values()])
+    array = _arrange(survey, survey.points)
+    # Fragments just beyond the edge can show that the array has one more line.
+    beyond = look_again(survey, array.found, array.beyond, array.pitch_px, in_array=False)
+    if beyond:
+        array = _arrange(survey, np.vstack([survey.points, *beyond.values()]))
 
     def core(centre: np.ndarray, row: int | None, column: int | None, status: Status) -> Core:
         fraction = 0.0 if status == "missing" else tissue_fraction(survey.foreground.mask, centre, survey.radius_px)
         x, y = (centre + 0.5) * scale
         return Core(float(x), float(y), row, column, status, round(fraction, 3))
 
+    rows, columns = array.present.shape
     on_grid = [
-        core(centre, at // columns + 1, at % columns + 1, "present" if present[at] else "missing")
-        for at, centre in enumerate(centres)
+        core(array.centres[row, column], row + 1, column + 1, "present" if array.present[row, column] else "missing")
+        for row, column in np.ndindex(rows, columns)
     ]
-    off_grid = [core(centre, None, None, "control") for centre in controls]
-    off_grid += [core(centre, None, None, "present") for centre in adrift]
+    off_grid = [core(centre, None, None, "control") for centre in array.controls]
+    off_grid += [core(centre, None, None, "present") for centre in array.adrift]
     cores = (*on_grid, *sorted(off_grid, key=lambda core: (core.y, core.x)))
     measured_mm = round(2 * survey.radius_px * mpp * scale / 1000, 3)
-    return Layout(cores, diameter_mm or measured_mm, rows, columns, _write_notes(cores, gaps), gaps)
+    return Layout(cores, diameter_mm or measured_mm, rows, columns, _write_notes(cores, array.gaps), array.gaps)
 
 
-def _with_outer_lines(survey: Survey) -> np.ndarray:
-    """The sure cores, and any fragments that show the array to have one more line on a side."""
-    grid = fit_grid(survey.points, 2 * survey.radius_px)
-    columns, rows = grid.lines
-    outside = [(u, v) for u in (columns[0] - 1, columns[-1] + 1) for v in rows]
-    outside += [(u, v) for v in (rows[0] - 1, rows[-1] + 1) for u in columns]
-    found = look_again(survey, survey.points, grid.to_pixels(np.array(outside)), grid.pitch_px, least_stained=0.2)
-    return np.vstack([survey.points, *found.values()])
+@dataclass(frozen=True)
+class _Array:
+    """The cores of a slide sorted into their places, with pixel centres at integers."""
+
+    centres: np.ndarray  # (rows, columns, 2): of the core, or where one would be
+    present: np.ndarray  # (rows, columns)
+    controls: np.ndarray
+    adrift: np.ndarray  # cores that fit no place
+    beyond: np.ndarray  # the places of one more line on each side
+    pitch_px: float
+    gaps: tuple[Gap, ...]
+
+    @property
+    def found(self) -> np.ndarray:
+        return np.vstack([self.centres[self.present], self.controls, self.adrift])
+
+
+def _arrange(survey: Survey, points: np.ndarray) -> _Array:
+    """Fit and number a grid through `points`, then search its empty places and those next to controls."""
+    grid, is_control = _fit_without_controls(points, 2 * survey.radius_px)
+    controls, points = points[is_control], points[~is_control]
+    straight = grid.straighten(points)
+    lines, gaps = number_lines(grid.lines, measure_spacing(grid.lines, straight, assign(straight, grid.lines)))
+    columns, rows = assign(straight, lines).T
+    placed = rows >= 0
+
+    widened = np.stack(np.meshgrid(*(np.r_[line[0] - 1, line, line[-1] + 1] for line in lines)), axis=-1)
+    widened = grid.to_pixels(widened.reshape(-1, 2)).reshape(widened.shape)
+    centres = widened[1:-1, 1:-1]
+    present = np.zeros(centres.shape[:2], bool)
+    centres[rows[placed], columns[placed]] = points[placed]
+    present[rows[placed], columns[placed]] = True
+    beyond = np.vstack([widened[0, 1:-1], widened[-1, 1:-1], widened[1:-1, 0], widened[1:-1, -1]])
+
+    empty = np.argwhere(~present)
+    taken = np.vstack([points, controls])
+    for index, centre in look_again(survey, taken, centres[~present], grid.pitch_px, in_array=True).items():
+        centres[*empty[index]], present[*empty[index]] = centre, True
+    if len(controls):
+        beside = (controls[:, None] + np.vstack([grid.basis, -grid.basis])).reshape(-1, 2)
+        taken = np.vstack([taken, centres.reshape(-1, 2)])
+        controls = np.vstack([controls, *look_again(survey, taken, beside, grid.pitch_px, in_array=False).values()])
+    return _Array(centres, present, controls, points[~placed], beyond, grid.pitch_px, gaps)
 
 
 def _fit_without_controls(points: np.ndarray, diameter_px: float) -> tuple[Grid, np.ndarray]:
@@ -127,6 +146,7 @@ def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...]) -> tuple[str, .
             notes.append(
                 f"The gap after {gap.axis} {gap.after} is {gap.width:.1f} pitches wide and was taken for a gap between "
                 "sectors, which has no number."
+                + (f" It is wide enough to hide an empty {gap.axis}." if gap.width - gap.empty_lines > 2 else "")
             )
         notes += [
             f"{gap.axis.capitalize()} {number} has no whole core and keeps its number."

@@ -42,7 +42,11 @@ class Spacing:
 
     @property
     def uneven(self) -> np.ndarray:
-        return self.wide & (abs(self.steps - np.rint(self.steps)) > self.slack)
+        return self.wide & (abs(_fraction(self.steps)) > self.slack)
+
+    def as_wide_as(self, width: float) -> np.ndarray:
+        """Which steps could be a gap of this width, with or without empty lines beside it."""
+        return self.wide & (self.steps > width - _SAME_WIDTH) & (abs(_fraction(self.steps - width)) < _SAME_WIDTH)
 
 
 def measure_spacing(lines: tuple[np.ndarray, np.ndarray], straight: np.ndarray, places: np.ndarray) -> list[Spacing]:
@@ -95,8 +99,13 @@ def _sector_gaps(spacing: Spacing, other: Spacing) -> tuple[np.ndarray, float]:
     width = float(steps[sector].min() if sector.any() else known.min())
     if abs(_fraction(width - known.min())) < _SAME_WIDTH:
         width = float(known.min())
+    if sector.sum() == 1 and width > 2:
+        # Sectors are filled in order, so the first is no smaller than the second unless the gap hides its end.
+        before = int(np.rint(steps[: sector.argmax()]).sum())
+        lacking = int(np.rint(steps[sector.argmax() + 1 :]).sum()) - before
+        width -= lacking if 0 < lacking < width - 1.2 else 0
     # A gap too near whole to tell counts where it is as wide as the known ones and cuts the array into equal sectors.
-    could_be = spacing.wide & (steps > width - _SAME_WIDTH) & (abs(_fraction(steps - width)) < _SAME_WIDTH)
+    could_be = spacing.as_wide_as(width)
     spans = np.maximum(1, np.rint(steps)).astype(int)
     ends = np.cumsum(spans)
     if abs(_fraction(width)) < 0.33 + _SAME_WIDTH:

@@ -12,8 +12,8 @@ from raypath.tma.discs import disc, window
 from raypath.tma.foreground import Foreground
 
 _DIRECTIONS = np.exp(1j * np.pi * np.arange(12) / 12)
-# Three chords, as radii from the centre: one through it and one just outside either rim.
-_CHORDS = np.array([0, -1.05, 1.05])[:, None, None] + 1j * np.linspace(-0.9, 0.9, 19)
+# Chords, as radii from the centre: one through it, and two outside either rim.
+_CHORDS = np.array([0, -1.05, 1.05, -1.6, 1.6])[:, None, None] + 1j * np.linspace(-0.9, 0.9, 19)
 _CHORD_POINTS = _CHORDS * _DIRECTIONS[:, None]
 
 
@@ -22,7 +22,7 @@ class Piece:
     """What a core-sized disc holds."""
 
     cover: float  # the share of the disc that is not glass
-    sharpness: float  # detail of a pixel or two, relative to darkness; dust on the coverslip is out of focus
+    sharpness: float  # the step at its outline, relative to its darkness; dust on the coverslip is out of focus
     tint: float  # how unequally it absorbs red, green and blue, relative to darkness; dirt is grey
     tint_levels: float  # the same in grey levels
     ink: float  # the share of it that has the colour of a marker or of print
@@ -33,49 +33,39 @@ class Piece:
         return self.tint > 0.1 and self.tint_levels > 1.5
 
     @property
-    def is_line(self) -> bool:
-        return self.through > 0.75
+    def vivid(self) -> bool:
+        return self.stained and self.tint_levels > 10
+
+    @property
+    def could_be_tissue(self) -> bool:
+        """Neither a line that runs through the disc nor a shadow."""
+        return self.through < 0.85 and (self.vivid or self.sharpness > 1)
 
 
 def examine(foreground: Foreground, mask: np.ndarray, centre: np.ndarray, radius_px: float) -> Piece:
     """Measure the pixels of `mask` in the disc at `centre`. Beyond the image there is only glass."""
     shape = disc(1.15 * radius_px)
-    reach = int(1.45 * radius_px) + 1
+    reach = int(1.85 * radius_px) + 1
     around = window(mask, centre, reach)
     inside = around & (window(shape, np.full(2, len(shape) // 2), reach) > 0.5)
     area = cv2.countNonZero(inside)
     if not area:
         return Piece(0, 0, 0, 0, 0, 0)
     darkness = window(foreground.darkness, centre, reach)
-    detail = cv2.absdiff(darkness, cv2.GaussianBlur(darkness, (7, 7), 1.2))
+    step = cv2.morphologyEx(darkness, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+    outline = inside & ~cv2.erode(around, np.ones((3, 3), np.uint8))
     absorbed = 1 - np.array(cv2.mean(window(foreground.image, centre, reach), inside)[:3]) / foreground.glass_rgb
     spread = float(absorbed.max() - absorbed.min())
     points = _CHORD_POINTS * radius_px + (reach + 0.5) * (1 + 1j)
-    middle, before, after = around[points.imag.astype(int), points.real.astype(int)].mean(axis=2)
+    widths = around[points.imag.astype(int), points.real.astype(int)].mean(axis=2)
     return Piece(
         cover=min(1.0, area / (np.pi * radius_px**2)),
-        sharpness=cv2.mean(detail, inside)[0] / max(cv2.mean(darkness, inside)[0], 1),
+        sharpness=cv2.mean(step, outline)[0] / max(cv2.mean(darkness, inside)[0], 1),
         tint=spread / max(float(absorbed.mean()), 1e-3),
         tint_levels=255 * spread,
         ink=cv2.mean(window(foreground.ink, centre, reach), inside)[0],
-        through=float(np.max(np.minimum(before, after) / np.maximum(middle, 0.1))),
+        through=float(np.max(widths[1:].min(axis=0) / np.maximum(widths[0], 0.1))),
     )
-
-
-def is_core(piece: Piece, match: float) -> bool:
-    """Whether a piece is a core on its own evidence, wherever it lies. `match` is its score from `find_discs`."""
-    if piece.is_line:
-        return False
-    return piece.stained or (match > 0.7 and piece.sharpness > 0.06)
-
-
-def is_remnant(piece: Piece) -> bool:
-    """Whether a piece that lies where a core is expected is what is left of that core."""
-    if piece.is_line or piece.ink > 0.5:
-        return False
-    if piece.stained:
-        return piece.cover > 0.04
-    return (piece.cover > 0.1 and piece.sharpness > 0.2) or (piece.cover > 0.6 and piece.sharpness > 0.08)
 
 
 def locate(mask: np.ndarray, expected: np.ndarray, radius_px: float, reach_px: float) -> np.ndarray | None:

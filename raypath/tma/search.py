@@ -9,27 +9,45 @@ import cv2
 import numpy as np
 
 from raypath.errors import SlideError
-from raypath.tma.discs import estimate_radius, find_discs
+from raypath.tma.discs import estimate_radius, find_discs, window
 from raypath.tma.foreground import Foreground, find_foreground
-from raypath.tma.pieces import examine, is_core, is_remnant, locate
+from raypath.tma.pieces import Piece, examine, locate, tissue_fraction
 
 MAX_CORES = 3000
+_CORE_REACH = 1.2  # in radii: tissue this near to a core's centre is that core's
+_FRINGE_REACH = 1.5  # and this far its torn edge may stick out
 _DIAMETER_TOLERANCE = 1.3  # punches in use differ by more: 0.6, 1.0, 1.5 and 2.0 mm
-_WHOLE = 0.6  # the match of a core that is mostly there
 
 
 @dataclass(frozen=True)
 class Survey:
-    """The cores that need no grid to be believed."""
+    """The whole cores of a slide, which need no grid to be believed."""
 
     foreground: Foreground
     radius_px: float
     points: np.ndarray
-    match: np.ndarray
+    grey_cores: bool  # the stain is so weak that grey does not mean dirt
+    inky_cores: bool  # the stain has the colour of a marker
 
-    def whole_among(self, points: np.ndarray) -> np.ndarray:
-        """Those of `points` that are the centre of a core that is mostly there."""
-        return points[(points[:, None] == self.points[self.match > _WHOLE]).all(axis=2).any(axis=1)]
+    def is_remnant(self, piece: Piece, litter: float, *, in_array: bool) -> bool:
+        """Whether a piece is what is left of a core, on glass of which dust and debris cover the share `litter`.
+
+        It takes more evidence outside the array, where there need be no core.
+        """
+        if piece.ink > 0.5 and not self.inky_cores:
+            return False
+        if not piece.could_be_tissue:
+            return in_array and piece.cover > 0.9 and piece.through < 0.5  # a whole core under a shadow
+        if piece.vivid:
+            least = 0.04 if in_array else 0.08
+        elif piece.stained:
+            least = 0.06 if in_array else 0.25
+        elif in_array:
+            least = 0.1 if self.grey_cores else 0.5
+        else:
+            return False
+        # The search picks the most littered disc within reach, which holds several times the average.
+        return piece.cover > min(0.6, least + 4 * litter)
 
 
 def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Survey:
@@ -42,15 +60,17 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
     if len(points) > MAX_CORES:
         raise _no_array(f"it has {len(points)} pieces of tissue, and the limit is {MAX_CORES} cores")
     pieces = [examine(foreground, foreground.mask, point, radius_px) for point in points]
-    sure = np.array([is_core(piece, score) for piece, score in zip(pieces, match, strict=True)], bool)
+    sure = np.array([piece.could_be_tissue for piece in pieces], bool)
     inky = np.array([piece.ink > 0.5 for piece in pieces], bool)
-    if inky[sure].sum() < 0.25 * sure.sum():  # otherwise that colour is the stain
-        sure &= ~inky
-    points, match = points[sure], match[sure]
+    inky_cores = bool(inky[sure].sum() > max(3, 0.25 * sure.sum()))
+    sure &= inky_cores | ~inky
+    if sure.any():  # cores that touch, or are all fatty, match less well
+        sure &= match > min(0.7, 0.8 * np.quantile(match[sure], 0.6))
+    points = points[sure]
 
-    tissue_px = cv2.countNonZero(foreground.mask)
-    share = 1 - cv2.countNonZero(_without(foreground.mask, points[match > _WHOLE], radius_px)) / tissue_px
-    if np.count_nonzero(match > _WHOLE) < 2 or share < 0.25:
+    outside = _without(foreground.mask, points, _CORE_REACH * radius_px)
+    share = 1 - cv2.countNonZero(outside) / cv2.countNonZero(foreground.mask)
+    if len(points) < 2 or share < 0.25:
         raise _no_array(f"only {share:.0%} of its tissue lies in round pieces of one size")
     measured_mm = 2 * radius_px * mpp / 1000
     if diameter_mm is not None and not 1 / _DIAMETER_TOLERANCE < diameter_mm / measured_mm < _DIAMETER_TOLERANCE:
@@ -58,31 +78,38 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
             f"The cores are about {measured_mm:.1f} mm across, not the {diameter_mm:g} mm declared. Correct or leave "
             "out --core-diameter-mm, or check the slide's resolution."
         )
-    return Survey(foreground, radius_px, points, match)
+    grey_cores = bool(np.quantile([pieces[index].tint for index in np.flatnonzero(sure)], 0.1) < 0.15)
+    return Survey(foreground, radius_px, points, grey_cores, inky_cores)
 
 
 def look_again(
-    survey: Survey, taken: np.ndarray, expected: np.ndarray, pitch_px: float, least_stained: float = 0.0
+    survey: Survey, taken: np.ndarray, expected: np.ndarray, pitch_px: float, *, in_array: bool
 ) -> dict[int, np.ndarray]:
-    """The centres of faint and partial cores near the `expected` points, by index, in tissue that no core has taken.
-
-    With `least_stained`, for places that may be outside the array, stained tissue must cover that share of the disc.
-    """
+    """The centres of faint and partial cores near the `expected` points, by index, in tissue that no core has taken."""
     radius_px = survey.radius_px
-    mask = _without(survey.foreground.mask, taken, radius_px)
-    reach_px = min((0.25 if least_stained else 0.4) * pitch_px, 1.2 * radius_px)
+    mask = _without(survey.foreground.mask, taken, _CORE_REACH * radius_px)
+    reach_px = min((0.45 if in_array else 0.25) * pitch_px, 1.2 * radius_px)
     offers = []
     for index, point in enumerate(expected):
         centre = locate(mask, point, radius_px, reach_px)
         if centre is not None:
-            offers.append((-examine(survey.foreground, mask, centre, radius_px).cover, index, centre))
+            offers.append((-tissue_fraction(mask, centre, radius_px), index, centre))
+    if not offers:
+        return {}
+    clear_of_cores = _without(mask, taken, _FRINGE_REACH * radius_px)
+    glass = _without(np.ones_like(mask), np.vstack([taken, *(offer[2] for offer in offers)]), _FRINGE_REACH * radius_px)
     found = {}
     # Where two places reach for one fragment, the one that holds more of it wins.
     for _, index, centre in sorted(offers, key=lambda offer: offer[:2]):
         piece = examine(survey.foreground, mask, centre, radius_px)
-        if is_remnant(piece) and (not least_stained or (piece.stained and piece.cover > least_stained)):
+        if tissue_fraction(clear_of_cores, centre, radius_px) < 0.3 * piece.cover:
+            continue  # the torn edge of a neighbour
+        nearby, free = (window(array, centre, int(2 * pitch_px)) for array in (survey.foreground.mask, glass))
+        litter = cv2.countNonZero(nearby & free) / (cv2.countNonZero(free) + np.pi * radius_px**2)
+        if survey.is_remnant(piece, litter, in_array=in_array):
             found[index] = centre
-            _erase(mask, centre, radius_px)
+            _erase(mask, centre, _CORE_REACH * radius_px)
+            _erase(clear_of_cores, centre, _FRINGE_REACH * radius_px)
     return found
 
 
@@ -94,7 +121,7 @@ def _without(mask: np.ndarray, centres: np.ndarray, radius_px: float) -> np.ndar
 
 
 def _erase(mask: np.ndarray, centre: np.ndarray, radius_px: float) -> None:
-    cv2.circle(mask, (round(centre[0]), round(centre[1])), round(1.2 * radius_px), 0, cv2.FILLED)
+    cv2.circle(mask, (round(centre[0]), round(centre[1])), round(radius_px), 0, cv2.FILLED)
 
 
 def _no_array(cause: str) -> SlideError:
