@@ -16,11 +16,11 @@ import numpy as np
 from openslide import OpenSlideError
 
 from raypath.errors import SlideError
+from raypath.slides.mrxs_index import Index, Photos
 from raypath.slides.pyramid import Area, Image, Level, Pyramid, SharedFile, Window, truncated, white
 from raypath.slides.resample import Axis, interpolate
 from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg, needed_again
 from raypath.slides.vendors import Handle, VendorLevel, vendor_levels, vendor_pyramid
-from raypath.slides.mrxs_index import Index, Photos
 
 _SAMPLE_PX = 256
 _MAX_DISAGREEMENT = 1.5  # grey levels, on average

@@ -65,13 +65,13 @@ class Index:
         else:
             overlap = [float(self.level_setting(0, f"OVERLAP_{axis}")) for axis in "XY"]
             advance = np.array(self.image_px(0)) * divisions - overlap
-            corners = (np.dstack(np.indices(shape)[::-1]) * advance).astype(np.int64)
+            corners = (np.moveaxis(np.indices(shape)[::-1], 0, 2) * advance).astype(np.int64)
         span = max(1, packed // divisions)
         taken = np.zeros((shape[0] + span, shape[1] + span), bool)
         row, column = np.array(np.divmod(records[:, 0], across)) // divisions
         for dy, dx in np.ndindex(span, span):
             taken[row + dy, column + dx] = True
-        placed = corners.any(axis=2)  # a photo that was not taken may be listed at (0, 0)
+        placed = np.asarray(corners.any(axis=2))  # a photo that was not taken may be listed at (0, 0)
         placed[0, 0] = True
         return Photos(across, divisions, self.image_px(0), corners, taken[: shape[0], : shape[1]] & placed)
 

@@ -2,7 +2,7 @@
 
 An output pixel is the mean of the area that it covers. That takes up to three steps, each anchored to the level's own
 pixel grid and not to the read: reduce by a power of two (in the JPEG decoder where possible), widen each pixel with a
-short filter, and interpolate linearly. Together they take a third of the time of OpenCV's general area resize, which
+short filter, and interpolate linearly. Together they take under half the time of OpenCV's general area resize, which
 cannot start between pixels either.
 """
 
@@ -16,7 +16,8 @@ from raypath.slides.pyramid import Image, Level, Window
 
 SAME_SCALE = 5e-4  # scales this close differ only by the rounding of a level's size
 _ON_GRID_PX = 0.02
-_MIN_STEP = 1.5  # interpolating a reduced image at a smaller step than this blurs it visibly
+_MARGIN_PX = 3  # how far the filters reach beyond an output pixel
+_MIN_STEP = 1.7  # interpolating a reduced image at a smaller step than this blurs it visibly
 _BLOCK_PX = 2048  # a source window has about four times this squared, at most
 _MAX_WINDOW_PX = 1 << 24
 
@@ -85,14 +86,16 @@ def _block(level: Level, across: Axis, down: Axis, shrink: int) -> Image:
         return _pick(_pick(image, rows - top, 0), columns - left, 1)
 
     (left, right), (top, bottom) = _span(across, width), _span(down, height)
-    image = _reduced(level, (left, top, right, bottom), shrink)
-    taps_x, taps_y = _taps(across.step), _taps(down.step)
-    if len(taps_x) > 1 or len(taps_y) > 1:
-        image = cv2.sepFilter2D(image, -1, taps_x, taps_y, borderType=cv2.BORDER_REPLICATE)  # type: ignore[assignment]
-    # OpenCV puts pixel centres on whole numbers, and a filter of even length moves the image on by half a pixel.
-    x = across.start - left + across.step / 2 - len(taps_x) % 2 / 2
-    y = down.start - top + down.step / 2 - len(taps_y) % 2 / 2
-    return interpolate(image, Axis(x, across.step, across.count), Axis(y, down.step, down.count))
+    (box_x, taps_x), (box_y, taps_y) = _filter(across.step, shrink), _filter(down.step, shrink)
+    source: np.ndarray = _reduced(level, (left, top, right, bottom), shrink)
+    if box_x * box_y > 1:
+        source = _box_mean(source, box_x, box_y)
+    if taps_x[0] or taps_y[0]:
+        source = cv2.sepFilter2D(source, -1, taps_x, taps_y, borderType=cv2.BORDER_REPLICATE)
+    # OpenCV puts pixel centres on whole numbers, and a box of even width moves the image on by half a pixel.
+    x = across.start - left + across.step / 2 - box_x % 2 / 2
+    y = down.start - top + down.step / 2 - box_y % 2 / 2
+    return interpolate(source, Axis(x, across.step, across.count), Axis(y, down.step, down.count))
 
 
 def interpolate(image: Image, across: Axis, down: Axis) -> Image:
@@ -118,22 +121,26 @@ def _pick(image: Image, indices: np.ndarray, axis: int) -> Image:
 
 
 def _span(axis: Axis, length: int) -> tuple[int, int]:
-    margin = 2 + (axis.step > 3)
-    first = min(max(math.floor(axis.start) - margin, 0), length - 1)
-    return first, max(min(math.ceil(axis.start + axis.count * axis.step) + margin, length), first + 1)
+    first = min(max(math.floor(axis.start) - _MARGIN_PX, 0), length - 1)
+    return first, max(min(math.ceil(axis.start + axis.count * axis.step) + _MARGIN_PX, length), first + 1)
 
 
-def _taps(step: float) -> np.ndarray:
-    """A filter which, with linear interpolation, spreads as far as a mean over `step` pixels does.
+def _filter(step: float, shrink: int) -> tuple[int, np.ndarray]:
+    """A box's width and three taps which, with linear interpolation, spread as far as a mean over `step` pixels.
 
-    It is a box of the nearest whole width, with a tap on each side that makes up the variance.
+    The taps make up the variance that the box lacks, less what reducing by `shrink` has already added.
     """
     box = max(1, math.floor(step + 0.3))
-    missing = (step**2 - box**2) / 12
-    edge = missing / (2 * (((box + 1) / 2) ** 2 - (box**2 - 1) / 12))
-    if step < 1 or abs(edge) < 0.008:
-        return np.full(box, 1 / box, np.float32)
-    return np.array([edge, *[(1 - 2 * edge) / box] * box, edge], np.float32)
+    edge = (max(step, 1) ** 2 - box**2 - (1 - 1 / shrink**2)) / 24
+    edge = edge if abs(edge) > 0.01 else 0
+    return box, np.array([edge, 1 - 2 * edge, edge], np.float32)
+
+
+def _box_mean(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    if width * height <= 4:  # at these sizes cv2.blur rounds upwards, and can even wrap white round to black
+        box = np.full((height, width), 1 / (width * height), np.float32)
+        return cv2.filter2D(image, -1, box, borderType=cv2.BORDER_REPLICATE)
+    return cv2.blur(image, (width, height), borderType=cv2.BORDER_REPLICATE)
 
 
 def _reduced(level: Level, window: Window, shrink: int) -> Image:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import struct
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,9 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 Channels = list[Any]  # the page of a level, or its red, green and blue pages
 
 _MAX_PAGES = 4096
+_MAX_WHOLE_NDPI_PX = 1 << 26
+_NEEDED_TAGS = {270, 282, 283, 330, 347}  # description, resolution, sub-pages and JPEG tables
+_MACRO = 8  # a bit of NewSubfileType
 _NDPI_LENS, _NDPI_FOCUS = 65421, 65424
 _UM_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1000.0, 5: 1.0}
 _UM_PER_UNIT = {
@@ -34,7 +38,7 @@ def open_tiff(path: Path) -> Pyramid | None:
         file = SharedFile(path)
         cleanup.callback(file.close)
         pages = _whole_pages(tiff, file)
-        kind = _kind(path, pages[0])
+        kind = _kind(path, pages)
         if kind is None:
             return None
         if kind == "ome-tiff":
@@ -52,7 +56,7 @@ def open_tiff(path: Path) -> Pyramid | None:
             scale = level_scale(base, page_size(page))
             if kind == "hamamatsu" and page.jpegheader:
                 levels.append(NdpiLevel(file, page, scale, cache))
-            elif kind == "hamamatsu" and page.imagewidth * page.imagelength > 1 << 26:
+            elif kind == "hamamatsu" and page.imagewidth * page.imagelength > _MAX_WHOLE_NDPI_PX:
                 return None  # no table of restart markers; OpenSlide searches for them
             else:
                 levels.append(page_level(file, channels, scale, cache))
@@ -66,7 +70,18 @@ def _whole_pages(tiff: TiffFile, file: SharedFile) -> list[TiffPage]:
         raise truncated(file.path)
     pages = [tiff.pages.get(number, aspage=True) for number in range(min(len(tiff.pages), _MAX_PAGES))]
     _check_whole(pages[-1], file)
+    _check_tags(tiff, file)
     return [page.aspage() for page in pages]
+
+
+def _check_tags(tiff: TiffFile, file: SharedFile) -> None:
+    """tifffile also drops a tag that was cut off, and OME-TIFF keeps its description at the very end."""
+    page, layout = tiff.pages.first, tiff.tiff
+    (count,) = struct.unpack(layout.tagnoformat, file.read(page.offset, layout.tagnosize))
+    entries = file.read(page.offset + layout.tagnosize, count * layout.tagsize)
+    codes = {code for (code,) in struct.iter_unpack(f"{layout.byteorder}H{layout.tagsize - 2}x", entries)}
+    if any(code not in page.tags for code in codes & _NEEDED_TAGS) or max(page.subifds or [0]) >= file.size:
+        raise truncated(file.path)
 
 
 def _check_whole(page: Any, file: SharedFile) -> None:
@@ -78,18 +93,20 @@ def _check_whole(page: Any, file: SharedFile) -> None:
         raise truncated(file.path)
 
 
-def _kind(path: Path, first: TiffPage) -> str | None:
+def _kind(path: Path, pages: list[TiffPage]) -> str | None:
+    first = pages[0]
     if first.is_ndpi:
         return "hamamatsu"
     if first.is_ome:
         return "ome-tiff"
-    if not first.is_tiled:
-        return None if first.is_bif else "tiff"
-    if first.description.startswith("Aperio"):
+    if not first.is_tiled and len(pages) == 1:
+        return "tiff"
+    if first.is_tiled and first.description.startswith("Aperio"):
         return "aperio"
     import openslide
 
-    return "generic-tiff" if openslide.OpenSlide.detect_format(path) in (None, "generic-tiff") else None
+    vendor = openslide.OpenSlide.detect_format(path) or "tiff"
+    return vendor if vendor in ("tiff", "generic-tiff") else None
 
 
 def _level_pages(kind: str, pages: list[TiffPage]) -> list[TiffPage]:
@@ -98,8 +115,8 @@ def _level_pages(kind: str, pages: list[TiffPage]) -> list[TiffPage]:
         pages = [page for page in pages if not page.tags.valueof(_NDPI_FOCUS)] or pages
         base, *others = sorted(pages, key=lambda page: -page.imagewidth)
     else:
-        base = pages[0]
-        others = [page.aspage() for page in base.pages or ()] or [page for page in pages[1:] if page.is_tiled]
+        base = max(pages, key=lambda page: page.imagewidth * page.imagelength) if kind == "tiff" else pages[0]
+        others = [page.aspage() for page in base.pages or ()] or [page for page in pages if page.is_tiled]
         others = [page for page in others if _is_level(page, base, kind)]
     by_width = {page.imagewidth: page for page in reversed(others) if page.imagewidth < base.imagewidth}
     return [base, *(by_width[width] for width in sorted(by_width, reverse=True))]
@@ -110,7 +127,8 @@ def _is_level(page: TiffPage, base: TiffPage, kind: str) -> bool:
     (width, height), (base_width, base_height) = page_size(page), page_size(base)
     same_shape = abs(width * base_height - height * base_width) <= 2 * (base_width + base_height)
     named = re.search(r"^(label|macro)\b|>(label|overview)<", page.description, re.IGNORECASE | re.MULTILINE)
-    return same_shape and not named and not page.is_mask and (page.is_reduced or page.is_subifd or kind == "aperio")
+    reduced = page.is_reduced or page.is_subifd or kind == "aperio"
+    return same_shape and reduced and not (named or page.is_mask or page.subfiletype & _MACRO)
 
 
 def _stated_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:

@@ -13,6 +13,8 @@ from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg
 
 Scale = tuple[float, float]
 
+_JPEG, _JPEG_2000 = {6, 7, 33007, 34892}, {33003, 33004, 33005, 34712}  # TIFF compression codes
+_SECOND_COMPONENT_STEP = 46  # where a JPEG 2000 codestream says how its colour is subsampled
 _COLOUR_MODELS = (
     PHOTOMETRIC.MINISWHITE,
     PHOTOMETRIC.MINISBLACK,
@@ -59,9 +61,11 @@ class PageLevel(TiledLevel):
                 return None
             segment = self._page.decode(data, first + index, jpegtables=channel.jpegtables)[0]
             planes.append(np.asarray(segment)[0])
-            if self._page.compression == COMPRESSION.APERIO_JP2000_YCBC and not _is_subsampled(data):
-                planes[-1] = cv2.cvtColor(planes[-1][..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB)
-        return self._to_rgb(planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2))
+        samples = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+        rgb = self._to_rgb(samples)
+        if _decodes_to_ycbcr(self._page, data):
+            return np.asarray(cv2.cvtColor(rgb[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB), np.uint8)
+        return rgb
 
     def _bytes(self, channel: TiffPage, index: int) -> bytes:
         offset, count = channel.dataoffsets[index], channel.databytecounts[index]
@@ -121,6 +125,11 @@ def _check_pixels(file: SharedFile, page: TiffPage) -> None:
     raise SlideError(f"{file.path}: {cause}, which is not supported. Export it as 8-bit RGB.")
 
 
-def _is_subsampled(codestream: bytes) -> bool:
-    """Whether a JPEG 2000 tile has subsampled colour, which the decoder takes for YCbCr and converts by itself."""
-    return codestream[codestream.index(b"\xff\x4f\xff\x51") + 46] > 1
+def _decodes_to_ycbcr(page: TiffPage, data: bytes) -> bool:
+    """Whether a tile is still YCbCr after decoding. Decoders convert JPEG, and JPEG 2000 if boxed or subsampled."""
+    if page.compression in _JPEG_2000:
+        # Bio-Formats gives Aperio's code for YCbCr to tiles in RGB.
+        by_code = page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.description.startswith("Aperio")
+        by_tag = page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.APERIO_JP2000_RGB
+        return (by_code or by_tag) and data.startswith(b"\xff\x4f\xff\x51") and data[_SECOND_COMPONENT_STEP] == 1
+    return page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEG

@@ -13,7 +13,7 @@ from raypath.errors import SlideError
 from raypath.slides.pyramid import WHITE, Area, Image, Level, Window, damaged
 
 CACHE_BYTES = 96 << 20  # one row of 256 px tiles across 130,000 px
-_SMALL_READ_PX = 1 << 21  # reads up to this size tend to overlap one another, so all their tiles are kept
+_PATCH_PX = 1200  # squarish reads up to this size tend to overlap one another, so all their tiles are kept
 _OVERLAP_PX = 8  # resampling makes the windows of adjacent reads overlap by less than this
 _PROBES = 32
 
@@ -58,8 +58,10 @@ def decode_jpeg(data: bytes | np.ndarray, size: tuple[int, int], shrink: int) ->
 
 def needed_again(window: Window, right: float, bottom: float) -> bool:
     """Whether a later read, in row-major order, may want the tile that ends at (right, bottom)."""
-    small = (window[2] - window[0]) * (window[3] - window[1]) <= _SMALL_READ_PX
-    return small or right > window[2] - _OVERLAP_PX or bottom > window[3] - _OVERLAP_PX
+    width, height = window[2] - window[0], window[3] - window[1]
+    if max(width, height) <= min(_PATCH_PX, 2 * min(width, height)):
+        return True
+    return any(end != edge and end > edge - _OVERLAP_PX for end, edge in ((right, window[2]), (bottom, window[3])))
 
 
 class TiledLevel(Level):

@@ -5,6 +5,7 @@ are compared with this slide's own glass. Those with the colour of a stain are t
 the texture and the shape of tissue too. Masks inside this module are uint8, 0 or 255, as OpenCV makes them.
 """
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -18,11 +19,11 @@ _GLASS_SAMPLES = 20_000
 # In grey levels.
 _MIN_DARKNESS = 6
 _MIN_TEXTURE = 3
-_MAX_INK_TEXTURE = 14
-_PINK, _TINTED, _VIVID = 6, 12, 40
+_MAX_INK_TEXTURE = 12
+_PINK, _TINTED, _BROWN = 6, 12, 40
 
 _REACH_UM = 300  # a square this wide around textured tissue may hold even patches
-_LINE_WIDTH_UM, _LINE_LENGTH_UM = 200, 1000
+_HAIR_UM, _LINE_WIDTH_UM, _LINE_LENGTH_UM = 40, 200, 1000
 _SPECK_UM2, _DUST_UM2 = 1_000, 6_000
 _HOLE_UM2, _NOTCH_UM2 = 30_000, 5_000
 
@@ -35,7 +36,7 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
     Small holes, such as lumens and fat cells, count as tissue. Works best at 8 to 16 µm/px.
     """
     height, width = image.shape[:2]
-    factor = min(int(_WORKING_MPP / mpp), max(height, width) // 256, height, width)
+    factor = min(int(_WORKING_MPP / mpp), max(height, width) // 256, min(height, width) // 8)
     if factor > 1:
         smaller = cv2.resize(image, (width // factor, height // factor), interpolation=cv2.INTER_AREA)
         mask = tissue_mask(smaller, mpp * factor).view(np.uint8)
@@ -44,16 +45,19 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
     channels = cv2.split(image)
     texture = _texture(channels[1])
     glass, glass_texture = _glass(image, texture)
-    red, green, blue = (
+    red, green, blue = (  # the light absorbed
         cv2.subtract(np.full_like(one, round(level)), one) for one, level in zip(channels, glass, strict=True)
     )
     darkness, colour = _most_and_range((red, green, blue))
-    dark = _over(darkness, max(_MIN_DARKNESS, 2 * glass_texture)) & ~_ink(channels, texture)
+    dark = _over(darkness, max(_MIN_DARKNESS, 1.5 * glass_texture)) & ~_ink(
+        channels, texture, on_glass=glass is not _USUAL_GLASS
+    )
 
     # Eosin and haematoxylin both absorb green most; glue, dirt and the edge of a coverslip do not.
     pink = _over(cv2.subtract(green, red), _PINK) & _over(cv2.subtract(green, blue), 0)
-    stained = dark & (pink | _over(colour, _VIVID))
-    textured = _morph(dark & _over(texture, 1 + 2 * glass_texture), cv2.MORPH_OPEN, 3)
+    brown = _over(cv2.subtract(blue, red), _BROWN)  # DAB
+    stained = dark & (pink | brown)
+    textured = _morph(dark & _over(texture, 1 + 1.3 * glass_texture), cv2.MORPH_OPEN, 3)
     doubtful = dark & (_over(colour, _TINTED) | _morph(textured, cv2.MORPH_DILATE, _side_px(_REACH_UM, mpp)))
     tissue = stained | _without_lines_and_dust(doubtful, stained, mpp)
     return _tidy(tissue, mpp) > 0
@@ -80,6 +84,10 @@ def stained_fraction(image: np.ndarray) -> float:
 
 def _over(values: np.ndarray, limit: float) -> np.ndarray:
     return cv2.threshold(values, limit, 255, cv2.THRESH_BINARY)[1]
+
+
+def _mask(chosen: np.ndarray) -> np.ndarray:
+    return chosen * np.uint8(255)
 
 
 def _morph(values: np.ndarray, operation: int, side_px: int) -> np.ndarray:
@@ -129,21 +137,29 @@ def _glass(image: np.ndarray, texture: np.ndarray) -> tuple[Sequence[float], flo
     return ((255.0,) * 3 if mostly_white else _USUAL_GLASS), 0.0
 
 
-def _ink(channels: Sequence[np.ndarray], texture: np.ndarray) -> np.ndarray:
-    """Black, green, blue and red marker with its blurred rim. Trichrome and blood have such colours too, but texture."""
+def _ink(channels: Sequence[np.ndarray], texture: np.ndarray, on_glass: bool) -> np.ndarray:
+    """Black, and strokes of grey, green, blue or red marker, with their blurred rims.
+
+    Muscle, blood and trichrome have such colours too, so a stroke must be mostly even, on a slide that shows glass.
+    """
     red, green, blue = channels
     brightest, colour = _most_and_range(channels)
-    neutral = ~_over(colour, 20)
-    inky = (
-        (neutral & ~_over(brightest, 140))
-        | (_over(cv2.subtract(green, red), 20) & ~_over(cv2.subtract(blue, green), 20))
-        | (_over(cv2.subtract(blue, red), 60) & ~_over(cv2.subtract(red, green), 8))
-        | (_over(cv2.subtract(red, green), 120) & ~_over(cv2.subtract(blue, green), 25))
-    )
-    ink = _morph((inky & ~_over(texture, _MAX_INK_TEXTURE)) | (neutral & ~_over(brightest, 60)), cv2.MORPH_OPEN, 3)
-    if not ink.any():
-        return ink
-    return _morph(ink | (inky & _morph(ink, cv2.MORPH_DILATE, 15)), cv2.MORPH_DILATE, 5)
+    neutral = colour <= 20
+    ink = _morph(_mask(neutral & (brightest <= 60)), cv2.MORPH_OPEN, 3)
+    if on_glass:
+        red_over_green, blue_over_green = cv2.subtract(red, green), cv2.subtract(blue, green)
+        inky = _mask(
+            (neutral & (brightest <= 140))
+            | ((cv2.subtract(green, red) > 20) & (blue_over_green <= 20))
+            | ((cv2.subtract(blue, red) > 60) & (red_over_green <= 8))
+            | ((red_over_green > 120) & (blue_over_green <= 25))
+        )
+        even = inky & ~_over(texture, _MAX_INK_TEXTURE)
+        if cv2.erode(even, np.ones((3, 3), np.uint8)).any():
+            count, labels = cv2.connectedComponents(inky)
+            area, even_area = (np.bincount(labels[part > 0], minlength=count) for part in (inky, even))
+            ink |= _mask((2 * even_area > area) & (even_area >= 25))[np.asarray(labels, np.int32)]
+    return _morph(ink, cv2.MORPH_DILATE, 5)
 
 
 def _outlines(mask: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -159,16 +175,20 @@ def _outlines(mask: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
 def _without_lines_and_dust(doubtful: np.ndarray, stained: np.ndarray, mpp: float) -> np.ndarray:
     """Drop the pieces that are long and nowhere wide, or small and away from stained tissue."""
     closed = _morph(doubtful | stained, cv2.MORPH_CLOSE, 3)
-    solid = _morph(closed, cv2.MORPH_OPEN, 3)
+    solid = _morph(closed, cv2.MORPH_OPEN, min(5, _side_px(_HAIR_UM, mpp)))
     wide = _morph(closed, cv2.MORPH_OPEN, _side_px(_LINE_WIDTH_UM, mpp))
     near = _morph(wide | _morph(stained, cv2.MORPH_OPEN, 2), cv2.MORPH_DILATE, 9)
     rest = solid & ~near
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(rest, ltype=cv2.CV_32S)
-    length, area = np.hypot(stats[:, 2], stats[:, 3]), stats[:, 4]
-    line = (length * mpp > _LINE_LENGTH_UM) & (area < 0.12 * length**2)
-    keep = ~line & (area >= min(_DUST_UM2 / mpp**2, 0.01 * rest.size))
-    keep[0] = False
-    return (closed & near) | (keep * np.uint8(255)).take(labels)
+    dust_px = min(_DUST_UM2 / mpp**2, 0.01 * rest.size)
+    kept = near.copy()
+    for piece in _outlines(closed & ~near)[0]:
+        x, y, width, height = cv2.boundingRect(piece)
+        if width * height < dust_px:
+            continue
+        area, length = cv2.countNonZero(rest[y : y + height, x : x + width]), math.hypot(width, height)
+        if area >= dust_px and (length * mpp < _LINE_LENGTH_UM or area > 0.12 * length**2):
+            cv2.fillPoly(kept, [piece], 255)
+    return closed & kept
 
 
 def _tidy(mask: np.ndarray, mpp: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Write generated slides as Aperio, generic and OME TIFF. Other vendors' formats are in `vendor_files`."""
 
+import struct
 from functools import cache
 
 import cv2
@@ -8,7 +9,7 @@ import numpy as np
 import simplejpeg
 import tifffile
 
-COMPRESSIONS = {"jpeg-rgb": 7, "jpeg": 7, "jpeg2000": 33005, "jpeg2000-ycbcr": 33003, "deflate": 8}
+COMPRESSIONS = {"jpeg-rgb": 7, "jpeg": 7, "jpeg2000": 33005, "jpeg2000-444": 33003, "jpeg2000-422": 33003, "deflate": 8}
 LABEL_COLOUR = (0, 255, 0)
 
 
@@ -54,6 +55,18 @@ def _aperio_jpeg(tile, quality):
     return b"\xff\xd8" + tables + b"\xff\xd9", b"\xff\xd8" + bytes(frame + start) + scan
 
 
+def _subsampled_jpeg2000(ycbcr):
+    """A codestream with colour at half width, as Aperio's. The encoder cannot subsample, so splice three grey ones."""
+    planes = (ycbcr[..., 0], ycbcr[:, ::2, 1], ycbcr[:, ::2, 2])
+    streams = [imagecodecs.jpeg2k_encode(plane.copy(), codecformat="j2k", resolutions=3) for plane in planes]
+    packets = b"".join(stream[stream.index(b"\xff\x93") + 2 : -2] for stream in streams)
+    coding = bytearray(streams[0][45 : streams[0].index(b"\xff\x90")])
+    coding[5] = 4  # packets come component by component
+    size = b"\xff\x4f\xff\x51\0\x2f" + streams[0][6:40] + bytes([0, 3, 7, 1, 1, 7, 2, 1, 7, 2, 1])
+    tile_part = struct.pack(">HHHIBBH", 0xFF90, 10, 0, 14 + len(packets), 0, 1, 0xFF93)
+    return size + bytes(coding) + tile_part + packets + b"\xff\xd9"
+
+
 def _encode(tile, codec, quality):
     if codec == "jpeg-rgb":
         return _aperio_jpeg(tile, quality)[1]
@@ -61,8 +74,10 @@ def _encode(tile, codec, quality):
         return simplejpeg.encode_jpeg(tile, quality, colorsubsampling="420")
     if codec == "deflate":
         return imagecodecs.zlib_encode(tile, 1)
-    if codec == "jpeg2000-ycbcr":
+    if codec != "jpeg2000":
         tile = np.ascontiguousarray(cv2.cvtColor(tile, cv2.COLOR_RGB2YCrCb)[..., [0, 2, 1]])
+    if codec == "jpeg2000-422":
+        return _subsampled_jpeg2000(tile)
     psnr = 20 + quality // 4
     return imagecodecs.jpeg2k_encode(tile, psnr, codecformat="j2k", reversible=False, mct=codec == "jpeg2000")
 

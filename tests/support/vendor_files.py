@@ -105,7 +105,7 @@ def write_mrxs(
         if (column, row) in unscanned:
             continue
         jitter = rng.integers(0, 8, 2) * [column > 0, row > 0]
-        cell = first + (column, row)
+        cell = np.add(first, (column, row))
         corner = origin + advance * (cell - first) + jitter if positions else advance * cell
         corners[cell[1], cell[0]] = corner
         for dy, dx in np.ndindex(2, 2):
@@ -178,7 +178,7 @@ def _slidedat(across, down, levels, side, overlap, mpp, positions):
 
 
 def write_dicom(folder, image, *, mpp=0.25, downsamples=(1, 4), series=1, tile_px=256):
-    """Write `image` as a DICOM slide with a file for each level, named `<series>-<downsample>.dcm`. Returns `folder`."""
+    """Write `image` as a DICOM slide, a file to a level, named `<series>-<downsample>.dcm`. Returns `folder`."""
     folder.mkdir(exist_ok=True)
     slide_class, baseline_jpeg = "1.2.840.10008.5.1.4.1.1.77.1.6", "1.2.840.10008.1.2.4.50"
     for factor in downsamples:
