@@ -49,8 +49,7 @@ def _open_png(path: Path, data: bytes) -> Pyramid:
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
             pixels = np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
         elif image.has_transparency_data:
-            rgba = np.asarray(image.convert("RGBA"))
-            pixels = on_white(rgba[..., :3], rgba[..., 3:])
+            pixels = on_white(np.asarray(image.convert("RGBA")))
         else:
             pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
         dpi_x, dpi_y = image.info.get("dpi", (0, 0))

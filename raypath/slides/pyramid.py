@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -110,9 +111,11 @@ def white(width: int, height: int) -> Image:
     return np.full((height, width, 3), WHITE, np.uint8)
 
 
-def on_white(rgb: Image, alpha: Image, premultiplied: bool = False) -> Image:
-    """Lay a partly transparent image on white. `alpha` has the shape (height, width, 1)."""
+def on_white(rgba: Image, premultiplied: bool = False) -> Image:
+    """Lay a partly transparent image on white."""
+    rgb, alpha = np.asarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), np.uint8), cv2.extractChannel(rgba, 3)
     if alpha.min() == WHITE:
-        return np.ascontiguousarray(rgb)
-    colour = rgb.astype(np.uint16) if premultiplied else (rgb.astype(np.uint16) * alpha + 127) // 255
-    return np.minimum(colour + (WHITE - alpha), WHITE).astype(np.uint8)
+        return rgb
+    opacity = cv2.cvtColor(alpha, cv2.COLOR_GRAY2RGB)
+    colour = rgb if premultiplied else cv2.multiply(rgb, opacity, scale=1 / WHITE)
+    return np.asarray(cv2.add(colour, cv2.bitwise_not(opacity)), np.uint8)

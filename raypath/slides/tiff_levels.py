@@ -84,7 +84,7 @@ class PageLevel(TiledLevel):
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             rgb = WHITE - rgb
         if samples.shape[2] > colours and page.extrasamples and page.extrasamples[0] != EXTRASAMPLE.UNSPECIFIED:
-            return on_white(rgb, samples[..., colours : colours + 1], page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA)
+            return on_white(np.dstack([rgb, samples[..., colours]]), page.extrasamples[0] == EXTRASAMPLE.ASSOCALPHA)
         return rgb
 
 

@@ -20,7 +20,7 @@ _GLASS_SAMPLES = 20_000
 _MIN_DARKNESS = 6
 _MIN_TEXTURE = 3
 _MAX_INK_TEXTURE = 12
-_PINK, _TINTED, _BROWN = 6, 12, 40
+_PINK, _MAGENTA, _TINTED, _BROWN = 6, 8, 12, 40
 
 _REACH_UM = 300  # a square this wide around textured tissue may hold even patches
 _HAIR_UM, _LINE_WIDTH_UM, _LINE_LENGTH_UM = 40, 200, 1000
@@ -49,14 +49,16 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
         cv2.subtract(np.full_like(one, round(level)), one) for one, level in zip(channels, glass, strict=True)
     )
     darkness, colour = _most_and_range((red, green, blue))
-    dark = _over(darkness, max(_MIN_DARKNESS, 1.5 * glass_texture)) & ~_ink(
-        channels, texture, on_glass=glass is not _USUAL_GLASS
-    )
+    # Where tinted glass is darker than the palest tissue, only hue tells them apart.
+    magenta = cv2.subtract(np.minimum(channels[0], channels[2]), channels[1])
+    eosin = _over(magenta, max(min(glass[0], glass[2]) - glass[1], 0) + _MAGENTA)
+    ink = _ink(channels, texture, on_glass=glass is not _USUAL_GLASS)
+    dark = (eosin | _over(darkness, max(_MIN_DARKNESS, 1.5 * glass_texture))) & ~ink
 
     # Eosin and haematoxylin both absorb green most; glue, dirt and the edge of a coverslip do not.
     pink = _over(cv2.subtract(green, red), _PINK) & _over(cv2.subtract(green, blue), 0)
     brown = _over(cv2.subtract(blue, red), _BROWN)  # DAB
-    stained = dark & (pink | brown)
+    stained = dark & (eosin | pink | brown)
     textured = _morph(dark & _over(texture, 1 + 1.3 * glass_texture), cv2.MORPH_OPEN, 3)
     doubtful = dark & (_over(colour, _TINTED) | _morph(textured, cv2.MORPH_DILATE, _side_px(_REACH_UM, mpp)))
     tissue = stained | _without_lines_and_dust(doubtful, stained, mpp)

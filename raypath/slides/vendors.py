@@ -40,8 +40,7 @@ class Handle:
                     raise
                 finally:
                     self.slide = fresh  # the old one closes when its last reader lets go
-        rgba = np.asarray(region)
-        return on_white(rgba[..., :3], rgba[..., 3:])
+        return on_white(np.asarray(region))
 
     def close(self) -> None:
         self.slide.close()

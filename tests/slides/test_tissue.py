@@ -106,6 +106,12 @@ def test_all_tissue_is_all_kept_and_all_glass_is_all_dropped(size, mpp):
         assert not tissue_mask(under_glass(np.ones((*size[::-1], 3)), glass), mpp).any()
 
 
+def test_pink_tissue_lighter_than_tinted_glass_is_kept():
+    image = np.full((200, 200, 3), GLASSES[2], np.uint8)
+    image[50:150, 50:150] = 255 - (255 - texture(100, 100)) // 5
+    assert_only_tissue(tissue_mask(image, 8), [np.s_[50:150, 50:150]])
+
+
 def test_a_lumen_is_tissue_but_a_wide_gap_is_not():
     image = texture(300, 300)
     image[50:62, 50:62] = image[150:250, 150:250] = 243

@@ -92,7 +92,7 @@ def write_mrxs(
     Photos of 512 px, in four images each, overlap by about 32 px and cover a little more than that area. `unscanned`
     lists the (column, row) of photos to leave out, counted from the first. `positions` is plain or zlib for the two
     ways of recording where the camera was, or None for a regular grid, which moves the bounds to the photo before
-    `origin`. Each image is encoded, so this takes about 15 s a gigapixel.
+    `origin`. Each image is encoded, so this takes about 40 s a gigapixel.
     """
     side, overlap, rng = 256, 32, np.random.default_rng(0)
     advance = 2 * side - overlap
