@@ -51,7 +51,8 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
     darkness, colour = _most_and_range((red, green, blue))
     # Where tinted glass is darker than the palest tissue, only hue tells them apart.
     magenta = cv2.subtract(np.minimum(channels[0], channels[2]), channels[1])
-    eosin = _over(magenta, max(min(glass[0], glass[2]) - glass[1], 0) + _MAGENTA)
+    eosin = _over(magenta, max(min(glass[0], glass[2]) - glass[1] + _MAGENTA, _PINK))
+    eosin = _morph(eosin, cv2.MORPH_OPEN, 5)  # JPEG leaves thin magenta fringes beside blue ink
     ink = _ink(channels, texture, on_glass=glass is not _USUAL_GLASS)
     dark = (eosin | _over(darkness, max(_MIN_DARKNESS, 1.5 * glass_texture))) & ~ink
 
