@@ -43,7 +43,7 @@ def transmittance(painting: np.ndarray, rng: np.random.Generator, strength: np.n
     size_px = len(painting)
     amount = cv2.GaussianBlur(painting, (3, 3), 0.7).astype(np.float32)
     grain = 1 + 0.11 * smooth_noise(rng, size_px, 2.5) + 0.05 * smooth_noise(rng, size_px, size_px / 6)
-    amount = cv2.multiply(amount, cv2.merge([grain, grain]))
+    amount *= cv2.merge([grain, grain])
     return cv2.exp(cv2.transform(amount, -(_ABSORPTION * strength[:, None]).T / 115))
 
 

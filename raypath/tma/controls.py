@@ -23,8 +23,8 @@ def find_controls(places: np.ndarray, spacings: list[Spacing]) -> np.ndarray:
         deliberate = np.any([spacing.uneven, *(spacing.as_wide_as(width) for width in sector_widths)], axis=0)
         for order in (1, -1):
             inward = lines[::order]
-            # In a block made in sectors, the short row where filling ended may come after a gap.
-            may_be_last_row = (axis, order) == (1, -1) and len(sector_widths) > 1 and inward[0, :2].any()
+            # The short row where filling ended starts at the left. It may follow an empty row or a sector's gap.
+            may_be_last_row = (axis, order) == (1, -1) and bool(inward[0, : inward.shape[1] // 4 + 1].any())
             depth = _set_apart(inward, spacing.wide[::order], deliberate[::order], may_be_last_row) or _tail(inward)
             if not depth and axis == 1:
                 depth = _row_of_three(inward, above=order == 1)

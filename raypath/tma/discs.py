@@ -8,6 +8,7 @@ import numpy as np
 
 _MIN_RADIUS_UM = 140.0  # the narrowest punch is 0.3 mm
 _MAX_RADIUS_UM = 2600.0
+_MAX_VOTERS = 1500  # the largest pieces are enough to settle the radius
 _FILTER_RADIUS_PX = 8.0  # the matched filter runs on a mask shrunk until cores are this small
 _TURN = np.exp(2j * np.pi * np.arange(48) / 48)
 
@@ -28,7 +29,7 @@ def window(array: np.ndarray, centre: np.ndarray, reach_px: int) -> np.ndarray:
     return square
 
 
-def estimate_radius(mask: np.ndarray, mpp: float) -> float | None:
+def estimate_radius(mask: np.ndarray, darkness: np.ndarray, mpp: float) -> float | None:
     """The radius in pixels that most of the round tissue has, or None where fewer than two pieces share one.
 
     Each piece is measured by the largest circle inside it, which a touching neighbour does not enlarge.
@@ -46,12 +47,15 @@ def estimate_radius(mask: np.ndarray, mpp: float) -> float | None:
     # Just outside a core that touches four others, half of the way round is glass. In a strip, it is a third.
     free = (on_tissue.mean(axis=1) < 0.55) & (radii * mpp < _MAX_RADIUS_UM)
     points, radii = np.column_stack([x, y])[free], radii[free]
-    radii = radii[_keep_apart(points, 1.5 * radii, np.empty((0, 2)))]
+    kept = _keep_apart(points, 1.5 * radii, np.empty((0, 2)))[:_MAX_VOTERS]
+    points, radii = points[kept], radii[kept]
     alike = abs(np.log(radii[:, None] / radii)) < 0.15
     if len(radii) < 2 or alike.sum(axis=1).max() < 2:
         return None
-    # Weighing by area outvotes specks; leaving out a piece's own vote keeps one large blot from winning.
-    best = np.argmax((alike.sum(axis=1) - 1) * radii**2)
+    # Weighing by stain outvotes specks and shadows; leaving out the heaviest vote keeps one blot from winning.
+    stain = [window(darkness, point, int(0.7 * radius)).sum() for point, radius in zip(points, radii, strict=True)]
+    votes = alike * np.maximum(stain, 1)
+    best = np.argmax(votes.sum(axis=1) - votes.max(axis=1))
     near = radii[abs(np.log(radii / radii[best])) < 0.25]
     # Damage only ever makes the inner circle smaller. Depth is counted to the middle of the first pixel of glass.
     return float(np.quantile(near, 0.7)) - 0.5

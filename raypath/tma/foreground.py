@@ -7,7 +7,8 @@ import numpy as np
 
 _GLASS_MPP = 80.0  # the resolution at which the shade of the glass is mapped
 _GLASS_WINDOW_UM = 4500.0  # wider than any core, so that every window holds glass
-_STROKE_UM = 3000.0  # ink that runs further than this is no core
+_STROKE_UM = 2700.0  # ink that runs further than this is no core
+_SPECK_MM2 = 0.03  # dust is smaller than this
 _FAINTEST = 3.0  # grey levels: compression alone moves clean glass by one or two
 _BLANK = 254  # readers paint what was not scanned in pure white
 
@@ -26,16 +27,14 @@ class Foreground:
 def find_foreground(image: np.ndarray, mpp: float) -> Foreground:
     """Mark every pixel of an RGB uint8 overview that is darker than the glass around it by more than its noise."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-    darkness = cv2.subtract(_glass_shade(grey, mpp), grey, dtype=cv2.CV_32F)
+    filled = _fill_unscanned(grey)
+    darkness: np.ndarray = cv2.subtract(_glass_shade(filled, mpp), grey, dtype=cv2.CV_32F)
     smooth = cv2.GaussianBlur(darkness, (3, 3), 0.7)
     ink = _ink_colours(image)
     strokes = _strokes(ink, grey, mpp)
 
     sampled = np.s_[:: max(1, len(grey) // 200), :: max(1, grey.shape[1] // 200)]
-    usable = strokes[sampled] == 0
-    scanned = usable & (grey[sampled] < _BLANK)
-    if not _has_unscanned_area(grey):
-        scanned = usable
+    scanned = (strokes[sampled] == 0) & (filled[sampled] == grey[sampled])
     values = smooth[sampled][scanned]
     if not values.size:
         return Foreground(image, darkness, np.zeros_like(grey), ink, np.full(3, 255.0))
@@ -54,31 +53,35 @@ def find_foreground(image: np.ndarray, mpp: float) -> Foreground:
     return Foreground(image, darkness, mask, ink, glass_rgb)
 
 
-def _flat_shades(grey: np.ndarray) -> np.ndarray:
-    """How many pixels of each shade lie in a featureless neighbourhood."""
+def find_specks(mask: np.ndarray, mpp: float) -> np.ndarray:
+    """The part of a mask that lies in separate pieces no larger than dust."""
+    specks = np.zeros_like(mask)
+    outlines = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    small = [line for line in outlines if 0 <= -cv2.contourArea(line, oriented=True) * mpp**2 < _SPECK_MM2 * 1e6]
+    return cv2.fillPoly(specks, small, 1) & mask
+
+
+def _fill_unscanned(grey: np.ndarray) -> np.ndarray:
+    """Give pure white the shade of the glass, where the glass shows as another pale and featureless shade."""
     sample = np.ascontiguousarray(grey[::3, ::3])
     flat = cv2.morphologyEx(sample, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) <= 3 * _FAINTEST
-    return np.bincount(sample[flat], minlength=256)
-
-
-def _has_unscanned_area(grey: np.ndarray) -> bool:
-    """Whether pure white is something other than the glass, which then shows as a commoner pale shade than tissue."""
-    shades = _flat_shades(grey)
+    shades = np.bincount(sample[flat], minlength=256)
     peak = 170 + int(np.argmax(shades[170:_BLANK]))
-    scanned = np.count_nonzero((grey[::3, ::3] < _BLANK) & (grey[::3, ::3] > 40))
-    return bool(shades[_BLANK:].any() and shades[peak - 3 : min(peak + 4, _BLANK)].sum() > 0.1 * scanned)
+    scanned = np.count_nonzero((sample < _BLANK) & (sample > 40))
+    if not shades[_BLANK:].any() or shades[peak - 3 : min(peak + 4, _BLANK)].sum() <= 0.1 * scanned:
+        return grey
+    blank = cv2.dilate((grey >= _BLANK).view(np.uint8), np.ones((3, 3), np.uint8))
+    return np.where(blank, np.uint8(peak), grey)
 
 
 def _glass_shade(grey: np.ndarray, mpp: float) -> np.ndarray:
     """The shade that the glass would have at each pixel: a closing keeps its gradients and steps, and drops cores."""
-    if _has_unscanned_area(grey):
-        peak = 170 + int(np.argmax(_flat_shades(grey)[170:_BLANK]))
-        blank = cv2.dilate((grey >= _BLANK).view(np.uint8), np.ones((3, 3), np.uint8))
-        grey = np.where(blank, np.uint8(peak), grey)
     step = max(1, min(round(_GLASS_MPP / mpp), *grey.shape))
     small = cv2.medianBlur(cv2.resize(grey, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA), 3)
     side = round(_GLASS_WINDOW_UM / mpp / step) | 1
-    shade = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+    # Padding lets the window hang over the edge, so that a bright patch near it does not spread.
+    shade = cv2.morphologyEx(np.pad(small, side), cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+    shade = shade[side:-side, side:-side]
     return cv2.resize(shade, grey.shape[::-1], interpolation=cv2.INTER_LINEAR)
 
 
@@ -93,11 +96,12 @@ def _ink_colours(image: np.ndarray) -> np.ndarray:
 
 
 def _strokes(ink: np.ndarray, grey: np.ndarray, mpp: float) -> np.ndarray:
-    """Pen strokes, margins and frames, with their soft edges: ink that is long and, unlike a blue stain, even."""
+    """Pen strokes and margins with their soft edges: ink that is long and, unlike a blue stain, even or thin."""
     strokes = np.zeros_like(ink)
-    for outline in cv2.findContours(ink, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+    for outline in cv2.findContours(ink, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
         x, y, width, height = cv2.boundingRect(outline)
-        if np.hypot(width, height) * mpp < _STROKE_UM or max(width, height) * mpp < 0.85 * _STROKE_UM:
+        is_hole = cv2.contourArea(outline, oriented=True) > 0
+        if is_hole or max(width, height) * mpp < _STROKE_UM:
             continue
         box = np.s_[y : y + height, x : x + width]
         filled = ink[box].copy()
@@ -105,6 +109,6 @@ def _strokes(ink: np.ndarray, grey: np.ndarray, mpp: float) -> np.ndarray:
         piece = (filled == 2).view(np.uint8)
         inner = cv2.erode(piece, np.ones((5, 5), np.uint8))
         roughness = cv2.mean(cv2.absdiff(grey[box], cv2.blur(grey[box], (3, 3))), inner)[0]
-        if roughness < 2 * _FAINTEST:
+        if roughness < 2 * _FAINTEST or cv2.countNonZero(inner) < 0.25 * cv2.countNonZero(piece):
             strokes[box] |= piece
     return cv2.dilate(strokes, np.ones((7, 7), np.uint8))

@@ -60,9 +60,11 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     survey = survey_slide(np.ascontiguousarray(image), mpp * scale, diameter_mm)
     array = _arrange(survey, survey.points)
     # Fragments just beyond the edge can show that the array has one more line.
+    rows, columns = array.present.shape
     beyond = look_again(survey, array.found, array.beyond, array.pitch_px, in_array=False)
-    if beyond:
-        array = _arrange(survey, np.vstack([survey.points, *beyond.values()]))
+    fragments = [at for index, at in beyond.items() if survey.opens_line(at, columns if index < 2 * columns else rows)]
+    if fragments:
+        array = _arrange(survey, np.vstack([survey.points, *fragments]))
 
     def core(centre: np.ndarray, row: int | None, column: int | None, status: Status) -> Core:
         fraction = 0.0 if status == "missing" else tissue_fraction(survey.foreground.mask, centre, survey.radius_px)
@@ -78,7 +80,10 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     off_grid += [core(centre, None, None, "present") for centre in array.adrift]
     cores = (*on_grid, *sorted(off_grid, key=lambda core: (core.y, core.x)))
     measured_mm = round(2 * survey.radius_px * mpp * scale / 1000, 3)
-    return Layout(cores, diameter_mm or measured_mm, rows, columns, _write_notes(cores, array.gaps), array.gaps)
+    notes = _write_notes(cores, array.gaps)
+    if diameter_mm is not None and abs(measured_mm / diameter_mm - 1) > 0.15:
+        notes += (f"The cores measure {measured_mm:.2f} mm across, and {diameter_mm:g} mm was declared.",)
+    return Layout(cores, diameter_mm or measured_mm, rows, columns, notes, array.gaps)
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ class _Array:
     present: np.ndarray  # (rows, columns)
     controls: np.ndarray
     adrift: np.ndarray  # cores that fit no place
-    beyond: np.ndarray  # the places of one more line on each side
+    beyond: np.ndarray  # the places of one more line above, below, left and right
     pitch_px: float
     gaps: tuple[Gap, ...]
 

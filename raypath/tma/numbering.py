@@ -55,16 +55,21 @@ def measure_spacing(lines: tuple[np.ndarray, np.ndarray], straight: np.ndarray, 
     misfit = np.concatenate([straight[placed, axis] - lines[axis][places[placed, axis]] for axis in (0, 1)])
     jitter = np.sqrt((misfit**2).sum() / max(1, len(misfit) - len(lines[0]) - len(lines[1])))
     steps = [np.diff(line) for line in lines]
-    singles = [step[abs(step - 1) < 0.25] for step in steps]
-    pitches = [float(single.mean()) if len(single) else 1.0 for single in singles]
-    errors = np.concatenate([single - pitch for single, pitch in zip(singles, pitches, strict=True)])
-    unevenness = np.sqrt((errors**2).sum() / max(1, len(errors) - 2))
+    counts = [np.maximum(1, np.bincount(places[placed, axis], minlength=len(lines[axis]))) for axis in (0, 1)]
+    variances = [1 / count[:-1] + 1 / count[1:] for count in counts]  # of each step, for a jitter of 1
+    singles = [abs(step - 1) < 0.25 for step in steps]
+    pitches, errors, weights = [], [], []
+    for step, variance, single in zip(steps, variances, singles, strict=True):
+        pitches.append(float(np.average(step[single], weights=1 / variance[single])) if single.any() else 1.0)
+        errors += list(step[single] - pitches[-1])
+        weights += list(1 / variance[single])
+    # Whole lines can be misplaced too, as in a block punched by hand.
+    unevenness = np.sqrt(np.average(np.square(errors), weights=weights) * (1 + 2 / len(errors))) if errors else 0.0
     spacings = []
     for axis in (0, 1):
-        counts = np.maximum(1, np.bincount(places[placed, axis], minlength=len(lines[axis])))
-        error = np.maximum(unevenness, jitter * np.sqrt(1 / counts[:-1] + 1 / counts[1:]))
+        error = np.maximum(unevenness, jitter * np.sqrt(variances[axis]))
         step = steps[axis] / pitches[axis]
-        error = error * np.sqrt(1 + step**2 / max(1, len(singles[axis])))  # the pitch is an estimate too
+        error = error * np.sqrt(1 + step**2 / max(1, singles[axis].sum()))  # the pitch is an estimate too
         spacings.append(Spacing(pitches[axis], step, np.clip(3.5 * error, 0.12, 0.33)))
     return spacings
 

@@ -11,6 +11,7 @@ import numpy as np
 from raypath.tma.discs import disc, window
 from raypath.tma.foreground import Foreground
 
+_STAINED_LEVELS = 1.5  # compression tints grey by less
 _DIRECTIONS = np.exp(1j * np.pi * np.arange(12) / 12)
 # Chords, as radii from the centre: one through it, and two outside either rim.
 _CHORDS = np.array([0, -1.05, 1.05, -1.6, 1.6])[:, None, None] + 1j * np.linspace(-0.9, 0.9, 19)
@@ -22,6 +23,7 @@ class Piece:
     """What a core-sized disc holds."""
 
     cover: float  # the share of the disc that is not glass
+    darkness: float  # in grey levels below the glass
     sharpness: float  # the step at its outline, relative to its darkness; dust on the coverslip is out of focus
     tint: float  # how unequally it absorbs red, green and blue, relative to darkness; dirt is grey
     tint_levels: float  # the same in grey levels
@@ -30,7 +32,7 @@ class Piece:
 
     @property
     def stained(self) -> bool:
-        return self.tint > 0.1 and self.tint_levels > 1.5
+        return self.tint > 0.1 and self.tint_levels > _STAINED_LEVELS
 
     @property
     def vivid(self) -> bool:
@@ -50,22 +52,31 @@ def examine(foreground: Foreground, mask: np.ndarray, centre: np.ndarray, radius
     inside = around & (window(shape, np.full(2, len(shape) // 2), reach) > 0.5)
     area = cv2.countNonZero(inside)
     if not area:
-        return Piece(0, 0, 0, 0, 0, 0)
+        return Piece(0, 0, 0, 0, 0, 0, 0)
     darkness = window(foreground.darkness, centre, reach)
     step = cv2.morphologyEx(darkness, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
-    outline = inside & ~cv2.erode(around, np.ones((3, 3), np.uint8))
+    outline = inside > cv2.erode(around, np.ones((3, 3), np.uint8))
+    usual_darkness = max(_quantile(darkness[inside > 0], 0.5), 1)
     absorbed = 1 - np.array(cv2.mean(window(foreground.image, centre, reach), inside)[:3]) / foreground.glass_rgb
     spread = float(absorbed.max() - absorbed.min())
+    # A shadow is darkest in the middle, and so is a fold; but a fold is coloured.
+    depth = usual_darkness if spread * 255 > _STAINED_LEVELS else max(usual_darkness, cv2.mean(darkness, inside)[0])
     points = _CHORD_POINTS * radius_px + (reach + 0.5) * (1 + 1j)
     widths = around[points.imag.astype(int), points.real.astype(int)].mean(axis=2)
     return Piece(
         cover=min(1.0, area / (np.pi * radius_px**2)),
-        sharpness=cv2.mean(step, outline)[0] / max(cv2.mean(darkness, inside)[0], 1),
+        darkness=usual_darkness,
+        sharpness=_quantile(step[outline], 0.5) / depth,
         tint=spread / max(float(absorbed.mean()), 1e-3),
         tint_levels=255 * spread,
         ink=cv2.mean(window(foreground.ink, centre, reach), inside)[0],
         through=float(np.max(widths[1:].min(axis=0) / np.maximum(widths[0], 0.1))),
     )
+
+
+def _quantile(values: np.ndarray, share: float) -> float:
+    """Much quicker than NumPy's on so few values."""
+    return float(np.sort(values)[int(share * len(values))]) if len(values) else 0.0
 
 
 def locate(mask: np.ndarray, expected: np.ndarray, radius_px: float, reach_px: float) -> np.ndarray | None:
@@ -81,7 +92,7 @@ def locate(mask: np.ndarray, expected: np.ndarray, radius_px: float, reach_px: f
     held = cv2.matchTemplate(around.astype(np.float32), shape, cv2.TM_CCORR)
     offsets = np.arange(-reach, reach + 1) / max(reach, 1)
     distance = offsets[:, None] ** 2 + offsets**2
-    y, x = np.unravel_index(np.argmax(np.where(distance <= 1, held * (1 - 0.2 * distance), -1)), held.shape)
+    y, x = np.unravel_index(np.argmax(np.where(distance <= 1, held * (1 - 0.35 * distance), -1)), held.shape)
     return np.rint(expected) + np.array([x, y]) - reach
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from raypath.errors import SlideError
 from raypath.tma.discs import estimate_radius, find_discs, window
-from raypath.tma.foreground import Foreground, find_foreground
+from raypath.tma.foreground import Foreground, find_foreground, find_specks
 from raypath.tma.pieces import Piece, examine, locate, tissue_fraction
 
 MAX_CORES = 3000
 _CORE_REACH = 1.2  # in radii: tissue this near to a core's centre is that core's
 _FRINGE_REACH = 1.5  # and this far its torn edge may stick out
-_DIAMETER_TOLERANCE = 1.3  # punches in use differ by more: 0.6, 1.0, 1.5 and 2.0 mm
+_DIAMETER_TOLERANCE = 1.4  # sections spread and shrink by less; 0.6, 1.0 and 1.5 mm punches differ by more
 
 
 @dataclass(frozen=True)
@@ -24,20 +24,22 @@ class Survey:
     """The whole cores of a slide, which need no grid to be believed."""
 
     foreground: Foreground
+    specks: np.ndarray
     radius_px: float
     points: np.ndarray
+    pale: float  # the darkness of the paler cores
     grey_cores: bool  # the stain is so weak that grey does not mean dirt
     inky_cores: bool  # the stain has the colour of a marker
 
     def is_remnant(self, piece: Piece, litter: float, *, in_array: bool) -> bool:
-        """Whether a piece is what is left of a core, on glass of which dust and debris cover the share `litter`.
+        """Whether a piece is what is left of a core, on glass of which specks cover the share `litter`.
 
         It takes more evidence outside the array, where there need be no core.
         """
-        if piece.ink > 0.5 and not self.inky_cores:
+        if piece.ink > (0.5 if in_array else 0.1) and not self.inky_cores:
             return False
-        if not piece.could_be_tissue:
-            return in_array and piece.cover > 0.9 and piece.through < 0.5  # a whole core under a shadow
+        if not piece.could_be_tissue:  # unless it is a whole core under a shadow
+            return in_array and piece.cover > 0.9 and piece.through < 0.5 and (piece.stained or self.grey_cores)
         if piece.vivid:
             least = 0.04 if in_array else 0.08
         elif piece.stained:
@@ -47,13 +49,21 @@ class Survey:
         else:
             return False
         # The search picks the most littered disc within reach, which holds several times the average.
-        return piece.cover > min(0.6, least + 4 * litter)
+        return piece.cover > min(0.6, least + 8 * litter)
+
+    def opens_line(self, centre: np.ndarray, places: int) -> bool:
+        """Whether a remnant beyond the edge is proof of one more line, of so many places.
+
+        A false line renumbers the others, and the longer it is, the likelier that debris lies on it.
+        """
+        piece = examine(self.foreground, self.foreground.mask, centre, self.radius_px)
+        return piece.cover > min(0.3, 0.06 * places) and (piece.vivid or piece.darkness >= self.pale)
 
 
 def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Survey:
     """Measure the cores and find the plain ones. Raises SlideError if there is no array, or it has another diameter."""
     foreground = find_foreground(image, mpp)
-    radius_px = estimate_radius(foreground.mask, mpp)
+    radius_px = estimate_radius(foreground.mask, foreground.darkness, mpp)
     if radius_px is None:
         raise _no_array("it has no two round pieces of tissue of one size, between 0.3 and 5 mm across")
     points, match = find_discs(foreground.mask, radius_px)
@@ -61,25 +71,45 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
         raise _no_array(f"it has {len(points)} pieces of tissue, and the limit is {MAX_CORES} cores")
     pieces = [examine(foreground, foreground.mask, point, radius_px) for point in points]
     sure = np.array([piece.could_be_tissue for piece in pieces], bool)
-    inky = np.array([piece.ink > 0.5 for piece in pieces], bool)
-    inky_cores = bool(inky[sure].sum() > max(3, 0.25 * sure.sum()))
-    sure &= inky_cores | ~inky
-    if sure.any():  # cores that touch, or are all fatty, match less well
-        sure &= match > min(0.7, 0.8 * np.quantile(match[sure], 0.6))
+    if not sure.any():
+        raise _no_array("none of the round marks on it looks like tissue")
+    ink, tint, darkness = np.array([(piece.ink, piece.tint, piece.darkness) for piece in pieces]).T
+    # Cores that touch, or are all fatty, match less well, so the bar is set by the slide's own.
+    usual_match = np.quantile(match[sure], 0.6)
+    sure &= match > min(0.7, 0.8 * usual_match)
+    inky_cores = bool(np.count_nonzero(ink[sure] > 0.5) > max(3, 0.25 * sure.sum()))
+    grey_cores = bool(np.quantile(tint[sure], 0.2) < 0.2)
+    pale = float(np.quantile(darkness[sure], 0.2))
+    sure &= (inky_cores | (ink <= 0.5)) & (grey_cores | (tint > 0.1) | (match > 0.95 * usual_match))
     points = points[sure]
 
-    outside = _without(foreground.mask, points, _CORE_REACH * radius_px)
-    share = 1 - cv2.countNonZero(outside) / cv2.countNonZero(foreground.mask)
-    if len(points) < 2 or share < 0.25:
-        raise _no_array(f"only {share:.0%} of its tissue lies in round pieces of one size")
+    specks = find_specks(_without(foreground.mask, points, _CORE_REACH * radius_px), mpp)
+    _check_is_array(foreground, specks, points, radius_px)
     measured_mm = 2 * radius_px * mpp / 1000
     if diameter_mm is not None and not 1 / _DIAMETER_TOLERANCE < diameter_mm / measured_mm < _DIAMETER_TOLERANCE:
         raise SlideError(
             f"The cores are about {measured_mm:.1f} mm across, not the {diameter_mm:g} mm declared. Correct or leave "
             "out --core-diameter-mm, or check the slide's resolution."
         )
-    grey_cores = bool(np.quantile([pieces[index].tint for index in np.flatnonzero(sure)], 0.1) < 0.15)
-    return Survey(foreground, radius_px, points, grey_cores, inky_cores)
+    return Survey(foreground, specks, radius_px, points, pale, grey_cores, inky_cores)
+
+
+def _check_is_array(foreground: Foreground, specks: np.ndarray, points: np.ndarray, radius_px: float) -> None:
+    rest = _without(foreground.mask, points, 1.1 * radius_px)
+    # Weighing by darkness keeps shadows from outvoting a small array.
+    in_cores, elsewhere = (
+        cv2.mean(foreground.darkness, part)[0] * cv2.countNonZero(part)
+        for part in (foreground.mask - rest, rest & ~specks & ~foreground.ink)
+    )
+    share = in_cores / max(in_cores + elsewhere, 1)
+    if share < 0.25:
+        raise _no_array(f"only {share:.0%} of its tissue lies in round pieces of one size")
+    # Discs fit into a needle biopsy too, but there they overlap or leave tissue between them.
+    spots = points @ np.array([1, 1j])
+    apart = np.count_nonzero(abs(spots - spots[:, None]) < 1.8 * radius_px, axis=1) == 1
+    round_ones = sum(tissue_fraction(rest, point, 1.5 * radius_px) < 0.05 for point in points[apart])
+    if round_ones < max(2, 0.2 * len(points)):
+        raise _no_array("too few of its pieces of tissue are round")
 
 
 def look_again(
@@ -100,11 +130,14 @@ def look_again(
     glass = _without(np.ones_like(mask), np.vstack([taken, *(offer[2] for offer in offers)]), _FRINGE_REACH * radius_px)
     found = {}
     # Where two places reach for one fragment, the one that holds more of it wins.
-    for _, index, centre in sorted(offers, key=lambda offer: offer[:2]):
+    for _, index, _ in sorted(offers, key=lambda offer: offer[:2]):
+        centre = locate(mask, expected[index], radius_px, reach_px)
+        if centre is None:
+            continue
         piece = examine(survey.foreground, mask, centre, radius_px)
         if tissue_fraction(clear_of_cores, centre, radius_px) < 0.3 * piece.cover:
             continue  # the torn edge of a neighbour
-        nearby, free = (window(array, centre, int(2 * pitch_px)) for array in (survey.foreground.mask, glass))
+        nearby, free = (window(array, centre, int(2 * pitch_px)) for array in (survey.specks, glass))
         litter = cv2.countNonZero(nearby & free) / (cv2.countNonZero(free) + np.pi * radius_px**2)
         if survey.is_remnant(piece, litter, in_array=in_array):
             found[index] = centre
