@@ -1,6 +1,6 @@
 """Core detection on real tissue microarrays: F1 within one radius, and CPU time, for each slide.
 
-Run with RAYPATH_TEST_DATA set to the folder that holds tma-overviews/:  python -m benchmarks.detection
+Run with RAYPATH_TEST_DATA set to the folder that holds tma-overviews/:  python benchmarks/detection.py
 """
 
 import os

@@ -9,13 +9,14 @@ from raypath.tma.numbering import Spacing
 
 
 def find_controls(places: np.ndarray, spacings: list[Spacing]) -> np.ndarray:
-    """Mark the cores of one outlying group, given each core's (column, row) index, or (-1, -1) off the grid.
+    """The outer lines that hold one group of controls, as a boolean (columns, rows) grid, all false if there is none.
 
-    Nothing is marked where there is none. Call again without the group to find the next.
+    `places` has each core's (column, row) index, or (-1, -1) off the grid. Call again without the group for the next.
     """
     placed = places[:, 0] >= 0
     occupied = np.zeros([len(spacing.steps) + 1 for spacing in spacings], bool)
     occupied[tuple(places[placed].T)] = True
+    group = np.zeros_like(occupied)
     sector_widths = np.concatenate([spacing.steps[spacing.uneven] for spacing in spacings])
     for axis in (1, 0):
         lines = np.moveaxis(occupied, axis, 0)
@@ -25,12 +26,15 @@ def find_controls(places: np.ndarray, spacings: list[Spacing]) -> np.ndarray:
             inward = lines[::order]
             # The short row where filling ended starts at the left. It may follow an empty row or a sector's gap.
             may_be_last_row = (axis, order) == (1, -1) and bool(inward[0, : inward.shape[1] // 4 + 1].any())
+            if may_be_last_row and sum(spacing.as_wide_as(width)[-1:].any() for width in sector_widths) > 1:
+                continue  # the gap is like the block's others, so it sets nothing apart
             depth = _set_apart(inward, spacing.wide[::order], deliberate[::order], may_be_last_row) or _tail(inward)
             if not depth and axis == 1:
                 depth = _row_of_three(inward, above=order == 1)
             if depth:
-                return placed & np.isin(places[:, axis], np.arange(len(lines))[::order][:depth])
-    return np.zeros(len(places), bool)
+                np.moveaxis(group, axis, 0)[::order][:depth] = True
+                return group
+    return group
 
 
 def _set_apart(lines: np.ndarray, wide: np.ndarray, deliberate: np.ndarray, may_be_last_row: bool) -> int:

@@ -3,6 +3,8 @@
 Points are (x, y) in pixels of the mask, with pixel centres at integers.
 """
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 
@@ -13,8 +15,9 @@ _FILTER_RADIUS_PX = 8.0  # the matched filter runs on a mask shrunk until cores 
 _TURN = np.exp(2j * np.pi * np.arange(48) / 48)
 
 
+@lru_cache(maxsize=16)
 def disc(radius_px: float) -> np.ndarray:
-    """A float32 disc with a soft rim, in the middle of a square with odd sides."""
+    """A float32 disc with a soft rim, in the middle of a square with odd sides. It is shared: do not write to it."""
     offsets = np.arange(-int(radius_px + 1), int(radius_px + 1) + 1)
     return np.clip(radius_px + 0.5 - np.hypot(offsets[:, None], offsets), 0, 1).astype(np.float32)
 

@@ -70,6 +70,10 @@ def _fill_unscanned(grey: np.ndarray) -> np.ndarray:
     scanned = np.count_nonzero((sample < _BLANK) & (sample > 40))
     if not shades[_BLANK:].any() or shades[peak - 3 : min(peak + 4, _BLANK)].sum() <= 0.1 * scanned:
         return grey
+    outlines = cv2.findContours((sample < _BLANK).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    areas = np.array([(cv2.contourArea(line), np.pi * cv2.minEnclosingCircle(line)[1] ** 2) for line in outlines])
+    if areas[areas[:, 0] > 0.72 * areas[:, 1], 0].sum() > 0.3 * areas[:, 0].sum():
+        return grey  # rounder than any square: these are pale cores on glass that the scanner made white
     blank = cv2.dilate((grey >= _BLANK).view(np.uint8), np.ones((3, 3), np.uint8))
     return np.where(blank, np.uint8(peak), grey)
 

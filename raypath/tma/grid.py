@@ -21,10 +21,11 @@ class Warp:
 
     knots: np.ndarray  # (n, 2): across the lines and along them
     widths: np.ndarray  # (n, 2)
+    means: np.ndarray  # (n,): of each bump along the lines
     weights: np.ndarray  # (n,)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return _bumps(points, self.knots, self.widths) @ self.weights
+        return _bumps(points, self.knots, self.widths, self.means) @ self.weights
 
 
 @dataclass(frozen=True)
@@ -114,13 +115,22 @@ def _typical_step(steps: np.ndarray, direction: complex) -> complex | None:
         if not len(nearest):
             return None
         short = np.quantile(abs(nearest), 0.25, method="lower")
+        halves = abs(nearest)[abs(nearest) < 0.6 * short]
+        if len(halves) >= max(2, 0.05 * len(nearest)):  # in a sparse array most neighbours are two places away
+            short = halves.max()
         single = nearest[(abs(nearest) > 0.7 * short) & (abs(nearest) < 1.35 * short)]
         direction = complex(np.median(single.real), np.median(single.imag))
     return direction
 
 
-def _bumps(points: np.ndarray, knots: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    return np.exp(-0.5 * (((points[:, None] - knots) / widths) ** 2).sum(axis=2))
+def _bumps(points: np.ndarray, knots: np.ndarray, widths: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """Each averages zero along a line, so that the warp can bend lines but not change the steps between them."""
+    across, along = ((points[:, axis, None] - knots[:, axis]) / widths[:, axis] for axis in (0, 1))
+    return _bell(across) * (_bell(along) - means)
+
+
+def _bell(distance: np.ndarray) -> np.ndarray:
+    return np.exp(-0.5 * np.minimum(distance**2, 50))  # numbers near underflow are slow
 
 
 def _lay_knots(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -139,7 +149,8 @@ def _lay_knots(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _fit_lines(points: np.ndarray) -> tuple[Warp, np.ndarray]:
     """The warp and the lines of one axis, from points given as (across the lines, along them)."""
     knots, widths, heights = _lay_knots(points)
-    bumps = _bumps(points, knots, widths) * heights
+    means = _bell((points[:, 1:] - knots[:, 1]) / widths[:, 1]).mean(axis=0)
+    bumps = _bumps(points, knots, widths, means) * heights
     across, along = points.T
     ahead = along - along[:, None]
     first, second = np.nonzero((ahead > 0.5) & (ahead < 4.5) & (abs(across - across[:, None]) < 1))
@@ -161,7 +172,7 @@ def _fit_lines(points: np.ndarray) -> tuple[Warp, np.ndarray]:
             (bumps - (line_mean @ bumps)[nearest]) * trust[:, None], (across - (line_mean @ across)[nearest]) * trust
         )
         level = across - bumps @ weights
-    return Warp(knots, widths, weights * heights), _find_lines(level)
+    return Warp(knots, widths, means, weights * heights), _find_lines(level)
 
 
 def _ridge(design: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -171,7 +182,7 @@ def _ridge(design: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 def _find_lines(level: np.ndarray) -> np.ndarray:
     """The coordinates at which cores gather, densest first, leaving out any that is squeezed between two others."""
-    density = np.exp(-0.5 * ((level[:, None] - level) / 0.15) ** 2).sum(axis=1)
+    density = _bell((level[:, None] - level) / 0.15).sum(axis=1)
     found: list[tuple[float, int]] = []
     free = np.ones(len(level), bool)
     for index in np.argsort(-density, kind="stable"):

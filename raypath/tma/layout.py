@@ -104,9 +104,8 @@ class _Array:
 
 
 def _arrange(survey: Survey, points: np.ndarray) -> _Array:
-    """Fit and number a grid through `points`, then search its empty places and those next to controls."""
-    grid, is_control = _fit_without_controls(points, 2 * survey.radius_px)
-    controls, points = points[is_control], points[~is_control]
+    """Fit and number a grid through `points`, then search its empty places."""
+    grid, points, controls = _set_controls_aside(survey, points)
     straight = grid.straighten(points)
     lines, gaps = number_lines(grid.lines, measure_spacing(grid.lines, straight, assign(straight, grid.lines)))
     columns, rows = assign(straight, lines).T
@@ -124,24 +123,31 @@ def _arrange(survey: Survey, points: np.ndarray) -> _Array:
     taken = np.vstack([points, controls])
     for index, centre in look_again(survey, taken, centres[~present], grid.pitch_px, in_array=True).items():
         centres[*empty[index]], present[*empty[index]] = centre, True
-    if len(controls):
-        beside = (controls[:, None] + np.vstack([grid.basis, -grid.basis])).reshape(-1, 2)
-        taken = np.vstack([taken, centres.reshape(-1, 2)])
-        controls = np.vstack([controls, *look_again(survey, taken, beside, grid.pitch_px, in_array=False).values()])
     return _Array(centres, present, controls, points[~placed], beyond, grid.pitch_px, gaps)
 
 
-def _fit_without_controls(points: np.ndarray, diameter_px: float) -> tuple[Grid, np.ndarray]:
-    is_control = np.zeros(len(points), bool)
+def _set_controls_aside(survey: Survey, points: np.ndarray) -> tuple[Grid, np.ndarray, np.ndarray]:
+    """The grid of the patients' cores, those cores, and the controls."""
+    controls = np.empty((0, 2))
+    searched = False
     while True:
-        rest = np.flatnonzero(~is_control)
-        grid = fit_grid(points[rest], diameter_px)
-        straight = grid.straighten(points[rest])
+        grid = fit_grid(points, 2 * survey.radius_px)
+        straight = grid.straighten(points)
         places = assign(straight, grid.lines)
         group = find_controls(places, measure_spacing(grid.lines, straight, places))
         if not group.any():
-            return grid, is_control
-        is_control[rest[group]] = True
+            return grid, points, controls
+        if not searched:  # a row may look short only because the rest of it is in fragments
+            columns, rows = np.nonzero(group)
+            expected = grid.to_pixels(np.column_stack([grid.lines[0][columns], grid.lines[1][rows]]))
+            found = look_again(survey, np.vstack([points, controls]), expected, grid.pitch_px, in_array=False)
+            if found:
+                points, searched = np.vstack([points, *found.values()]), True
+                continue
+        is_control = (places[:, 0] >= 0) & group[*places.T]
+        if not is_control.any():
+            return grid, points, controls
+        points, controls, searched = points[~is_control], np.vstack([controls, points[is_control]]), False
 
 
 def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...]) -> tuple[str, ...]:

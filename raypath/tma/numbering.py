@@ -57,7 +57,7 @@ def measure_spacing(lines: tuple[np.ndarray, np.ndarray], straight: np.ndarray, 
     steps = [np.diff(line) for line in lines]
     counts = [np.maximum(1, np.bincount(places[placed, axis], minlength=len(lines[axis]))) for axis in (0, 1)]
     variances = [1 / count[:-1] + 1 / count[1:] for count in counts]  # of each step, for a jitter of 1
-    singles = [abs(step - 1) < 0.25 for step in steps]
+    singles = [abs(step - 1) < 0.3 for step in steps]
     pitches, errors, weights = [], [], []
     for step, variance, single in zip(steps, variances, singles, strict=True):
         pitches.append(float(np.average(step[single], weights=1 / variance[single])) if single.any() else 1.0)

@@ -38,10 +38,9 @@ class Piece:
     def vivid(self) -> bool:
         return self.stained and self.tint_levels > 10
 
-    @property
-    def could_be_tissue(self) -> bool:
-        """Neither a line that runs through the disc nor a shadow."""
-        return self.through < 0.85 and (self.vivid or self.sharpness > 1)
+    def could_be_tissue(self, focus: float) -> bool:
+        """Neither a line that runs through the disc, nor a shadow with a sharpness below `focus`."""
+        return self.through < 0.85 and (self.vivid or self.sharpness > focus)
 
 
 def examine(foreground: Foreground, mask: np.ndarray, centre: np.ndarray, radius_px: float) -> Piece:

@@ -14,6 +14,7 @@ from raypath.tma.foreground import Foreground, find_foreground, find_specks
 from raypath.tma.pieces import Piece, examine, locate, tissue_fraction
 
 MAX_CORES = 3000
+_SHARP = 0.98
 _CORE_REACH = 1.2  # in radii: tissue this near to a core's centre is that core's
 _FRINGE_REACH = 1.5  # and this far its torn edge may stick out
 _DIAMETER_TOLERANCE = 1.4  # sections spread and shrink by less; 0.6, 1.0 and 1.5 mm punches differ by more
@@ -27,6 +28,7 @@ class Survey:
     specks: np.ndarray
     radius_px: float
     points: np.ndarray
+    focus: float  # tissue on this scan is sharper than this
     pale: float  # the darkness of the paler cores
     grey_cores: bool  # the stain is so weak that grey does not mean dirt
     inky_cores: bool  # the stain has the colour of a marker
@@ -38,7 +40,7 @@ class Survey:
         """
         if piece.ink > (0.5 if in_array else 0.1) and not self.inky_cores:
             return False
-        if not piece.could_be_tissue:  # unless it is a whole core under a shadow
+        if not piece.could_be_tissue(self.focus):  # unless it is a whole core under a shadow
             return in_array and piece.cover > 0.9 and piece.through < 0.5 and (piece.stained or self.grey_cores)
         if piece.vivid:
             least = 0.04 if in_array else 0.08
@@ -57,7 +59,9 @@ class Survey:
         A false line renumbers the others, and the longer it is, the likelier that debris lies on it.
         """
         piece = examine(self.foreground, self.foreground.mask, centre, self.radius_px)
-        return piece.cover > min(0.3, 0.06 * places) and (piece.vivid or piece.darkness >= self.pale)
+        rest = _without(self.foreground.mask, np.vstack([self.points, centre]), _CORE_REACH * self.radius_px)
+        alone = tissue_fraction(rest, centre, _FRINGE_REACH * self.radius_px) < 0.02
+        return piece.cover > min(0.3, 0.06 * places) and (piece.vivid or (alone and piece.darkness >= self.pale))
 
 
 def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Survey:
@@ -70,7 +74,8 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
     if len(points) > MAX_CORES:
         raise _no_array(f"it has {len(points)} pieces of tissue, and the limit is {MAX_CORES} cores")
     pieces = [examine(foreground, foreground.mask, point, radius_px) for point in points]
-    sure = np.array([piece.could_be_tissue for piece in pieces], bool)
+    focus = _least_sharpness(pieces)
+    sure = np.array([piece.could_be_tissue(focus) for piece in pieces], bool)
     if not sure.any():
         raise _no_array("none of the round marks on it looks like tissue")
     ink, tint, darkness = np.array([(piece.ink, piece.tint, piece.darkness) for piece in pieces]).T
@@ -81,6 +86,8 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
     grey_cores = bool(np.quantile(tint[sure], 0.2) < 0.2)
     pale = float(np.quantile(darkness[sure], 0.2))
     sure &= (inky_cores | (ink <= 0.5)) & (grey_cores | (tint > 0.1) | (match > 0.95 * usual_match))
+    filled = np.array([tissue_fraction(foreground.mask, point, radius_px) for point in points])
+    sure &= filled >= 0.8 * np.median(filled[sure] if sure.any() else filled)  # a clump of dust has holes
     points = points[sure]
 
     specks = find_specks(_without(foreground.mask, points, _CORE_REACH * radius_px), mpp)
@@ -91,7 +98,13 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
             f"The cores are about {measured_mm:.1f} mm across, not the {diameter_mm:g} mm declared. Correct or leave "
             "out --core-diameter-mm, or check the slide's resolution."
         )
-    return Survey(foreground, specks, radius_px, points, pale, grey_cores, inky_cores)
+    return Survey(foreground, specks, radius_px, points, focus, pale, grey_cores, inky_cores)
+
+
+def _least_sharpness(pieces: list[Piece]) -> float:
+    """A sharp outline scores about 1 or more. On a soft scan of pale cores, their own sharpness sets a lower bar."""
+    pale = [piece.sharpness for piece in pieces if piece.stained and not piece.vivid]
+    return min(_SHARP, 0.65 * float(np.median(pale))) if len(pale) > 0.3 * len(pieces) else _SHARP
 
 
 def _check_is_array(foreground: Foreground, specks: np.ndarray, points: np.ndarray, radius_px: float) -> None:
@@ -106,10 +119,18 @@ def _check_is_array(foreground: Foreground, specks: np.ndarray, points: np.ndarr
         raise _no_array(f"only {share:.0%} of its tissue lies in round pieces of one size")
     # Discs fit into a needle biopsy too, but there they overlap or leave tissue between them.
     spots = points @ np.array([1, 1j])
-    apart = np.count_nonzero(abs(spots - spots[:, None]) < 1.8 * radius_px, axis=1) == 1
-    round_ones = sum(tissue_fraction(rest, point, 1.5 * radius_px) < 0.05 for point in points[apart])
+    steps = spots - spots[:, None]
+    np.fill_diagonal(steps, np.inf)
+    nearest = steps[np.arange(len(spots)), abs(steps).argmin(axis=1)] if len(spots) > 1 else np.zeros(len(spots))
+    rest[specks > 0] = 0
+    spill = np.array([tissue_fraction(rest, point, 1.5 * radius_px) for point in points])
+    round_ones = np.count_nonzero((spill < 0.04) & (abs(nearest) > 1.8 * radius_px))
     if round_ones < max(2, 0.2 * len(points)):
         raise _no_array("too few of its pieces of tissue are round")
+    # Four times the angle to the nearest neighbour is the same all over a grid, and random among tissue chips.
+    order = abs(np.exp(4j * np.angle(nearest)).mean())
+    if len(points) >= 6 and order < (0.25 if round_ones > 0.6 * len(points) else 0.6):
+        raise _no_array("its pieces of tissue do not lie in straight rows and columns")
 
 
 def look_again(

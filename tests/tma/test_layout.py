@@ -262,3 +262,26 @@ def no_arrays():
 def test_a_slide_that_is_no_array_is_refused(image):
     with pytest.raises(SlideError, match="not a tissue microarray"):
         find_cores(image, 20.0)
+
+
+def test_a_first_row_mostly_in_fragments_is_no_row_of_controls():
+    overview = draw_tma(full(5, 9), Distortion(diameter_mm=1.0), seed=0)
+    for x, y in overview.centres[0, 3:].astype(int):
+        overview.image[y - 30 : y + 5, x - 30 : x + 30] = overview.image[0, 0]
+    layout = find_cores(overview.image, overview.mpp)
+    assert [core.status for core in layout.cores] == ["present"] * 45
+    assert misplaced(layout, overview) == []
+
+
+@pytest.mark.parametrize("colour", [(232, 226, 236), (150, 150, 150), (200, 120, 180)])
+def test_even_cores_on_pure_white(colour):
+    image = np.full((300, 400, 3), 255, np.uint8)
+    for row, column in np.argwhere(with_losses(5, 7)):
+        cv2.circle(image, (50 * int(column) + 50, 50 * int(row) + 50), 17, colour, cv2.FILLED)
+    np.testing.assert_array_equal(occupancy(find_cores(image, 20.0)), with_losses(5, 7))
+
+
+def test_a_short_row_that_opens_a_sector_holds_patients():
+    occupied = full(7, 8)
+    occupied[-1, 3:] = False
+    check(occupied, Distortion(sector=(3, 4)))
