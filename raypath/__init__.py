@@ -1,1 +1,49 @@
-"""Computational pathology on Ray."""
+"""Computational pathology on Ray. Names load on first use, so that importing the package takes no time."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# These libraries read their switches when they are imported, and Ray's workers inherit them.
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    DO_NOT_TRACK="1",
+    ORT_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+)
+
+_HOMES = {
+    "RaypathError": "errors",
+    "SlideError": "errors",
+    "UsageError": "errors",
+    "inspect_slides": "jobs.inspect",
+    "iter_tiles": "store.tiles",
+    "load_model": "jobs.access",
+    "open_slide": "slides.reader",
+    "ray_session": "runtime.cluster",
+    "read_status": "jobs.status",
+    "read_tiles": "jobs.access",
+    "run_cores": "jobs.cores",
+    "run_demo": "jobs.demo",
+    "run_evaluate": "jobs.evaluate",
+    "run_predict": "jobs.predict",
+    "run_tile": "jobs.tile",
+    "run_train": "jobs.train",
+}
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'raypath' has no attribute {name!r}")
+        return getattr(import_module(f"raypath.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from raypath.cli import main
+
+main(prog_name="raypath")

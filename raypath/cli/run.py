@@ -1,0 +1,96 @@
+"""`raypath run …`. Each option goes to the job's function under its own name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import raypath
+from raypath.cli.closing import close
+
+Decorator = Callable[[Any], Any]
+
+
+def _all(*decorators: Decorator) -> Decorator:
+    def apply(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+tracking_uri = click.option(
+    "--tracking-uri", metavar="URI", help="MLflow store. Default: MLFLOW_TRACKING_URI, else one in your data folder."
+)
+slide_mpp = click.option("--slide-mpp", type=float, help="µm/px of slides that state none, or over 100.")
+inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+_out = click.option("--out", metavar="DIR", required=True, help="Output folder. Running again resumes it.")
+_common = _all(
+    click.option("--recipe", metavar="NAME|FILE", help="See `raypath recipe list`. Default: the input's recipe."),
+    click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a recipe key; YAML value."),
+    click.option("--overwrite", is_flag=True, help="First remove what raypath wrote in --out."),
+    click.option("--address", help="Ray cluster. Default: RAY_ADDRESS, else a private local Ray."),
+    tracking_uri,
+)
+_geometry = _all(
+    click.option("--mpp", type=float, help="Output resolution in µm/px."),
+    click.option("--size", type=int, help="Tile side in px."),
+    click.option("--stride", type=int, help="Step between tiles in px. Default: the recipe's overlap."),
+)
+_cores = _all(
+    click.option("--core-diameter-mm", type=float, help="Default: measured on each slide."),
+    click.option("--precut", is_flag=True, help="Take each image as one core."),
+)
+
+
+@click.group()
+def run() -> None:
+    """Run a job: tile, cores, train, predict or evaluate."""
+
+
+@run.command()
+@_all(inputs, _out, _geometry, slide_mpp, _common)
+def tile(**options: Any) -> None:
+    """Cut slides into tiles. INPUT is a slide, a folder, a glob or a manifest."""
+    close(raypath.run_tile(**options))
+
+
+@run.command()
+@_all(inputs, _out, _cores)
+@click.option("--detect-only", is_flag=True, help="Stop after cores.csv and the overlays.")
+@_all(_geometry, slide_mpp, _common)
+def cores(**options: Any) -> None:
+    """Find and cut the cores of TMAs. INPUT is a slide, a folder, a glob or a manifest."""
+    close(raypath.run_cores(**options))
+
+
+@run.command()
+@click.argument("datasets", metavar="DATASET...", nargs=-1, required=True)
+@_out
+@click.option("--labels", metavar="FILE", help="Table with core_id and label. Default: the dataset's labels.")
+@click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the cores.")
+@_common
+def train(**options: Any) -> None:
+    """Train a cross-validated ensemble. DATASET is an output of `run cores`."""
+    close(raypath.run_train(**options))
+
+
+@run.command()
+@_all(inputs, _out)
+@click.option("--model", required=True, help="An output of `run train`, or models:/NAME@ALIAS.")
+@click.option("--exact", is_flag=True, help="Turn off each speed-up that can change a number.")
+@_all(_cores, slide_mpp, _common)
+def predict(**options: Any) -> None:
+    """Classify cores. INPUT is a dataset, a slide, a folder, a glob or a manifest."""
+    close(raypath.run_predict(**options))
+
+
+@run.command()
+@click.argument("results", metavar="RESULTS...", nargs=-1, required=True)
+@_out
+@click.option("--truth", metavar="PATH", required=True, help="Table with core_id and label, or a labelled dataset.")
+@_common
+def evaluate(**options: Any) -> None:
+    """Score predictions. RESULTS is an output of `run predict`, a model's cv/, or a table of core_id and predicted."""
+    close(raypath.run_evaluate(**options))

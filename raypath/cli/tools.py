@@ -1,0 +1,99 @@
+"""The commands beside `run`."""
+
+import sys
+from collections import Counter
+from contextlib import suppress
+
+import click
+
+import raypath
+from raypath.cli.closing import close, say, show, show_problems
+from raypath.cli.run import inputs, slide_mpp, tracking_uri
+from raypath.words import count
+
+
+@click.command()
+@click.argument("study", type=click.Choice(["tma"]), default="tma")
+@click.option("--out", metavar="DIR", default="raypath-demo", show_default=True)
+@tracking_uri
+def demo(study: str, out: str, tracking_uri: str | None) -> None:
+    """Run the whole pipeline on generated slides."""
+    close(raypath.run_demo(out, tracking_uri=tracking_uri, on_step=show))
+
+
+@click.command()
+@inputs
+@slide_mpp
+def inspect(inputs: tuple[str, ...], slide_mpp: float | None) -> None:
+    """Show the format, size, resolution and problems of slides."""
+    slides = raypath.inspect_slides(inputs, slide_mpp=slide_mpp)
+    width = max(len(slide["slide_id"]) for slide in slides)
+    for slide in slides:
+        facts = "unreadable"
+        if "format" in slide:
+            resolution = f"{slide['mpp']:.4g} µm/px" if slide["mpp"] else "no resolution"
+            size = f"{slide['width']} × {slide['height']} px"
+            facts = f"{slide['format']:14} {size:22} {resolution:14} {count(slide['levels'], 'level')}"
+        say(f"{slide['slide_id']:{width}}  {facts}" + (f"\n  {slide['message']}" if slide["message"] else ""))
+    failed = sum(slide["status"] == "failed" for slide in slides)
+    say(f"{count(len(slides), 'slide')}, {failed:,} with a problem.")
+    sys.exit(3 if failed else 0)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+def status(folder: str) -> None:
+    """Show how far the job in an output folder has come."""
+    run = raypath.read_status(folder)
+    say(f"run {run['job']}, recipe {run['recipe']['name']}, started {run['started']}: {run['state']}")
+    if slides := run["slides_done"]:
+        counts = ", ".join(f"{number:,} {name}" for name, number in Counter(s.status for s in slides).items())
+        say(f"{len(slides):,} of {count(run['slides'], 'slide')} done: {counts}")
+        show_problems([slide for slide in slides if slide.status != "ok"])
+    if run["job"] == "train":
+        say(f"{count(run['trials_done'], 'trial')} done")
+    if run["state"] == "finished":
+        say(run["summary"])
+    elif run["state"] == "stopped":
+        say("Next: run the same command again to resume.")
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@click.option("--port", type=click.IntRange(1, 65535), help="Default: any free port.")
+@tracking_uri
+def ui(folder: str | None, port: int | None, tracking_uri: str | None) -> None:
+    """Open MLflow: the store that DIR was logged to, or the default one."""
+    from raypath.jobs.ui import mlflow_ui
+
+    with suppress(KeyboardInterrupt), mlflow_ui(folder, tracking_uri, port) as (link, server):
+        say(f"MLflow is at\n{link}")
+        if sys.stdout.isatty():
+            click.launch(link)
+        if server:
+            say("It has no password, and only this machine can reach it. Press Ctrl-C to stop it.")
+            server.wait()
+
+
+@click.group()
+def recipe() -> None:
+    """List the built-in recipes, or show one."""
+
+
+@recipe.command("list")
+def list_recipes() -> None:
+    """List the built-in recipes."""
+    from raypath.recipes.load import builtin_names, load_recipe
+
+    for name in builtin_names():
+        say(f"{name:16}{load_recipe(name).description}")
+
+
+@recipe.command("show")
+@click.argument("name", metavar="NAME|FILE")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a key; the value is YAML.")
+def show_recipe(name: str, settings: tuple[str, ...]) -> None:
+    """Print every key of a recipe, as YAML that --recipe takes."""
+    from raypath.recipes.load import load_recipe, to_yaml
+
+    click.echo(to_yaml(load_recipe(name, settings)), nl=False)

@@ -1,0 +1,98 @@
+"""Put predictions beside the truth, and refuse those that cannot be scored fairly."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from raypath.errors import UsageError
+from raypath.models.bundle import Seen
+from raypath.models.exposure import TRAINED, UNSEEN, VALIDATION
+from raypath.recipes.schema import Recipe
+from raypath.store.dataset import is_output
+from raypath.store.labels import Labels, require_classes, require_overlap
+from raypath.store.output import read_run
+from raypath.store.tables import read_table
+from raypath.words import EXCLUDE, canonical, count, some
+
+Record = dict[str, Any]
+
+MAX_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class Results:
+    """The classified cores of a `predict` folder or a table. A table has no recipe, and no hashes of patients."""
+
+    path: Path
+    cores: list[Record]
+    recipe: Recipe | None
+    seen: Seen | None
+
+
+def read_results(path: Path) -> Results:
+    folder = path if path.is_dir() else path.parent if path.name == "cores.csv" and is_output(path.parent) else None
+    if folder and (folder / "cv").is_dir() and read_run(folder)["job"] == "train":
+        raise UsageError(f"{folder} is a model. Its held-out results are in {folder / 'cv'}: give that folder.")
+    run = read_run(folder, "predict") if folder else {}
+    cores: dict[str, Record] = {}
+    for row in read_table(folder / "cores.csv" if folder else path, "core_id", "predicted"):
+        if row["predicted"]:
+            if not row["core_id"] or row["core_id"] in cores:
+                raise UsageError(
+                    f"{row.where}: core_id '{row['core_id']}' is empty or stands twice. Give each core one row."
+                )
+            named = re.fullmatch(r"(.+)_(r\d+c\d+|x\d+)", row["core_id"])
+            cores[row["core_id"]] = row.cells | {
+                "slide_id": row["slide_id"] or (named[1] if named else ""),
+                "predicted": canonical(row["predicted"]),
+                "decision": canonical(row["decision"]),
+            }
+    if not cores:
+        raise UsageError(f"{path} holds no predictions. Check its slides.csv or its predicted column.")
+    recipe = Recipe.model_validate(run["recipe"]) if run else None
+    return Results(path, list(cores.values()), recipe, Seen.from_json(run["seen"]) if "seen" in run else None)
+
+
+def with_truth(
+    results: Results, labels: Labels, truth: Path, classes: Sequence[str]
+) -> tuple[list[Record], dict[str, int]]:
+    """The cores to score, each with its true `label`; and counts of those left out. Raises UsageError."""
+    unpredicted = require_overlap(labels, [core["core_id"] for core in results.cores], truth)
+    labelled = [core | labels[core["core_id"]] for core in results.cores if core["core_id"] in labels]
+    cores = [core for core in labelled if core["label"] != EXCLUDE]
+    if not cores:
+        raise UsageError(f"{truth}: every core that it shares with {results.path} is labelled `exclude`.")
+    if classes:
+        require_classes((core["label"] for core in cores), classes, str(truth))
+    else:
+        _require_shared_classes(cores, results.path, truth)
+    if leaked := [core for core in cores if _was_trained_on(core, results.seen)]:
+        whose = some(dict.fromkeys(core.get("patient_id") or core["slide_id"] for core in leaked))
+        raise UsageError(
+            f"{results.path}: {count(len(leaked), 'core')} come from patients or slides that the model was trained on "
+            f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, or predict with each core's "
+            "patient_id given and leave these out of the truth."
+        )
+    left_out = {
+        "excluded": len(labelled) - len(cores),
+        "unlabelled": len(results.cores) - len(labelled),
+        "not_predicted": sum(labels[core_id]["label"] != EXCLUDE for core_id in unpredicted),
+    }
+    return cores, left_out | {"used_for_selection": sum(core.get("exposure") == VALIDATION for core in cores)}
+
+
+def _was_trained_on(core: Record, seen: Seen | None) -> bool:
+    # The truth may name a patient that `predict` was not told of, and so took for a stranger.
+    revealed = seen and core.get("exposure") == UNSEEN and core.get("patient_id") and seen.folds_for(core)[1] != UNSEEN
+    return core.get("exposure") == TRAINED or bool(revealed)
+
+
+def _require_shared_classes(cores: list[Record], path: Path, truth: Path) -> None:
+    true, predicted = ({core[column] for core in cores} for column in ("label", "predicted"))
+    if (true.isdisjoint(predicted) and len(true) > 1) or len(true | predicted) > MAX_CLASSES:
+        raise UsageError(
+            f"{path} predicts {some(sorted(predicted))}, but {truth} has {some(sorted(true))}. "
+            f"Use the same class names in both, at most {MAX_CLASSES}."
+        )

@@ -1,0 +1,1 @@
+"""Back ends, ensembles and decisions."""

@@ -1,0 +1,141 @@
+"""Run an encoder on a GPU, or else in ONNX Runtime or channels-last PyTorch, whichever is faster on this machine."""
+
+import hashlib
+import io
+import json
+import logging
+import os
+import platform
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from raypath.store.files import digest, write_atomic
+
+if TYPE_CHECKING:
+    from raypath.models.encoder import Encoder
+
+Forward = Callable[[np.ndarray], np.ndarray]
+
+_CPU_BATCH_PIXELS = 200_000  # a few tiles: larger batches fall out of the processor's cache
+_GPU_BATCH_PIXELS = 6_000_000
+_CACHE_BYTES = 3_000_000_000
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    forward: Forward
+    batch_size: int
+
+    def __call__(self, tiles: Sequence[np.ndarray]) -> np.ndarray:
+        starts = range(0, len(tiles), self.batch_size)
+        return np.concatenate([self.forward(np.stack(tiles[start : start + self.batch_size])) for start in starts])
+
+
+def open_backend(spec: dict[str, Any], weights: Path, size_px: int, threads: int, exact: bool = False) -> Backend:
+    """The timing and the ONNX file are kept in the user's cache, so that later runs need not even import PyTorch."""
+    batch_size = max(1, _CPU_BATCH_PIXELS // size_px**2)
+
+    def load() -> "Encoder":
+        from raypath.models.encoder import load_encoder
+
+        return load_encoder(spec, weights)
+
+    if _has_gpu():
+        return Backend("cuda", _in_torch(load(), threads, "cuda", exact), max(1, _GPU_BATCH_PIXELS // size_px**2))
+    if exact:
+        return Backend("torch", _in_torch(load(), threads, "cpu", exact), batch_size)
+    cache = user_cache_path("raypath", ensure_exists=True) / "backends"
+    versions = [version("torch"), version("onnxruntime"), version("raypath")]
+    with weights.open("rb") as file:
+        exported = cache / f"{digest([hashlib.file_digest(file, 'sha1').hexdigest(), spec, size_px, versions])}.onnx"
+    timings = cache / f"{digest([platform.node(), os.cpu_count(), spec, size_px, threads, versions])}.json"
+    with FileLock(cache.with_suffix(".lock")):  # the other workers wait, which also keeps the timing clean
+        if not timings.exists():
+            tiles = np.random.default_rng(0).integers(0, 256, (batch_size, size_px, size_px, 3), np.uint8)
+            write_atomic(timings, json.dumps(_time(load(), exported, tiles, threads)))
+        seconds = json.loads(timings.read_bytes())
+        if seconds.get("onnxruntime", np.inf) < seconds["torch"]:
+            if not exported.exists():
+                _export(load(), exported, size_px)
+            exported.touch()
+            return Backend("onnxruntime", _in_onnx(exported, threads), batch_size)
+    return Backend("torch", _in_torch(load(), threads, "cpu", exact), batch_size)
+
+
+def _has_gpu() -> bool:
+    # Importing PyTorch to ask takes seconds, and without a driver the answer is no.
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not any(
+        map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd"))
+    ):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _time(encoder: "Encoder", exported: Path, tiles: np.ndarray, threads: int) -> dict[str, float]:
+    """Seconds a batch for each back end that can run this encoder and agrees with PyTorch."""
+    candidates = {"torch": _in_torch(encoder, threads, "cpu", exact=False)}
+    try:
+        _export(encoder, exported, tiles.shape[1])
+        forward, expected = _in_onnx(exported, threads), candidates["torch"](tiles)
+        np.testing.assert_allclose(forward(tiles), expected, atol=1e-3 * np.abs(expected).max())
+        candidates["onnxruntime"] = forward
+    except Exception:  # not every network can be exported
+        logging.getLogger("raypath").info("ONNX Runtime cannot run this encoder", exc_info=True)
+    seconds = dict.fromkeys(candidates, np.inf)
+    for _ in range(4):
+        for name, forward in candidates.items():
+            started = time.perf_counter()
+            forward(tiles)
+            seconds[name] = min(seconds[name], time.perf_counter() - started)
+    return seconds
+
+
+def _export(encoder: "Encoder", path: Path, size_px: int) -> None:
+    import torch
+
+    example = torch.zeros(2, size_px, size_px, 3, dtype=torch.uint8)
+    graph: Any = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        # The tracing exporter takes a tenth of the time of the newer one.
+        torch.onnx.export(encoder, (example,), graph, input_names=["tiles"], dynamic_axes={"tiles": [0]}, dynamo=False)
+    kept = 0
+    for old in sorted(path.parent.glob("*.onnx"), key=lambda file: -file.stat().st_mtime):
+        if (kept := kept + old.stat().st_size) > _CACHE_BYTES:
+            old.unlink()
+    write_atomic(path, graph.getvalue())
+
+
+def _in_onnx(path: Path, threads: int) -> Forward:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda tiles: session.run(None, {"tiles": tiles})[0]
+
+
+def _in_torch(encoder: "Encoder", threads: int, device: str, exact: bool) -> Forward:
+    import torch
+
+    torch.set_num_threads(threads)
+    encoder.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(tiles: np.ndarray) -> np.ndarray:
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=not exact):
+            return encoder(torch.from_numpy(tiles).to(device)).cpu().numpy()
+
+    return forward

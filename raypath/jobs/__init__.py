@@ -1,0 +1,1 @@
+"""One module per command. Each reads top to bottom as its pipeline."""

@@ -1,0 +1,59 @@
+"""`raypath run cores`: TMA slides to a dataset of cores."""
+
+from dataclasses import asdict
+from functools import partial
+
+from raypath.cutting.cores import CoreOptions, cut_cores
+from raypath.jobs.inputs import find_slides
+from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
+from raypath.reports.datasets import cores_report, totals
+from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.runtime.per_slide import for_each_slide, record_slides
+from raypath.runtime.worker import Plan
+from raypath.store.files import PathLike
+from raypath.store.manifest import Inputs
+from raypath.store.output import PARTS
+from raypath.store.results import in_slide_order, write_cores
+from raypath.store.schemas import CORES
+from raypath.words import command
+
+
+def run_cores(
+    inputs: Inputs,
+    out: PathLike,
+    *,
+    core_diameter_mm: float | None = None,
+    detect_only: bool = False,
+    precut: bool = False,
+    recipe: RecipeSource | None = None,
+    settings: Settings = (),
+    mpp: float | None = None,
+    size: int | None = None,
+    stride: int | None = None,
+    slide_mpp: float | None = None,
+    overwrite: bool = False,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> Outcome:
+    """Find and cut the cores of TMA slides. A wrong call raises UsageError; a slide that fails is in the outcome."""
+    chosen = load_recipe(recipe or "colorectal-tma", with_geometry(settings, mpp, size, stride))
+    options = CoreOptions(precut, detect_only, core_diameter_mm)
+    sources, notes = find_slides(inputs, slide_mpp)
+    fixed = chosen.pick("mpp", "size", "stride", "lossless") | asdict(options)
+    with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
+        job.notes += notes
+        plan = Plan(
+            partial(cut_cores, chosen, options), CORES, PARTS if detect_only else "shards", chosen.slide_timeout_s
+        )
+        ledger = for_each_slide(job, sources, plan, "Finding cores" if detect_only else "Cutting cores")
+        record_slides(job, ledger)
+        cores = in_slide_order(ledger.rows(without=["image"]))
+        write_cores(job.output, cores)
+        job.metrics["cores"] = totals(ledger.slides(), "present")["present"]
+        labels = [] if any(core["label"] for core in cores) else ["--labels", "LABELS.csv"]
+        next_step = (
+            "check the overlays, then run the command without --detect-only and with another --out"
+            if detect_only
+            else command("run", "train", out, *labels, "--out", job.beside("model"))
+        )
+        return job.finish(cores_report(ledger, chosen, detect_only), next_step, per_second=["slides", "cores"])

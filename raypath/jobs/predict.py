@@ -1,0 +1,106 @@
+"""`raypath run predict`: a model's class for each core, from a dataset or straight from slides."""
+
+from collections import Counter
+from dataclasses import asdict, replace
+from functools import partial
+
+from raypath.cutting.cores import CoreOptions, cut_cores
+from raypath.cutting.stored import read_stored
+from raypath.cutting.work import Work
+from raypath.errors import UsageError
+from raypath.inference.ensemble import Model
+from raypath.jobs.inputs import find_slides
+from raypath.models.bundle import Bundle, read_bundle
+from raypath.models.exposure import HELD_OUT, TRAINED, VALIDATION
+from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
+from raypath.reports.colours import STATUS_COLOURS
+from raypath.reports.datasets import overlays, slide_table
+from raypath.reports.results import prediction_report
+from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.runtime.per_slide import for_each_slide, record_slides
+from raypath.runtime.registry import model_folder
+from raypath.runtime.worker import Plan
+from raypath.store.dataset import is_output, open_core_datasets, require_resolution
+from raypath.store.files import PathLike, digest
+from raypath.store.labels import require_classes
+from raypath.store.manifest import Inputs, Source, as_paths
+from raypath.store.output import PARTS
+from raypath.store.results import in_slide_order, write_cores
+from raypath.store.schemas import results_schema
+from raypath.words import command, count, some
+
+_FREE_KEYS = ("decision", "stride", "slide_timeout_s")
+_EXPOSURE_NOTES = {
+    HELD_OUT: "are from patients in the training data, and got only the members that held them out.",
+    VALIDATION: "are from patients that chose the model during training, so their scores may be a little too good.",
+    TRAINED: "are from patients that every member was trained on. `run evaluate` refuses them.",
+}
+
+
+def run_predict(
+    inputs: Inputs,
+    out: PathLike,
+    *,
+    model: PathLike,
+    exact: bool = False,
+    core_diameter_mm: float | None = None,
+    precut: bool = False,
+    recipe: RecipeSource | None = None,
+    settings: Settings = (),
+    slide_mpp: float | None = None,
+    overwrite: bool = False,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> Outcome:
+    """Classify cores. A wrong call raises UsageError; a slide that fails is in the outcome."""
+    options = CoreOptions(precut, False, core_diameter_mm)
+    paths = as_paths(inputs)
+    from_datasets = any(map(is_output, paths))
+    sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
+    bundle = _with_settings(read_bundle(model_folder(model, tracking_uri)), recipe, settings)
+    chosen = bundle.recipe
+    work: Work = partial(cut_cores, chosen, options)
+    if from_datasets:
+        if options != CoreOptions() or slide_mpp:
+            raise UsageError("The input is a dataset, whose cores are cut already. Leave out the options for slides.")
+        sources, work = _stored_sources(paths, bundle), read_stored
+    require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
+    fixed = {"model": digest(bundle.seen.salt), "exact": exact, **chosen.pick("decision", "stride"), **asdict(options)}
+    with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
+        job.notes += notes
+        job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
+        stage = partial(Model, bundle, exact=exact)
+        plan = Plan(work, results_schema(chosen.classes), PARTS, chosen.slide_timeout_s, stage)
+        ledger = for_each_slide(job, sources, plan, "Predicting")
+        record_slides(job, ledger)
+        cores = in_slide_order(ledger.rows())
+        write_cores(job.output, cores, chosen.classes)
+        exposures = Counter(core["exposure"] for core in cores)
+        job.notes += [
+            f"{count(exposures[key], 'core')} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
+        ]
+        predicted = Counter(core["predicted"] for core in cores if core["predicted"])
+        flagged = sum(core["needs_review"] for core in cores)
+        job.metrics |= {"cores": predicted.total(), "needs_review": flagged, "predicted": dict(predicted)}
+        job.mlflow.log_tags({"model": model})
+        report = prediction_report(
+            cores, chosen.classes, [overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides())]
+        )
+        next_step = command("run", "evaluate", out, "--truth", "LABELS.csv", "--out", job.beside("evaluation"))
+        return job.finish(report, next_step, per_second=["slides", "cores"])
+
+
+def _with_settings(bundle: Bundle, recipe: RecipeSource | None, settings: Settings) -> Bundle:
+    """Training fixed most keys, so only a few are taken from another recipe or may be set."""
+    chosen = load_recipe(bundle.recipe, load_recipe(recipe).pick("decision", "slide_timeout_s") if recipe else ())
+    chosen = load_recipe(chosen, settings)
+    was, now = (flatten(one.model_dump(exclude=set(_FREE_KEYS))) for one in (bundle.recipe, chosen))
+    if changed := [f"{key} {was.get(key)}, not {value}" for key, value in now.items() if was.get(key) != value]:
+        raise UsageError(f"The model was trained with {some(changed)}. At prediction, set only {some(_FREE_KEYS)}.")
+    return replace(bundle, recipe=chosen)
+
+
+def _stored_sources(paths: Inputs, bundle: Bundle) -> list[Source]:
+    datasets = open_core_datasets(paths)
+    require_resolution(datasets[0], bundle.recipe.mpp, "the model")
+    return [source for dataset in datasets for source in dataset.sources()]

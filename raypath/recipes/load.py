@@ -1,0 +1,140 @@
+"""Read a recipe by name or from a file, and apply `--set`."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from raypath.errors import UsageError
+from raypath.recipes.schema import Recipe
+from raypath.words import nearest
+
+Settings = Mapping[str, Any] | Sequence[str]
+RecipeSource = Recipe | str | Path
+
+MAX_RECIPE_BYTES = 100_000
+_FOLDER = Path(__file__).parent
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses aliases, with which a few lines can expand to gigabytes."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError("aliases (*name) are not supported")
+        return super().compose_node(parent, index)
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
+
+
+def load_recipe(source: RecipeSource, settings: Settings = ()) -> Recipe:
+    """The recipe with `settings` applied: `KEY=VALUE` strings, or a mapping of dotted keys. Raises UsageError."""
+    values = source.model_dump() if isinstance(source, Recipe) else _read(str(source), ())
+    values = _merge(values, _nest(parse_settings(settings)))
+    try:
+        return Recipe.model_validate(values)
+    except ValidationError as error:
+        problems = " ".join(_explain(problem) for problem in error.errors())
+        raise UsageError(f"Recipe {source.name if isinstance(source, Recipe) else source}: {problems}") from None
+
+
+def parse_settings(settings: Settings) -> dict[str, Any]:
+    if isinstance(settings, Mapping):
+        return dict(settings)
+    parsed = {}
+    for setting in [settings] if isinstance(settings, str) else settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise UsageError(f"--set {setting}: write it as KEY=VALUE, for example --set folds=3.")
+        parsed[key.strip()] = _parse_yaml(value, f"--set {key}")
+    return parsed
+
+
+def with_geometry(settings: Settings, mpp: float | None, size: int | None, stride: int | None) -> dict[str, Any]:
+    """`settings`, and those of `--mpp`, `--size` and `--stride` that were given."""
+    given = {"mpp": mpp, "size": size, "stride": stride}
+    return parse_settings(settings) | {key: value for key, value in given.items() if value is not None}
+
+
+def to_yaml(recipe: Recipe) -> str:
+    return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _read(source: str, children: tuple[Path, ...]) -> dict[str, Any]:
+    folder = children[-1].parent if children else Path()
+    path = _FOLDER / f"{source}.yaml" if source in builtin_names() else folder / source
+    if not path.is_file():
+        raise UsageError(f"There is no recipe or file named '{source}'. {nearest(source, builtin_names())}")
+    if path.resolve() in children:
+        raise UsageError(f"{path}: this recipe extends itself. Remove the loop of `extends`.")
+    if path.stat().st_size > MAX_RECIPE_BYTES:
+        raise UsageError(f"{path}: a recipe may have at most {MAX_RECIPE_BYTES:,} bytes. Is this the right file?")
+    values = _parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise UsageError(f"{path}: a recipe is lines of `key: value`. See `raypath recipe show tiles`.")
+    parent = values.pop("extends", None)
+    base = _read(str(parent), (*children, path.resolve())) if parent else Recipe(name="").model_dump()
+    return _merge(base, {"name": path.stem, "description": "", **values})
+
+
+def _parse_yaml(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise UsageError(f"{where}: this is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _nest(settings: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in settings.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        nested = _deep_merge(nested, value)
+    return nested
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    size = changes.get("size")
+    if isinstance(size, int) and "stride" not in changes and isinstance(base["size"], int) and base["size"] > 0:
+        # A new size alone keeps the overlap as a fraction.
+        changes = {**changes, "stride": max(1, round(size * base["stride"] / base["size"]))}
+    return _deep_merge(base, changes)
+
+
+def _deep_merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = deepcopy(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _deep_merge(merged[key], value) if both else value
+    return merged
+
+
+def _keys(model: type[BaseModel]) -> list[str]:
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(name)
+        if isinstance(field.default, BaseModel):
+            keys += [f"{name}.{key}" for key in _keys(type(field.default))]
+    return keys
+
+
+def _explain(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        nested = [known for known in _keys(Recipe) if known.endswith(f".{key}")]
+        return f"There is no key '{key}'. {nearest(key, nested or _keys(Recipe))}"
+    cause = problem["msg"].removeprefix("Value error, ").replace("valid tuple", "list such as [a, b]")
+    return f"{key} is {problem['input']!r}: {cause}." if key else f"{cause}."

@@ -1,0 +1,81 @@
+"""Reports of `run tile` and `run cores`."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import islice
+
+import cv2
+
+from raypath.recipes.schema import Recipe
+from raypath.reports.colours import BLUE, GREEN, STATUS_COLOURS, Colour
+from raypath.reports.page import Picture, Report, Section
+from raypath.store.ledger import Ledger, SlideRecord
+from raypath.store.pixels import decode, preview
+from raypath.store.shards import Record, read_shard
+from raypath.words import count
+
+MAX_OVERLAYS = 120
+_MAX_OVERLAY_BYTES = 25_000_000
+_EXAMPLES = 24
+
+
+def totals(slides: Iterable[SlideRecord], *facts: str) -> Counter[str]:
+    return Counter({fact: sum(slide.facts.get(fact, 0) for slide in slides) for fact in facts})
+
+
+def tile_report(ledger: Ledger, recipe: Recipe) -> Report:
+    slides = ledger.slides()
+    finding = (
+        f"{count(totals(slides, 'tiles')['tiles'], 'tile')} of {recipe.size} px at {recipe.mpp:g} µm/px "
+        f"from {slide_count(slides)}."
+    )
+    return Report("Tiles", finding, [overlays(ledger, {"tissue": GREEN, "tiles": BLUE}), slide_table(slides)])
+
+
+def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
+    slides = ledger.slides()
+    found = totals(slides, *STATUS_COLOURS)
+    others = "".join(f", {found[status]:,} {status}" for status in ("missing", "control") if found[status])
+    how = "found" if detect_only else f"cut at {recipe.mpp:g} µm/px"
+    finding = f"{count(found['present'], 'core')} {how} from {slide_count(slides)}{others}."
+    shards = [] if detect_only else ledger.shards()
+    each = max(1, _EXAMPLES // max(1, len(shards)))
+    cores = (core for path, _ in shards for core in islice((c for c in read_shard(path) if c["image"]), each))
+    examples = [thumbnail(core, core["label"]) for core in islice(cores, _EXAMPLES)]
+    sections = [overlays(ledger, STATUS_COLOURS), Section("Example cores", pictures=examples, small=True)]
+    return Report("Cores", finding, [*sections, slide_table(slides)])
+
+
+def slide_count(slides: list[SlideRecord]) -> str:
+    failed = sum(slide.status == "failed" for slide in slides)
+    return f"{len(slides) - failed:,} of {count(len(slides), 'slide')}" if failed else count(len(slides), "slide")
+
+
+def thumbnail(core: Record, remark: str | None) -> Picture:
+    image = decode(core["image"])
+    zoom = min(1.0, 192 / max(image.shape))
+    small = cv2.resize(image, [max(1, round(side * zoom)) for side in image.shape[1::-1]], interpolation=cv2.INTER_AREA)
+    return Picture(preview(small), f"{core['core_id']}: {remark}" if remark else core["core_id"])
+
+
+def overlays(ledger: Ledger, legend: Mapping[str, Colour]) -> Section:
+    """The slides' overlays, those with something to say first, as many as keep the page quick to open."""
+    drawn = [(slide, name) for slide in _worst_first(ledger.slides()) for name in slide.files if name.endswith(".jpg")]
+    pictures: list[Picture] = []
+    size = 0
+    for slide, name in drawn[:MAX_OVERLAYS]:
+        if size < _MAX_OVERLAY_BYTES and (ledger.folder / name).exists():
+            caption = f"{slide.slide_id}: {slide.message}" if slide.message else slide.slide_id
+            pictures.append(Picture((ledger.folder / name).read_bytes(), caption))
+            size += len(pictures[-1].content)
+    text = f"{len(pictures)} of {len(drawn):,} pictures; all are in overlays/." if len(pictures) < len(drawn) else ""
+    return Section("Slides", text, pictures, legend=legend)
+
+
+def slide_table(slides: list[SlideRecord]) -> Section:
+    rows = [{"slide": s.slide_id, "status": s.status, **s.facts, "message": s.message} for s in _worst_first(slides)]
+    return Section("Each slide", rows=rows)
+
+
+def _worst_first(slides: list[SlideRecord]) -> list[SlideRecord]:
+    return sorted(slides, key=lambda slide: (slide.status == "ok", not slide.message))

@@ -1,0 +1,103 @@
+"""Drawings on a slide's overview."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+
+from raypath.reports.colours import BLACK, BLUE, GREEN, STATUS_COLOURS, Colour
+from raypath.store.pixels import preview
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_CORE_PX = 56  # room for a core's name
+
+
+@dataclass
+class Canvas:
+    """An overview at `mpp`, whose corner is `origin` at level 0. One of its pixels is `scale` level-0 pixels."""
+
+    image: np.ndarray
+    mpp: float
+    origin: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(
+        cls, overview: np.ndarray, mpp: float, origin: Sequence[float], slide_mpp: Sequence[float], zoom: float
+    ) -> "Canvas":
+        size = [max(1, round(side * zoom)) for side in overview.shape[1::-1]]
+        halved = overview
+        while halved.shape[1] >= 2 * size[0] and min(halved.shape[:2]) > 1:  # far quicker than one odd step
+            halved = cv2.resize(halved, (halved.shape[1] // 2, halved.shape[0] // 2), interpolation=cv2.INTER_AREA)
+        image = cv2.resize(halved, size, interpolation=cv2.INTER_LINEAR)
+        shrunk = np.divide(overview.shape[1::-1], size)
+        return cls(image, mpp / zoom, np.array(origin[:2], float), mpp / np.array(slide_mpp) * shrunk)
+
+    def at(self, points: Any) -> np.ndarray:
+        """Level-0 points as pixels of the canvas."""
+        return np.clip((np.asarray(points) - self.origin) / self.scale, -1e6, 1e6).round().astype(np.int32)
+
+    def outline(self, rings: Sequence[Any], colour: Colour, thickness: int = 1) -> None:
+        cv2.polylines(self.image, [self.at(ring) for ring in rings], True, colour, thickness)
+
+    def text(self, words: str, x: float, y: float, colour: Colour = BLACK) -> None:
+        """Words on white, centred on a pixel of the canvas."""
+        (width, height), _ = cv2.getTextSize(words, _FONT, 0.42, 1)
+        left, bottom = round(x - width / 2), round(y + height / 2)
+        cv2.rectangle(self.image, (left - 1, bottom - height), (left + width, bottom + 2), (255, 255, 255), -1)
+        cv2.putText(self.image, words, (left, bottom), _FONT, 0.42, colour, 1, cv2.LINE_AA)
+
+    def jpeg(self) -> bytes:
+        """The picture, with a scale bar."""
+        height, width = self.image.shape[:2]
+        if min(width, 4 * height) >= 200:
+            power = 10 ** math.floor(math.log10(width * self.mpp / 5))
+            length_um = max(step * power for step in (1, 2, 5) if step * power <= width * self.mpp / 5)
+            length_px = round(length_um / self.mpp)
+            cv2.rectangle(self.image, (10, height - 10), (10 + length_px, height - 8), BLACK, -1)
+            words = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} um"
+            self.text(words, 10 + length_px / 2, height - 21)
+        return preview(self.image)
+
+
+def draw_tiles(canvas: Canvas, mask: np.ndarray, corners: np.ndarray, tile_size: np.ndarray) -> None:
+    """Outline the tissue `mask` of the overview, and the tiles whose level-0 `corners` are given."""
+    height, width = canvas.image.shape[:2]
+    if min(tile_size / canvas.scale) >= 4:
+        square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * tile_size
+        cv2.polylines(canvas.image, list(canvas.at(corners[:, None] + square)), True, BLUE)
+    else:  # lines would hide the tissue, so only the edge of what is tiled is drawn
+        tiled = np.zeros((height, width), np.uint8)
+        x, y = np.clip(canvas.at(corners + tile_size / 2), 0, (width - 1, height - 1)).T
+        tiled[y, x] = 1
+        _edges(canvas.image, cv2.dilate(tiled, np.ones((5, 5), np.uint8)), BLUE)
+    _edges(canvas.image, cv2.resize(mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST), GREEN)
+
+
+def _edges(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:
+    cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour, 2)
+
+
+def core_zoom(diameter_mm: float, mpp: float) -> float:
+    """How much to enlarge an overview so that each core's name can be read."""
+    return _CORE_PX / (diameter_mm * 1000 / mpp)
+
+
+def draw_cores(canvas: Canvas, cores: Sequence[Mapping[str, Any]]) -> None:
+    """Ring each core in the colour of its status, and write its name and its patient on it."""
+    for core in cores:
+        radius = round(core["diameter_mm"] * 500 / canvas.mpp)
+        cv2.circle(
+            canvas.image,
+            canvas.at([core["x"], core["y"]]).tolist(),
+            radius,
+            STATUS_COLOURS[core["status"]],
+            2,
+            cv2.LINE_AA,
+        )
+    for core in cores:
+        x, y = canvas.at([core["x"], core["y"]])
+        canvas.text(core["core_id"].removeprefix(f"{core['slide_id']}_"), x, y - _CORE_PX / 2 + 4)

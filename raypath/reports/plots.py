@@ -1,0 +1,95 @@
+"""Charts, as PNG. Names of classes and slides are drawn as they are, never as mathematics."""
+
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from raypath.reports.colours import BLUE, Colour
+
+_STYLE = {
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 10,
+    "legend.frameon": False,
+}
+_MOST_NAMES = 40
+
+
+def rgb(colour: Colour) -> tuple[float, ...]:
+    return tuple(channel / 255 for channel in colour)
+
+
+@contextmanager
+def chart(png: io.BytesIO, width: float = 5.2, height: float = 3.8) -> Iterator[Any]:
+    """Axes to draw on; the picture is written to `png` at the end."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure((width, height), dpi=130, layout="constrained")
+        yield figure.subplots()
+        figure.savefig(png, format="png")
+
+
+def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> bytes:
+    counts = np.array(matrix)
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    with chart(png := io.BytesIO()) as axes:
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        for (row, column), number in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, f"{number:,}", ha="center", va="center", color=colour)
+        axes.set_xticks(range(len(classes)), classes, rotation=45 if len(classes) > 4 else 0)
+        axes.set_yticks(range(len(classes)), classes)
+        axes.set(xlabel="Predicted", ylabel="Truth")
+    return png.getvalue()
+
+
+def bars(values: Mapping[str, float], label: str, colours: Mapping[str, Colour] | None = None) -> bytes:
+    """A bar for each name; or a histogram, where the names are too many to read."""
+    many = len(values) > _MOST_NAMES
+    with chart(png := io.BytesIO(), height=3.8 if many else max(1.8, 0.9 + 0.22 * len(values))) as axes:
+        if many:
+            axes.hist(list(values.values()), bins=20, color=rgb(BLUE))
+            axes.set(ylabel="Count")
+        else:
+            names = [name if len(name) <= 30 else f"…{name[-29:]}" for name in values]
+            fills = [rgb((colours or {}).get(name, BLUE)) for name in values]
+            drawn = axes.barh(range(len(values)), list(values.values()), color=fills, tick_label=names)
+            axes.bar_label(drawn, [f"{v:,}" if isinstance(v, int) else f"{v:.3f}" for v in values.values()], padding=3)
+            axes.margins(x=0.12, y=0.02)
+            axes.invert_yaxis()
+        axes.set(xlabel=label)
+    return png.getvalue()
+
+
+def curves(lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], xlabel: str, ylabel: str) -> bytes:
+    with chart(png := io.BytesIO()) as axes:
+        for name, (x, y) in lines.items():
+            axes.plot(x, y, marker="." if len(x) < 30 else None, label=name)
+        axes.set(xlabel=xlabel, ylabel=ylabel)
+        if 1 < len(lines) <= 10:
+            axes.legend(fontsize=8)
+    return png.getvalue()
+
+
+def core_map(cores: Sequence[Mapping[str, Any]], colours: Mapping[str, Colour]) -> bytes:
+    """A slide's cores where they lie, filled by predicted class. Those that need review have a black cross."""
+    import cv2
+
+    centres = np.array([(core["x"], core["y"]) for core in cores])
+    radius = cores[0]["diameter_mm"] * 500 / cores[0]["slide_mpp"]
+    zoom = min(20 / radius, 1000 / (np.ptp(centres, axis=0).max() + 3 * radius))
+    points = ((centres - centres.min(0) + 1.5 * radius) * zoom).round().astype(int)
+    radius = max(2, round(radius * zoom))
+    image = np.full((*(points.max(0) + 2 * radius)[::-1], 3), 255, np.uint8)
+    for point, core in zip(points.tolist(), cores, strict=True):
+        colour = colours.get(core["predicted"])
+        cv2.circle(image, point, radius, colour or (170, 170, 170), -1 if colour else 1, cv2.LINE_AA)
+        if core["needs_review"]:
+            cv2.drawMarker(image, point, (0, 0, 0), cv2.MARKER_TILTED_CROSS, radius, 2, cv2.LINE_AA)
+    return cv2.imencode(".png", image[..., ::-1])[1].tobytes()

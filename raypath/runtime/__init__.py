@@ -1,0 +1,1 @@
+"""Ray, MLflow, progress, and isolated, resumable work per slide."""

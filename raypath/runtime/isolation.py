@@ -1,0 +1,110 @@
+"""Read slides in a child process, so that a decoder that crashes or hangs costs one slide and not the job."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from raypath.cutting.work import Rows, SlideResult, Work
+from raypath.errors import RaypathError
+from raypath.store.manifest import Source
+
+
+class Child:
+    """One process that serves slide after slide, and is replaced when it dies."""
+
+    def __init__(self, work: Work, threads: int, timeout_s: float) -> None:
+        self._setup, self._timeout_s = (work, threads), timeout_s
+        self._start()
+
+    def run(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Rows | SlideResult]]:
+        """For each slide in turn: its rows, a few at a time, and then its result."""
+        done = 0
+        while done < len(sources):
+            self._pipe.send(sources[done:])
+            alive = True
+            while alive and done < len(sources):
+                try:
+                    message = self._receive(self._timeout_s)
+                except (EOFError, OSError) as error:
+                    message, alive = self._replace(sources[done], isinstance(error, TimeoutError)), False
+                yield sources[done], message
+                done += isinstance(message, SlideResult)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({theirs.fileno()})"
+            self._process = subprocess.Popen([sys.executable, "-c", code, *sys.path], pass_fds=[theirs.fileno()])
+        self._pipe = Connection(ours.detach())
+        self._pipe.send(self._setup)
+        self._ready = False
+
+    def _receive(self, timeout_s: float) -> Any:
+        if not self._ready:  # start-up does not count against a slide's time
+            self._ready = self._pipe.recv()
+        if not self._pipe.poll(timeout_s):
+            raise TimeoutError
+        return self._pipe.recv()
+
+    def _replace(self, source: Source, hung: bool) -> SlideResult:
+        self.close()
+        if not self._ready:
+            raise RaypathError("A worker could not start its slide reader. Check raypath's installation on every node.")
+        code = self._process.returncode
+        self._start()
+        if hung:
+            cause = f"reading it made no progress for {self._timeout_s:g} s. If it is only slow, raise slide_timeout_s"
+        elif code == -signal.SIGKILL:
+            cause = "its reader was killed, probably for lack of memory. Run the command again to retry it"
+        else:
+            how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            cause = f"it crashed the decoder ({how}). Copy or export the slide again"
+        return SlideResult("failed", f"{source.path}: {cause}.")
+
+
+def serve(descriptor: int) -> None:
+    """The child's life: it ends when its parent does."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_follow_parent, args=(os.getppid(),), daemon=True).start()
+    import cv2
+
+    cv2.setNumThreads(0)
+    pipe = Connection(descriptor)
+    work, threads = pipe.recv()
+    pipe.send(True)
+    while True:
+        for source in pipe.recv():
+            pipe.send(_attempt(work, source, threads, pipe))
+
+
+def _attempt(work: Work, source: Source, threads: int, pipe: Connection) -> SlideResult:
+    try:
+        steps = work(source, threads)
+        while True:
+            pipe.send(next(steps))
+    except StopIteration as end:
+        return end.value
+    except RaypathError as error:
+        return SlideResult("failed", str(error))
+    except Exception as error:
+        message = f"{source.path}: {type(error).__name__}: {error}. raypath.log has the details."
+        return SlideResult("failed", message, traceback=traceback.format_exc())
+
+
+def _follow_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)

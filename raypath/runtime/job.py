@@ -1,0 +1,150 @@
+"""What every job shares: its output folder, run.json, log file, MLflow run, Ray, and the closing summary."""
+
+import logging
+import platform
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from raypath import __version__
+from raypath.errors import RaypathError, UsageError
+from raypath.recipes.schema import Recipe
+from raypath.reports.page import Report, render
+from raypath.runtime.chatter import chatter_to
+from raypath.runtime.cluster import ray_session
+from raypath.runtime.tracking import Run, resolve_uri, without_password
+from raypath.store.files import PathLike, local_path
+from raypath.store.ledger import SlideRecord
+from raypath.store.output import LOG_FILE, Output, claim
+
+_LIBRARIES = ("ray", "mlflow", "torch", "timm", "onnxruntime", "openslide-python", "pyarrow", "numpy")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a finished job made. `problems` are the slides that failed or need review."""
+
+    out: Path
+    summary: str
+    metrics: dict[str, Any]
+    problems: Sequence[SlideRecord]
+    notes: Sequence[str]
+    next_command: str
+    mlflow_run_id: str
+
+    @property
+    def exit_status(self) -> int:
+        return 3 if self.problems else 0
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The options that every job takes."""
+
+    out: PathLike
+    overwrite: bool
+    address: str | None
+    tracking_uri: str | None
+
+
+class Job:
+    def __init__(self, output: Output, run: dict[str, Any], where: Destination, stack: ExitStack) -> None:
+        self.output, self.run = output, run
+        self.notes: list[str] = []
+        self.problems: list[SlideRecord] = []
+        self.metrics: dict[str, Any] = {}
+        self.begun = False
+        self.where, self._stack, self._started = where, stack, time.monotonic()
+
+    @cached_property
+    def mlflow(self) -> Run:
+        uri = resolve_uri(self.where.tracking_uri)
+        name = f"{self.output.folder.resolve().name} ({self.run['recipe']['name']})"
+        run = Run.open(uri, self.run["job"], name, self.run.get("mlflow", {}).get("run_id"))
+        self.run["mlflow"] = {
+            "tracking_uri": without_password(uri),
+            "experiment_id": run.experiment_id,
+            "run_id": run.id,
+        }
+        run.log_params(self.run["recipe"] | self.run["settings"])
+        return run
+
+    def begin(self, **facts: Any) -> None:
+        """Call once the call is known to be right, before the folder changes: it then counts as unfinished."""
+        self.mlflow.log_tags({"out": self.output.folder.resolve(), "versions": self.run["versions"]})
+        self.run |= {"state": "running", **facts}
+        self.output.save_run(self.run)
+        self.begun = True
+
+    def beside(self, name: str) -> Path:
+        """A folder to suggest for the next job's output."""
+        return self.output.folder.parent / name
+
+    def start_ray(self) -> None:
+        self._stack.enter_context(ray_session(self.where.address))
+
+    def finish(self, report: Report, next_command: str, per_second: Sequence[str] = ()) -> Outcome:
+        """Write the report and close the run. The metrics named in `per_second` are also logged as rates."""
+        seconds = time.monotonic() - self._started
+        self.metrics["seconds"] = round(seconds, 2)
+        if not self.metrics.get("slides_resumed"):
+            self.metrics |= {f"{name}_per_second": round(self.metrics[name] / seconds, 2) for name in per_second}
+        self.run |= {"summary": report.finding, "metrics": self.metrics, "next_command": next_command}
+        self.output.write("report.html", render(report, self.run, self.notes))
+        for name, content in report.plot_files().items():
+            self.output.write(name, content)
+            self.mlflow.log_file(self.output.folder / name, "plots")
+        self.mlflow.log_metrics(self.metrics)
+        self.mlflow.log_tags({"data_fingerprint": self.run["fingerprint"], "backend": self.run.get("backend", "none")})
+        self.mlflow.client.log_dict(self.mlflow.id, self.run["recipe"], "recipe.yaml")
+        self.mlflow.end("FINISHED")
+        self.run["state"] = "finished"
+        self.output.save_run(self.run)
+        return Outcome(
+            self.output.folder, report.finding, self.metrics, self.problems, self.notes, next_command, self.mlflow.id
+        )
+
+
+@contextmanager
+def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destination) -> Iterator[Job]:
+    """Claim the output folder. `settings` is all that must stay the same for a later call to resume this one."""
+    resolve_uri(where.tracking_uri)
+    with ExitStack() as stack:
+        output, earlier = stack.enter_context(claim(local_path(where.out), name, settings, where.overwrite))
+        stack.enter_context(chatter_to(output.folder / LOG_FILE))
+        run = earlier | {
+            "job": name,
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "recipe": recipe.model_dump(mode="json"),
+            "settings": settings,
+            "versions": _versions(),
+        }
+        job = Job(output, run, where, stack)
+        try:
+            yield job
+        except BaseException as error:
+            logging.getLogger("raypath").error("The job broke off", exc_info=True)
+            if job.begun:
+                with suppress(Exception):  # the first error is the one to tell
+                    job.mlflow.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            if isinstance(error, UsageError | RaypathError) or not isinstance(error, Exception):
+                raise
+            cause = str(error).strip().split("\n")[-1]
+            raise RaypathError(
+                f"The job broke off: {type(error).__name__}: {cause}\nDetails are in {output.folder / LOG_FILE}. "
+                "Finished work is kept, and the same command resumes."
+            ) from error
+
+
+def _versions() -> dict[str, str]:
+    versions = {"raypath": __version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return versions

@@ -1,0 +1,147 @@
+"""The one way to run work per slide: on Ray Data, isolated, written atomically, recorded and resumed."""
+
+import logging
+import math
+import os
+import pickle
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+
+import pyarrow as pa
+
+from raypath.errors import UsageError
+from raypath.runtime.cluster import has_cluster, share_cluster
+from raypath.runtime.job import Job
+from raypath.runtime.progress import progress
+from raypath.runtime.worker import Delivery, Plan, Worker
+from raypath.store.columns import with_columns
+from raypath.store.files import content_digest, stamp
+from raypath.store.ledger import Ledger, SlideRecord
+from raypath.store.manifest import Source
+from raypath.store.tables import to_csv
+from raypath.words import count, some
+
+_SMALL_BYTES = 1_000_000
+_UNIT_SLIDES = 256
+
+
+def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) -> Ledger:
+    """Do the slides that are new, changed or failed before, and return the record of all in the folder."""
+    ledger = Ledger(job.output.folder)
+    fingerprints = {source.slide_id: source.fingerprint() for source in sources}
+    before = {slide.slide_id: slide for slide in ledger.slides() if slide.status != "failed"}
+    _refuse_reused_ids(sources, before, fingerprints)
+    good = {key for key, slide in before.items() if fingerprints.get(key, slide.fingerprint) == slide.fingerprint}
+    good -= ledger.damaged()
+    todo = [source for source in sources if source.slide_id not in good]
+    if earlier := sorted(good - fingerprints.keys()):
+        job.notes.append(
+            f"The folder also keeps {count(len(earlier), 'slide')} from an earlier call: {some(earlier)}. "
+            "Add --overwrite to start afresh."
+        )
+    job.begin(slides=len(good) + len(todo))
+    ledger.forget(job.output, {slide.slide_id for slide in ledger.slides()} - good)
+    job.metrics |= {"slides_done": len(todo), "slides_resumed": len(sources) - len(todo)}
+    if todo:
+        by_id = {source.slide_id: source for source in todo}
+        with progress(doing, len(sources), "slides", done=len(sources) - len(todo)) as advance:
+            for delivery in _deliveries(job, todo, plan, ledger.staging.absolute()):
+                records = []
+                for key, result in delivery.results.items():
+                    path = str(by_id[key].path)
+                    details = (result.message, result.facts, by_id[key].columns, list(result.files))
+                    records.append(SlideRecord(key, path, fingerprints[key], result.status, *details))
+                    if result.traceback:
+                        logging.getLogger("raypath").error("Slide %s: %s", key, result.traceback)
+                ledger.commit(job.output, records, delivery.staged, plan.shard_folder)
+                if delivery.backend:
+                    job.run["backend"] = delivery.backend
+                advance(len(records))
+        shutil.rmtree(ledger.staging, ignore_errors=True)
+    return ledger
+
+
+def record_slides(job: Job, ledger: Ledger) -> None:
+    """Write slides.csv, and put the slides' outcome on the job."""
+    slides = ledger.slides()
+    rows = [
+        with_columns(
+            {"slide_id": s.slide_id, "path": s.path, "status": s.status, "message": s.message, **s.facts}, s.columns
+        )
+        for s in slides
+    ]
+    job.output.write("slides.csv", to_csv(rows))
+    job.run["fingerprint"] = ledger.fingerprint()
+    job.problems = [slide for slide in slides if slide.status != "ok"]
+    job.metrics |= {"slides": len(slides), "slides_failed": sum(slide.status == "failed" for slide in slides)}
+    if remarks := [slide for slide in slides if slide.status == "ok" and slide.message]:
+        first = remarks[0]
+        job.notes.append(f"slides.csv has remarks on {count(len(remarks), 'slide')}. {first.slide_id}: {first.message}")
+
+
+def _refuse_reused_ids(sources: Sequence[Source], before: dict[str, SlideRecord], now: dict[str, str]) -> None:
+    """Another slide of the same name must not replace a finished one, though a moved or changed one may."""
+    for source in sources:
+        old = before.get(source.slide_id)
+        if old is None or old.fingerprint == now[source.slide_id]:
+            continue
+        was, new = Path(old.path), source.path
+        if was != new and was.exists() and new.exists() and content_digest(was) != content_digest(new):
+            raise UsageError(
+                f"Slide '{source.slide_id}' in this --out is {was}, not {new}. Give the new one another slide_id "
+                "in a manifest, choose another --out, or add --overwrite."
+            )
+
+
+def _units(sources: Sequence[Source], cpus: int) -> list[list[Source]]:
+    """A scan is a unit of its own, largest first. Small images, and slides that share a shard, go together."""
+    sizes = {path: sum(size for size, _ in stamp(path)) for path in {source.file for source in sources}}
+    units: list[list[Source]] = []
+    small: list[Source] = []
+    for path, same in groupby(sources, lambda source: source.file):
+        group = list(same)
+        if sizes[path] < _SMALL_BYTES and len(sources) > 8 * cpus:
+            small += group
+        else:
+            units.append(group)
+    units.sort(key=lambda unit: -sizes[unit[0].file])
+    step = min(_UNIT_SLIDES, math.ceil(len(small) / (4 * cpus))) or 1
+    return units + [small[start : start + step] for start in range(0, len(small), step)]
+
+
+def _deliveries(job: Job, sources: Sequence[Source], plan: Plan, staging: Path) -> Iterator[Delivery]:
+    if len(sources) == 1 and not has_cluster(job.where.address):
+        # One slide is one worker's job, and starting Ray would take longer than most slides do.
+        with closing(Worker(plan, staging, os.cpu_count() or 1)) as worker:
+            yield worker.do(sources)
+        return
+    job.start_ray()
+    import ray.data
+
+    use_gpus = plan.stage is not None
+    units = _units(sources, share_cluster(len(sources), use_gpus).count)
+    workers = share_cluster(len(units), use_gpus)
+    blocks = ray.data.from_items([{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units))
+    # A slide has its own time limit, and Ray's would end a job that is merely long.
+    blocks.context.execution_no_progress_timeout_s = -1
+    answers = blocks.map_batches(
+        Worker,
+        fn_constructor_args=(plan, staging, workers.cpus),
+        batch_size=None,
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(
+            size=workers.count, max_tasks_in_flight_per_actor=2 if len(units) > 4 * workers.count else 1
+        ),
+        num_cpus=workers.cpus,
+        num_gpus=workers.gpus,
+    )
+    for bundle in answers.iter_internal_ref_bundles():
+        table: pa.Table
+        for table in ray.get(bundle.block_refs):
+            for answer in map(pickle.loads, table["answer"].to_pylist()):
+                if isinstance(answer, Exception):
+                    raise answer
+                yield answer

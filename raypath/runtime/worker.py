@@ -1,0 +1,101 @@
+"""The Ray Data actor that does one unit of slides at a time."""
+
+import logging
+import pickle
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+
+from raypath.cutting.work import Rows, SlideResult, Work
+from raypath.errors import RaypathError
+from raypath.runtime.isolation import Child
+from raypath.store.files import write_atomic
+from raypath.store.manifest import Source
+from raypath.store.shards import Record, copy_slides, write_shard
+
+_STAGE_ROWS = 64
+
+
+class Stage(Protocol):
+    """A step between reading and writing that is dear to set up, and works best on rows of many slides at once."""
+
+    backend: str
+
+    def __call__(self, rows: Rows) -> Rows: ...
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to do with each slide. `stage` is called once per actor, with the number of threads that it may use."""
+
+    work: Work
+    schema: pa.Schema
+    shard_folder: str
+    timeout_s: float
+    stage: Callable[[int], Stage] | None = None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A finished unit. Its shard and files wait in `staged` until the driver commits them."""
+
+    results: dict[str, SlideResult]
+    staged: Path
+    backend: str | None
+
+
+class Worker:
+    def __init__(self, plan: Plan, staging: Path, threads: int) -> None:
+        self._plan, self._staging, self._threads = plan, staging, threads
+        self._child = Child(plan.work, threads, plan.timeout_s)
+        self._stage: Stage | None = None
+
+    def __call__(self, batch: pa.Table) -> Iterator[pa.Table]:
+        for unit in batch["unit"].to_pylist():
+            answer: Delivery | RaypathError | OSError
+            try:
+                answer = self.do(pickle.loads(unit))
+            except (RaypathError, OSError) as error:  # raised here, Ray would bury its message in a traceback
+                logging.getLogger("raypath").exception("A unit broke off")
+                self._child.close()
+                self._child = Child(self._plan.work, self._threads, self._plan.timeout_s)
+                answer = error
+            yield pa.table({"answer": pa.array([pickle.dumps(answer)], pa.binary())})
+
+    def close(self) -> None:
+        self._child.close()
+
+    def do(self, sources: Sequence[Source]) -> Delivery:
+        if self._plan.stage and not self._stage:
+            self._stage = self._plan.stage(self._threads)
+        # Ray may run a unit twice, so each attempt has a folder of its own.
+        staged = self._staging / secrets.token_hex(8)
+        results: dict[str, SlideResult] = {}
+        with_rows: set[str] = set()
+
+        def rows() -> Iterator[Record]:
+            waiting: Rows = []
+            for source, message in self._child.run(sources):
+                if isinstance(message, SlideResult):
+                    for name, content in message.files.items():
+                        write_atomic(staged / name, content)
+                        message.files[name] = b""
+                    results[source.slide_id] = message
+                elif message:
+                    with_rows.add(source.slide_id)
+                    waiting += message
+                if waiting and (len(waiting) >= _STAGE_ROWS or len(results) == len(sources) or not self._stage):
+                    yield from self._stage(waiting) if self._stage else waiting
+                    waiting = []
+
+        write_shard(staged / "all", self._plan.schema, rows())
+        whole = {slide_id for slide_id, result in results.items() if result.status != "failed"}
+        if with_rows - whole and whole:  # a slide that failed midway must leave no rows
+            copy_slides(staged / "all", staged / "rows", whole)
+        elif whole:
+            (staged / "all").rename(staged / "rows")
+        return Delivery(results, staged, self._stage.backend if self._stage else None)

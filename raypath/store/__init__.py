@@ -1,0 +1,1 @@
+"""Tables, manifests, datasets and output folders."""

@@ -1,0 +1,24 @@
+"""The user's own columns, which travel with each slide and core."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
+
+
+def pack_columns(columns: Mapping[str, str]) -> dict[str, str | None]:
+    """The user's columns as a shard holds them: those that raypath reads apart, and the rest as JSON."""
+    others = {name: value for name, value in columns.items() if name not in KNOWN_COLUMNS}
+    known = {name: columns.get(name) or None for name in KNOWN_COLUMNS}
+    return {**known, "columns": json.dumps(others, ensure_ascii=False) if others else None}
+
+
+def unpack_columns(row: Mapping[str, Any]) -> dict[str, str]:
+    known = {name: row[name] for name in KNOWN_COLUMNS if row[name]}
+    return known | json.loads(row["columns"] or "{}")
+
+
+def with_columns(ours: dict[str, Any], theirs: Mapping[str, str]) -> dict[str, Any]:
+    """One row of a table out. A user's column that has the name of one of raypath's gets `input_` in front."""
+    return ours | {f"input_{name}" if name in ours else name: value for name, value in theirs.items()}

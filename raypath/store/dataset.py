@@ -1,0 +1,89 @@
+"""A finished dataset on disk."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from pathlib import Path
+
+from raypath.errors import UsageError
+from raypath.recipes.schema import Recipe
+from raypath.store.files import PathLike, local_path
+from raypath.store.ledger import Ledger
+from raypath.store.manifest import Inputs, Source, as_paths
+from raypath.store.output import RUN_FILE, read_run
+from raypath.store.shards import Record, read_shard
+from raypath.words import some
+
+_CACHED_BELOW_BYTES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+    job: str
+    recipe: Recipe
+    fingerprint: str
+    ledger: Ledger
+
+    def sources(self) -> list[Source]:
+        """Its slides as inputs of a later job, which `stored_rows` reads."""
+        return [
+            Source(slide.slide_id, Path(slide.path), columns=slide.columns, shard=shard.absolute())
+            for shard, slides in self.ledger.shards()
+            for slide in slides
+        ]
+
+
+def is_output(path: Path) -> bool:
+    return (path / RUN_FILE).is_file()
+
+
+def open_dataset(given: PathLike, *jobs: str) -> Dataset:
+    """Raises UsageError unless one of `jobs` finished there and stored images, all of which are still there."""
+    folder = local_path(given)
+    run = read_run(folder, *jobs)
+    if run["settings"].get("detect_only"):
+        raise UsageError(f"{folder} was made with --detect-only, so it holds no images. Run `run cores` without it.")
+    ledger = Ledger(folder)
+    if lost := ledger.damaged() or (run["fingerprint"] != ledger.fingerprint() and {"its .raypath folder"}):
+        raise UsageError(
+            f"{folder} is incomplete: {some(sorted(lost))}. Copy it again, or run the job that made it again."
+        )
+    return Dataset(folder, run["job"], Recipe.model_validate(run["recipe"]), run["fingerprint"], ledger)
+
+
+def open_core_datasets(inputs: Inputs) -> list[Dataset]:
+    """Datasets of cores that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
+    datasets = [open_dataset(path, "cores") for path in as_paths(inputs)]
+    homes: dict[str, Dataset] = {}
+    for dataset in datasets:
+        require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
+        for source in dataset.sources():
+            if (home := homes.setdefault(source.slide_id, dataset)) is not dataset:
+                raise UsageError(
+                    f"Slide '{source.slide_id}' is in both {home.folder} and {dataset.folder}. Give it once or, "
+                    "if they are two slides, give them different ids in a manifest's slide_id column."
+                )
+    return datasets
+
+
+def require_resolution(dataset: Dataset, mpp: float, whose: str) -> None:
+    if abs(dataset.recipe.mpp / mpp - 1) > 1e-3:
+        raise UsageError(
+            f"{dataset.folder} is at {dataset.recipe.mpp} µm/px, but {whose} is at {mpp} µm/px. "
+            f"Cut the cores again with --mpp {mpp}."
+        )
+
+
+def stored_rows(source: Source) -> Iterator[Record]:
+    """The rows of one of `Dataset.sources`."""
+    if source.file.stat().st_size < _CACHED_BELOW_BYTES:
+        return iter(_by_slide(source.file).get(source.slide_id, []))
+    return read_shard(source.file, {source.slide_id})
+
+
+@lru_cache(maxsize=1)
+def _by_slide(shard: Path) -> dict[str, list[Record]]:
+    # Small images share a shard, and are asked for one after another.
+    return {slide_id: list(rows) for slide_id, rows in groupby(read_shard(shard), lambda row: row["slide_id"])}

@@ -1,0 +1,124 @@
+"""The record of which slides are done, and of the shard that holds the rows of each.
+
+A shard counts only once its record is written, and a record is replaced in one step. Whenever a job is killed, the
+next one finds each slide either whole or not at all.
+"""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from raypath.store.files import digest, write_atomic
+from raypath.store.output import PRIVATE, Output
+from raypath.store.shards import Record, copy_slides, read_shard
+
+Status = Literal["ok", "needs_review", "failed"]
+
+
+@dataclass(frozen=True)
+class SlideRecord:
+    slide_id: str
+    path: str
+    fingerprint: str
+    status: Status
+    message: str = ""
+    facts: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict)
+    files: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Slides that were done together: one scan, or many small images. `shard` is relative to the output folder."""
+
+    name: str
+    shard: str | None
+    shard_bytes: int
+    slides: Sequence[SlideRecord]
+
+
+class Ledger:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.staging = folder / PRIVATE / "staging"
+        self._records = folder / PRIVATE / "units"
+        self.units: dict[str, Unit] = {}
+        for path in self._records.glob("*.json"):
+            unit = json.loads(path.read_bytes())
+            self.units[unit["name"]] = Unit(**unit | {"slides": [SlideRecord(**slide) for slide in unit["slides"]]})
+
+    def slides(self) -> list[SlideRecord]:
+        return sorted((slide for unit in self.units.values() for slide in unit.slides), key=lambda s: s.slide_id)
+
+    def shards(self) -> list[tuple[Path, list[SlideRecord]]]:
+        """Each shard with the slides that it holds, in the order of their ids."""
+        units = sorted(self.units.values(), key=lambda unit: unit.slides[0].slide_id)
+        return [
+            (self.folder / unit.shard, [slide for slide in unit.slides if slide.status != "failed"])
+            for unit in units
+            if unit.shard
+        ]
+
+    def rows(self, without: Sequence[str] = ()) -> Iterator[Record]:
+        for path, _ in self.shards():
+            yield from read_shard(path, without=without)
+
+    def fingerprint(self) -> str:
+        """Identifies the data: the same slides with the same details give the same one."""
+        return digest([(slide.slide_id, slide.fingerprint) for slide in self.slides() if slide.status != "failed"])
+
+    def damaged(self) -> set[str]:
+        """The slides whose shard has been deleted or cut short."""
+        return {
+            slide.slide_id
+            for unit in self.units.values()
+            if unit.shard and _size(self.folder / unit.shard) != unit.shard_bytes
+            for slide in unit.slides
+        }
+
+    def commit(self, output: Output, slides: Sequence[SlideRecord], staged: Path, shard_folder: str) -> None:
+        """Move what a worker left in `staged` into place, and then record it."""
+        name = secrets.token_hex(8)
+        shard = f"{shard_folder}/part-{name}.parquet" if (staged / "rows").exists() else None
+        moves = {file: file for slide in slides for file in slide.files} | ({"rows": shard} if shard else {})
+        output.own(moves.values())
+        for old, new in moves.items():
+            (self.folder / new).parent.mkdir(exist_ok=True)
+            (staged / old).replace(self.folder / new)
+        self._save(Unit(name, shard, _size(self.folder / shard) if shard else 0, slides))
+        shutil.rmtree(staged, ignore_errors=True)
+
+    def forget(self, output: Output, slide_ids: set[str]) -> None:
+        """Remove these slides with their rows and files, and all that an interrupted job left unrecorded."""
+        for unit in list(self.units.values()):
+            kept = [slide for slide in unit.slides if slide.slide_id not in slide_ids]
+            gone = [slide for slide in unit.slides if slide.slide_id in slide_ids]
+            if not kept:
+                (self._records / f"{unit.name}.json").unlink()
+                del self.units[unit.name]
+            elif unit.shard and any(slide.status != "failed" for slide in gone):
+                shard = f"{Path(unit.shard).parent}/part-{secrets.token_hex(8)}.parquet"
+                output.own([shard])
+                copy_slides(self.folder / unit.shard, self.folder / shard, {slide.slide_id for slide in kept})
+                self._save(Unit(unit.name, shard, _size(self.folder / shard), kept))
+            elif gone:
+                self._save(replace(unit, slides=kept))
+            for file in (file for slide in gone for file in slide.files):
+                (self.folder / file).unlink(missing_ok=True)
+        recorded = {path for path, _ in self.shards()}
+        for path in output.owned() - recorded:
+            if path.match("part-*.parquet"):
+                path.unlink(missing_ok=True)
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+    def _save(self, unit: Unit) -> None:
+        write_atomic(self._records / f"{unit.name}.json", json.dumps(asdict(unit)))
+        self.units[unit.name] = unit
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else -1

@@ -1,0 +1,134 @@
+"""Turn a command's inputs (slides, folders, globs, manifests) into one list of slides."""
+
+import glob
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from raypath.errors import UsageError
+from raypath.slides.files import pick_slides, slide_name, walk
+from raypath.store.files import PathLike, digest, local_path, stamp
+from raypath.store.tables import TABLE_SUFFIXES, Row, read_table
+from raypath.words import canonical, count, some
+
+if TYPE_CHECKING:
+    from raypath.slides.reader import Slide
+
+Inputs = PathLike | Sequence[PathLike]
+
+MAX_ID_BYTES = 200
+_OWN_COLUMNS = ("path", "slide_id", "mpp", "annotation", "map")
+_LABEL_COLUMNS = ("label", "expected_label")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One slide to work on. `columns` holds `patient_id`, `label` and all else that a manifest says of it."""
+
+    slide_id: str
+    path: Path
+    mpp: float | None = None
+    annotation: Path | None = None
+    map: Path | None = None
+    columns: dict[str, str] = field(default_factory=dict)
+    slide_mpp: float | None = None
+    shard: Path | None = None  # where a dataset holds it, to be read in place of the slide
+
+    @property
+    def file(self) -> Path:
+        return self.shard or self.path
+
+    def open(self) -> "Slide":
+        from raypath.slides.reader import open_slide
+
+        return open_slide(self.path, mpp=self.mpp, slide_mpp=self.slide_mpp)
+
+    def fingerprint(self) -> str:
+        """Changes when the slide, a file that belongs to it, or what was said about it changes."""
+        files = [stamp(path) if path else None for path in (self.file, self.annotation, self.map)]
+        return digest([files, self.mpp, self.slide_mpp, self.columns])
+
+
+def as_paths(inputs: Inputs) -> list[Path]:
+    paths = [local_path(given) for given in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    if not paths:
+        raise UsageError("No input was given.")
+    return paths
+
+
+def find_sources(inputs: Inputs) -> tuple[list[Source], list[str]]:
+    """The slides that `inputs` name, and notes on files passed over. Raises UsageError if two share an id."""
+    sources: list[Source] = []
+    loose: list[Path] = []
+    skipped: list[Path] = []
+    for path in as_paths(inputs):
+        if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
+            sources += read_manifest(path)
+        elif path.is_file():
+            loose.append(path)
+        else:
+            slides, others = pick_slides(_expand(path))
+            if not slides:
+                raise UsageError(f"{path}: no slides were found there. Name the slide files, or a manifest of them.")
+            sources += _bare(slides)
+            skipped += others
+    # A shell turns *.dcm into the many files of one slide.
+    dicom = [path for path in loose if path.suffix.lower() == ".dcm"]
+    if len(dicom) > len({path.parent for path in dicom}):
+        loose = [path.parent if path in dicom else path for path in loose]
+    sources += _bare(loose)
+    note = f"Passed over {count(len(skipped), 'image')} as masks or thumbnails: {some(path.name for path in skipped)}"
+    return _distinct(sources), [note] if skipped else []
+
+
+def read_manifest(path: Path) -> list[Source]:
+    rows = read_table(path, "path")
+    if not rows:
+        raise UsageError(f"{path}: the manifest lists no slides. Add a row for each.")
+    return [_source(row, path.absolute().parent) for row in rows]
+
+
+def _source(row: Row, folder: Path) -> Source:
+    def file(column: str) -> Path | None:
+        return folder / local_path(row[column].replace("\\", "/")) if row[column] else None
+
+    path, mpp = file("path"), row.number("mpp")
+    if path is None:
+        raise UsageError(f"{row.where}: path is empty. Fill it in, or remove the row.")
+    if mpp is not None and not 0 < mpp <= 100:
+        raise UsageError(f"{row.where}: mpp is {row['mpp']}. Give µm per pixel, above 0 and at most 100.")
+    columns = {name: cell for name, cell in row.cells.items() if name not in _OWN_COLUMNS}
+    columns |= {name: canonical(row[name]) for name in _LABEL_COLUMNS if name in columns}
+    return Source(row["slide_id"] or slide_name(path), path, mpp, file("annotation"), file("map"), columns)
+
+
+def _bare(paths: Iterable[Path]) -> list[Source]:
+    return [Source(slide_name(path), path.absolute()) for path in paths]
+
+
+def _expand(path: Path) -> list[Path]:
+    if (path / ".raypath").is_dir():
+        raise UsageError(f"{path} is an output of raypath, not a folder of slides. Give the slides themselves.")
+    matches = [path] if path.is_dir() else [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if not matches:
+        raise UsageError(f"{path}: there is no such file or folder. Check the path.")
+    return [file for match in matches for file in (walk(match) if match.is_dir() else [match])]
+
+
+def _distinct(sources: list[Source]) -> list[Source]:
+    by_id: dict[str, Source] = {}
+    for source in sources:
+        if len(source.slide_id.encode(errors="replace")) > MAX_ID_BYTES or not source.slide_id.isprintable():
+            raise UsageError(f"{source.path}: a slide id must be one line of at most {MAX_ID_BYTES} bytes. Change it.")
+        # Ids name files, and some file systems ignore case.
+        other = by_id.setdefault(source.slide_id.casefold(), source)
+        if other.path != source.path:
+            raise UsageError(
+                f"{other.path} and {source.path} would both be slide '{source.slide_id}'. "
+                "Rename one, or list them in a manifest with a slide_id column."
+            )
+        if other != source:
+            raise UsageError(f"{source.path} is given twice, with different details. Keep one of the two.")
+    return list(by_id.values())

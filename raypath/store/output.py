@@ -1,0 +1,123 @@
+"""A job's output folder: who may write to it, what was written, and its run.json."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from raypath.errors import UsageError
+from raypath.recipes.load import flatten
+from raypath.store.files import read_versioned, remove_unfinished, write_atomic, write_json
+from raypath.words import some
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+PRIVATE = ".raypath"
+PARTS = f"{PRIVATE}/parts"  # shards that are no dataset
+LOG_FILE = "raypath.log"
+_OUR_NAMES = ("report.html", "slides.csv", "cores.csv", "cores.parquet", "splits.csv", "metrics.json", "bundle.json")
+
+
+class Output:
+    """Lists each file before writing it, so that `--overwrite` removes those and no others."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.private = folder / PRIVATE
+        self._list = self.private / "files.txt"
+
+    def write(self, name: str, content: bytes | str) -> None:
+        self.own([name])
+        write_atomic(self.folder / name, content)
+
+    def own(self, names: Iterable[str]) -> None:
+        with self._list.open("a", encoding="utf-8") as file:
+            file.writelines(f"{name}\n" for name in names)
+
+    def owned(self) -> set[Path]:
+        names = self._list.read_text(encoding="utf-8").split("\n") if self._list.exists() else []
+        # The folder may have come from someone else, so the list is not trusted to stay inside it.
+        return {self.folder / name for name in names if name and name[0] != "/" and ".." not in Path(name).parts}
+
+    def save_run(self, run: dict[str, Any]) -> None:
+        write_json(self.folder / RUN_FILE, {"format_version": FORMAT_VERSION, **run})
+
+    def clear(self) -> None:
+        owned = self.owned()
+        for path in owned:
+            if not path.is_dir():
+                path.unlink(missing_ok=True)
+        for folder in sorted({path.parent for path in owned} - {self.folder}, reverse=True):
+            remove_unfinished(folder)
+            with suppress(OSError):  # it holds the user's files too
+                folder.rmdir()
+        for path in self.private.iterdir():
+            if path.is_dir():
+                shutil.rmtree(path)
+        self._list.unlink(missing_ok=True)
+        (self.folder / RUN_FILE).unlink(missing_ok=True)
+
+
+@contextmanager
+def claim(folder: Path, job: str, settings: dict[str, Any], overwrite: bool) -> Iterator[tuple[Output, dict[str, Any]]]:
+    """Lock `folder` for a job, and give the run that it resumes (empty if none). Raises UsageError."""
+    output = Output(folder)
+    if not (folder / RUN_FILE).exists() and (taken := [name for name in _OUR_NAMES if (folder / name).is_file()]):
+        raise UsageError(f"{folder} holds {some(taken)}, which raypath did not write. Choose another --out.")
+    earlier = read_run(folder, finished=False) if (folder / RUN_FILE).exists() else {}
+    try:
+        output.private.mkdir(parents=True, exist_ok=True)
+        lock = _lock(folder).acquire()
+    except Timeout:
+        raise UsageError(f"Another raypath job is writing to {folder}. Wait for it, or choose another --out.") from None
+    except OSError as error:
+        raise UsageError(f"{folder}: cannot write there ({error.strerror}). Choose another --out.") from None
+    with lock:
+        if earlier and overwrite:
+            # A kill halfway through must not leave a folder that looks whole.
+            output.save_run({**earlier, "state": "stopped", "settings": {}})
+            output.clear()
+            earlier = {}
+        if earlier and (changes := _changes({"job": earlier["job"], **earlier["settings"]}, {"job": job, **settings})):
+            raise UsageError(
+                f"{folder} was made with other settings: {changes}. Choose another --out, or add --overwrite."
+            )
+        for parent in {folder, *(path.parent for path in output.owned())}:
+            remove_unfinished(parent)
+        yield output, earlier
+
+
+def is_running(folder: Path) -> bool:
+    try:
+        with _lock(folder):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False
+
+
+def read_run(folder: Path, *jobs: str, finished: bool = True) -> dict[str, Any]:
+    """The run.json of `folder`. Raises UsageError unless one of `jobs`, if any are given, wrote it and finished."""
+    if not (folder / RUN_FILE).is_file():
+        cause = "has no run.json" if folder.exists() else "does not exist"
+        raise UsageError(f"{folder} {cause}. Give the --out folder of `raypath run {' or '.join(jobs) or '…'}`.")
+    run = read_versioned(folder / RUN_FILE, FORMAT_VERSION)
+    if jobs and run["job"] not in jobs:
+        raise UsageError(f"{folder} is the output of `run {run['job']}`. Give one of `run {' or '.join(jobs)}`.")
+    if finished and run["state"] != "finished":
+        raise UsageError(f"{folder}: `run {run['job']}` has not finished there. Run its command again to resume it.")
+    return run
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder / PRIVATE / "lock", blocking=False)
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
+    was, now = flatten(old), flatten(new)
+    keys = ["job"] if was["job"] != now["job"] else [key for key in now | was if was.get(key) != now.get(key)]
+    return some((f"{key} was {was.get(key)} and is now {now.get(key)}" for key in keys), most=8)

@@ -1,0 +1,72 @@
+"""Tables and GeoJSON of cores, as `cores` and `predict` write them."""
+
+import io
+import json
+import math
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raypath.errors import RaypathError
+from raypath.reports.colours import STATUS_COLOURS, Colour, class_colours
+from raypath.store.columns import unpack_columns, with_columns
+from raypath.store.files import file_name
+from raypath.store.output import Output
+from raypath.store.schemas import CORE_COLUMNS, prediction_columns
+from raypath.store.shards import Record
+from raypath.store.tables import to_csv
+
+_CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
+
+
+def in_slide_order(cores: Iterable[Record]) -> list[Record]:
+    """By slide, and within a slide as they were stored. Raises RaypathError if two cores have one id."""
+    ordered = sorted(cores, key=lambda core: core["slide_id"])
+    slides: dict[str, str] = {}
+    for core in ordered:
+        if (other := slides.setdefault(core["core_id"], core["slide_id"])) != core["slide_id"]:
+            raise RaypathError(f"Slides {other} and {core['slide_id']} both have a core {core['core_id']}. Rename one.")
+    return ordered
+
+
+def write_cores(output: Output, cores: Sequence[Record], classes: Sequence[str] = (), folder: str = "") -> None:
+    """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, if there are `classes` predicted."""
+    ours = pa.schema([*CORE_COLUMNS, *(prediction_columns(classes) if classes else [])])
+    names = ours.names
+    rows = [with_columns({name: core[name] for name in names}, unpack_columns(core)) for core in cores]
+    output.write(f"{folder}cores.csv", to_csv(rows, names))
+    if classes:
+        theirs = [(name, pa.string()) for name in {name: 0 for row in rows for name in row} if name not in names]
+        pq.write_table(pa.Table.from_pylist(rows, pa.schema([*ours, *theirs])), stored := io.BytesIO())
+        output.write(f"{folder}cores.parquet", stored.getvalue())
+    colours = STATUS_COLOURS | class_colours(classes)
+    for slide_id, group in groupby(cores, lambda core: core["slide_id"]):
+        on_slide = list(group)
+        if classes or on_slide[0]["core_id"] != slide_id:  # an image that is one core has nothing to outline
+            features = [_feature(core, colours, classes) for core in on_slide]
+            content = json.dumps({"type": "FeatureCollection", "features": features})
+            output.write(f"{folder}geojson/{file_name(slide_id)}.geojson", content)
+
+
+def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str]) -> dict[str, Any]:
+    """A ring in QuPath's frame, which starts at the slide's bounds."""
+    x, y = core["x"] - core["bounds_x"], core["y"] - core["bounds_y"]
+    mpp = core["slide_mpp"] * 2 / (1 / core["scale_x"] + 1 / core["scale_y"])
+    radius_x, radius_y = (core["diameter_mm"] * 500 / mpp * core[scale] for scale in ("scale_x", "scale_y"))
+    ring = [[round(x + radius_x * across, 1), round(y + radius_y * down, 1)] for across, down in _CIRCLE]
+    name = core.get("predicted") or core["status"]
+    numbers = ["tissue_fraction", *(f"ps_{label}" for label in classes)]
+    return {
+        "type": "Feature",
+        "geometry": {"type": "Polygon", "coordinates": [ring]},
+        "properties": {
+            "objectType": "annotation",
+            "name": core["core_id"],
+            "classification": {"name": name, "color": colours[name]},
+            "measurements": {key: core[key] for key in numbers if core[key] is not None},
+            "metadata": {key: core[key] for key in ("patient_id", "decision", "reason") if core.get(key)},
+        },
+    }

@@ -1,0 +1,63 @@
+"""The columns of datasets and of core results. docs/formats.md describes each."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from raypath.store.columns import KNOWN_COLUMNS
+
+_TEXT = pa.string()
+_CARRIED = [*((name, _TEXT) for name in KNOWN_COLUMNS), ("columns", _TEXT)]
+
+_TILE = pa.struct(
+    [("x", pa.float64()), ("y", pa.float64()), ("left", pa.int32()), ("top", pa.int32()), ("tissue", pa.float32())]
+)
+BLOCKS = pa.schema(
+    [
+        ("slide_id", _TEXT),
+        *_CARRIED,
+        ("left", pa.int32()),
+        ("top", pa.int32()),
+        ("image", pa.binary()),
+        ("tiles", pa.list_(_TILE)),
+    ]
+)
+
+CORE_COLUMNS = pa.schema(
+    [
+        ("core_id", _TEXT),
+        ("slide_id", _TEXT),
+        ("row", pa.int32()),
+        ("column", pa.int32()),
+        ("x", pa.float64()),
+        ("y", pa.float64()),
+        ("diameter_mm", pa.float64()),
+        ("status", _TEXT),
+        ("tissue_fraction", pa.float64()),
+    ]
+)
+_PLACE = [
+    (name, pa.float64()) for name in ("image_x", "image_y", "scale_x", "scale_y", "bounds_x", "bounds_y", "slide_mpp")
+]
+_CORE_DETAILS = [*CORE_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
+CORES = pa.schema([*_CORE_DETAILS, ("image", pa.binary())])
+FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary())])
+
+
+def prediction_columns(classes: Sequence[str]) -> pa.Schema:
+    return pa.schema(
+        [
+            ("predicted", _TEXT),
+            ("decision", _TEXT),
+            ("needs_review", pa.bool_()),
+            ("reason", _TEXT),
+            *((f"bp_{name}", pa.int32()) for name in classes),
+            *((f"{score}_{name}", pa.float64()) for score in ("ps", "us") for name in classes),
+            ("exposure", _TEXT),
+            ("members", pa.int32()),
+        ]
+    )
+
+
+def results_schema(classes: Sequence[str]) -> pa.Schema:
+    return pa.schema([*_CORE_DETAILS, *prediction_columns(classes)])

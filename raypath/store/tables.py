@@ -1,0 +1,144 @@
+"""Tables as people save them (CSV, TSV, xlsx) in, and CSV out. Every cell is read as text."""
+
+import csv
+import datetime
+import io
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from raypath.errors import UsageError
+from raypath.words import canonical, some
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+MAX_TABLE_BYTES = 256_000_000
+_HEADER_WITHIN = 50
+# A spreadsheet would run such a cell as a formula; an apostrophe in front keeps it text.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of one row by canonical header, and where it stands, for messages."""
+
+    cells: dict[str, str]
+    where: str
+
+    def __getitem__(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str) -> float | None:
+        """The cell as a number, with a decimal point or comma; None if it is empty."""
+        text = self[column]
+        if not text:
+            return None
+        if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
+            raise UsageError(f"{self.where}: {column} is '{text}', which is not a number. Write it like 0.25.")
+        return value
+
+
+def read_table(path: Path, *required: str | tuple[str, ...]) -> list[Row]:
+    """The rows under the first header that has the `required` columns; a tuple asks for any one of its names.
+
+    Title rows, empty rows and repeats of the header are passed over. Raises UsageError.
+    """
+    needs = [(need,) if isinstance(need, str) else need for need in required]
+    seen: list[str] = []
+    for lines in readings(path):
+        for number, cells in enumerate(islice(lines, _HEADER_WITHIN), 1):
+            header = [canonical(cell) for cell in cells]
+            if all(set(need) & set(header) for need in needs):
+                return _rows(path, header, enumerate(lines, number + 1))
+            if number == 1 and len(cells) > len(seen):
+                seen = cells
+    wanted = " and ".join(" or ".join(need) for need in needs)
+    found = f"its first row has {some(cell[:40] for cell in seen)}" if any(seen) else "its first row is empty"
+    raise UsageError(f"{path}: expected a header row with {wanted}, but {found}. Add or rename the columns.")
+
+
+def readings(path: Path) -> Iterator[Iterator[list[str]]]:
+    """Each way to read the file as rows of cells: its sheets, or its text split at each usual separator."""
+    try:
+        if path.stat().st_size > MAX_TABLE_BYTES:
+            raise UsageError(f"{path}: a table may have at most {MAX_TABLE_BYTES // 10**6} MB. Split it.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        yield from _sheets(path, content)
+        return
+    from charset_normalizer import from_bytes
+
+    text = from_bytes(content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None or "\0" in str(text):
+        raise UsageError(f"{path}: this is not a text table. Save it as CSV UTF-8 or xlsx.")
+    for separator in ",;\t|":
+        yield _split(path, str(text), separator)
+
+
+def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        yield from ([_text(cell) for cell in cells] for cells in reader)
+    except csv.Error as error:
+        raise UsageError(f"{path}, row {reader.line_num}: {error}. Look for an unclosed quote.") from None
+
+
+def _sheets(path: Path, content: bytes) -> Iterator[Iterator[list[str]]]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        for name in book.sheet_names:
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            yield ([_text(cell) for cell in cells] for cells in rows)
+    except CalamineError as error:
+        raise UsageError(f"{path}: this workbook cannot be read ({error}). Save it again as xlsx or CSV.") from None
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    text = cell.isoformat() if isinstance(cell, datetime.date) else str(cell).strip()
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]]) -> list[Row]:
+    if twice := {name for name in header if name and header.count(name) > 1}:
+        raise UsageError(f"{path}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
+    rows = []
+    for number, cells in lines:
+        if not any(cells) or (canonical(cells[0]) == header[0] and [canonical(cell) for cell in cells] == header):
+            continue
+        where = f"{path}, row {number}"
+        if any(cells[len(header) :]):
+            raise UsageError(
+                f"{where}: it has {len(cells)} cells, but the header has {len(header)}. "
+                "Put quotes around values that hold the separator, such as a decimal comma."
+            )
+        rows.append(Row({name: cell for name, cell in zip(header, cells, strict=False) if name}, where))
+    return rows
+
+
+def to_csv(rows: Sequence[Mapping[str, Any]], first: Sequence[str] = ()) -> str:
+    """CSV with the columns `first`, and then every other column that a row has."""
+    columns = list(dict.fromkeys([*first, *(column for row in rows for column in row)]))
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value

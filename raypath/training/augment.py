@@ -1,0 +1,36 @@
+"""Random changes to a tile that leave its class as it is."""
+
+import hashlib
+
+import cv2
+import numpy as np
+
+# Optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston 2001).
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+_STAINS /= np.linalg.norm(_STAINS, axis=1, keepdims=True)
+_DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
+
+
+def generator_for(*names: object) -> np.random.Generator:
+    """A generator that depends on these names alone, and so not on batches or workers."""
+    return np.random.default_rng(list(hashlib.sha256(repr(names).encode()).digest()[:16]))
+
+
+def vary(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Turn, mirror, zoom, restain and sometimes blur a square RGB uint8 tile."""
+    size = len(tile)
+    tile = np.rot90(tile, rng.integers(4))
+    tile = np.ascontiguousarray(tile[:, ::-1] if rng.random() < 0.5 else tile)
+    zoomed = round(size * np.exp(rng.uniform(-0.25, 0.25)))
+    tile = cv2.resize(tile, (zoomed, zoomed), interpolation=cv2.INTER_AREA if zoomed < size else cv2.INTER_CUBIC)
+    short = max(0, size - zoomed)
+    tile = cv2.copyMakeBorder(tile, 0, short, 0, short, cv2.BORDER_REFLECT_101)[:size, :size]
+    tile = restain(tile, np.exp(rng.uniform(-0.3, 0.3, 3)), rng.uniform(-0.03, 0.03, 3))
+    return cv2.GaussianBlur(tile, (0, 0), rng.uniform(0.3, 1)) if rng.random() < 0.5 else tile
+
+
+def restain(tile: np.ndarray, gains: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Multiply the amount of each stain by its gain, and add its shift."""
+    mixing = np.column_stack([(np.linalg.inv(_STAINS) @ np.diag(gains) @ _STAINS).T, shifts @ _STAINS])
+    light = cv2.exp(cv2.transform(cv2.LUT(tile, _DENSITY), -mixing))
+    return cv2.convertScaleAbs(light, alpha=256, beta=-1)

@@ -1,0 +1,63 @@
+"""Choose the cores to learn from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from raypath.errors import UsageError
+from raypath.recipes.schema import Recipe
+from raypath.store.columns import pack_columns, unpack_columns
+from raypath.store.dataset import Dataset
+from raypath.store.labels import read_labels, require_classes, require_overlap
+from raypath.store.results import in_slide_order
+from raypath.store.shards import Record
+from raypath.words import EXCLUDE, canonical, count, some
+
+
+def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Recipe) -> tuple[list[Record], list[str]]:
+    """The present cores that have a class, without their images, and notes on the rest. Raises UsageError.
+
+    A table of `labels` overrides what the datasets hold, core by core.
+    """
+    cores = in_slide_order(core for dataset in datasets for core in dataset.ledger.rows(without=["image"]))
+    given, notes = {}, []
+    if labels:
+        given = read_labels(labels, recipe.label_column)
+        if unmatched := require_overlap(given, [core["core_id"] for core in cores], labels):
+            notes.append(f"{count(len(unmatched), 'label')} in {labels} match no core: {some(unmatched)}.")
+    present = [core for core in cores if core["status"] == "present"]
+    for core in present:
+        columns, new = unpack_columns(core), given.get(core["core_id"], {})
+        if columns.get("patient_id") and new.get("patient_id", columns["patient_id"]) != columns["patient_id"]:
+            raise UsageError(
+                f"{labels}: core {core['core_id']} belongs to {new['patient_id']} there, but to "
+                f"{columns['patient_id']} in the dataset. Correct the one that is wrong."
+            )
+        core |= pack_columns(columns | {"label": canonical(columns.get(recipe.label_column, ""))} | new)
+    where = str(labels or some(dataset.folder for dataset in datasets))
+    require_classes((core["label"] for core in present), recipe.classes, where)
+    chosen = [core for core in present if core["label"] not in (None, EXCLUDE)]
+    found = {core["label"] for core in chosen}
+    if len(found) < 2:
+        raise UsageError(
+            f"{where}: expected labelled cores of two classes or more, found {some(found) or 'none'}. "
+            f"Give --labels a table with core_id and {recipe.label_column}."
+        )
+    if absent := [name for name in recipe.classes if name not in found]:
+        notes.append(f"No core is labelled {some(absent)}, so the model will never predict that.")
+    if len(chosen) < len(present):
+        excluded = sum(core["label"] == EXCLUDE for core in present)
+        notes.append(f"Left out: {excluded:,} excluded and {len(present) - len(chosen) - excluded:,} unlabelled cores.")
+    return chosen, notes
+
+
+def sample_evenly(cores: list[Record], parts: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """The indices of at most about `most` cores, taken in turns from each class of each part."""
+    order = np.random.default_rng(seed).permutation(len(cores))
+    taken: dict[tuple[int, str], int] = {}
+    turn = np.zeros(len(cores), int)
+    for index in order:
+        key = (parts[index], cores[index]["label"])
+        taken[key] = turn[index] = taken.get(key, 0) + 1
+    return np.sort(order[np.argsort(turn[order], kind="stable")][: max(most, len(taken))])

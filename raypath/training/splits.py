@@ -1,0 +1,126 @@
+"""Folds that never put one patient on both sides."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raypath.errors import UsageError
+from raypath.models.exposure import Core, Key, marks, probes
+from raypath.store.columns import unpack_columns
+from raypath.words import count, some
+
+
+@dataclass(frozen=True)
+class Split:
+    """`parts` gives each core's part, from 0. With three parts or more, each in turn tests and the next validates.
+    With two, part 0 trains and part 1 validates, and there is no test."""
+
+    parts: np.ndarray
+    notes: Sequence[str] = ()
+
+    @property
+    def has_test(self) -> bool:
+        return bool(self.parts.max() >= 2)
+
+    @property
+    def folds(self) -> int:
+        return int(self.parts.max()) + 1 if self.has_test else 1
+
+    def roles(self, fold: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which cores train, validate and are scored in a fold."""
+        if not self.has_test:
+            return self.parts == 0, self.parts == 1, self.parts == 1
+        test, validation = self.parts == fold, self.parts == (fold + 1) % self.folds
+        return ~test & ~validation, validation, test
+
+
+def group_patients(cores: Sequence[Core]) -> np.ndarray:
+    """A number for each core, shared by all cores that a model could not treat as strangers to each other."""
+    parent = list(range(len(cores)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            parent[index] = parent[parent[index]]
+            index = parent[index]
+        return index
+
+    marked: dict[Key, list[int]] = defaultdict(list)
+    for index, core in enumerate(cores):
+        for key in marks(core):
+            marked[key].append(index)
+    for index, core in enumerate(cores):
+        for key in probes(core):
+            for other in marked.get(key, ()):
+                low, high = sorted((root(index), root(other)))
+                parent[high] = low
+            marked[key] = marked[key][:1]  # they are one group now
+    return np.unique([root(index) for index in range(len(cores))], return_inverse=True)[1]
+
+
+def draw_split(cores: Sequence[Core], folds: int, seed: int) -> Split:
+    """Split labelled cores by patient, else by slide; or follow their `fold` column. Raises UsageError."""
+    groups = group_patients(cores)
+    noun = "patient" if any(core["patient_id"] for core in cores) else "slide"
+    patients = int(groups.max()) + 1
+    if patients < 2:
+        raise UsageError(
+            f"All labelled cores are from one {noun}; expected at least 2, so that one can be held out. "
+            "Add slides, or give each core's patient in a patient_id column."
+        )
+    classes, labels = np.unique([core["label"] for core in cores], return_inverse=True)
+    counts = np.zeros((patients, len(classes)), int)
+    np.add.at(counts, (groups, labels), 1)
+    if lonely := classes[(counts > 0).sum(0) < 2].tolist():
+        raise UsageError(
+            f"The class {some(lonely)} is found in 1 {noun}; expected at least 2, one to learn it and one to test it. "
+            f"Add {noun}s, or relabel its cores as another class or as `exclude`."
+        )
+    notes = []
+    if unnamed := sum(not core["patient_id"] for core in cores):
+        notes.append(
+            f"{count(unnamed, 'core')} without a patient_id are split by slide. A patient on two slides would then "
+            "be on both sides, and the scores too good."
+        )
+    given = [unpack_columns(core).get("fold", "") for core in cores]
+    if any(given):
+        return Split(_given_parts(cores, given, groups), [*notes, "The folds are those of the fold column."])
+    if folds > patients:
+        notes.append(f"There are only {count(patients, noun)}, so the {folds} folds are lowered to {patients}.")
+    shares = np.ones(min(folds, patients)) if min(folds, patients) >= 3 else np.array([3.0, 1.0])
+    return Split(pack(counts, shares, np.random.default_rng(seed))[groups], notes)
+
+
+def pack(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Give each row of class `counts` a part, so that every part is used and gets its share of every class."""
+    sizes = counts / counts.sum(0)
+    shuffled = rng.permutation(len(sizes))
+    order = shuffled[np.argsort(-sizes[shuffled].max(1), kind="stable")]
+    held, parts = np.zeros((len(shares), sizes.shape[1])), np.zeros(len(sizes), int)
+    for placed, group in enumerate(order):
+        cost = (2 * held + sizes[group]) @ sizes[group] / shares + 1e-9 * held.sum(1)
+        empty = ~held.any(1)
+        if empty.sum() >= len(order) - placed:
+            cost[~empty] = np.inf
+        parts[group] = cost.argmin()
+        held[parts[group]] += sizes[group]
+    return parts
+
+
+def _given_parts(cores: Sequence[Core], given: list[str], groups: np.ndarray) -> np.ndarray:
+    if not all(given) or len(set(given)) < 3:
+        raise UsageError(
+            f"The fold column has {dict(Counter(given))}; expected a fold for every labelled core, and 3 folds or "
+            "more. Fill it in, or rename the column to have folds drawn."
+        )
+    first: dict[int, int] = {}
+    for index, group in enumerate(groups.tolist()):
+        if given[other := first.setdefault(group, index)] != given[index]:
+            whose = cores[index]["patient_id"] or cores[index]["slide_id"]
+            raise UsageError(
+                f"The fold column puts {whose} in folds {given[other]} ({cores[other]['core_id']}) and "
+                f"{given[index]} ({cores[index]['core_id']}). Keep each patient in one fold, or remove the column."
+            )
+    names = sorted(set(given), key=lambda name: (len(name), name))
+    return np.array([names.index(name) for name in given])

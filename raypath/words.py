@@ -1,0 +1,37 @@
+"""Matching the names that people type, and wording messages."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable
+from itertools import islice
+
+EXCLUDE = "exclude"
+
+
+def canonical(name: str) -> str:
+    """One spelling for a header or a class, whatever its case and spacing: `G4 Cribriform` is `g4_cribriform`."""
+    spaced = re.sub(r"(?<=\w)-(?=\w)", " ", name.casefold().replace("tumour", "tumor"))
+    return "_".join(spaced.replace("_", " ").split())
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest of `known`, or lists them."""
+    known = list(known)
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few of `names`, for a message."""
+    first = [str(name) for name in islice(names, most + 1)]
+    return ", ".join(first[:most]) + (", …" if len(first) > most else "")
+
+
+def command(*words: object) -> str:
+    """A raypath command that can be pasted into a shell."""
+    return shlex.join(["raypath", *map(str, words)])
