@@ -1,0 +1,193 @@
+"""Find the ids in a map that is drawn as a grid, among its titles, headers and legends."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from raypath.errors import UsageError
+from raypath.tma.map_names import is_blank, line_number, names_control
+from raypath.words import some
+
+Cells = dict[tuple[int, int], str]  # the cells with text, by row and column of the sheet
+
+_HEADER = re.compile(r"(?:(row|column|col)[ ._]*|([rcxy])(?=\d))?(\w+)[.:]?", re.IGNORECASE)
+_CAPTION = re.compile(r"(tma|block|map|sector|sektor|quadrant|array|slide|legend|notes?|date)(?![a-z])|.*[:=#]", re.I)
+
+
+@dataclass(frozen=True)
+class Line:
+    """A row or column of a map that holds cores."""
+
+    number: int  # from its header, or else counted from 1
+    blanks_before: int  # the blank lines since the last one with cores
+
+
+@dataclass(frozen=True)
+class _Header:
+    line: int
+    numbers: dict[int, int]
+    family: tuple[str, bool]
+
+
+def read_grid(path: Path, cells: Cells) -> tuple[Cells, tuple[Line, ...], tuple[Line, ...]]:
+    """The ids by the numbers of their row and column, the rows, and the columns. Raises UsageError if in doubt."""
+    cells = _without_captions(cells, 0)
+    top = _find_header(cells, 0)
+    left = _find_header({at: text for at, text in cells.items() if not top or at[0] > top.line}, 1)
+    headers: list[_Header | None]
+    if top and left and min(top.numbers) > left.line:
+        headers = [top, left]  # two sequences around a free corner are no ids
+    else:
+        top = top if top and _is_no_ids(path, cells, top, 0) else None
+        left = left if top else _find_header(cells, 1)
+        headers = [top, left if left and _is_no_ids(path, cells, left, 1) else None]
+    for axis, header in enumerate(headers):
+        if header:
+            cells = _without_header(cells, header, axis)
+    cells = _without_captions(_without_captions(cells, 0), 1)
+    ids = {at: text for at, text in cells.items() if not is_blank(text)}
+    if not ids:
+        return {}, (), ()
+    rows, columns = (_number_lines(ids, cells, headers[1 - axis], axis) for axis in (0, 1))
+    numbered = {(rows[row].number, columns[column].number): text for (row, column), text in ids.items()}
+    return numbered, tuple(rows.values()), tuple(columns.values())
+
+
+def _lines(cells: Cells, axis: int) -> dict[int, dict[int, str]]:
+    lines: dict[int, dict[int, str]] = {}
+    for at in sorted(cells, key=lambda at: (at[axis], at[1 - axis])):
+        lines.setdefault(at[axis], {})[at[1 - axis]] = cells[at]
+    return lines
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", text))
+
+
+def _without_captions(cells: Cells, axis: int) -> Cells:
+    """Drop titles, names of sectors and legends: lines of words that are unlike the ids."""
+    lines = _lines(cells, axis)
+    longest = max(map(len, lines.values()), default=0)
+    body = [text for line in lines.values() if 2 * len(line) > longest for text in line.values() if not is_blank(text)]
+    shapes = {shape for shape, times in Counter(map(_shape, body)).items() if times > 0.15 * len(body)}
+    ids_like_captions = sum(bool(_CAPTION.match(text)) for text in body) > 0.3 * len(body)
+
+    def is_caption(line: dict[int, str], *, outer: bool) -> bool:
+        texts = [text for text in line.values() if not is_blank(text) and not names_control(text)]
+        named = [not ids_like_captions and bool(_CAPTION.match(text)) for text in texts]
+        foreign = [_shape(text) not in shapes for text in texts]
+        if not texts or not outer or _sequence(line):
+            return bool(texts) and all(named)
+        words = any(" " in text or (len(text) > 3 and text.isalpha()) for text in texts)
+        short = 2 * len(line) <= longest or len(line) == 1
+        return (named[0] and (short or all(foreign) or len(line) == 2)) or (short and words and all(foreign))
+
+    dropped = {index for index, line in lines.items() if is_caption(line, outer=False)}
+    for order in (list(lines), list(lines)[::-1]):
+        for index in order:
+            if not is_caption(lines[index], outer=True):
+                break
+            dropped.add(index)
+    return {at: text for at, text in cells.items() if at[axis] not in dropped}
+
+
+def _label(text: str) -> tuple[tuple[str, bool], int] | None:
+    """The family of a header cell (its prefix, and whether it is a letter) and its number."""
+    found = _HEADER.fullmatch(text)
+    if not found or (number := line_number(found[3])) is None:
+        return None
+    return ((found[1] or found[2] or "").casefold(), found[3].isalpha()), number
+
+
+def _sequence(line: dict[int, str], index: int = 0) -> _Header | None:
+    """The line as a header, if it counts up from 1 or A, or down to it. It may start again in each sector."""
+    labels = {at: _label(text) for at, text in line.items()}
+    last = labels[max(labels)]
+    if last is None:
+        return None
+    numbers = {at: label[1] for at, label in labels.items() if label and label[0] == last[0]}
+    if len(numbers) < 2 or labels.keys() - numbers.keys() - {min(labels)}:  # the corner may hold any text
+        return None
+    for order in (list(numbers), list(numbers)[::-1]):
+        first = numbers[order[0]]
+        steps = [
+            numbers[b] - numbers[a] in (1, abs(b - a))
+            or (numbers[b] == first and numbers[a] > first)
+            or (last[0][1] and (numbers[a], numbers[b]) in ((8, 10), (14, 16)))  # I and O look like digits
+            for a, b in pairwise(order)
+        ]
+        if first <= 1 and all(steps):
+            return _Header(index, numbers, last[0])
+    return None
+
+
+def _find_header(cells: Cells, axis: int) -> _Header | None:
+    """The first long line, or else the last, if it is a sequence."""
+    lines = _lines(cells, axis)
+    longest = max(map(len, lines.values()), default=0)
+    long = [index for index, line in lines.items() if 2 * len(line) > longest]
+    for index in long[:1] + long[-1:] if len(long) > 1 else []:
+        if header := _sequence(lines[index], index):
+            return header
+    return None
+
+
+def _is_no_ids(path: Path, cells: Cells, header: _Header, axis: int) -> bool:
+    """Whether a sequence is a header, and not the ids of patients who are numbered from 1."""
+    if len(header.family[0]) == 1:  # C1, C2, ... are ids unless the other axis has headers too
+        return False
+    rest = [
+        _label(text)
+        for line in _lines(cells, axis).values()
+        if not ((other := _sequence(line)) and other.numbers == header.numbers)
+        for text in line.values()
+        if not is_blank(text)
+    ]
+    alike = {label[1] for label in rest if label and label[0] == header.family}
+    if 2 * sum(label is not None and label[0] == header.family for label in rest) < len(rest):
+        return True
+    highest = max(header.numbers.values())
+    if not alike or min(alike) == highest + 1:
+        return False
+    if min(alike) > highest + 50:
+        return True
+    what, other_lines = ("row", "column") if axis == 0 else ("column", "row")
+    raise UsageError(
+        f"{path}: {what} {header.line + 1} ({some(_lines(cells, axis)[header.line].values(), 3)}) could be "
+        f"{other_lines} headers or patient ids. Give the grid both row and column headers, or save it as a list."
+    )
+
+
+def _without_header(cells: Cells, header: _Header, axis: int) -> Cells:
+    """Drop a header, what lies beyond it, and its repeats before later sectors."""
+    lines = _lines(cells, axis)
+    before, after = (sum(len(lines[index]) for index in lines if side * (index - header.line) > 0) for side in (-1, 1))
+    kept = {index for index in lines if (index > header.line if after >= before else index < header.line)}
+    for index in sorted(kept):
+        repeat = _sequence(lines[index])
+        if not repeat or repeat.family != header.family or not repeat.numbers.items() <= header.numbers.items():
+            continue
+        others = [_label(text) for at, text in cells.items() if at[axis] in kept - {index}]
+        if 2 * sum(label is not None and label[0] == header.family for label in others) < len(others):
+            kept.remove(index)
+    return {at: text for at, text in cells.items() if at[axis] in kept}
+
+
+def _number_lines(ids: Cells, cells: Cells, header: _Header | None, axis: int) -> dict[int, Line]:
+    filled = sorted({at[axis] for at in ids})
+    # A sheet may have a blank line after every line, for looks.
+    stride = min((b - a for a, b in pairwise(filled)), default=1) if len(filled) > 2 else 1
+    blanks = [0, *(-(-(b - a) // stride) - 1 for a, b in pairwise(filled))]
+    numbers = [(filled[0] - min(at[axis] for at in cells)) // stride + 1]
+    for blank in blanks[1:]:
+        numbers.append(numbers[-1] + blank + 1)
+    if header:
+        known = list(header.numbers.values())
+        sign = 1 if known[-1] > known[0] else -1
+        nearest = [min(header.numbers, key=lambda at: abs(at - index)) for index in filled]
+        given = [header.numbers[at] + sign * (index - at) for index, at in zip(filled, nearest, strict=True)]
+        if min(given) >= 0 and all(sign * (b - a) > 0 for a, b in pairwise(given)):
+            numbers = given
+    return {index: Line(number, blank) for index, number, blank in zip(filled, numbers, blanks, strict=True)}

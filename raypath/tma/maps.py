@@ -1,0 +1,190 @@
+"""Read the map of a TMA block: a grid of patient ids, or a list of positions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+
+from raypath.errors import SlideError, UsageError
+from raypath.store.tables import WORKBOOK_SUFFIXES, Row, read_table, readings
+from raypath.tma.map_grid import Cells, Line, read_grid
+from raypath.tma.map_names import MAX_LINES, control_names, is_blank, line_number, names_control
+from raypath.words import canonical, some
+
+MAX_GRID_CELLS = 20_000
+_PATIENT = ("patient_id", "patientid", "patient")
+_POSITION = ("position", "pos")
+_COLUMN = ("column", "col")
+_CONTROL = ("control", "is_control")
+_YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0")
+
+
+@dataclass(frozen=True)
+class Spot:
+    """One punched position, by the numbers of its row and column in the map."""
+
+    row: int
+    column: int
+    control: bool
+    columns: tuple[tuple[str, str], ...]  # patient_id and the list's other columns; none for a control
+
+
+@dataclass(frozen=True)
+class TmaMap:
+    """The positions of one block, and its lines that hold any, in the order drawn; or one such map for each slide."""
+
+    spots: tuple[Spot, ...] = ()
+    rows: tuple[Line, ...] = ()
+    columns: tuple[Line, ...] = ()
+    slides: dict[str, "TmaMap"] = field(default_factory=dict)
+    path: str = field(default="", compare=False, repr=False)
+
+    def for_slide(self, slide_id: str) -> "TmaMap":
+        """The map of this slide. Raises SlideError if the list names slides and not this one."""
+        if self.slides and slide_id not in self.slides:
+            raise SlideError(
+                f"{self.path}: no row has the slide_id '{slide_id}'; it has {some(self.slides)}. Add the slide's "
+                "rows, or remove the slide_id column if the map holds for every slide."
+            )
+        return self.slides.get(slide_id, self)
+
+
+def read_map(path: Path) -> TmaMap:
+    """Read a grid or a list from CSV, TSV or a workbook. Raises UsageError, also where the file is ambiguous."""
+    sheets = [_survey(path, lines) for lines in readings(path)]
+    lists = [header for header, _ in sheets if header]
+    grids = [cells for header, cells in sheets if not header and _split_rows(cells)]
+    if path.suffix.lower() in WORKBOOK_SUFFIXES and len(lists) + len(grids) > 1:
+        raise UsageError(
+            f"{path}: {len(lists) + len(grids)} sheets hold a table, and any could be the map. "
+            "Save the map's sheet as a file of its own."
+        )
+    if lists:
+        return _read_list(path, lists[0])
+    most = max(map(_split_rows, grids), default=0)
+    grids = [cells for cells in grids if 2 * _split_rows(cells) > most]
+    if len(grids) > 1:
+        raise UsageError(f"{path}: its rows hold more than one kind of separator. Save the map as xlsx.")
+    ids, rows, columns = read_grid(path, grids[0]) if grids else ({}, (), ())
+    if len(columns) < 2:
+        raise UsageError(
+            f"{path}: found no map. Give a grid of patient ids, one to a cell, or a list with the columns "
+            "patient_id and position."
+        )
+    controls = control_names(list(ids.values()))
+    spots = [
+        Spot(*at, text in controls, () if text in controls else (("patient_id", text),)) for at, text in ids.items()
+    ]
+    return _checked(path, spots, rows, columns)
+
+
+def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells]:
+    """The names in the header of a list, or else the cells of a grid."""
+    cells: Cells = {}
+    for row, line in enumerate(lines):
+        texts = {(row, column): text for column, text in enumerate(line) if text}
+        names = {canonical(text) for text in texts.values()}
+        placed = names & set(_POSITION) or ("row" in names and names & set(_COLUMN))
+        named = names & set(_PATIENT)
+        half_a_header = len(names) > 1 and (placed or named) and "pos" not in names and _all_words(names)
+        if (placed and named) or half_a_header:  # reading it as a list will say what is lacking
+            return names, {}
+        cells |= texts
+        if len(cells) > MAX_GRID_CELLS:
+            if _split_rows(cells):
+                raise UsageError(
+                    f"{path}: a grid may have at most {MAX_GRID_CELLS:,} cells. Give one block to a file, or a list "
+                    "with the columns patient_id and position."
+                )
+            break
+    return set(), cells
+
+
+def _all_words(names: set[str]) -> bool:
+    return not any(line_number(name) or re.search(r"\d", name) for name in names)
+
+
+def _split_rows(cells: Cells) -> int:
+    """How many rows have more than one cell: none in a sheet of notes, or under the wrong separator."""
+    return len({a[0] for a, b in pairwise(cells) if a[0] == b[0]})
+
+
+def _read_list(path: Path, header: set[str]) -> TmaMap:
+    by_lines = "row" in header and bool(header & set(_COLUMN))
+    rows = read_table(path, _PATIENT, *(("row", _COLUMN) if by_lines else (_POSITION,)))
+    patient = next(name for name in _PATIENT if name in header)
+    slides: dict[str, list[Row]] = {}
+    for row in rows:
+        if not is_blank(row[patient]) or _said_control(row, patient):
+            slides.setdefault(row["slide_id"], []).append(row)
+    if "" in slides and len(slides) > 1:
+        raise UsageError(f"{slides[''][0].where}: slide_id is empty, while other rows have one. Fill it in.")
+    maps = {slide_id: _list_block(path, rows, patient, by_lines) for slide_id, rows in slides.items() or [("", [])]}
+    return maps[""] if "" in maps else TmaMap(slides=maps, path=str(path))
+
+
+def _said_control(row: Row, patient: str) -> bool | None:
+    """What the columns other than the id say; None if nothing."""
+    said = canonical(row[_CONTROL[0]] or row[_CONTROL[1]])
+    if said in _NO:
+        return False
+    if said in _YES or names_control(said) or any(canonical(row[name]) == "control" for name in ("type", "core_type")):
+        return True
+    if not is_blank(said):
+        raise UsageError(f"{row.where}: control is '{said}'. Write yes or no, or rename the column.")
+    return True if not row[patient] and any(map(names_control, row.cells.values())) else None
+
+
+def _list_block(path: Path, rows: list[Row], patient: str, by_lines: bool) -> TmaMap:
+    controls = control_names([row[patient] for row in rows])
+    used = {patient, "slide_id", "row", *_COLUMN, *_POSITION, *_CONTROL}
+    spots: dict[tuple[int, int], Spot] = {}
+    for row in rows:
+        said = _said_control(row, patient)
+        control = row[patient] in controls if said is None else said
+        others = sorted((name, text) for name, text in row.cells.items() if text and name not in used)
+        at = _position(row, by_lines)
+        spot = Spot(*at, control, () if control else (("patient_id", row[patient]), *others))
+        if spots.setdefault(at, spot) != spot:
+            raise UsageError(
+                f"{row.where}: row {at[0]}, column {at[1]} stands twice, with other values. Number the positions "
+                "through all sectors, and add a slide_id column if the list covers several blocks."
+            )
+    lines = []
+    for axis in (0, 1):
+        numbers = sorted({at[axis] for at in spots})
+        lines.append(tuple(Line(b, max(0, b - a - 1)) for a, b in pairwise(numbers[:1] + numbers)))
+    return _checked(path, list(spots.values()), lines[0], lines[1])
+
+
+def _position(row: Row, by_lines: bool) -> tuple[int, int]:
+    if by_lines:
+        parts = [row["row"], row[_COLUMN[0]] or row[_COLUMN[1]]]
+        problem = f"row and column are '{parts[0]}' and '{parts[1]}'. Write each as a whole number or a letter."
+    else:
+        text = row[_POSITION[0]] or row[_POSITION[1]]
+        found = re.fullmatch(r"r(\d+)[ _-]?c(\d+)|([a-z]+)[ _.:,-]?(\d+)", text, re.IGNORECASE)
+        parts = [part for part in found.groups() if part] if found else ["", ""]
+        problem = f"position is '{text}'. Write the row's letter and the column's number, like A1."
+    first, second = map(line_number, parts)
+    if first is None or second is None:
+        raise UsageError(f"{row.where}: {problem}")
+    return first, second
+
+
+def _checked(path: Path, spots: list[Spot], rows: tuple[Line, ...], columns: tuple[Line, ...]) -> TmaMap:
+    if all(spot.control for spot in spots):
+        raise UsageError(f"{path}: the map names no patient. Fill in the patient ids.")
+    height, width = extent(rows), extent(columns)
+    if max(height, width) > MAX_LINES:
+        raise UsageError(
+            f"{path}: the map has {height:,} rows and {width:,} columns, and the limit is {MAX_LINES} of each. "
+            "Give one block, numbered by line; a list needs the columns patient_id and position."
+        )
+    return TmaMap(tuple(sorted(spots, key=lambda spot: (spot.row, spot.column))), rows, columns, path=str(path))
+
+
+def extent(lines: tuple[Line, ...]) -> int:
+    """How many lines there are from the first with a core to the last."""
+    return abs(lines[-1].number - lines[0].number) + 1
