@@ -37,7 +37,7 @@ def open_tiff(path: Path) -> Pyramid | None:
     with ExitStack() as cleanup, TiffFile(path) as tiff:
         file = SharedFile(path)
         cleanup.callback(file.close)
-        pages = _whole_pages(tiff, file)
+        pages = whole_pages(tiff, file)
         kind = _kind(path, pages)
         if kind is None:
             return None
@@ -64,7 +64,7 @@ def open_tiff(path: Path) -> Pyramid | None:
     return Pyramid(kind, levels, mpp_xy, close=file.close)
 
 
-def _whole_pages(tiff: TiffFile, file: SharedFile) -> list[TiffPage]:
+def whole_pages(tiff: TiffFile, file: SharedFile) -> list[TiffPage]:
     """The file's pages. tifffile stops quietly at the first that was cut off, so see that the chain really ends."""
     if not len(tiff.pages) or any(file.read(tiff.pages.next_page_offset or 0, tiff.tiff.offsetsize)):
         raise truncated(file.path)

@@ -1,0 +1,1 @@
+"""Shapes and label masks, in and out."""

@@ -1,0 +1,84 @@
+"""Turn the names in an annotation file into class indices."""
+
+import json
+import shlex
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from raypath.annotations.base import IGNORE, refused
+from raypath.words import canonical, count, some
+
+Names = tuple[str, ...]  # a shape's own name, then those of the groups around it
+
+SKIP = -1
+UNCLASSIFIED = "unclassified"
+BACKGROUND = "background"
+_IGNORED = {"ignore": IGNORE, "ignore*": IGNORE}  # the second is built into QuPath
+_LISTED = 30
+
+
+def _key(name: str) -> str:
+    return canonical(unicodedata.normalize("NFC", name))  # macOS may store é as two characters
+
+
+class Naming:
+    """The classes that the user asked for, if any, and their `class_map`."""
+
+    def __init__(self, path: Path, classes: Sequence[str], class_map: Mapping[str, str]) -> None:
+        self.path = path
+        self.given = tuple(classes)
+        self._map = {_key(str(name)): _key(target) for name, target in class_map.items()}
+
+    def assign(self, found: Iterable[Names]) -> tuple[tuple[str, ...], dict[Names, int], list[str]]:
+        """The classes, the label (an index, IGNORE or SKIP) of each of `found`, and notes.
+
+        Raises SlideError if a name is no class.
+        """
+        chains = {names: [key for key in map(_key, names) if key] or [UNCLASSIFIED] for names in set(found)}
+        classes = self.given or self._discover(chains.values())
+        if len(classes) > IGNORE:
+            cause = f"{len(classes):,} classes are over the limit of {IGNORE}"
+            raise refused(self.path, cause, "Give shapes of one class the same name, or merge names with class_map.")
+        index = {**_IGNORED, **{_key(name): label for label, name in enumerate(classes)}}
+        labels, notes, unknown = {}, set(), set()
+        for names, chain in chains.items():
+            own = next((name.strip() for name in names if _key(name)), UNCLASSIFIED)
+            # `Fused` in the group `G4` is `g4_fused`; failing that, a subgroup is of its parent's class.
+            for key in (chain[0], "_".join(chain[1::-1]), *chain[1:]):
+                if (label := self._label(key, index)) is not None:
+                    labels[names] = label
+                    if key in chain[1:] and key != chain[0]:
+                        notes.add(f"'{own}' as '{key}'")
+                    break
+            else:
+                unknown.add(own)
+        if unknown:
+            everything = sorted({names[0].strip() or UNCLASSIFIED if names else UNCLASSIFIED for names in chains})
+            example = shlex.quote("class_map=" + json.dumps({min(unknown): classes[-1]}, ensure_ascii=False))
+            raise refused(
+                self.path,
+                f"no class fits {some(map(repr, sorted(unknown)), _LISTED)}",
+                f"The names found are {some(everything, _LISTED)}, and the classes are {', '.join(classes)}. "
+                f"Map each name to a class, to ignore or to skip, as in --set {example}",
+            )
+        inherited = f"Took the class of their group for {count(len(notes), 'name')}: {some(sorted(notes))}."
+        return classes, labels, [inherited] if notes else []
+
+    def _discover(self, chains: Iterable[list[str]]) -> tuple[str, ...]:
+        names = {next((self._map[key] for key in chain if key in self._map), chain[0]) for chain in chains}
+        return BACKGROUND, *sorted(names - {BACKGROUND, "skip", *_IGNORED})
+
+    def _label(self, key: str, index: Mapping[str, int]) -> int | None:
+        target = self._map.get(key, key)
+        if target == "skip":
+            return index.get(target, SKIP)
+        if target in index:
+            return index[target]
+        tails = [label for name, label in index.items() if self.given and name.endswith("_" + target)]
+        if len(tails) == 1:
+            return tails[0]
+        if key in self._map:
+            cause = f"class_map turns '{key}' into '{target}', which is no class"
+            raise refused(self.path, cause, f"Choose from: {', '.join(self.given)}, ignore, skip.")
+        return None

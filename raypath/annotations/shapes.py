@@ -1,0 +1,123 @@
+"""Annotations that were drawn as shapes.
+
+Where shapes overlap, an ignored one wins. Otherwise the smaller does, so that a focus drawn inside a larger region
+keeps its class; at equal areas, the class that is listed later. The order in the file never matters.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from raypath.annotations.base import IGNORE, Annotations, Pair, Region, refused
+from raypath.annotations.geojson import read_geojson
+from raypath.annotations.names import SKIP, Naming
+from raypath.annotations.outlines import Outlines, polygons_of, read_text
+from raypath.annotations.raster import Painter
+from raypath.annotations.trace import gather
+from raypath.annotations.xml_formats import read_xml
+from raypath.slides.reader import Slide
+from raypath.words import count
+
+MAX_OVERLAPS = 2_000_000
+_QUERY = 64
+
+
+def read_shapes(path: Path, slide: Slide, naming: Naming) -> "Shapes":
+    """Read XML or GeoJSON, whichever the file holds. Raises SlideError if it is malformed or past a limit."""
+    try:
+        text = read_text(path)
+        outlines = read_xml(text, path, slide) if text.startswith("<") else read_geojson(text, slide.bounds[:2])
+        return Shapes(path, slide, outlines, naming)
+    except (ValueError, shapely.errors.GEOSException) as error:
+        fix = "Export it again from ASAP, QuPath, ImageScope or NDP.view."
+        raise refused(path, f"cannot be read as annotations: {error}", fix) from error
+
+
+class Shapes(Annotations):
+    """Polygons cut to the slide's bounds, held from the lowest priority to the highest."""
+
+    def __init__(self, path: Path, slide: Slide, outlines: Outlines, naming: Naming) -> None:
+        classes, label_of, notes = naming.assign(outlines.names)
+        super().__init__(path, slide, classes, notes)
+        labels = np.array([label_of[names] for names in outlines.names], int)
+        self._shapes = [shape for shape, label in zip(outlines.shapes, labels, strict=True) if label != SKIP]
+        self._shape_labels = labels[labels != SKIP]
+        skipped = +outlines.skipped
+        skipped.update(["mapped to skip"] * int((labels == SKIP).sum()))
+        self.skipped, self.repaired = skipped.total(), outlines.repaired
+        if skipped:
+            kinds = ", ".join(f"{kind}: {number:,}" for kind, number in sorted(skipped.items()))
+            notes.append(f"Skipped {count(self.skipped, 'shape')} ({kinds}).")
+        if self.repaired:
+            notes.append(f"Repaired {count(self.repaired, 'self-crossing shape')}.")
+        if not self._shapes:
+            notes.append("The file outlines no area, so the whole slide is background.")
+
+        parts, owners = polygons_of(np.array([shape.geometry for shape in self._shapes], object))
+        labels = self._shape_labels[owners]
+        order = np.lexsort((labels, -shapely.area(parts).round(3), labels == IGNORE))
+        self._parts, self._owners = self._cut_to_slide(parts[order], owners[order])
+        self._labels = self._shape_labels[self._owners].astype(np.uint8)
+        self._painter = Painter(self._parts, self._labels)
+
+    def _cut_to_slide(self, parts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        x, y, width, height = self._slide.bounds
+        extents, drawn_px = shapely.bounds(parts), shapely.area(parts).sum()
+        over = ((extents[:, :2] < (x, y)) | (extents[:, 2:] > (x + width, y + height))).any(axis=1)
+        crossing = set(owners[over].tolist())
+        parts[over] = shapely.intersection(parts[over], shapely.box(x, y, x + width, y + height))
+        parts, source = polygons_of(parts)
+        outside = crossing - set(owners[source].tolist())
+        if outside:
+            self.notes.append(f"Left out {count(len(outside), 'shape')} outside the slide.")
+        if crossing - outside:
+            self.notes.append(f"Cut {count(len(crossing - outside), 'shape')} at the edge of the slide.")
+        self._mostly_outside = 2 * len(outside) > len(self._shapes) or 2 * shapely.area(parts).sum() < drawn_px
+        return parts, owners[source]
+
+    def rasterize(self, x: float, y: float, width: int, height: int, scale: Pair) -> NDArray[np.uint8]:
+        return self._painter.paint(x, y, width, height, scale)
+
+    def regions(self) -> list[Region]:
+        wanted = np.flatnonzero((self._labels > 0) & (self._labels < IGNORE))
+        parts, source = polygons_of(self._visible(own_class_hides=False)[wanted])
+        owners = self._owners[wanted][source]
+        order = np.argsort(owners, kind="stable")
+        return [
+            replace(self._shapes[owner], name=self.classes[self._shape_labels[owner]], geometry=geometry)
+            for owner, geometry in zip(np.unique(owners), gather(parts[order], owners[order]), strict=True)
+        ]
+
+    def _areas_px(self) -> NDArray[np.float64]:
+        areas = shapely.area(self._visible(own_class_hides=True))
+        return np.bincount(self._labels, areas, IGNORE + 1).astype(np.float64)
+
+    def _visible(self, own_class_hides: bool) -> np.ndarray:
+        """Each polygon less those above it. Raises SlideError if too many overlap."""
+        covers: dict[int, np.ndarray] = {}
+        spare = MAX_OVERLAPS
+        for first in range(0, len(self._parts), _QUERY):
+            lower, upper = self._painter.tree.query(self._parts[first : first + _QUERY])
+            lower += first
+            hides = (upper > lower) & (own_class_hides | (self._labels[upper] != self._labels[lower]))
+            if (spare := spare - hides.sum()) < 0:
+                cause = f"over {MAX_OVERLAPS:,} pairs of its shapes overlap"
+                raise refused(self.path, cause, "Remove the duplicates, or merge the shapes of each class.")
+            hidden, starts = np.unique(lower[hides], return_index=True)
+            covers.update(zip(hidden, np.split(upper[hides], starts[1:]), strict=False))
+        visible = self._parts.copy()
+        for index, above in covers.items():
+            visible[index] = visible[index].difference(shapely.disjoint_subset_union_all(self._parts[above]))
+        return visible
+
+    def _coverage(self, shape: tuple[int, ...], origin: Pair, scale: Pair) -> NDArray[np.bool_]:
+        """Each shape marks a pixel at least, though it be smaller than one."""
+        drawn = super()._coverage(shape, origin, scale)
+        inner = shapely.point_on_surface(self._parts[(self._labels > 0) & (self._labels < IGNORE)])
+        cells = np.floor((shapely.get_coordinates(inner) - origin) / scale).astype(int)
+        columns, rows = cells[((cells >= 0) & (cells < shape[::-1])).all(axis=1)].T
+        drawn[rows, columns] = True
+        return drawn
