@@ -2,7 +2,7 @@
 
 import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -38,12 +38,12 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'raypath' has no attribute {name!r}")
-        return getattr(import_module(f"raypath.{_HOMES[name]}"), name)
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'raypath' has no attribute {name!r}")
+    return getattr(import_module(f"raypath.{_HOMES[name]}"), name)
 
-    def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+import raypath
+
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -11,3 +13,22 @@ def real_data():
     if not folder:
         pytest.skip("set RAYPATH_TEST_DATA to the folder of real test data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Keep the tests' MLflow store and cached timings out of the user's folders."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home / 'mlflow.db'}")
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield home
+
+
+@pytest.fixture(scope="session")
+def ray(private_home):
+    """One real Ray for all tests that run jobs in this process."""
+    with raypath.ray_session():
+        yield

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order
+from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order, resolution_facts
 from raypath.errors import SlideError, UsageError
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS
@@ -74,7 +74,11 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
 
         yield from in_order(cut, cores, min(threads, len(cores)))
         statuses = Counter(core["status"] for core in cores)
-        facts = {"slide_mpp": slide.mpp, **result.facts, **{status: statuses[status] for status in STATUS_COLOURS}}
+        facts = {
+            **resolution_facts(slide, source),
+            **result.facts,
+            **{status: statuses[status] for status in STATUS_COLOURS},
+        }
         return SlideResult(result.status, " ".join([result.message, *damage_notes(slide)]).strip(), facts, result.files)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order
+from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order, resolution_facts
 from raypath.errors import SlideError
 from raypath.recipes.schema import Recipe
 from raypath.reports.overlays import Canvas, draw_tiles
@@ -61,7 +61,7 @@ def cut_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
             [] if len(tiles) else ["No tissue was found. --set tissue.method=none keeps all."]
         )
         tissue_mm2 = round(np.count_nonzero(mask) * (overview_mpp / 1000) ** 2, 4)
-        facts = {"slide_mpp": slide.mpp, "tiles": len(tiles), "tissue_mm2": tissue_mm2}
+        facts = {**resolution_facts(slide, source), "tiles": len(tiles), "tissue_mm2": tissue_mm2}
         return SlideResult("ok", " ".join(notes), facts, {f"overlays/{file_name(source.slide_id)}.jpg": canvas.jpeg()})
 
 

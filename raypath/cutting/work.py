@@ -49,3 +49,9 @@ def damage_notes(slide: Slide) -> list[str]:
     areas = slide.damage
     where = some((f"{width} × {height} px at ({x}, {y})" for x, y, width, height in areas), most=3)
     return [f"{count(len(areas), 'corrupt area')} could not be decoded and left white: {where}."] if areas else []
+
+
+def resolution_facts(slide: Slide, source: Source) -> dict[str, float | None]:
+    """`assumed_mpp` says that the result rests on --slide-mpp, so that another value has the slide done again."""
+    assumed = source.mpp is None and slide.mpp == source.slide_mpp
+    return {"slide_mpp": slide.mpp} | ({"assumed_mpp": slide.mpp} if assumed else {})

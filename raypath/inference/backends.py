@@ -132,7 +132,7 @@ def _in_torch(encoder: "Encoder", threads: int, device: str, exact: bool) -> For
     import torch
 
     torch.set_num_threads(threads)
-    encoder.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    encoder.to(device).to(memory_format=torch.channels_last)
 
     def forward(tiles: np.ndarray) -> np.ndarray:
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=not exact):

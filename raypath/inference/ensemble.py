@@ -65,7 +65,7 @@ class Model:
         return np.array(means).reshape(len(arrays), len(self.classes))
 
     def __call__(self, cores: list[Record]) -> list[Record]:
-        """Add result columns to the rows of present cores. Each gets only the members that have not seen its patient."""
+        """Add result columns to the rows of present cores. Each gets only the members that its patient is new to."""
         present = [core for core in cores if core["status"] == "present"]
         allowed = [self._bundle.seen.folds_for(core) for core in present]
         scores = self._score([decode(core["image"]) for core in present], [folds for folds, _ in allowed])

@@ -29,7 +29,7 @@ class Encoder(torch.nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(network.pretrained_cfg[name]).view(1, 3, 1, 1))
         # timm's features_only would load weights that do not fit without a word, and run layers past the last stage.
-        stages = spec["stages"] or list(range(len(network.feature_info)))[-5:]
+        stages = tuple(spec["stages"] or range(len(network.feature_info))[-5:])
         self.body: Any = (
             FeatureGetterNet(network, stages)
             if hasattr(network, "forward_intermediates")

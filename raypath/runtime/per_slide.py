@@ -35,7 +35,11 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) 
     before = {slide.slide_id: slide for slide in ledger.slides() if slide.status != "failed"}
     _refuse_reused_ids(sources, before, fingerprints)
     good = {key for key, slide in before.items() if fingerprints.get(key, slide.fingerprint) == slide.fingerprint}
-    good -= ledger.damaged()
+    good -= ledger.damaged() | {
+        source.slide_id
+        for source in sources
+        if source.slide_id in good and before[source.slide_id].facts.get("assumed_mpp") not in (None, source.slide_mpp)
+    }
     todo = [source for source in sources if source.slide_id not in good]
     if earlier := sorted(good - fingerprints.keys()):
         job.notes.append(

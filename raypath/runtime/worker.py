@@ -23,9 +23,10 @@ _STAGE_ROWS = 64
 class Stage(Protocol):
     """A step between reading and writing that is dear to set up, and works best on rows of many slides at once."""
 
-    backend: str
+    @property
+    def backend(self) -> str: ...
 
-    def __call__(self, rows: Rows) -> Rows: ...
+    def __call__(self, rows: Rows, /) -> Rows: ...
 
 
 @dataclass(frozen=True)

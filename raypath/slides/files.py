@@ -47,7 +47,8 @@ def pick_slides(files: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     # A picture named after a scan is its thumbnail, and the pictures beside a VMS file are its parts.
     names = {path.parent / name for path in scans for name in (slide_name(path), path.name)}
     owned = dicom | {path.parent for path in by_suffix[".vms"]}
-    slides, skipped = list(dicom), []
+    slides = list(dicom)
+    skipped: list[Path] = []
     for path in [*scans, *(path for suffix in PLAIN_SUFFIXES for path in by_suffix[suffix])]:
         belongs = path.suffix.lower() in PLAIN_SUFFIXES and (path.with_suffix("") in names or path.parent in owned)
         (skipped if belongs or _SIDE_FILE.search(slide_name(path)) else slides).append(path)

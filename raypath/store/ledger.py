@@ -69,7 +69,9 @@ class Ledger:
 
     def fingerprint(self) -> str:
         """Identifies the data: the same slides with the same details give the same one."""
-        return digest([(slide.slide_id, slide.fingerprint) for slide in self.slides() if slide.status != "failed"])
+        return digest(
+            [(slide.slide_id, slide.fingerprint, slide.facts) for slide in self.slides() if slide.status != "failed"]
+        )
 
     def damaged(self) -> set[str]:
         """The slides whose shard has been deleted or cut short."""

@@ -46,9 +46,12 @@ class Source:
         return open_slide(self.path, mpp=self.mpp, slide_mpp=self.slide_mpp)
 
     def fingerprint(self) -> str:
-        """Changes when the slide, a file that belongs to it, or what was said about it changes."""
+        """Changes when the slide, a file that belongs to it, or what was said about it changes.
+
+        `slide_mpp` is no part of it, since it matters only to slides that state no resolution.
+        """
         files = [stamp(path) if path else None for path in (self.file, self.annotation, self.map)]
-        return digest([files, self.mpp, self.slide_mpp, self.columns])
+        return digest([files, self.mpp, self.columns])
 
 
 def as_paths(inputs: Inputs) -> list[Path]:

@@ -18,9 +18,7 @@ def encode(image: np.ndarray, lossless: bool = False) -> bytes:
         return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
     height, width = image.shape[:2]
     # Pillow keeps four bytes a pixel, and takes them in that form without a copy.
-    padded = Image.frombuffer(
-        "RGBX", (width, height), cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).data, "raw", "RGBX", 0, 1
-    )
+    padded = Image.frombuffer("RGBX", (width, height), cv2.cvtColor(image, cv2.COLOR_RGB2RGBA), "raw", "RGBX", 0, 1)
     stored = io.BytesIO()
     padded.save(stored, "JPEG", qtables=_FLAT_TABLES, subsampling=0)
     return stored.getvalue()

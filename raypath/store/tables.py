@@ -85,7 +85,11 @@ def readings(path: Path) -> Iterator[Iterator[list[str]]]:
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
-        yield from ([_text(cell) for cell in cells] for cells in reader)
+        for cells in reader:
+            # A quote that is never closed takes every later row into its cell.
+            if cells and cells[-1].count("\n") > 1 and text.count('"') % 2 and text.endswith(cells[-1]):
+                raise csv.Error("a cell runs on to the end of the file")
+            yield [_text(cell) for cell in cells]
     except csv.Error as error:
         raise UsageError(f"{path}, row {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
@@ -96,7 +100,7 @@ def _sheets(path: Path, content: bytes) -> Iterator[Iterator[list[str]]]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             yield ([_text(cell) for cell in cells] for cells in rows)
     except CalamineError as error:
         raise UsageError(f"{path}: this workbook cannot be read ({error}). Save it again as xlsx or CSV.") from None

@@ -19,7 +19,7 @@ def generator_for(*names: object) -> np.random.Generator:
 def vary(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Turn, mirror, zoom, restain and sometimes blur a square RGB uint8 tile."""
     size = len(tile)
-    tile = np.rot90(tile, rng.integers(4))
+    tile = np.rot90(tile, int(rng.integers(4)))
     tile = np.ascontiguousarray(tile[:, ::-1] if rng.random() < 0.5 else tile)
     zoomed = round(size * np.exp(rng.uniform(-0.25, 0.25)))
     tile = cv2.resize(tile, (zoomed, zoomed), interpolation=cv2.INTER_AREA if zoomed < size else cv2.INTER_CUBIC)

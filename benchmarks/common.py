@@ -1,0 +1,73 @@
+"""What the benchmarks share: real tissue to pave slides with, and timing a whole command."""
+
+import os
+import platform
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import psutil
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_mb: float  # of the largest single process
+
+
+def real_data() -> Path:
+    return Path(os.environ.get("RAYPATH_TEST_DATA") or sys.exit("Set RAYPATH_TEST_DATA to the folder of real data."))
+
+
+def paving(side_px: int, mpp: float, seed: int = 0) -> np.ndarray:
+    """A square of real H&E tiles at their true scale for `mpp`. Tiles of glass and fat are left out."""
+    folder = real_data() / "colorectal-tiles"
+    rows = [line.split(",") for line in (folder / "manifest.csv").read_text().splitlines()[1:]]
+    files = [folder / row[0] for row in rows if row[-1] not in ("empty", "adipose")]
+    across = -(-round(side_px * mpp / 0.495) // 150)
+    chosen = np.random.default_rng(seed).choice(files, (across, across))
+    mosaic = np.vstack([np.hstack([cv2.imread(str(file), cv2.IMREAD_COLOR_RGB) for file in row]) for row in chosen])
+    return cv2.resize(mosaic, (side_px, side_px), interpolation=cv2.INTER_CUBIC if mpp < 0.495 else cv2.INTER_AREA)
+
+
+def timed(command: list, scratch: Path) -> Timing:
+    """Wall time of a command with its start-up. MLflow logs to `scratch`."""
+    environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db", "WANDB_MODE": "disabled"}
+    peak, done = 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.5):
+            with suppress(psutil.Error):
+                peak = max(peak, *(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+
+    started = time.perf_counter()
+    process = psutil.Popen([*map(str, command)], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    threading.Thread(target=watch).start()
+    output = process.communicate()[0]
+    done.set()
+    if process.returncode:
+        sys.exit(f"{command} failed:\n{output.decode()[-3000:]}")
+    return Timing(time.perf_counter() - started, peak / 1e6)
+
+
+def raypath(*words: object) -> list:
+    return [sys.executable, "-m", "raypath", *words]
+
+
+def folder_bytes(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    name = next((line.split(":")[1].strip() for line in info.splitlines() if "model name" in line), platform.machine())
+    return f"{os.cpu_count()} cores of {name}" + (" with AVX-512" if "avx512f" in info else "")

@@ -1,0 +1,58 @@
+import json
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+import raypath
+from tests.support.studies import rows, write_cores, write_rows
+
+
+def scores(table):
+    return np.array([[float(row[f"ps_{name}"]) for name in ("tumor", "normal", "other")] for row in table])
+
+
+def test_a_training_patient_gets_only_the_members_that_held_it_out(study, tmp_path):
+    raypath.run_predict(study / "cores", tmp_path, model=study / "model")
+    again, held_out = rows(tmp_path / "cores.csv"), rows(study / "model/cv/cores.csv")
+    assert {(row["exposure"], row["members"]) for row in again} == {("held_out", "2")}
+    np.testing.assert_allclose(scores(again), scores(held_out), atol=1e-3)
+
+
+def test_a_training_image_is_known_under_another_name_and_without_its_patient(study, tmp_path):
+    shutil.copy(study / "images/P03-1.png", tmp_path / "renamed.png")
+    raypath.run_predict(tmp_path / "renamed.png", tmp_path / "out", model=study / "model", precut=True, slide_mpp=2)
+    assert rows(tmp_path / "out/cores.csv")[0]["exposure"] == "held_out"
+
+
+def test_slides_and_their_dataset_give_the_same_results_whatever_the_labels(study, tmp_path):
+    manifest = write_cores(tmp_path / "images", ["N1", "N2"], first_seed=1000)
+    raypath.run_cores(manifest, tmp_path / "cores", precut=True, mpp=2)
+    raypath.run_predict(tmp_path / "cores", tmp_path / "stored", model=study / "model")
+    wrong = [row | {"label": "other", "expected_label": "Tumour"} for row in rows(manifest)]
+    raypath.run_predict(write_rows(manifest, wrong), tmp_path / "direct", model=study / "model", precut=True)
+    stored, direct = rows(tmp_path / "stored/cores.csv"), rows(tmp_path / "direct/cores.csv")
+    np.testing.assert_allclose(scores(stored), scores(direct), atol=1e-5)
+    assert [row["predicted"] for row in direct] == [row["label"] for row in stored]
+    assert {(row["exposure"], row["members"], row["needs_review"]) for row in stored} >= {("unseen", "6", "false")}
+    for row in direct:
+        assert (row["decision"] == "uncertain") == ("expected tumor" in row["reason"]) == (row["predicted"] != "tumor")
+    table = pq.read_table(tmp_path / "direct/cores.parquet")
+    assert table.column_names == list(direct[0])
+    assert table["ward"].to_pylist() == [row["ward"] for row in direct]
+    (feature,) = json.loads((tmp_path / "direct/geojson/N1-1.geojson").read_text())["features"]
+    assert feature["properties"]["classification"]["name"] == "normal"
+
+    assert raypath.run_evaluate(tmp_path / "stored", tmp_path / "a", truth=tmp_path / "cores").metrics["accuracy"] == 1
+    revealing = write_rows(tmp_path / "truth.csv", [{"core_id": "N1-0", "label": "tumor", "patient_id": "p02"}])
+    with pytest.raises(raypath.UsageError, match=r"trained on \(p02\)"):
+        raypath.run_evaluate(tmp_path / "stored", tmp_path / "b", truth=revealing)
+
+
+def test_another_resolution_is_refused(study, tmp_path):
+    raypath.run_cores(study / "images/P00-0.png", tmp_path / "cores", precut=True, slide_mpp=2, mpp=4)
+    with pytest.raises(raypath.UsageError, match=r"is at 4\.0 µm/px, but the model is at 2\.0"):
+        raypath.run_predict(tmp_path / "cores", tmp_path / "out", model=study / "model")
+    with pytest.raises(raypath.UsageError, match=r"trained with mpp 2\.0, not 4"):
+        raypath.run_predict(study / "cores", tmp_path / "out", model=study / "model", settings=["mpp=4"])

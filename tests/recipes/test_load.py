@@ -1,0 +1,52 @@
+import pytest
+
+from raypath.errors import UsageError
+from raypath.recipes.load import builtin_names, load_recipe, to_yaml
+
+
+@pytest.mark.parametrize("name", builtin_names())
+def test_a_shown_recipe_loads_back(name, tmp_path):
+    (tmp_path / "mine.yaml").write_text(to_yaml(load_recipe(name)), encoding="utf-8")
+    assert load_recipe(tmp_path / "mine.yaml") == load_recipe(name)
+
+
+def test_a_file_extends_a_recipe_and_settings_override_both(tmp_path):
+    (tmp_path / "lung.yaml").write_text("extends: colorectal-tma\nclasses: [Adeno Carcinoma, 2]\nfolds: 4\n")
+    recipe = load_recipe(tmp_path / "lung.yaml", ["folds=3", "network.frozen=false", "training.learning_rate=1e-3"])
+    assert (recipe.name, recipe.classes, recipe.folds, recipe.mpp) == ("lung", ("adeno_carcinoma", "2"), 3, 1.94)
+    assert (recipe.network.frozen, recipe.training.learning_rate) == (False, 0.001)
+    assert recipe.network.encoder == load_recipe("colorectal-tma").network.encoder
+
+
+def test_a_size_alone_keeps_the_overlap():
+    assert load_recipe("colorectal-tma", ["size=150"]).stride == 105
+    assert load_recipe("colorectal-tma", ["size=150", "stride=150"]).stride == 150
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("fold=3", "Did you mean 'folds'"),
+        ("epochs=3", "Did you mean 'training.epochs'"),
+        ("network.encodr=x", "Did you mean 'network.encoder'"),
+        ("folds", "KEY=VALUE"),
+        ("folds=many", "folds is 'many'"),
+        ("mpp=.nan", "mpp is nan"),
+        ("classes=[a, A]", "must differ"),
+        ("classes=[a", "not valid YAML"),
+        ("classes=[&a [x], *a]", "aliases"),
+        ("classes=" + "[" * 5000, "not valid YAML"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_wrong_setting_is_explained(setting, message):
+    with pytest.raises(UsageError, match=message):
+        load_recipe("tiles", [setting])
+
+
+def test_a_wrong_name_or_a_loop_is_explained(tmp_path):
+    with pytest.raises(UsageError, match="Did you mean 'colorectal-tma'"):
+        load_recipe("colorectal")
+    (tmp_path / "a.yaml").write_text("extends: a.yaml")
+    with pytest.raises(UsageError, match="extends itself"):
+        load_recipe(tmp_path / "a.yaml")

@@ -1,0 +1,21 @@
+from contextlib import closing
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raypath.runtime.worker import Plan, Worker
+from raypath.store.manifest import Source
+from tests.support.mishaps import work
+
+
+def test_a_slide_that_crashes_hangs_or_fails_midway_costs_only_its_own_rows(tmp_path):
+    names = ["a", "crash", "b", "hang", "refuse", "bug", "c"]
+    plan = Plan(work, pa.schema([("slide_id", pa.string())]), "shards", timeout_s=1)
+    with closing(Worker(plan, tmp_path, threads=1)) as worker:
+        delivery = worker.do([Source(name, tmp_path / name) for name in names])
+    assert pq.read_table(delivery.staged / "rows")["slide_id"].to_pylist() == ["a", "a", "b", "b", "c", "c"]
+    assert sorted(path.stem for path in (delivery.staged / "overlays").iterdir()) == ["a", "b", "c"]
+    causes = {"crash": "crashed the decoder", "hang": "no progress for 1 s", "refuse": "upside down", "bug": "KeyError"}
+    for name, cause in causes.items():
+        assert delivery.results[name].status == "failed"
+        assert cause in delivery.results[name].message

@@ -1,0 +1,16 @@
+import cv2
+import numpy as np
+import pytest
+
+from raypath.store.pixels import decode, encode
+from tests.support.slide_files import texture
+
+
+@pytest.mark.parametrize(
+    "image",
+    [texture(203, 131), np.random.default_rng(0).integers(0, 256, (99, 120, 3), np.uint8)],
+    ids=["tissue", "noise"],
+)
+def test_any_image_is_stored_within_38_db_or_exactly(image):
+    assert cv2.PSNR(decode(encode(image)), image) >= 38
+    np.testing.assert_array_equal(decode(encode(image, lossless=True)), image)
