@@ -31,7 +31,7 @@ from tests.support.tma_maps import (
 )
 
 
-def main(first_seed: int = 1000, slides: int = 200) -> None:
+def main(first_seed: int = 2000, slides: int = 200) -> None:
     tally: dict[str, Counter] = defaultdict(Counter)
     layouts, maps = [], []
     with tempfile.TemporaryDirectory() as folder:

@@ -11,7 +11,19 @@ from raypath.tma.corrections import EVERY_SLIDE, Correction, placement_line
 from raypath.tma.edits import NamedCore, corrected_cores
 from raypath.tma.lattice import Lattice, lay_lattice
 from raypath.tma.maps import TmaMap, extent
-from raypath.tma.matching import CONTROL, DECISIVE, Block, Evidence, Placement, fits, lay_block, lead, search, weigh
+from raypath.tma.matching import (
+    CONTROL,
+    DECISIVE,
+    Block,
+    Evidence,
+    Placement,
+    dearest_rival,
+    fits,
+    lay_block,
+    lead,
+    search,
+    weigh,
+)
 from raypath.tma.orientation import Orientation, orientation_named
 from raypath.words import count, some
 
@@ -97,9 +109,9 @@ def _judge(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement], 
     tried = [(cost, placement) for cost, placement in ranked if placement]
     allowed = [(cost, placement) for cost, placement in tried if stated in (None, placement.orientation)]
     least, best = allowed[0]
-    chosen = [best]
+    chosen, limit = [best], dearest_rival(best, least, block, evidence)
     for cost, rival in allowed[1:]:
-        if cost > 3 * least + DECISIVE or len(chosen) == MAX_CANDIDATES:
+        if cost > limit or len(chosen) == MAX_CANDIDATES:
             break
         if lead(best, rival, block, evidence) < DECISIVE and all(
             lead(other, rival, block, evidence) < np.inf for other in chosen

@@ -12,7 +12,8 @@ from raypath.words import some
 
 Cells = dict[tuple[int, int], str]  # the cells with text, by row and column of the sheet
 
-_HEADER = re.compile(r"(?:(row|column|col)[ ._]*|([rcxy])(?=\d))?(\w+)[.:]?", re.IGNORECASE)
+_HEADER = re.compile(r"(?:(row|column|col)[ ._]*|([rcxy])(?=\d))?(\w+)(?:[.,]0*|:)?", re.IGNORECASE)
+_ASIDE = re.compile(r"(remark|comment|note|total)s?:?", re.IGNORECASE)
 _CAPTION = re.compile(r"(tma|block|map|sector|sektor|quadrant|array|slide|legend|notes?|date)(?![a-z])|.*[:=#]", re.I)
 
 
@@ -33,7 +34,7 @@ class _Header:
 
 def read_grid(path: Path, cells: Cells) -> tuple[Cells, tuple[Line, ...], tuple[Line, ...]]:
     """The ids by the numbers of their row and column, the rows, and the columns. Raises UsageError if in doubt."""
-    cells = _without_captions(cells, 0)
+    cells = _without_captions(_without_asides(cells), 0)
     top = _find_header(cells, 0)
     left = _find_header({at: text for at, text in cells.items() if not top or at[0] > top.line}, 1)
     headers: list[_Header | None]
@@ -43,6 +44,9 @@ def read_grid(path: Path, cells: Cells) -> tuple[Cells, tuple[Line, ...], tuple[
         top = top if top and _is_no_ids(path, cells, top, 0) else None
         left = left if top else _find_header(cells, 1)
         headers = [top, left if left and _is_no_ids(path, cells, left, 1) else None]
+    for axis, header in enumerate(headers):
+        if not header and (other := headers[1 - axis]):
+            _check_no_broken_header(path, cells, other, axis)
     for axis, header in enumerate(headers):
         if header:
             cells = _without_header(cells, header, axis)
@@ -64,6 +68,15 @@ def _lines(cells: Cells, axis: int) -> dict[int, dict[int, str]]:
 
 def _shape(text: str) -> str:
     return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", text))
+
+
+def _without_asides(cells: Cells) -> Cells:
+    """Drop a last row or column that is headed `Remarks`, `Total` or the like."""
+    for axis in (0, 1):
+        last = max((at[axis] for at in cells), default=0)
+        if _ASIDE.fullmatch(next((text for at, text in cells.items() if at[axis] == last), "")):
+            cells = {at: text for at, text in cells.items() if at[axis] != last}
+    return cells
 
 
 def _without_captions(cells: Cells, axis: int) -> Cells:
@@ -104,11 +117,11 @@ def _label(text: str) -> tuple[tuple[str, bool], int] | None:
 def _sequence(line: dict[int, str], index: int = 0) -> _Header | None:
     """The line as a header, if it counts up from 1 or A, or down to it. It may start again in each sector."""
     labels = {at: _label(text) for at, text in line.items()}
-    last = labels[max(labels)]
+    last = next((label for label in reversed(labels.values()) if label), None)
     if last is None:
         return None
     numbers = {at: label[1] for at, label in labels.items() if label and label[0] == last[0]}
-    if len(numbers) < 2 or labels.keys() - numbers.keys() - {min(labels)}:  # the corner may hold any text
+    if len(numbers) < 2 or labels.keys() - numbers.keys() - {min(labels), max(labels)}:  # such as `Controls`
         return None
     for order in (list(numbers), list(numbers)[::-1]):
         first = numbers[order[0]]
@@ -158,6 +171,17 @@ def _is_no_ids(path: Path, cells: Cells, header: _Header, axis: int) -> bool:
         f"{path}: {what} {header.line + 1} ({some(_lines(cells, axis)[header.line].values(), 3)}) could be "
         f"{other_lines} headers or patient ids. Give the grid both row and column headers, or save it as a list."
     )
+
+
+def _check_no_broken_header(path: Path, cells: Cells, other: _Header, axis: int) -> None:
+    """A line of small numbers or letters before the other header begins is a header with a slip in it."""
+    index, line = next(iter(_lines(cells, axis).items()))
+    labels = [label for text in line.values() if not is_blank(text) and (label := _label(text))]
+    if index < min(other.numbers) and 2 * sum(number <= 2 * len(line) for _, number in labels) > max(2, len(line)):
+        raise UsageError(
+            f"{path}: {('row', 'column')[axis]} {index + 1} ({some(line.values())}) looks like headers, but does not "
+            "count 1, 2, 3 or A, B, C. Correct the headers."
+        )
 
 
 def _without_header(cells: Cells, header: _Header, axis: int) -> Cells:

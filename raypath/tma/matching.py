@@ -19,6 +19,7 @@ from raypath.tma.orientation import EIGHT, Orientation
 BLANK, BESIDE_CONTROL, CONTROL, PATIENT = range(4)
 DECISIVE = 6.0  # odds of 400 to 1: one whole core on a blank is enough, and one remnant is not
 _WHOLE, _REMNANT = 6.2, 2.0  # against tissue on a blank: 1 blank in 500 has a whole core, and 1 in 8 a speck
+_FEW = 4  # controls seldom come in larger groups
 _LOST_LINE = 2.0  # twice this at the edge, where it changes the shape of the array
 _DISTRUST = 3  # cores that only the rival explains show that the map is not to be trusted, so they count this much
 
@@ -129,16 +130,37 @@ def search(lattice: Lattice, block: Block, evidence: Evidence) -> list[tuple[flo
     return sorted(ranked, key=lambda entry: entry[0])
 
 
+def dearest_rival(best: Placement, cost: float, block: Block, evidence: Evidence) -> float:
+    """The cost above which `best`, which costs `cost`, has a decisive lead."""
+    return _DISTRUST * cost + DECISIVE + float(evidence.costs[_may_be_unlisted(best, block, evidence), BLANK].sum())
+
+
 def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence) -> float:
     """By how much `best` beats `rival`; infinite if no core would get another patient."""
     ours, theirs = (placement.look_up(block.owners, evidence.cells) for placement in (best, rival))
     if not ((ours != theirs) & (ours >= 0) & (theirs >= 0)).any():
         return np.inf
     gain = np.r_[rival.costs(block, evidence) - best.costs(block, evidence), rival.spacing_cost - best.spacing_cost]
+    left_out = (rival.lines[0][evidence.cells[:, 0]] < 0) | (rival.lines[1][evidence.cells[:, 1]] < 0)
+    doubtful = np.flatnonzero(_may_be_unlisted(best, block, evidence) & left_out & (gain[:-1] > 0))
+    gain[doubtful] = _REMNANT / max(1, len(doubtful))
     (our_lines, our_losses), (their_lines, their_losses) = (_losses(placement, block) for placement in (best, rival))
     # One lost line that fills a gap is likelier than a lost edge with single losses beside it, but never decisive.
     thrift = np.clip(2 * (their_losses - our_losses), 0, 4) * (our_lines > their_lines)
     return float(np.where(gain > 0, gain, _DISTRUST * gain).sum() + thrift)
+
+
+def _may_be_unlisted(placement: Placement, block: Block, evidence: Evidence) -> np.ndarray:
+    """The few cores of an outer line where the map has many patients: they may be controls that it leaves out."""
+    doubtful = np.zeros(len(evidence.cells), bool)
+    for axis in (0, 1):
+        lines = placement.lines[axis][evidence.cells[:, axis]]
+        patients = (placement.turned(block.kinds) == PATIENT).sum(axis=1 - axis)
+        for edge in {lines.max(), lines.min(initial=lines.max(), where=lines >= 0)}:
+            members = lines == edge
+            if (members & evidence.whole).sum() <= min(_FEW, patients[edge] / 2, patients[edge] - 3):
+                doubtful |= members
+    return doubtful
 
 
 def _losses(placement: Placement, block: Block) -> tuple[int, int]:

@@ -162,6 +162,14 @@ def test_controls_that_the_map_leaves_out_do_not_pass_for_its_short_row(map_of):
     assert given(assign_cores(plain_layout(section), map_of(ids), (), None)) in ({}, truth(section))
 
 
+def test_controls_that_the_map_leaves_out_do_not_pass_for_a_lost_row(map_of):
+    ids = full_block(5, 10)
+    ids[-1, 6:] = ""
+    section = np.vstack([["liver"] * 3 + [""] * 7, ids[:-1]])
+    for orientation in (None, "as-mapped"):
+        assert given(assign_cores(plain_layout(section), map_of(ids), (), orientation)) in ({}, truth(section))
+
+
 @pytest.mark.parametrize("orientation", [None, "as-mapped"])
 def test_a_map_that_does_not_fit_gives_both_shapes(map_of, orientation):
     result = assign_cores(plain_layout(notched(9, 10)), map_of(notched()), (), orientation)

@@ -45,6 +45,8 @@ def test_every_form_of_one_block_reads_the_same(tmp_path, form, suffix, separato
         ",C1,C2,C3/R1,P1,P2,P3/R2,P4,P5,P6/R3,P7,P8",
         ",1,2,3,/A,P1,P2,P3,A/B,P4,P5,P6,B/C,P7,P8,,C/,1,2,3,",
         "P1,P2,P3,,Made by the core facility/P4,P5,P6/P7,P8",
+        ",1.0,2.0,3.0,Remarks/A,P1,P2,P3,checked/B,P4,P5,P6,checked/C,P7,P8/Total,3,3,2",
+        ",1,2,3/A,P1,P2,P3/B,P4,P5,P6/Extra,P7,P8",
         "P1,P2,P3//P4,P5,P6//P7,P8/",
     ],
 )
@@ -96,6 +98,7 @@ def test_a_list_carries_columns_and_may_cover_several_slides(tmp_path):
         ("P1/P2/P3", "found no map"),
         ("liver,tonsil/-,x", "names no patient"),
         ("1,2,3/9,2,14/7,21,5", "headers or patient ids"),
+        (",1,2,2,4/A,P1,P2,P3,P4/B,P5,P6,P7,P8", "looks like headers"),
         ("a,b;c,d/e,f;g,h", "more than one kind of separator"),
         ("patient_id,label/P1,tumor", "expected a header row with .*position"),
         ("case,position/P1,A1", "expected a header row with patient_id"),
