@@ -21,7 +21,9 @@ os.environ.update(
 _HOMES = {
     "RaypathError": "errors",
     "SlideError": "errors",
+    "TileDataset": "store.torch_dataset",
     "UsageError": "errors",
+    "export_tiles": "jobs.export",
     "inspect_slides": "jobs.inspect",
     "iter_tiles": "store.tiles",
     "load_model": "jobs.access",

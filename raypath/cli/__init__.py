@@ -32,5 +32,5 @@ def main() -> None:
     """Computational pathology on Ray. Start with `raypath demo`."""
 
 
-for _command in (run.run, tools.demo, tools.inspect, tools.status, tools.ui, tools.recipe):
+for _command in (run.run, tools.demo, tools.inspect, tools.export, tools.status, tools.ui, tools.recipe):
     main.add_command(_command)

@@ -50,7 +50,9 @@ def run() -> None:
 
 
 @run.command()
-@_all(inputs, _out, _geometry, slide_mpp, _common)
+@_all(inputs, _out)
+@click.option("--annotations", metavar="PATH", help="A folder of files named after the slides, or one slide's file.")
+@_all(_geometry, slide_mpp, _common)
 def tile(**options: Any) -> None:
     """Cut slides into tiles. INPUT is a slide, a folder, a glob or a manifest."""
     close(raypath.run_tile(**options))

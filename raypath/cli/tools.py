@@ -41,6 +41,21 @@ def inspect(inputs: tuple[str, ...], slide_mpp: float | None) -> None:
 
 
 @click.command()
+@click.argument("dataset")
+@click.option("--out", metavar="DIR", required=True, help="A new folder, which gets a folder for each class.")
+@click.option("--slide", "slides", metavar="ID", multiple=True, help="Only this slide; may be repeated.")
+@click.option("--class", "classes", metavar="NAME", multiple=True, help="Only tiles with this class; may be repeated.")
+@click.option("--format", "kind", type=click.Choice(["png", "jpg"]), default="png", show_default=True)
+@click.option("--masks", metavar="DIR", help="Also write each tile's labels there, as PNG.")
+def export(
+    dataset: str, out: str, slides: tuple[str, ...], classes: tuple[str, ...], kind: str, masks: str | None
+) -> None:
+    """Write the tiles of a dataset as image files."""
+    tiles = raypath.export_tiles(dataset, out, slides=slides or None, classes=classes or None, format=kind, masks=masks)
+    say(f"{count(tiles, 'tile')} written to {out}, and listed in its tiles.csv.")
+
+
+@click.command()
 @click.argument("folder", metavar="DIR")
 def status(folder: str) -> None:
     """Show how far the job in an output folder has come."""

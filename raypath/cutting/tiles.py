@@ -2,10 +2,12 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from raypath.cutting.labels import describe_labels, open_labels
 from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order, resolution_facts
 from raypath.errors import SlideError
 from raypath.recipes.schema import Recipe
@@ -16,53 +18,77 @@ from raypath.slides.tissue import optical_density_mask, tissue_mask
 from raypath.store.columns import pack_columns
 from raypath.store.files import file_name
 from raypath.store.manifest import Source
-from raypath.store.pixels import encode
+from raypath.store.pixels import encode, encode_labels
+
+if TYPE_CHECKING:
+    from raypath.slides.tiff_levels import JpegLevel
 
 MAX_TILES = 20_000_000
 _READ_PX = 4096
 _OVERLAY_PX = 1000
 _MASK_MPP = 16.0
+_COPY_UP_TO_BITS = 5.0  # above this, encoding the pixels anew takes fewer bytes
 
 
 def cut_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
-    with source.open() as slide:
+    with source.open() as slide, open_labels(source, slide, recipe) or nullcontext() as labels:
         slide.check_resolution(recipe.mpp)
         scale = recipe.mpp / np.array(slide.mpp_xy)  # level-0 pixels in one output pixel
         overview, overview_mpp = slide.overview(_mask_mpp(slide, recipe))
         mask = _mask(overview, overview_mpp, recipe)
         origin, tiles = _kept_tiles(slide, mask, overview_mpp, recipe)
         corners = origin + tiles[:, :2] * scale
-        blocks = Blocks.for_tiles(recipe.size, recipe.stride)
+        stored = slide.stored_level(recipe.mpp) if not origin.any() else None
+        stored = stored if stored and _worth_copying(stored, recipe) else None
+        blocks = Blocks(stored.tile[0], stored.tile[0]) if stored else Blocks.for_tiles(recipe.size, recipe.stride)
         listed = _by_last_block(tiles, corners, blocks, recipe.size)
-        carried = {"slide_id": source.slide_id, **pack_columns(source.columns)}
+        side = blocks.side_px
+        shared = {"slide_id": source.slide_id, **pack_columns(source.columns), "side": side}
 
         def cut(run: tuple[int, range]) -> Rows:
             row, columns = run
-            top, side = row * blocks.pitch_px, blocks.side_px
-            x, y = origin + np.array([columns[0] * blocks.pitch_px, top]) * scale
-            strip = slide.read(x, y, len(columns) * side, side, recipe.mpp)
-            return [
-                {
-                    **carried,
-                    "left": column * blocks.pitch_px,
-                    "top": top,
-                    "image": encode(strip[:, index * side : (index + 1) * side], recipe.lossless),
-                    "tiles": listed[row, column],
-                }
-                for index, column in enumerate(columns)
+            x, y = origin + np.array([columns[0], row]) * blocks.pitch_px * scale
+            images = [stored.copy(row, column) if stored else None for column in columns]
+            if missing := [index for index, image in enumerate(images) if image is None]:
+                first, count = missing[0], missing[-1] - missing[0] + 1
+                strip = slide.read(x + first * side * scale[0], y, count * side, side, recipe.mpp)
+                for index in missing:
+                    images[index] = encode(strip[:, (index - first) * side :][:, :side], recipe.lossless)
+            rows: Rows = [
+                {**shared, "left": column * blocks.pitch_px, "top": row * blocks.pitch_px, "image": image}
+                | {"tiles": listed[row, column]}
+                for column, image in zip(columns, images, strict=True)
             ]
+            if labels:
+                drawn = labels.rasterize(x, y, len(columns) * side, side, tuple(scale))
+                for block, part in zip(rows, np.hsplit(drawn, len(columns)), strict=True):
+                    block |= {"labels": encode_labels(part), "classes": labels.classes}
+            return rows
 
         yield from in_order(cut, blocks.runs(sorted(listed), _READ_PX), threads)
 
         zoom = min(1.0, _OVERLAY_PX / max(overview.shape))
         canvas = Canvas.of(overview, overview_mpp, slide.bounds, slide.mpp_xy, zoom)
-        draw_tiles(canvas, mask, corners, recipe.size * scale)
-        notes = damage_notes(slide) + (
-            [] if len(tiles) else ["No tissue was found. --set tissue.method=none keeps all."]
+        drawn = (
+            describe_labels(labels, slide, source.slide_id, recipe, mask, overview_mpp, canvas)
+            if labels
+            else SlideResult()
         )
+        draw_tiles(canvas, mask, corners, recipe.size * scale)
+        empty = "" if len(tiles) else "No tissue was found. --set tissue.method=none keeps every tile."
         tissue_mm2 = round(np.count_nonzero(mask) * (overview_mpp / 1000) ** 2, 4)
-        facts = {**resolution_facts(slide, source), "tiles": len(tiles), "tissue_mm2": tissue_mm2}
-        return SlideResult("ok", " ".join(notes), facts, {f"overlays/{file_name(source.slide_id)}.jpg": canvas.jpeg()})
+        return SlideResult(
+            "ok",
+            " ".join(filter(None, [*damage_notes(slide), empty, drawn.message])),
+            {**resolution_facts(slide, source), "tiles": len(tiles), "tissue_mm2": tissue_mm2, **drawn.facts},
+            {f"overlays/{file_name(source.slide_id)}.jpg": canvas.jpeg(), **drawn.files},
+        )
+
+
+def _worth_copying(level: "JpegLevel", recipe: Recipe) -> bool:
+    """Whether the scanner's own JPEG tiles serve as blocks: that is exact, and spares most of the work."""
+    fits = level.tile[0] == level.tile[1] <= 1024 and recipe.stride <= recipe.size
+    return fits and (recipe.lossless or level.bits_per_pixel() <= _COPY_UP_TO_BITS)
 
 
 def _mask_mpp(slide: Slide, recipe: Recipe) -> float:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from raypath.annotations.base import IGNORE
 from raypath.inference.ensemble import Model
 from raypath.models.bundle import read_bundle
 from raypath.runtime.cluster import ray_session
 from raypath.runtime.registry import model_folder
 from raypath.store.dataset import open_dataset
 from raypath.store.files import PathLike
-from raypath.store.tiles import Names, ShardReader, shard_readers
+from raypath.store.tiles import Names, ShardReader, Tile, shard_readers
 
 if TYPE_CHECKING:
     import ray.data
@@ -28,21 +29,22 @@ def load_model(model: PathLike, *, exact: bool = False, tracking_uri: str | None
     return Model(read_bundle(model_folder(model, tracking_uri)), exact=exact)
 
 
-def read_tiles(dataset: PathLike, *, slides: Names = None) -> "ray.data.Dataset":
+def read_tiles(dataset: PathLike, *, slides: Names = None, classes: Names = None) -> "ray.data.Dataset":
     """The tiles of `iter_tiles` as a Ray dataset. If no Ray is running, a private one starts and lasts until exit."""
-    readers = shard_readers(open_dataset(dataset, "tile", "cores"), slides)
+    readers = shard_readers(dataset, slides, classes)
     stack = ExitStack()
     stack.enter_context(ray_session())
     atexit.register(stack.close)
     import ray.data
 
     numbers = ray.data.range(len(readers), override_num_blocks=max(1, len(readers)))
-    return numbers.map_batches(_Tiles(readers).read, batch_size=None)
+    return numbers.map_batches(_Tiles(readers, bool(open_dataset(dataset).classes)).read, batch_size=None)
 
 
 @dataclass(frozen=True)
 class _Tiles:
     readers: list[ShardReader]
+    annotated: bool
 
     def read(self, numbers: dict[str, np.ndarray]) -> Iterator[dict[str, Any]]:
         for reader in (self.readers[number] for number in numbers["id"]):
@@ -53,4 +55,9 @@ class _Tiles:
                     **{name: [getattr(tile, name) or "" for tile in batch] for name in names},
                     **{name: np.array([getattr(tile, name) for tile in batch], float) for name in ("x", "y")},
                     "image": np.stack([tile.image for tile in batch]),
+                    **({"mask": np.stack([_mask(tile) for tile in batch])} if self.annotated else {}),
                 }
+
+
+def _mask(tile: Tile) -> np.ndarray:
+    return np.full(tile.image.shape[:2], IGNORE, np.uint8) if tile.mask is None else tile.mask

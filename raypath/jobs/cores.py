@@ -10,6 +10,7 @@ from raypath.reports.datasets import cores_report, totals
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
+from raypath.store.dataset import ordered_labels
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
 from raypath.store.output import PARTS
@@ -49,6 +50,7 @@ def run_cores(
         record_slides(job, ledger)
         cores = in_slide_order(ledger.rows(without=["image"]))
         write_cores(job.output, cores)
+        job.run |= {"classes": [], "labels": ordered_labels((core["label"] for core in cores), chosen)}
         job.metrics["cores"] = totals(ledger.slides(), "present")["present"]
         labels = [] if any(core["label"] for core in cores) else ["--labels", "LABELS.csv"]
         next_step = (

@@ -1,23 +1,31 @@
 """`raypath run tile`: slides to a dataset of tiles."""
 
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from raypath.annotations.read import find_annotation_files
 from raypath.cutting.tiles import cut_tiles
 from raypath.jobs.inputs import find_slides
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
+from raypath.recipes.schema import Recipe
 from raypath.reports.datasets import tile_report, totals
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
-from raypath.store.files import PathLike
-from raypath.store.manifest import Inputs
+from raypath.store.dataset import annotated_areas, ordered_labels
+from raypath.store.files import PathLike, local_path
+from raypath.store.ledger import SlideRecord
+from raypath.store.manifest import Inputs, Source
 from raypath.store.schemas import BLOCKS
+from raypath.words import count, some
 
 
 def run_tile(
     inputs: Inputs,
     out: PathLike,
     *,
+    annotations: PathLike | None = None,
     recipe: RecipeSource | None = None,
     settings: Settings = (),
     mpp: float | None = None,
@@ -31,12 +39,33 @@ def run_tile(
     """Cut the tissue of slides into tiles. A wrong call raises UsageError; a slide that fails is in the outcome."""
     chosen = load_recipe(recipe or "tiles", with_geometry(settings, mpp, size, stride))
     sources, notes = find_slides(inputs, slide_mpp)
+    if annotations:
+        sources, strays = _with_annotations(sources, local_path(annotations))
+        notes += strays
+    if 0 < len(bare := [source.slide_id for source in sources if not source.annotation]) < len(sources):
+        notes.append(f"{count(len(bare), 'slide')} without an annotation file will have no labels: {some(bare)}.")
+    # A new mapping of names has only the annotated slides done again.
+    naming = chosen.pick("class_map", "mask_values")
+    sources = [replace(source, options=naming) if source.annotation else source for source in sources]
     fixed = chosen.pick("mpp", "size", "stride", "tissue", "lossless", "classes")
     with open_job("tile", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
         job.notes += notes
         plan = Plan(partial(cut_tiles, chosen), BLOCKS, "shards", chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Tiling")
         record_slides(job, ledger)
+        job.run |= _names(ledger.slides(), chosen)
         job.metrics |= totals(ledger.slides(), "tiles", "tissue_mm2")
         next_step = f"in Python, raypath.iter_tiles({str(out)!r})"
         return job.finish(tile_report(ledger, chosen), next_step, per_second=["slides", "tiles"])
+
+
+def _with_annotations(sources: list[Source], path: Path) -> tuple[list[Source], list[str]]:
+    """A manifest's annotation column comes first."""
+    found, notes = find_annotation_files(path.absolute(), {source.slide_id: source.path for source in sources})
+    return [replace(source, annotation=source.annotation or found.get(source.slide_id)) for source in sources], notes
+
+
+def _names(slides: list[SlideRecord], recipe: Recipe) -> dict[str, list[str]]:
+    annotated = any("shapes_skipped" in slide.facts for slide in slides)
+    classes = list(recipe.classes or ["background", *annotated_areas(slides)]) if annotated else []
+    return {"classes": classes, "labels": ordered_labels((slide.columns.get("label") for slide in slides), recipe)}

@@ -27,6 +27,7 @@ def mlflow_ui(
     logged = read_run(local_path(out), finished=False)["mlflow"] if out else {}
     uri = resolve_uri(tracking_uri or logged.get("tracking_uri"))
     page = f"/#/experiments/{logged['experiment_id']}/runs" if logged else "/#/experiments"
+    page += "?workflowType=machine_learning"
     if uri.startswith("http"):
         yield uri.rstrip("/") + page, None
         return

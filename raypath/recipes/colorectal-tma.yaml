@@ -4,6 +4,7 @@ mpp: 1.94
 size: 224
 stride: 157
 classes: [tumor, normal, other]
+mask_values: {}
 target: tumor
 folds: 5
 seeds: 1

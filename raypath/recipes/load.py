@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
-from raypath.words import nearest
+from raypath.words import canonical, nearest
 
 Settings = Mapping[str, Any] | Sequence[str]
 RecipeSource = Recipe | str | Path
@@ -111,6 +111,11 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     if isinstance(size, int) and "stride" not in changes and isinstance(base["size"], int) and base["size"] > 0:
         # A new size alone keeps the overlap as a fraction.
         changes = {**changes, "stride": max(1, round(size * base["stride"] / base["size"]))}
+    if "classes" in changes:
+        # What went with the old classes goes with them. A built-in list has `mask_values: {}`, which is no default.
+        classes = changes["classes"] if isinstance(changes["classes"], list | tuple) else []
+        kept = base["target"] in [canonical(str(name)) for name in classes]
+        base = base | {"mask_values": base["mask_values"] or None, "target": base["target"] if kept else None}
     return _deep_merge(base, changes)
 
 

@@ -63,6 +63,8 @@ class Recipe(Section):
     tissue: Tissue = Tissue()
     classes: tuple[str, ...] = ()
     target: str | None = None
+    class_map: dict[str, str] = {}
+    mask_values: dict[int, str] | None = None  # None: value i is the i-th class
     label_column: str = "label"
     folds: Annotated[int, Field(ge=1, le=100)] = 5
     seeds: Annotated[int, Field(ge=1, le=100)] = 1

@@ -1,5 +1,7 @@
 """Colours that people with any common colour blindness can tell apart (Okabe and Ito)."""
 
+import colorsys
+import hashlib
 from collections.abc import Sequence
 from itertools import cycle
 
@@ -13,3 +15,13 @@ STATUS_COLOURS = {"present": GREEN, "missing": GREY, "control": BLUE}
 
 def class_colours(classes: Sequence[str]) -> dict[str, Colour]:
     return dict(zip(classes, cycle(_CLASS_COLOURS)))
+
+
+def annotation_colour(name: str, classes: Sequence[str]) -> Colour:
+    """The same on every slide, even where `classes` is empty since each slide brings its own."""
+    if name in classes:
+        free = [colour for colour in _CLASS_COLOURS if colour not in (GREEN, BLUE)]  # those show tissue and tiles
+        return free[(classes.index(name) - 1) % len(free)]
+    hashed = hashlib.sha256(name.encode()).digest()
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hashed[0] / 256, 0.9, 0.55 + hashed[1] / 570))
+    return red, green, blue

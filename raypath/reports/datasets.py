@@ -7,8 +7,9 @@ from itertools import islice
 import cv2
 
 from raypath.recipes.schema import Recipe
-from raypath.reports.colours import BLUE, GREEN, STATUS_COLOURS, Colour
+from raypath.reports.colours import BLUE, GREEN, STATUS_COLOURS, Colour, annotation_colour
 from raypath.reports.page import Picture, Report, Section
+from raypath.store.dataset import annotated_areas
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.pixels import decode, preview
 from raypath.store.shards import Record, read_shard
@@ -29,7 +30,10 @@ def tile_report(ledger: Ledger, recipe: Recipe) -> Report:
         f"{count(totals(slides, 'tiles')['tiles'], 'tile')} of {recipe.size} px at {recipe.mpp:g} µm/px "
         f"from {slide_count(slides)}."
     )
-    return Report("Tiles", finding, [overlays(ledger, {"tissue": GREEN, "tiles": BLUE}), slide_table(slides)])
+    areas = annotated_areas(slides)
+    legend = {"tissue": GREEN, "tiles": BLUE} | {name: annotation_colour(name, recipe.classes) for name in areas}
+    classes = Section("Annotated area", rows=[{"class": name, "mm²": area} for name, area in areas.items()])
+    return Report("Tiles", finding, [overlays(ledger, legend), classes, slide_table(slides)])
 
 
 def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:

@@ -12,7 +12,7 @@ from raypath.reports.colours import BLACK, BLUE, GREEN, STATUS_COLOURS, Colour
 from raypath.store.pixels import preview
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
-_CORE_PX = 56  # room for a core's name
+_CORE_PX = 64  # room for a core's name
 
 
 @dataclass
@@ -77,6 +77,14 @@ def draw_tiles(canvas: Canvas, mask: np.ndarray, corners: np.ndarray, tile_size:
     _edges(canvas.image, cv2.resize(mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST), GREEN)
 
 
+def draw_labels(canvas: Canvas, labels: np.ndarray, colours: Sequence[Colour]) -> None:
+    """Tint and outline each class from 1 up. `labels` has the canvas's size."""
+    for index, colour in enumerate(colours, 1):
+        if (covered := labels == index).any():
+            canvas.image[covered] = canvas.image[covered] * 0.6 + np.multiply(colour, 0.4)
+            _edges(canvas.image, covered.view(np.uint8), colour)
+
+
 def _edges(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:
     cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour, 2)
 
@@ -100,4 +108,4 @@ def draw_cores(canvas: Canvas, cores: Sequence[Mapping[str, Any]]) -> None:
         )
     for core in cores:
         x, y = canvas.at([core["x"], core["y"]])
-        canvas.text(core["core_id"].removeprefix(f"{core['slide_id']}_"), x, y - _CORE_PX / 2 + 4)
+        canvas.text(core["core_id"].removeprefix(f"{core['slide_id']}_"), x, y - _CORE_PX / 2)

@@ -77,7 +77,8 @@ class Job:
 
     def begin(self, **facts: Any) -> None:
         """Call once the call is known to be right, before the folder changes: it then counts as unfinished."""
-        self.mlflow.log_tags({"out": self.output.folder.resolve(), "versions": self.run["versions"]})
+        tags = {"out": self.output.folder.resolve(), "mlflow.source.name": f"raypath run {self.run['job']}"}
+        self.mlflow.log_tags(tags | {"versions": self.run["versions"]})
         self.run |= {"state": "running", **facts}
         self.output.save_run(self.run)
         self.begun = True
@@ -102,6 +103,7 @@ class Job:
             self.mlflow.log_file(self.output.folder / name, "plots")
         self.mlflow.log_metrics(self.metrics)
         self.mlflow.log_tags({"data_fingerprint": self.run["fingerprint"], "backend": self.run.get("backend", "none")})
+        self.mlflow.log_data("data", self.run["fingerprint"])
         self.mlflow.client.log_dict(self.mlflow.id, self.run["recipe"], "recipe.yaml")
         self.mlflow.end("FINISHED")
         self.run["state"] = "finished"

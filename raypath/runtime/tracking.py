@@ -123,6 +123,12 @@ class Run:
         numbers = {key: value for key, value in flatten(metrics).items() if isinstance(value, int | float)}
         self.client.log_batch(self.id, [Metric(_key(key), float(value), now, step) for key, value in numbers.items()])
 
+    def log_data(self, name: str, fingerprint: str) -> None:
+        """Fills the Dataset column, so that runs on the same data can be told from others at a glance."""
+        from mlflow.entities import Dataset, DatasetInput
+
+        self.client.log_inputs(self.id, [DatasetInput(Dataset(name, fingerprint, "code", "{}"))])
+
     def log_file(self, path: Path, folder: str | None = None) -> None:
         self.client.log_artifact(self.id, str(path), folder)
 

@@ -3,12 +3,15 @@
 import math
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self, cast
 
 from raypath.errors import SlideError
 from raypath.slides.formats import open_pyramid
 from raypath.slides.pyramid import Area, Image, Level, Pyramid, white
 from raypath.slides.resample import SAME_SCALE, Axis, resample
+
+if TYPE_CHECKING:
+    from raypath.slides.tiff_levels import JpegLevel
 
 MAX_STATED_MPP = 100.0  # anything coarser is a screen's or a printer's setting, not a scanner's
 MAX_FINER = 0.2
@@ -92,6 +95,13 @@ class Slide:
                 return image, mpp
             level.damage = known
         return self._read(finest, across, down, rough=True), mpp
+
+    def stored_level(self, mpp: float) -> "JpegLevel | None":
+        """The level of JPEG tiles whose resolution is exactly `mpp`, if there is one."""
+        for level in self._pyramid.levels:
+            if hasattr(level, "copy") and all(map(math.isclose, level.scale, (mpp / own for own in self.mpp_xy))):
+                return cast("JpegLevel", level)
+        return None
 
     def _levels_for(self, across: Axis, down: Axis) -> list[Level]:
         """The levels that are fine enough, coarsest first."""

@@ -103,6 +103,22 @@ class JpegLevel(PageLevel):
         data = self._bytes(self._page, index)
         return decode_jpeg(self._header + data[2:], self.tile, shrink) if data else None
 
+    def copy(self, row: int, column: int) -> bytes | None:
+        """A stored tile as a JPEG file. None if it reaches past the level's edge, is unscanned, or does not decode."""
+        if (column + 1) * self.tile[0] > self.size[0] or (row + 1) * self.tile[1] > self.size[1]:
+            return None
+        jpeg = self._header + self._bytes(self._page, row * self.columns + column)[2:]
+        try:
+            # At its smallest scale the decoder still reads every code, so it finds the same damage.
+            small = decode_jpeg(jpeg, self.tile, self.max_shrink)
+        except ValueError:
+            return None
+        return jpeg if small.shape[1::-1] == tuple(side // self.max_shrink for side in self.tile) else None
+
+    def bits_per_pixel(self) -> float:
+        """Of the fuller tiles, which are those of tissue."""
+        return 8 * float(np.quantile(self._page.databytecounts, 0.9)) / (self.tile[0] * self.tile[1])
+
 
 def page_level(file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cache: TileCache) -> PageLevel:
     page = channels[0].keyframe

@@ -1,6 +1,7 @@
 """A finished dataset on disk."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
@@ -9,12 +10,13 @@ from pathlib import Path
 from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
 from raypath.store.files import PathLike, local_path
-from raypath.store.ledger import Ledger
+from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import RUN_FILE, read_run
 from raypath.store.shards import Record, read_shard
-from raypath.words import some
+from raypath.words import EXCLUDE, some
 
+AREA_FACT = "area_mm2_"
 _CACHED_BELOW_BYTES = 200_000_000
 
 
@@ -25,6 +27,8 @@ class Dataset:
     recipe: Recipe
     fingerprint: str
     ledger: Ledger
+    classes: tuple[str, ...]  # of its annotations, the background first
+    labels: tuple[str, ...]  # of its slides or cores
 
     def sources(self) -> list[Source]:
         """Its slides as inputs of a later job, which `stored_rows` reads."""
@@ -50,7 +54,23 @@ def open_dataset(given: PathLike, *jobs: str) -> Dataset:
         raise UsageError(
             f"{folder} is incomplete: {some(sorted(lost))}. Copy it again, or run the job that made it again."
         )
-    return Dataset(folder, run["job"], Recipe.model_validate(run["recipe"]), run["fingerprint"], ledger)
+    recipe = Recipe.model_validate(run["recipe"])
+    return Dataset(folder, run["job"], recipe, run["fingerprint"], ledger, tuple(run["classes"]), tuple(run["labels"]))
+
+
+def annotated_areas(slides: Iterable[SlideRecord]) -> dict[str, float]:
+    """The mm² of each class over all slides."""
+    areas: dict[str, float] = defaultdict(float)
+    for fact, value in (item for slide in slides for item in slide.facts.items()):
+        if fact.startswith(AREA_FACT):
+            areas[fact.removeprefix(AREA_FACT)] += value
+    return dict(sorted(areas.items()))
+
+
+def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
+    """The labels found, those of the recipe first and in its order."""
+    found = {label for label in labels if label and label != EXCLUDE}
+    return [name for name in recipe.classes if name in found] + sorted(found - set(recipe.classes))
 
 
 def open_core_datasets(inputs: Inputs) -> list[Dataset]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from raypath.errors import UsageError
 from raypath.slides.files import pick_slides, slide_name, walk
@@ -34,6 +34,7 @@ class Source:
     map: Path | None = None
     columns: dict[str, str] = field(default_factory=dict)
     slide_mpp: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # whatever else decides this slide's result
     shard: Path | None = None  # where a dataset holds it, to be read in place of the slide
 
     @property
@@ -51,7 +52,7 @@ class Source:
         `slide_mpp` is no part of it, since it matters only to slides that state no resolution.
         """
         files = [stamp(path) if path else None for path in (self.file, self.annotation, self.map)]
-        return digest([files, self.mpp, self.columns])
+        return digest([files, self.mpp, self.columns, self.options])
 
 
 def as_paths(inputs: Inputs) -> list[Path]:

@@ -1,6 +1,7 @@
 """How images are stored in a dataset."""
 
 import io
+import os
 
 import cv2
 import numpy as np
@@ -19,15 +20,25 @@ def encode(image: np.ndarray, lossless: bool = False) -> bytes:
     height, width = image.shape[:2]
     # Pillow keeps four bytes a pixel, and takes them in that form without a copy.
     padded = Image.frombuffer("RGBX", (width, height), cv2.cvtColor(image, cv2.COLOR_RGB2RGBA), "raw", "RGBX", 0, 1)
-    stored = io.BytesIO()
-    padded.save(stored, "JPEG", qtables=_FLAT_TABLES, subsampling=0)
-    return stored.getvalue()
+    # Pillow lets other threads run only while it writes to a file descriptor.
+    with os.fdopen(os.memfd_create("jpeg"), "w+b", 0) if hasattr(os, "memfd_create") else io.BytesIO() as stored:
+        padded.save(stored, "JPEG", qtables=_FLAT_TABLES, subsampling=0)
+        stored.seek(0)
+        return stored.read()
 
 
 def decode(stored: bytes) -> np.ndarray:
-    if simplejpeg.is_jpeg(stored):
+    if stored.startswith(b"\xff\xd8"):
         return simplejpeg.decode_jpeg(stored)
     return np.asarray(cv2.imdecode(np.frombuffer(stored, np.uint8), cv2.IMREAD_COLOR_RGB))
+
+
+def encode_labels(labels: np.ndarray) -> bytes:
+    return cv2.imencode(".png", labels)[1].tobytes()
+
+
+def decode_labels(stored: bytes) -> np.ndarray:
+    return np.asarray(cv2.imdecode(np.frombuffer(stored, np.uint8), cv2.IMREAD_GRAYSCALE))
 
 
 def preview(image: np.ndarray) -> bytes:

@@ -18,7 +18,10 @@ BLOCKS = pa.schema(
         *_CARRIED,
         ("left", pa.int32()),
         ("top", pa.int32()),
+        ("side", pa.int32()),
         ("image", pa.binary()),
+        ("labels", pa.binary()),
+        ("classes", pa.list_(_TEXT)),
         ("tiles", pa.list_(_TILE)),
     ]
 )

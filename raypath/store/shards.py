@@ -1,6 +1,9 @@
 """Write rows into Parquet shards and stream them back."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +14,7 @@ from raypath.errors import RaypathError
 
 Record = dict[str, Any]
 
-_GROUP_BYTES = 8_000_000
+_GROUP_BYTES = 1_000_000
 _GROUP_ROWS = 20_000
 
 
@@ -43,6 +46,23 @@ def read_shard(path: Path, slide_ids: Collection[str] | None = None, without: Se
                 yield from (row for row in rows if slide_ids is None or row["slide_id"] in slide_ids)
     except (OSError, pa.ArrowException) as error:
         raise RaypathError(f"{path} is missing or damaged ({error}). Run the job that made it again.") from error
+
+
+def read_rows(path: Path, numbers: Sequence[int]) -> list[Record]:
+    """The rows with these ascending numbers, reading only the row groups that hold them."""
+    metadata, ends = _layout(path)
+    rows: list[Record] = []
+    with pq.ParquetFile(path, metadata=metadata, memory_map=True, pre_buffer=False) as file:
+        for group, held in groupby(numbers, lambda number: bisect_right(ends, number)):
+            table = file.read_row_group(group, use_threads=False)
+            rows += [table.slice(number - ends[group] + len(table), 1).to_pylist()[0] for number in held]
+    return rows
+
+
+@lru_cache(maxsize=256)
+def _layout(path: Path) -> tuple[pq.FileMetaData, list[int]]:
+    metadata = pq.read_metadata(path)
+    return metadata, list(accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)))
 
 
 def copy_slides(source: Path, target: Path, slide_ids: Collection[str]) -> None:

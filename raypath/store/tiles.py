@@ -7,29 +7,34 @@ from pathlib import Path
 
 import numpy as np
 
+from raypath.annotations.base import IGNORE
+from raypath.annotations.soft import soft_labels
 from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
-from raypath.slides.grid import Blocks, cut_core
-from raypath.store.columns import unpack_columns
-from raypath.store.dataset import Dataset, open_dataset
+from raypath.store.dataset import open_dataset
 from raypath.store.files import PathLike
-from raypath.store.pixels import decode
+from raypath.store.places import Place, core_places, slide_places
 from raypath.store.shards import Record, read_shard
-from raypath.words import some
+from raypath.words import canonical, nearest, some
 
 Names = str | Collection[str] | None
 
 
 @dataclass(frozen=True)
 class Tile:
-    """`x` and `y` are its top left corner in level-0 pixels: an int, or a float where that lies between pixels."""
+    """`x` and `y` are its top left corner in level-0 pixels: an int, or a float where that lies between pixels.
+
+    `mask` has an index into `classes` for each pixel, or 255 to ignore it. A slide without annotations gives None.
+    """
 
     slide_id: str
     x: float
     y: float
     image: np.ndarray = field(repr=False)
-    core_id: str | None = None
-    columns: dict[str, str] = field(default_factory=dict)
+    mask: np.ndarray | None = field(repr=False)
+    classes: tuple[str, ...]
+    core_id: str | None
+    columns: dict[str, str]
 
     @property
     def patient_id(self) -> str | None:
@@ -37,7 +42,16 @@ class Tile:
 
     @property
     def label(self) -> str | None:
-        return self.columns.get("label")
+        """The class that covers most of the mask; without a mask, the label of its core or slide."""
+        if self.mask is None:
+            return self.columns.get("label")
+        counts = np.bincount(self.mask.ravel(), minlength=IGNORE)[:IGNORE]
+        return self.classes[counts.argmax()] if counts.any() else None
+
+    def soft_labels(self, stride: int) -> np.ndarray:
+        """The share of each class in each square of `stride` px, as (classes, rows, columns). All 0 without a mask."""
+        mask = np.full(self.image.shape[:2], IGNORE, np.uint8) if self.mask is None else self.mask
+        return soft_labels(mask, len(self.classes), stride)
 
 
 @dataclass(frozen=True)
@@ -48,65 +62,54 @@ class ShardReader:
     slide_ids: frozenset[str]
     job: str
     recipe: Recipe
+    classes: tuple[str, ...] = ()
+    wanted: frozenset[str] | None = None
 
     def __iter__(self) -> Iterator[Tile]:
-        cut = _core_tiles if self.job == "cores" else _slide_tiles
-        for _, rows in groupby(read_shard(self.path, self.slide_ids), lambda row: row["slide_id"]):
-            yield from cut(rows, self.recipe)
+        return map(self.tile, filter(self.keeps, self.places(read_shard(self.path, self.slide_ids))))
+
+    def places(self, rows: Iterable[Record]) -> Iterator[Place]:
+        find = core_places if self.job == "cores" else slide_places
+        for _, of_slide in groupby(rows, lambda row: row["slide_id"]):
+            yield from find(of_slide, self.recipe, self.classes)
+
+    def keeps(self, place: Place) -> bool:
+        if self.wanted is None:
+            return True
+        if place.mask is None:
+            return place.columns.get("label") in self.wanted
+        return any((place.mask == index).any() for index, name in enumerate(self.classes) if name in self.wanted)
+
+    def tile(self, place: Place) -> Tile:
+        row = place.rows[-1]
+        x, y = (round(value) if abs(value - round(value)) < 1e-6 else value for value in (place.x, place.y))
+        return Tile(row["slide_id"], x, y, place.image(), place.mask, self.classes, row.get("core_id"), place.columns)
 
 
-def iter_tiles(dataset: PathLike, *, slides: Names = None) -> Iterator[Tile]:
-    """The tiles of a `tile` or `cores` output, slide by slide, in bounded memory. Raises UsageError."""
-    readers = shard_readers(open_dataset(dataset, "tile", "cores"), slides)
+def iter_tiles(dataset: PathLike, *, slides: Names = None, classes: Names = None) -> Iterator[Tile]:
+    """The tiles of a `tile` or `cores` output, slide by slide, in bounded memory. Raises UsageError.
+
+    `slides` keeps those of these ids. `classes` keeps those with any pixel, or the label, of one of these classes.
+    """
+    readers = shard_readers(dataset, slides, classes)
     return (tile for reader in readers for tile in reader)
 
 
-def shard_readers(dataset: Dataset, slides: Names) -> list[ShardReader]:
+def shard_readers(folder: PathLike, slides: Names, classes: Names) -> list[ShardReader]:
+    dataset = open_dataset(folder, "tile", "cores")
     held = {path: frozenset(slide.slide_id for slide in records) for path, records in dataset.ledger.shards()}
     if slides is not None:
-        wanted = {slides} if isinstance(slides, str) else set(slides)
-        if unknown := wanted.difference(*held.values()):
+        chosen = _as_set(slides)
+        if unknown := chosen.difference(*held.values()):
             raise UsageError(f"{dataset.folder} has no slide {some(sorted(unknown))}. Its slides.csv lists them.")
-        held = {path: ids & wanted for path, ids in held.items() if ids & wanted}
-    return [ShardReader(path.absolute(), ids, dataset.job, dataset.recipe) for path, ids in held.items()]
+        held = {path: ids & chosen for path, ids in held.items() if ids & chosen}
+    wanted = None if classes is None else frozenset(map(canonical, _as_set(classes)))
+    known = list(dict.fromkeys([*dataset.classes, *dataset.labels]))
+    for name in sorted((wanted or set()) - set(known)):
+        raise UsageError(f"{dataset.folder} has no class '{name}'. {nearest(name, known) if known else 'It has none.'}")
+    details = (dataset.job, dataset.recipe, dataset.classes or dataset.labels, wanted)
+    return [ShardReader(path.absolute(), ids, *details) for path, ids in held.items()]
 
 
-def _position(value: float) -> float:
-    return round(value) if abs(value - round(value)) < 1e-6 else value
-
-
-def _core_tiles(cores: Iterable[Record], recipe: Recipe) -> Iterator[Tile]:
-    for core in cores:
-        if core["status"] == "present":
-            for left, top, image in cut_core(decode(core["image"]), recipe.size, recipe.stride):
-                x, y = core["image_x"] + left * core["scale_x"], core["image_y"] + top * core["scale_y"]
-                yield Tile(
-                    core["slide_id"], _position(x), _position(y), image.copy(), core["core_id"], unpack_columns(core)
-                )
-
-
-def _slide_tiles(rows: Iterable[Record], recipe: Recipe) -> Iterator[Tile]:
-    """A tile is listed with its last block, so by then all of its blocks have gone by."""
-    blocks, size = Blocks.for_tiles(recipe.size, recipe.stride), recipe.size
-    held: dict[tuple[int, int], np.ndarray] = {}
-    for top, row in groupby(rows, lambda block: block["top"]):
-        held = {at: image for at, image in held.items() if at[0] * blocks.pitch_px + blocks.side_px > top - size + 1}
-        for block in row:
-            image = decode(block["image"])
-            if recipe.stride < size:
-                held[top // blocks.pitch_px, block["left"] // blocks.pitch_px] = image
-            columns = unpack_columns(block)
-            for tile in block["tiles"]:
-                pixels = _assemble(held, blocks, tile["left"], tile["top"], size) if held else image
-                yield Tile(block["slide_id"], _position(tile["x"]), _position(tile["y"]), pixels, None, columns)
-
-
-def _assemble(held: dict[tuple[int, int], np.ndarray], blocks: Blocks, left: int, top: int, size: int) -> np.ndarray:
-    tile = np.empty((size, size, 3), np.uint8)
-    for row in blocks.under(top, size):
-        y = row * blocks.pitch_px - top
-        for column in blocks.under(left, size):
-            x = column * blocks.pitch_px - left
-            part = held[row, column][max(0, -y) : size - y, max(0, -x) : size - x]
-            tile[max(0, y) : y + blocks.side_px, max(0, x) : x + blocks.side_px] = part
-    return tile
+def _as_set(names: str | Collection[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)

@@ -1,3 +1,5 @@
+import io
+
 import cv2
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from raypath.store.pixels import decode
 from raypath.store.schemas import BLOCKS
 from raypath.store.shards import write_shard
 from raypath.store.tiles import ShardReader
-from tests.support.slide_files import texture, write_slide
+from tests.support.slide_files import corrupt_tile, texture, write_slide
 from tests.support.vendor_files import write_mrxs
 
 
@@ -57,3 +59,17 @@ def test_only_tissue_is_stored_and_none_of_it_is_lost(tmp_path):
     wanted = {(x + dx, y + dy) for x, y, w, h in islands for dx in range(0, w, 256) for dy in range(0, h, 256)}
     assert wanted <= {(tile.x, tile.y) for tile in tiles}
     assert len(blocks) <= 2 * 5 * 6
+
+
+@pytest.mark.parametrize(("codec", "size", "stride"), [("jpeg", 224, 157), ("jpeg-rgb", 256, 256), ("jpeg", 100, 100)])
+def test_a_scanners_own_tiles_are_copied_and_give_its_exact_pixels(tmp_path, codec, size, stride):
+    path = write_slide(tmp_path / "s.svs", texture(1100, 800), mpp=0.5, codec=codec, tile_px=240, quality=60)
+    corrupt_tile(path, 6)
+    blocks, tiles = cut(tmp_path, source := Source("s", path), size=size, stride=stride, lossless=True)
+    assert sum(block["image"].startswith(b"\xff\xd8") for block in blocks) == 4 * 3 - 1
+    for block in blocks:
+        np.testing.assert_array_equal(np.array(Image.open(io.BytesIO(block["image"]))), decode(block["image"]))
+    with source.open() as slide:
+        for tile in tiles:
+            np.testing.assert_array_equal(tile.image, slide.read(tile.x, tile.y, size, size))
+        assert slide.damage == [(240, 240, 240, 240)]

@@ -50,3 +50,10 @@ def test_a_wrong_name_or_a_loop_is_explained(tmp_path):
     (tmp_path / "a.yaml").write_text("extends: a.yaml")
     with pytest.raises(UsageError, match="extends itself"):
         load_recipe(tmp_path / "a.yaml")
+
+
+def test_only_the_users_own_classes_give_masks_a_default():
+    assert load_recipe("colorectal-tma").mask_values == {}
+    mine = load_recipe("colorectal-tma", ["classes=[other, gland]"])
+    assert (mine.mask_values, mine.target) == (None, None)
+    assert load_recipe(mine, ["mask_values={7: gland}"]).mask_values == {7: "gland"}

@@ -1,0 +1,74 @@
+"""`raypath export`: a dataset's tiles as image files, in a folder for each class."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from raypath.cutting.work import in_order
+from raypath.errors import RaypathError, UsageError
+from raypath.runtime.progress import progress
+from raypath.store.columns import with_columns
+from raypath.store.files import PathLike, file_name, local_path, write_atomic
+from raypath.store.pixels import encode, encode_labels
+from raypath.store.tables import to_csv
+from raypath.store.tiles import Names, Tile, shard_readers
+
+
+def export_tiles(
+    dataset: PathLike,
+    out: PathLike,
+    *,
+    slides: Names = None,
+    classes: Names = None,
+    format: str = "png",
+    masks: PathLike | None = None,
+) -> int:
+    """Write `<out>/<label>/<slide or core>_x<x>_y<y>.png`, then tiles.csv, and return the number of tiles.
+
+    `masks` is a folder for each annotated tile's labels, under the same names. Raises UsageError unless both are empty.
+    """
+    if format not in ("png", "jpg"):
+        raise UsageError(f"The format is '{format}'. Choose png or jpg.")
+    readers = shard_readers(dataset, slides, classes)
+    folder, mask_folder = local_path(out), local_path(masks) if masks else None
+    for target in filter(None, (folder, mask_folder)):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise UsageError(f"{target} is not an empty folder. Choose a new one, so that no file is mixed in or lost.")
+    if mask_folder and mask_folder.resolve().is_relative_to(folder.resolve()):
+        raise UsageError(
+            f"{mask_folder} lies in {folder}, where masks would pass for a class. Choose a folder beside it."
+        )
+
+    def write(tile: Tile) -> dict[str, Any]:
+        label = tile.label
+        stem = (
+            f"{file_name(label or 'unlabelled')}/{file_name(tile.core_id or tile.slide_id)}_x{tile.x:.0f}_y{tile.y:.0f}"
+        )
+        _write(folder / f"{stem}.{format}", encode(tile.image, lossless=format == "png"))
+        if mask_folder and tile.mask is not None:
+            _write(mask_folder / f"{stem}.png", encode_labels(tile.mask))
+        ours = {
+            "path": f"{stem}.{format}",
+            "slide_id": tile.slide_id,
+            "core_id": tile.core_id,
+            "x": tile.x,
+            "y": tile.y,
+        }
+        return with_columns(ours | {"class": label}, tile.columns)
+
+    rows: list[dict[str, Any]] = []
+    try:
+        with progress("Exporting", sum(len(reader.slide_ids) for reader in readers), "slides") as advance:
+            for reader in readers:
+                rows += in_order(write, reader, os.cpu_count() or 1)
+                advance(len(reader.slide_ids))
+        write_atomic(folder / "tiles.csv", to_csv(rows, ["path", "slide_id", "core_id", "x", "y", "class"]))
+    except OSError as error:
+        raise RaypathError(f"{error.filename or folder}: {error.strerror}. Export into another folder.") from error
+    return len(rows)
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        file.write(content)
