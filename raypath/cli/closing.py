@@ -37,7 +37,13 @@ def show(outcome: "Outcome") -> None:
 def close(outcome: "Outcome") -> None:
     show(outcome)
     if outcome.problems:
-        say("Next: see to the slides above and run the same command again; only they are done anew.")
+        review = any(slide.status == "needs_review" for slide in outcome.problems)
+        step = (
+            "settle each map with --orientation or --corrections, as the report shows,"
+            if review
+            else "mend the slides,"
+        )
+        say(f"Next: {step} and run the command again. Only those slides are done anew.")
     else:
         say(f"Next: {outcome.next_command}")
     sys.exit(outcome.exit_status)

@@ -39,6 +39,13 @@ _geometry = _all(
     click.option("--stride", type=int, help="Step between tiles in px. Default: the recipe's overlap."),
 )
 _cores = _all(
+    click.option("--map", metavar="PATH", help="The block's map, or a folder of maps named after the slides."),
+    click.option(
+        "--orientation", metavar="NAME", help="How the map lies on all slides, such as as-mapped or turned-180."
+    ),
+    click.option(
+        "--corrections", metavar="FILE", help="Table that adds, removes, moves or renames cores, or settles a map."
+    ),
     click.option("--core-diameter-mm", type=float, help="Default: measured on each slide."),
     click.option("--precut", is_flag=True, help="Take each image as one core."),
 )
@@ -60,6 +67,7 @@ def tile(**options: Any) -> None:
 
 @run.command()
 @_all(inputs, _out, _cores)
+@click.option("--images", is_flag=True, help="Also write each core as a file in images/.")
 @click.option("--detect-only", is_flag=True, help="Stop after cores.csv and the overlays.")
 @_all(_geometry, slide_mpp, _common)
 def cores(**options: Any) -> None:

@@ -1,24 +1,22 @@
-"""Find the cores of one TMA slide and cut them out, or take a whole image as one core."""
+"""Cut the cores out of one TMA slide, or take a whole image as one core."""
 
 from collections import Counter
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from raypath.cutting.arrays import find_array
 from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order, resolution_facts
 from raypath.errors import SlideError, UsageError
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS
-from raypath.reports.overlays import Canvas, core_zoom, draw_cores
 from raypath.slides.reader import Slide
 from raypath.slides.tissue import stained_fraction
 from raypath.store.columns import pack_columns
 from raypath.store.files import content_digest, file_name
 from raypath.store.manifest import Source
 from raypath.store.pixels import encode
-from raypath.tma.layout import DETECTION_MPP, find_cores
 
 MAX_CORE_PX = 16_384
 _MARGIN = 1.1  # sections stretch, and centres are found on a coarse overview
@@ -41,19 +39,15 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
     with source.open() as slide:
         if not options.detect_only:
             slide.check_resolution(recipe.mpp)
-        mpp_xy = np.array(slide.mpp_xy)
-        scale = recipe.mpp / mpp_xy
-        cores, result = _whole_image(slide, source) if options.precut else _detect(slide, source, options)
-        shared = {
-            "slide_digest": content_digest(source.path),
-            "slide_mpp": slide.mpp,
-            **dict(
-                zip(("bounds_x", "bounds_y", "scale_x", "scale_y"), [*slide.bounds[:2], *scale.tolist()], strict=True)
-            ),
-        }
+        scale = recipe.mpp / np.array(slide.mpp_xy)
+        cores, found = (
+            _whole_image(slide, source) if options.precut else find_array(slide, source, options.core_diameter_mm)
+        )
+        shared: dict[str, Any] = {"slide_digest": content_digest(source.path), "slide_mpp": slide.mpp, "image": None}
+        shared |= {"bounds_x": slide.bounds[0], "bounds_y": slide.bounds[1], "scale_x": scale[0], "scale_y": scale[1]}
 
         def cut(core: dict[str, Any]) -> Rows:
-            row = core | shared | {"image": None}
+            row = core | shared
             if options.detect_only or core["status"] == "missing":
                 return [row]
             if options.precut:
@@ -67,19 +61,17 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
                     "Choose a coarser --mpp; and give --precut only for images of one core."
                 )
             image = slide.read(corner[0], corner[1], int(size[0]), int(size[1]), recipe.mpp)
-            if options.precut:
+            if core.get("tissue_fraction") is None:  # no detection measured it
                 row["tissue_fraction"] = round(stained_fraction(image), 3)
-            place = {"image_x": float(corner[0]), "image_y": float(corner[1])}
-            return [row | place | {"image": encode(image, recipe.lossless)}]
+            row |= {"image_x": float(corner[0]), "image_y": float(corner[1]), "image": encode(image, recipe.lossless)}
+            if source.options.get("images"):
+                found.files[f"images/{file_name(core['core_id'])}.{'png' if recipe.lossless else 'jpg'}"] = row["image"]
+            return [row]
 
-        yield from in_order(cut, cores, min(threads, len(cores)))
+        yield from in_order(cut, cores, min(threads, len(cores)) or 1)
         statuses = Counter(core["status"] for core in cores)
-        facts = {
-            **resolution_facts(slide, source),
-            **result.facts,
-            **{status: statuses[status] for status in STATUS_COLOURS},
-        }
-        return SlideResult(result.status, " ".join([result.message, *damage_notes(slide)]).strip(), facts, result.files)
+        facts = resolution_facts(slide, source) | found.facts | {status: statuses[status] for status in STATUS_COLOURS}
+        return replace(found, message=" ".join([found.message, *damage_notes(slide)]).strip(), facts=facts)
 
 
 def _whole_image(slide: Slide, source: Source) -> tuple[Rows, SlideResult]:
@@ -88,33 +80,3 @@ def _whole_image(slide: Slide, source: Source) -> tuple[Rows, SlideResult]:
     place = {"x": x + width / 2, "y": y + height / 2, "diameter_mm": diameter_mm, "status": "present"}
     ids = {"core_id": source.slide_id, "slide_id": source.slide_id}
     return [ids | place | pack_columns(source.columns)], SlideResult()
-
-
-def _detect(slide: Slide, source: Source, options: CoreOptions) -> tuple[Rows, SlideResult]:
-    overview, mpp = slide.overview(DETECTION_MPP)
-    try:
-        layout = find_cores(overview, mpp, options.core_diameter_mm)
-    except SlideError as error:
-        raise SlideError(f"{source.path}: {error}") from None
-    off_grid = count(1)
-    cores = [
-        {
-            "core_id": source.slide_id
-            + (f"_r{core.row:02}c{core.column:02}" if core.row else f"_x{next(off_grid):02}"),
-            "slide_id": source.slide_id,
-            "row": core.row,
-            "column": core.column,
-            "x": round(slide.bounds[0] + core.x * mpp / slide.mpp_xy[0], 1),
-            "y": round(slide.bounds[1] + core.y * mpp / slide.mpp_xy[1], 1),
-            "diameter_mm": round(layout.diameter_mm, 3),
-            "status": core.status,
-            "tissue_fraction": core.tissue_fraction,
-            **pack_columns(source.columns),
-        }
-        for core in layout.cores
-    ]
-    canvas = Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, core_zoom(layout.diameter_mm, mpp))
-    draw_cores(canvas, cores)
-    facts = {"rows": layout.rows, "columns": layout.columns, "diameter_mm": round(layout.diameter_mm, 3)}
-    files = {f"overlays/{file_name(source.slide_id)}.jpg": canvas.jpeg()}
-    return cores, SlideResult("ok", " ".join(layout.notes), facts, files)

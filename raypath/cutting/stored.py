@@ -8,4 +8,4 @@ from raypath.store.manifest import Source
 def read_stored(source: Source, threads: int) -> Steps:
     for row in stored_rows(source):
         yield [row]
-    return SlideResult()
+    return SlideResult(source.options["status"], source.options["message"])

@@ -22,6 +22,7 @@ class SlideResult:
     message: str = ""
     facts: dict[str, Any] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
+    candidates: list[dict[str, Any]] = field(default_factory=list)  # the ways in which an unsettled map may lie
     traceback: str = ""
 
 

@@ -1,10 +1,12 @@
 """`raypath run cores`: TMA slides to a dataset of cores."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 
 from raypath.cutting.cores import CoreOptions, cut_cores
+from raypath.errors import UsageError
 from raypath.jobs.inputs import find_slides
+from raypath.jobs.maps import MapOptions, with_maps
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.reports.datasets import cores_report, totals
 from raypath.runtime.job import Destination, Outcome, open_job
@@ -23,9 +25,13 @@ def run_cores(
     inputs: Inputs,
     out: PathLike,
     *,
+    map: PathLike | None = None,
+    orientation: str | None = None,
+    corrections: PathLike | None = None,
     core_diameter_mm: float | None = None,
     detect_only: bool = False,
     precut: bool = False,
+    images: bool = False,
     recipe: RecipeSource | None = None,
     settings: Settings = (),
     mpp: float | None = None,
@@ -40,9 +46,14 @@ def run_cores(
     chosen = load_recipe(recipe or "colorectal-tma", with_geometry(settings, mpp, size, stride))
     options = CoreOptions(precut, detect_only, core_diameter_mm)
     sources, notes = find_slides(inputs, slide_mpp)
+    sources, map_notes = with_maps(sources, MapOptions(map, corrections, orientation), precut)
+    if images and detect_only:
+        raise UsageError("--detect-only cuts no cores, so there are no images to write. Leave out one of the two.")
+    if images:
+        sources = [replace(source, options=source.options | {"images": True}) for source in sources]
     fixed = chosen.pick("mpp", "size", "stride", "lossless") | asdict(options)
     with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.notes += notes
+        job.notes += notes + map_notes
         plan = Plan(
             partial(cut_cores, chosen, options), CORES, PARTS if detect_only else "shards", chosen.slide_timeout_s
         )

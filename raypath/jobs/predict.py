@@ -10,11 +10,12 @@ from raypath.cutting.work import Work
 from raypath.errors import UsageError
 from raypath.inference.ensemble import Model
 from raypath.jobs.inputs import find_slides
+from raypath.jobs.maps import MapOptions, with_maps
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, VALIDATION
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
 from raypath.reports.colours import STATUS_COLOURS
-from raypath.reports.datasets import overlays, slide_table
+from raypath.reports.datasets import overlays, slide_table, unsettled
 from raypath.reports.results import prediction_report
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
@@ -43,6 +44,9 @@ def run_predict(
     *,
     model: PathLike,
     exact: bool = False,
+    map: PathLike | None = None,
+    orientation: str | None = None,
+    corrections: PathLike | None = None,
     core_diameter_mm: float | None = None,
     precut: bool = False,
     recipe: RecipeSource | None = None,
@@ -53,21 +57,22 @@ def run_predict(
     tracking_uri: str | None = None,
 ) -> Outcome:
     """Classify cores. A wrong call raises UsageError; a slide that fails is in the outcome."""
-    options = CoreOptions(precut, False, core_diameter_mm)
+    options, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation)
     paths = as_paths(inputs)
-    from_datasets = any(map(is_output, paths))
+    from_datasets = any(is_output(path) for path in paths)
+    if from_datasets and (options != CoreOptions() or maps != MapOptions() or slide_mpp):
+        raise UsageError("The input is a dataset, whose cores are cut already. Leave out the options for slides.")
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
+    sources, map_notes = with_maps(sources, maps, precut)
     bundle = _with_settings(read_bundle(model_folder(model, tracking_uri)), recipe, settings)
     chosen = bundle.recipe
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:
-        if options != CoreOptions() or slide_mpp:
-            raise UsageError("The input is a dataset, whose cores are cut already. Leave out the options for slides.")
         sources, work = _stored_sources(paths, bundle), read_stored
     require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
     fixed = {"model": digest(bundle.seen.salt), "exact": exact, **chosen.pick("decision", "stride"), **asdict(options)}
     with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.notes += notes
+        job.notes += notes + map_notes
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         stage = partial(Model, bundle, exact=exact)
         plan = Plan(work, results_schema(chosen.classes), PARTS, chosen.slide_timeout_s, stage)
@@ -84,7 +89,7 @@ def run_predict(
         job.metrics |= {"cores": predicted.total(), "needs_review": flagged, "predicted": dict(predicted)}
         job.mlflow.log_tags({"model": model})
         report = prediction_report(
-            cores, chosen.classes, [overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides())]
+            cores, chosen.classes, [*unsettled(ledger), overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides())]
         )
         next_step = command("run", "evaluate", out, "--truth", "LABELS.csv", "--out", job.beside("evaluation"))
         return job.finish(report, next_step, per_second=["slides", "cores"])

@@ -13,6 +13,7 @@ from raypath.store.dataset import annotated_areas
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.pixels import decode, preview
 from raypath.store.shards import Record, read_shard
+from raypath.tma.corrections import CORRECTIONS_HEADER
 from raypath.words import count
 
 MAX_OVERLAYS = 120
@@ -42,11 +43,17 @@ def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
     others = "".join(f", {found[status]:,} {status}" for status in ("missing", "control") if found[status])
     how = "found" if detect_only else f"cut at {recipe.mpp:g} µm/px"
     finding = f"{count(found['present'], 'core')} {how} from {slide_count(slides)}{others}."
+    if waiting := sum(slide.status == "needs_review" for slide in slides):
+        finding += f" {count(waiting, 'slide')} with an unsettled map got no patients."
     shards = [] if detect_only else ledger.shards()
     each = max(1, _EXAMPLES // max(1, len(shards)))
     cores = (core for path, _ in shards for core in islice((c for c in read_shard(path) if c["image"]), each))
     examples = [thumbnail(core, core["label"]) for core in islice(cores, _EXAMPLES)]
-    sections = [overlays(ledger, STATUS_COLOURS), Section("Example cores", pictures=examples, small=True)]
+    sections = [
+        *unsettled(ledger),
+        overlays(ledger, STATUS_COLOURS),
+        Section("Example cores", pictures=examples, small=True),
+    ]
     return Report("Cores", finding, [*sections, slide_table(slides)])
 
 
@@ -64,7 +71,9 @@ def thumbnail(core: Record, remark: str | None) -> Picture:
 
 def overlays(ledger: Ledger, legend: Mapping[str, Colour]) -> Section:
     """The slides' overlays, those with something to say first, as many as keep the page quick to open."""
-    drawn = [(slide, name) for slide in _worst_first(ledger.slides()) for name in slide.files if name.endswith(".jpg")]
+    drawn = [
+        (slide, name) for slide in _worst_first(ledger.slides()) for name in slide.files if name.startswith("overlays/")
+    ]
     pictures: list[Picture] = []
     size = 0
     for slide, name in drawn[:MAX_OVERLAYS]:
@@ -74,6 +83,21 @@ def overlays(ledger: Ledger, legend: Mapping[str, Colour]) -> Section:
             size += len(pictures[-1].content)
     text = f"{len(pictures)} of {len(drawn):,} pictures; all are in overlays/." if len(pictures) < len(drawn) else ""
     return Section("Slides", text, pictures, legend=legend)
+
+
+def unsettled(ledger: Ledger) -> list[Section]:
+    """For each slide whose map needs a choice: the candidates, and the line that chooses each."""
+    sections, size = [], 0
+    for slide in (slide for slide in ledger.slides() if slide.candidates):
+        pictures = []
+        for number, candidate in enumerate(slide.candidates, 1):
+            if size < _MAX_OVERLAY_BYTES and (file := ledger.folder / candidate["picture"]).exists():
+                pictures.append(Picture(file.read_bytes(), f"{number}. {candidate['placement']}"))
+                size += len(pictures[-1].content)
+        text = f"{slide.message} That file starts with the line: {CORRECTIONS_HEADER}"
+        rows = [{"#": number, **candidate} for number, candidate in enumerate(slide.candidates, 1)]
+        sections.append(Section(f"{slide.slide_id}: choose how the map lies", text, pictures, rows, table_first=True))
+    return sections
 
 
 def slide_table(slides: list[SlideRecord]) -> Section:

@@ -94,18 +94,13 @@ def core_zoom(diameter_mm: float, mpp: float) -> float:
     return _CORE_PX / (diameter_mm * 1000 / mpp)
 
 
-def draw_cores(canvas: Canvas, cores: Sequence[Mapping[str, Any]]) -> None:
-    """Ring each core in the colour of its status, and write its name and its patient on it."""
-    for core in cores:
-        radius = round(core["diameter_mm"] * 500 / canvas.mpp)
-        cv2.circle(
-            canvas.image,
-            canvas.at([core["x"], core["y"]]).tolist(),
-            radius,
-            STATUS_COLOURS[core["status"]],
-            2,
-            cv2.LINE_AA,
-        )
-    for core in cores:
-        x, y = canvas.at([core["x"], core["y"]])
-        canvas.text(core["core_id"].removeprefix(f"{core['slide_id']}_"), x, y - _CORE_PX / 2)
+def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patients: Mapping[str, str]) -> None:
+    """Ring each core in the colour of its status. Write its name above, and its patient on it."""
+    radius = round(diameter_mm * 500 / canvas.mpp)
+    centres = [canvas.at([core.x, core.y]).tolist() for core in cores]
+    for core, centre in zip(cores, centres, strict=True):
+        cv2.circle(canvas.image, centre, radius, STATUS_COLOURS[core.status], 2, cv2.LINE_AA)
+    for core, (x, y) in zip(cores, centres, strict=True):
+        canvas.text(core.name, x, y - radius)
+        if patient := patients.get(core.name):
+            canvas.text(patient if len(patient) <= 11 else f"..{patient[-10:]}", x, y + radius / 2, BLUE)

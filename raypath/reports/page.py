@@ -31,6 +31,7 @@ class Section:
     pictures: Sequence[Picture] = ()
     rows: Sequence[Mapping[str, Any]] = ()
     small: bool = False
+    table_first: bool = False
     legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
 
 

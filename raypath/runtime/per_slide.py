@@ -56,7 +56,7 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) 
                 records = []
                 for key, result in delivery.results.items():
                     path = str(by_id[key].path)
-                    details = (result.message, result.facts, by_id[key].columns, list(result.files))
+                    details = (result.message, result.facts, by_id[key].columns, list(result.files), result.candidates)
                     records.append(SlideRecord(key, path, fingerprints[key], result.status, *details))
                     if result.traceback:
                         logging.getLogger("raypath").error("Slide %s: %s", key, result.traceback)

@@ -4,7 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from raypath.words import canonical
+
 KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
+
+
+def with_canonical_labels(columns: dict[str, str]) -> dict[str, str]:
+    return columns | {name: canonical(columns[name]) for name in ("label", "expected_label") if name in columns}
 
 
 def pack_columns(columns: Mapping[str, str]) -> dict[str, str | None]:
@@ -21,4 +27,6 @@ def unpack_columns(row: Mapping[str, Any]) -> dict[str, str]:
 
 def with_columns(ours: dict[str, Any], theirs: Mapping[str, str]) -> dict[str, Any]:
     """One row of a table out. A user's column that has the name of one of raypath's gets `input_` in front."""
-    return ours | {f"input_{name}" if name in ours else name: value for name, value in theirs.items()}
+    return ours | {
+        f"input_{name}" if name in ours and name not in KNOWN_COLUMNS else name: value for name, value in theirs.items()
+    }

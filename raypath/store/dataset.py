@@ -33,7 +33,13 @@ class Dataset:
     def sources(self) -> list[Source]:
         """Its slides as inputs of a later job, which `stored_rows` reads."""
         return [
-            Source(slide.slide_id, Path(slide.path), columns=slide.columns, shard=shard.absolute())
+            Source(
+                slide.slide_id,
+                Path(slide.path),
+                columns=slide.columns,
+                options={"status": slide.status, "message": slide.message},
+                shard=shard.absolute(),
+            )
             for shard, slides in self.ledger.shards()
             for slide in slides
         ]

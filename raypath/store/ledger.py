@@ -29,6 +29,7 @@ class SlideRecord:
     facts: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, str] = field(default_factory=dict)
     files: Sequence[str] = ()
+    candidates: Sequence[dict[str, Any]] = ()
 
 
 @dataclass(frozen=True)

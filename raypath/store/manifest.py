@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from raypath.errors import UsageError
 from raypath.slides.files import pick_slides, slide_name, walk
+from raypath.store.columns import with_canonical_labels
 from raypath.store.files import PathLike, digest, local_path, stamp
 from raypath.store.tables import TABLE_SUFFIXES, Row, read_table
-from raypath.words import canonical, count, some
+from raypath.words import count, some
 
 if TYPE_CHECKING:
     from raypath.slides.reader import Slide
@@ -20,7 +21,6 @@ Inputs = PathLike | Sequence[PathLike]
 
 MAX_ID_BYTES = 200
 _OWN_COLUMNS = ("path", "slide_id", "mpp", "annotation", "map")
-_LABEL_COLUMNS = ("label", "expected_label")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Source:
 
         `slide_mpp` is no part of it, since it matters only to slides that state no resolution.
         """
-        files = [stamp(path) if path else None for path in (self.file, self.annotation, self.map)]
+        files = [stamp(path) if path else None for path in (self.file, self.annotation)]
         return digest([files, self.mpp, self.columns, self.options])
 
 
@@ -104,7 +104,7 @@ def _source(row: Row, folder: Path) -> Source:
     if mpp is not None and not 0 < mpp <= 100:
         raise UsageError(f"{row.where}: mpp is {row['mpp']}. Give µm per pixel, above 0 and at most 100.")
     columns = {name: cell for name, cell in row.cells.items() if name not in _OWN_COLUMNS}
-    columns |= {name: canonical(row[name]) for name in _LABEL_COLUMNS if name in columns}
+    columns = with_canonical_labels(columns)
     return Source(row["slide_id"] or slide_name(path), path, mpp, file("annotation"), file("map"), columns)
 
 

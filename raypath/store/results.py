@@ -15,7 +15,7 @@ from raypath.reports.colours import STATUS_COLOURS, Colour, class_colours
 from raypath.store.columns import unpack_columns, with_columns
 from raypath.store.files import file_name
 from raypath.store.output import Output
-from raypath.store.schemas import CORE_COLUMNS, prediction_columns
+from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
 
@@ -34,7 +34,8 @@ def in_slide_order(cores: Iterable[Record]) -> list[Record]:
 
 def write_cores(output: Output, cores: Sequence[Record], classes: Sequence[str] = (), folder: str = "") -> None:
     """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, if there are `classes` predicted."""
-    ours = pa.schema([*CORE_COLUMNS, *(prediction_columns(classes) if classes else [])])
+    mapped = [*MAP_COLUMNS, ("patient_id", pa.string())] if any(core["mapped"] for core in cores) else []
+    ours = pa.schema([*CORE_COLUMNS, *mapped, *(prediction_columns(classes) if classes else [])])
     names = ours.names
     rows = [with_columns({name: core[name] for name in names}, unpack_columns(core)) for core in cores]
     output.write(f"{folder}cores.csv", to_csv(rows, names))

@@ -42,7 +42,8 @@ CORE_COLUMNS = pa.schema(
 _PLACE = [
     (name, pa.float64()) for name in ("image_x", "image_y", "scale_x", "scale_y", "bounds_x", "bounds_y", "slide_mpp")
 ]
-_CORE_DETAILS = [*CORE_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
+MAP_COLUMNS = pa.schema([("map_row", pa.int32()), ("map_column", pa.int32())])
+_CORE_DETAILS = [*CORE_COLUMNS, ("mapped", pa.bool_()), *MAP_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
 CORES = pa.schema([*_CORE_DETAILS, ("image", pa.binary())])
 FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary())])
 

@@ -38,6 +38,17 @@ def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Rec
     where = str(labels or some(dataset.folder for dataset in datasets))
     require_classes((core["label"] for core in present), recipe.classes, where)
     chosen = [core for core in present if core["label"] not in (None, EXCLUDE)]
+    excluded = sum(core["label"] == EXCLUDE for core in present)
+    if len(chosen) < len(present):
+        notes.append(f"Left out: {excluded:,} excluded and {len(present) - len(chosen) - excluded:,} unlabelled cores.")
+    # Such a core may be from a patient who is on the other side of the split.
+    if nameless := [core["core_id"] for core in chosen if core["mapped"] and not core["patient_id"]]:
+        chosen = [core for core in chosen if core["patient_id"] or not core["mapped"]]
+        notes.append(f"Left out: {count(len(nameless), 'core')} that the map gave no patient: {some(nameless)}.")
+        if not chosen:
+            raise UsageError(
+                f"{where}: no labelled core has a patient. Settle the maps; the dataset's report shows how."
+            )
     found = {core["label"] for core in chosen}
     if len(found) < 2:
         raise UsageError(
@@ -46,9 +57,6 @@ def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Rec
         )
     if absent := [name for name in recipe.classes if name not in found]:
         notes.append(f"No core is labelled {some(absent)}, so the model will never predict that.")
-    if len(chosen) < len(present):
-        excluded = sum(core["label"] == EXCLUDE for core in present)
-        notes.append(f"Left out: {excluded:,} excluded and {len(present) - len(chosen) - excluded:,} unlabelled cores.")
     return chosen, notes
 
 
