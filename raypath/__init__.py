@@ -37,6 +37,7 @@ _HOMES = {
     "run_predict": "jobs.predict",
     "run_tile": "jobs.tile",
     "run_train": "jobs.train",
+    "run_tune": "jobs.tune",
 }
 __all__ = list(_HOMES)
 

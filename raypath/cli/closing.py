@@ -29,7 +29,7 @@ def show_problems(slides: Sequence["SlideRecord"]) -> None:
 def show(outcome: "Outcome") -> None:
     show_problems(outcome.problems)
     for note in outcome.notes:
-        say(f"Note: {note}")
+        say(note if note.startswith("WARNING") else f"Note: {note}")
     say(outcome.summary)
     say(f"Report: {outcome.out / 'report.html'}")
 

@@ -53,7 +53,7 @@ _cores = _all(
 
 @click.group()
 def run() -> None:
-    """Run a job: tile, cores, train, predict or evaluate."""
+    """Run a job: tile, cores, train, tune, predict or evaluate."""
 
 
 @run.command()
@@ -75,10 +75,24 @@ def cores(**options: Any) -> None:
     close(raypath.run_cores(**options))
 
 
+_study = _all(
+    click.argument("datasets", metavar="DATASET...", nargs=-1, required=True),
+    _out,
+    click.option("--labels", metavar="FILE", help="Table with core_id and label. Default: the dataset's labels."),
+)
+
+
 @run.command()
-@click.argument("datasets", metavar="DATASET...", nargs=-1, required=True)
-@_out
-@click.option("--labels", metavar="FILE", help="Table with core_id and label. Default: the dataset's labels.")
+@_study
+@click.option("--trials", type=int, default=20, show_default=True, help="Running again with more adds to them.")
+@_common
+def tune(**options: Any) -> None:
+    """Search for better settings, and write them as a recipe. DATASET is an output of `run cores`."""
+    close(raypath.run_tune(**options))
+
+
+@run.command()
+@_study
 @click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the cores.")
 @_common
 def train(**options: Any) -> None:
@@ -89,6 +103,7 @@ def train(**options: Any) -> None:
 @run.command()
 @_all(inputs, _out)
 @click.option("--model", required=True, help="An output of `run train`, or models:/NAME@ALIAS.")
+@click.option("--flow", metavar="NAME", help="One of the model's flows, or all. Default: the recipe's.")
 @click.option("--exact", is_flag=True, help="Turn off each speed-up that can change a number.")
 @_all(_cores, slide_mpp, _common)
 def predict(**options: Any) -> None:

@@ -65,7 +65,7 @@ def status(folder: str) -> None:
         counts = ", ".join(f"{number:,} {name}" for name, number in Counter(s.status for s in slides).items())
         say(f"{len(slides):,} of {count(run['slides'], 'slide')} done: {counts}")
         show_problems([slide for slide in slides if slide.status != "ok"])
-    if run["job"] == "train":
+    if run["job"] in ("train", "tune"):
         say(f"{count(run['trials_done'], 'trial')} done")
     if run["state"] == "finished":
         say(run["summary"])

@@ -1,5 +1,8 @@
 """Work on a slide that a dataset holds already."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from raypath.cutting.work import SlideResult, Steps
 from raypath.store.dataset import stored_rows
 from raypath.store.manifest import Source
@@ -9,3 +12,11 @@ def read_stored(source: Source, threads: int) -> Steps:
     for row in stored_rows(source):
         yield [row]
     return SlideResult(source.options["status"], source.options["message"])
+
+
+def read_labelled(cores: Mapping[str, dict[str, Any]], source: Source, threads: int) -> Steps:
+    """Only these cores, each with the labels and patient given here and the image that is stored."""
+    for row in stored_rows(source):
+        if row["core_id"] in cores:
+            yield [row | cores[row["core_id"]]]
+    return SlideResult()

@@ -10,6 +10,7 @@ from raypath.recipes.schema import UNCERTAIN
 
 Core = Mapping[str, Any]
 
+_LISTS = ("slides", "patients", "cohorts", "confusion", "intervals", "coverage_curve")
 _SCORES = ("recall", "precision", "f1", "accuracy")
 
 
@@ -37,6 +38,10 @@ def score_cores(cores: Sequence[Core], classes: Sequence[str] = ()) -> dict[str,
         right = [core["decision"] == core["label"] for core in cores if core["decision"] not in (UNCERTAIN, "", None)]
         accuracy = float(np.mean(right)) if right else None
         metrics["decided"] = {"cores": len(right), "accuracy": accuracy, "coverage": len(right) / len(cores)}
+    if all(core.get("needs_review") in (True, False) for core in cores):
+        flagged = np.array([core["needs_review"] for core in cores])
+        safe = flagged | [core["predicted"] == core["label"] for core in cores]
+        metrics["flagged"] = {"share": float(flagged.mean()), "right_or_flagged": float(safe.mean())}
     return metrics | {"slides": _accuracy_by(cores, "slide_id"), "patients": _accuracy_by(cores, "patient_id")}
 
 
@@ -47,7 +52,7 @@ def balanced_accuracy(matrix: np.ndarray) -> float:
 
 def headline(metrics: Mapping[str, Any]) -> dict[str, Any]:
     """The scores without the lists by slide and patient, which would flood MLflow and put ids into it."""
-    return {key: value for key, value in metrics.items() if key not in ("slides", "patients", "confusion")}
+    return {key: value for key, value in metrics.items() if key not in _LISTS}
 
 
 def _against_the_rest(matrix: np.ndarray, index: int) -> dict[str, float]:
@@ -67,5 +72,12 @@ def _accuracy_by(cores: Sequence[Core], column: str) -> dict[str, dict[str, floa
     groups = defaultdict(list)
     for core in cores:
         if core.get(column):
-            groups[core[column]].append(core["predicted"] == core["label"])
-    return {name: {"cores": len(right), "accuracy": sum(right) / len(right)} for name, right in sorted(groups.items())}
+            groups[core[column]].append(core)
+    return {
+        name: {
+            "cores": len(group),
+            "accuracy": sum(core["predicted"] == core["label"] for core in group) / len(group),
+            "uncertain": sum(core.get("decision") == UNCERTAIN for core in group),
+        }
+        for name, group in sorted(groups.items())
+    }

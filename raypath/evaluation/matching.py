@@ -29,6 +29,27 @@ class Results:
     cores: list[Record]
     recipe: Recipe | None
     seen: Seen | None
+    datasets: Sequence[Path]
+    flow: str | None
+    flows: Sequence[str]
+
+
+def read_all_results(paths: Sequence[Path]) -> dict[str, list[Results]]:
+    """By name, what to score as one. Results without a core in common are pooled; one of several flows gives them all."""
+    opened = [read_results(path) for path in dict.fromkeys(paths)]
+    if len(opened) == 1 and opened[0].flows:
+        opened = [read_results(opened[0].path / "flows" / name) for name in opened[0].flows]
+    if len({core["core_id"] for one in opened for core in one.cores}) == sum(len(one.cores) for one in opened):
+        return {"all": opened}
+    for names in (
+        [one.flow or one.path.stem for one in opened],
+        [one.path.stem for one in opened],
+        [f"{one.path.resolve().parent.name}/{one.path.name}" for one in opened],
+        [str(one.path) for one in opened],
+    ):
+        if len(set(names)) == len(opened):
+            break
+    return {name: [one] for name, one in zip(names, opened, strict=True)}
 
 
 def read_results(path: Path) -> Results:
@@ -48,39 +69,46 @@ def read_results(path: Path) -> Results:
                 "slide_id": row["slide_id"] or (named[1] if named else ""),
                 "predicted": canonical(row["predicted"]),
                 "decision": canonical(row["decision"]),
+                "needs_review": {"true": True, "false": False}.get(row["needs_review"].lower()),
             }
     if not cores:
         raise UsageError(f"{path} holds no predictions. Check its slides.csv or its predicted column.")
     recipe = Recipe.model_validate(run["recipe"]) if run else None
-    return Results(path, list(cores.values()), recipe, Seen.from_json(run["seen"]) if "seen" in run else None)
+    seen = Seen.from_json(run["seen"]) if "seen" in run else None
+    datasets = [Path(dataset) for dataset in run.get("datasets", [])]
+    return Results(folder or path, list(cores.values()), recipe, seen, datasets, run.get("flow"), run.get("flows", []))
 
 
 def with_truth(
-    results: Results, labels: Labels, truth: Path, classes: Sequence[str]
+    parts: Sequence[Results], labels: Labels, truth: Path, classes: Sequence[str]
 ) -> tuple[list[Record], dict[str, int]]:
-    """The cores to score, each with its true `label`; and counts of those left out. Raises UsageError."""
-    unpredicted = require_overlap(labels, [core["core_id"] for core in results.cores], truth)
-    labelled = [core | labels[core["core_id"]] for core in results.cores if core["core_id"] in labels]
+    """The cores to score, each with its true `label`; and counts of those left out or in doubt. Raises UsageError."""
+    where = some(part.path for part in parts)
+    predicted = [core | {"seen": part.seen} for part in parts for core in part.cores]
+    unpredicted = require_overlap(labels, [core["core_id"] for core in predicted], truth)
+    labelled = [core | labels[core["core_id"]] for core in predicted if core["core_id"] in labels]
     cores = [core for core in labelled if core["label"] != EXCLUDE]
     if not cores:
-        raise UsageError(f"{truth}: every core that it shares with {results.path} is labelled `exclude`.")
+        raise UsageError(f"{truth}: every core that it shares with {where} is labelled `exclude`.")
     if classes:
         require_classes((core["label"] for core in cores), classes, str(truth))
     else:
-        _require_shared_classes(cores, results.path, truth)
-    if leaked := [core for core in cores if _was_trained_on(core, results.seen)]:
+        _require_shared_classes(cores, where, truth)
+    if leaked := [core for core in cores if _was_trained_on(core, core["seen"])]:
         whose = some(dict.fromkeys(core.get("patient_id") or core["slide_id"] for core in leaked))
         raise UsageError(
-            f"{results.path}: {count(len(leaked), 'core')} come from patients or slides that the model was trained on "
+            f"{where}: {count(len(leaked), 'core')} come from patients or slides that the model was trained on "
             f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, or predict with each core's "
             "patient_id given and leave these out of the truth."
         )
     left_out = {
         "excluded": len(labelled) - len(cores),
-        "unlabelled": len(results.cores) - len(labelled),
+        "unlabelled": len(predicted) - len(labelled),
         "not_predicted": sum(labels[core_id]["label"] != EXCLUDE for core_id in unpredicted),
+        "used_for_selection": sum(core.get("exposure") == VALIDATION for core in cores),
+        "without_patient": sum(core.get("exposure") == UNSEEN and not core.get("patient_id") for core in cores),
     }
-    return cores, left_out | {"used_for_selection": sum(core.get("exposure") == VALIDATION for core in cores)}
+    return cores, left_out
 
 
 def _was_trained_on(core: Record, seen: Seen | None) -> bool:
@@ -89,7 +117,7 @@ def _was_trained_on(core: Record, seen: Seen | None) -> bool:
     return core.get("exposure") == TRAINED or bool(revealed)
 
 
-def _require_shared_classes(cores: list[Record], path: Path, truth: Path) -> None:
+def _require_shared_classes(cores: list[Record], path: str, truth: Path) -> None:
     true, predicted = ({core[column] for core in cores} for column in ("label", "predicted"))
     if (true.isdisjoint(predicted) and len(true) > 1) or len(true | predicted) > MAX_CLASSES:
         raise UsageError(

@@ -21,7 +21,7 @@ from platformdirs import user_cache_path
 from raypath.store.files import digest, write_atomic
 
 if TYPE_CHECKING:
-    from raypath.models.encoder import Encoder
+    from torch.nn import Module as Encoder
 
 Forward = Callable[[np.ndarray], np.ndarray]
 
@@ -41,8 +41,9 @@ class Backend:
         return np.concatenate([self.forward(np.stack(tiles[start : start + self.batch_size])) for start in starts])
 
 
-def open_backend(spec: dict[str, Any], weights: Path, size_px: int, threads: int, exact: bool = False) -> Backend:
+def open_backend(spec: dict[str, Any], weights: Path, threads: int, exact: bool = False) -> Backend:
     """The timing and the ONNX file are kept in the user's cache, so that later runs need not even import PyTorch."""
+    size_px = spec["size"]
     batch_size = max(1, _CPU_BATCH_PIXELS // size_px**2)
 
     def load() -> "Encoder":

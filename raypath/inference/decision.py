@@ -1,34 +1,78 @@
-"""From the probabilities of a core's tiles to its class, by the rule of Nguyen et al. 2021."""
+"""From what the members make of a core's tiles to its result."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from raypath.recipes.schema import UNCERTAIN, Recipe
 
+UNLIKE = "unlike the training data"
 
-def decide(scores: np.ndarray, recipe: Recipe, expected: str | None = None) -> dict[str, Any]:
-    """A core's result columns. `scores` has a row for each tile and a column for each class.
 
-    BP counts the tiles that vote for a class, and PS is its mean probability. `predicted` has the most votes, with
-    PS breaking a tie. `decision` is `uncertain` where neither tells classes apart, or the class is not `expected`.
+@dataclass(frozen=True)
+class Opinion:
+    """The mean of some members on one core.
+
+    `scores` is (draws, tiles, classes), with one draw without RTS. `learned` has the probabilities of the core as a
+    whole, if the members learned to weigh a core's tiles.
+    """
+
+    scores: np.ndarray
+    novelty: float = 0.0
+    learned: np.ndarray | None = None
+
+
+def decide(opinion: Opinion, recipe: Recipe, sampled: bool, expected: str | None = None) -> dict[str, Any]:
+    """BP, PS and US as Nguyen et al. 2021 define them, and the class that follows. US needs `sampled` draws.
+
+    `predicted` never sees `expected`. `decision` is `uncertain` where classes tie, or the class is not `expected`.
     """
     classes, rule = recipe.classes, recipe.decision
-    votes, means = np.bincount(scores.argmax(1), minlength=len(classes)), scores.mean(0)
-    predicted = classes[max(range(len(classes)), key=lambda index: (votes[index], means[index]))]
-    leaders = np.flatnonzero(votes >= votes.max() - rule.vote_margin)
-    leaders = leaders[means[leaders] >= means[leaders].max() - rule.score_margin]
-    decision, reasons = classes[leaders[0]], []
+    tiles = opinion.scores.mean(0)
+    votes, means = np.bincount(tiles.argmax(1), minlength=len(classes)), tiles.mean(0)
+    spreads = opinion.scores.var(0).mean(0) if sampled else None
+    target = classes.index(recipe.target) if recipe.target else None
+    whole = means
+    if target is not None and rule.target_fraction and votes[target] >= rule.target_fraction * len(tiles):
+        best, leaders = target, np.array([target])
+        whole = tiles[tiles.argmax(1) == target].mean(0)
+    elif opinion.learned is not None and rule.rule == "learned":
+        whole = opinion.learned
+        best, leaders = int(whole.argmax()), np.flatnonzero(whole >= whole.max() - rule.score_margin)
+    else:
+        best = max(range(len(classes)), key=lambda index: (votes[index], means[index]))
+        leaders = np.flatnonzero(votes >= votes.max() - rule.vote_margin)
+        leaders = leaders[means[leaders] >= means[leaders].max() - rule.score_margin]
+        if spreads is not None:
+            leaders = leaders[spreads[leaders] <= spreads[leaders].min() + rule.spread_margin]
+    decision, reason = classes[leaders[0]], ""
     if len(leaders) > 1:
-        reasons.append(f"tie between {' and '.join(classes[index] for index in leaders)}")
+        reason = f"tie between {' and '.join(classes[index] for index in leaders)}"
     elif expected and expected != decision:
-        reasons.append(f"expected {expected}")
+        reason = f"expected {expected}"
     return {
-        "predicted": predicted,
-        "decision": UNCERTAIN if reasons else decision,
-        "needs_review": bool(reasons),
-        "reason": "; ".join(reasons),
-        **{f"bp_{name}": int(number) for name, number in zip(classes, votes, strict=True)},
-        **{f"ps_{name}": round(float(mean), 6) for name, mean in zip(classes, means, strict=True)},
-        **{f"us_{name}": None for name in classes},
+        "predicted": classes[best],
+        "decision": UNCERTAIN if reason else decision,
+        "reason": reason,
+        "confidence": round(float(whole[best]), 6),
+        **({f"{recipe.target}_fraction": round(votes[target] / len(tiles), 6)} if target is not None else {}),
+        **{f"bp_{name}": int(votes[index]) for index, name in enumerate(classes)},
+        **{f"ps_{name}": round(float(means[index]), 6) for index, name in enumerate(classes)},
+        **{f"us_{name}": None if spreads is None else round(float(spreads[at]), 6) for at, name in enumerate(classes)},
     }
+
+
+def flag(
+    result: dict[str, Any], recipe: Recipe, novelty: float, sharpness: float | None, tissue: float
+) -> dict[str, Any]:
+    """Add the reasons to have a person look, which change neither class. `sharpness` is 1 at the training floor."""
+    limits = recipe.review
+    checks = {
+        UNLIKE: novelty > limits.max_novelty,
+        "blurred": sharpness is not None and sharpness < limits.min_sharpness,
+        "nearly empty": tissue < limits.min_tissue,
+        "low confidence": result["confidence"] < limits.min_confidence,
+    }
+    reasons = [reason for reason, holds in {result["reason"]: bool(result["reason"]), **checks}.items() if holds]
+    return result | {"needs_review": bool(reasons), "reason": "; ".join(reasons), "novelty": round(novelty, 3)}

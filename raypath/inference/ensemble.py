@@ -1,9 +1,11 @@
-"""Apply a model's members to cores."""
+"""Apply a model's members to cores. Each encoder runs once, however many members and flows use it."""
 
+import json
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,88 +14,168 @@ from safetensors.numpy import load_file
 
 from raypath.errors import RaypathError, UsageError
 from raypath.inference.backends import Backend, open_backend
-from raypath.inference.decision import decide
+from raypath.inference.decision import Opinion, decide, flag
 from raypath.models.bundle import Bundle, Member
-from raypath.models.heads import Head, logits, softmax
-from raypath.slides.grid import cut_core
+from raypath.models.heads import Head, core_probabilities, logits, novelty, softmax
+from raypath.models.inputs import core_tiles, resized, sharpness
+from raypath.models.transforms import generator_for, jitter
 from raypath.store.pixels import decode
 
 Record = dict[str, Any]
 
-_IMAGES_AT_ONCE = 64
+WITHOUT_RTS = "-without-RTS"
+_PIXELS_AT_ONCE = 15_000_000
+
+
+@dataclass(frozen=True)
+class Look:
+    """What encoders made of a core: by their file, features of shape (1 + draws, tiles, width), the first unchanged."""
+
+    folds: Sequence[int]
+    sharpness: float | None
+    features: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Model:
-    """A trained ensemble. `classes`, `mpp` and `size_px` say what it tells apart, and what it must be given."""
+    """A trained ensemble. `classes`, `mpp` and `size_px` say what it tells apart, and what it must be given.
 
-    def __init__(self, bundle: Bundle, threads: int | None = None, exact: bool = False) -> None:
+    The first of `flows` fills a core's result columns. If there are more, all go into its `flows` column as JSON.
+    """
+
+    def __init__(
+        self, bundle: Bundle, threads: int | None = None, exact: bool = False, flows: Sequence[str] = ()
+    ) -> None:
         self.recipe = bundle.recipe
         self.classes, self.mpp, self.size_px = self.recipe.classes, self.recipe.mpp, self.recipe.size
         self._bundle = bundle
-        self._sharing: dict[str, list[Member]] = defaultdict(list)
-        for member in bundle.members:
-            self._sharing[member.encoder].append(member)
-        self._heads = {member.name: self._head(member) for member in bundle.members}
+        self._flows = {name: self.recipe.all_flows[name] for name in flows or [self.recipe.default_flow]}
+        self._members = [one for one in bundle.members if any(one.network in flow for flow in self._flows.values())]
+        self._heads = {member.name: self._head(member) for member in self._members}
+        specs = {member.encoder: member.spec for member in self._members}
 
         @cache
         def backend(encoder: str) -> Backend:
-            spec = self._sharing[encoder][0].spec
-            return open_backend(spec, bundle.folder / encoder, self.size_px, threads or os.cpu_count() or 1, exact)
+            return open_backend(specs[encoder], bundle.folder / encoder, threads or os.cpu_count() or 1, exact)
 
         self._backend = backend
 
     @property
     def backend(self) -> str:
-        return self._backend(self._bundle.members[0].encoder).name
+        return self._backend(self._members[0].encoder).name
 
     def predict(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """Class probabilities, of shape (images, classes), for RGB uint8 images at the model's `mpp`.
 
-        Each image is tiled as a core is, and gets the mean over its tiles and over all members.
+        Each image is tiled as a core is, and all members vote. There is no RTS.
         """
         if isinstance(images, np.ndarray) and images.ndim == 3:
             raise UsageError(f"Expected several images, found one array of shape {images.shape}. Pass [image].")
-        arrays = [np.asarray(image) for image in images]
-        for image in arrays:
-            if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-                raise UsageError(
-                    f"Expected uint8 images of shape (height, width, 3), found {image.dtype} {image.shape}."
-                )
-        every = range(len(self._bundle.seen.trained))
-        batches = (arrays[start : start + _IMAGES_AT_ONCE] for start in range(0, len(arrays), _IMAGES_AT_ONCE))
-        means = [scores.mean(0) for batch in batches for scores in self._score(batch, [every] * len(batch))]
-        return np.array(means).reshape(len(arrays), len(self.classes))
+        every, networks = range(len(self._bundle.seen.trained)), next(iter(self._flows.values()))
+        cores = ((_checked(image), "", every) for image in images)
+        rows = []
+        for looks in self._looks(cores, draws=0):
+            for opinions in self._opinions(looks):
+                opinion = _mean([opinions[network] for network in networks])
+                use_learned = opinion.learned is not None and self.recipe.decision.rule == "learned"
+                rows.append(opinion.learned if use_learned else opinion.scores.mean((0, 1)))
+        return np.array(rows).reshape(len(rows), len(self.classes))
 
     def __call__(self, cores: list[Record]) -> list[Record]:
         """Add result columns to the rows of present cores. Each gets only the members that its patient is new to."""
         present = [core for core in cores if core["status"] == "present"]
-        allowed = [self._bundle.seen.folds_for(core) for core in present]
-        scores = self._score([decode(core["image"]) for core in present], [folds for folds, _ in allowed])
-        for core, tiles, (folds, exposure) in zip(present, scores, allowed, strict=True):
-            members = sum(member.fold in folds for member in self._bundle.members)
-            core |= decide(tiles, self.recipe, core["expected_label"]) | {"exposure": exposure, "members": members}
+        wanted = ((decode(core["image"]), core["core_id"], self._bundle.seen.folds_for(core)[0]) for core in present)
+        waiting = iter(present)
+        for looks in self._looks(wanted, self.recipe.rts):
+            self.judge(list(islice(waiting, len(looks))), looks)
         return [{"needs_review": False, **core} for core in cores]
 
-    def _score(self, images: Sequence[np.ndarray], folds: Sequence[Sequence[int]]) -> list[np.ndarray]:
-        """For each image, the probabilities of its tiles: the mean over the members of its `folds`."""
-        if not images:
-            return []
-        cut = [cut_core(image, self.size_px, self.recipe.stride) for image in images]
-        tiles = [tile for core in cut for _, _, tile in core]
-        counts = [len(core) for core in cut]
-        total, voters = np.zeros((len(tiles), len(self.classes))), np.zeros((len(tiles), 1))
-        for encoder, members in self._sharing.items():
-            wanted = np.repeat([[member.fold in allowed for allowed in folds] for member in members], counts, axis=1)
-            needed = np.flatnonzero(wanted.any(0))
-            if len(needed):
-                features = self._backend(encoder)([tiles[index] for index in needed])
-                for member, mine in zip(members, wanted, strict=True):
-                    total[mine] += softmax(logits(self._heads[member.name], features[mine[needed]]))
-                    voters[mine] += 1
-        return np.split(total / voters, np.cumsum(counts)[:-1])
+    def judge(self, cores: Sequence[Record], looks: Sequence[Look]) -> None:
+        """Add result columns to cores whose features are at hand."""
+        recipe, floor = self.recipe, self._bundle.sharpness
+        for core, look, opinions in zip(cores, looks, self._opinions(looks), strict=True):
+            relative = look.sharpness / floor if look.sharpness is not None and floor else None
+            results = {}
+            for name, networks in self._flows.items():
+                opinion = _mean([opinions[network] for network in networks])
+                members = sum(one.network in networks and one.fold in look.folds for one in self._members)
+                choices = {name: opinion.scores[1:] if recipe.rts else opinion.scores}
+                if recipe.rts and len(self._flows) > 1 and not results:  # it comes for free
+                    choices[name + WITHOUT_RTS] = opinion.scores[:1]
+                for title, scores in choices.items():
+                    sampled = bool(recipe.rts) and title == name
+                    result = decide(replace(opinion, scores=scores), recipe, sampled, core["expected_label"])
+                    results[title] = flag(result, recipe, opinion.novelty, relative, core["tissue_fraction"])
+                    results[title]["members"] = members
+            core |= next(iter(results.values())) | {"exposure": self._bundle.seen.folds_for(core)[1]}
+            core["flows"] = json.dumps(results) if len(results) > 1 else None
+
+    def _looks(self, cores: Iterable[tuple[np.ndarray, str, Sequence[int]]], draws: int) -> Iterator[list[Look]]:
+        """Looks at (image, id, folds), a batch at a time. Draws are seeded by the id, so batches change nothing."""
+        batch: list[tuple[Look, list[np.ndarray]]] = []
+        pixels = 0
+        for image, core_id, folds in cores:
+            tiles, rng = core_tiles(image, self.recipe), generator_for(core_id, "rts")
+            tiles += [jitter(tile, rng) for _ in range(draws) for tile in tiles]
+            batch.append((Look(folds, sharpness(image)), tiles))
+            if (pixels := pixels + len(tiles) * self.size_px**2) > _PIXELS_AT_ONCE:
+                yield self._encode(batch, draws)
+                batch, pixels = [], 0
+        if batch:
+            yield self._encode(batch, draws)
+
+    def _encode(self, batch: list[tuple[Look, list[np.ndarray]]], draws: int) -> list[Look]:
+        for encoder, size in {member.encoder: member.spec["size"] for member in self._members}.items():
+            folds = {member.fold for member in self._members if member.encoder == encoder}
+            if mine := [(look, tiles) for look, tiles in batch if folds.intersection(look.folds)]:
+                features = self._backend(encoder)(resized([tile for _, tiles in mine for tile in tiles], size))
+                ends = np.cumsum([len(tiles) for _, tiles in mine])
+                for (look, _), part in zip(mine, np.split(features, ends[:-1]), strict=True):
+                    look.features[encoder] = part.reshape(1 + draws, -1, part.shape[1])
+        return [look for look, _ in batch]
+
+    def _opinions(self, looks: Sequence[Look]) -> list[dict[str, Opinion]]:
+        """For each core, the mean of each network's members."""
+        given: list[dict[str, list[Opinion]]] = [{} for _ in looks]
+        for member in self._members:
+            head = self._heads[member.name]
+            mine = [index for index, look in enumerate(looks) if member.fold in look.folds]
+            if not mine:
+                continue
+            features = [looks[index].features[member.encoder] for index in mine]
+            flat = np.concatenate([one.reshape(-1, one.shape[2]) for one in features])
+            ends = np.cumsum([one.shape[0] * one.shape[1] for one in features])[:-1]
+            parts = zip(np.split(softmax(logits(head, flat)), ends), np.split(novelty(head, flat), ends), strict=True)
+            for index, one, (scores, distances) in zip(mine, features, parts, strict=True):
+                scores = scores.reshape(*one.shape[:2], -1)
+                learned = core_probabilities(head, scores[0]) if "core_weight" in head else None
+                opinion = Opinion(scores, float(distances[: one.shape[1]].mean()), learned)
+                given[index].setdefault(member.network, []).append(opinion)
+        return [{network: _mean(opinions) for network, opinions in networks.items()} for networks in given]
 
     def _head(self, member: Member) -> Head:
         try:
             return load_file(self._bundle.folder / member.head)
         except SafetensorError as error:
             raise RaypathError(f"{self._bundle.folder / member.head} is damaged. Copy the model again.") from error
+
+
+def _mean(opinions: Sequence[Opinion]) -> Opinion:
+    if len(opinions) == 1:
+        return opinions[0]
+    learned = [one.learned for one in opinions if one.learned is not None]
+    scores = np.mean([one.scores for one in opinions], 0)
+    return Opinion(scores, float(np.mean([one.novelty for one in opinions])), np.mean(learned, 0) if learned else None)
+
+
+def _checked(given: Any) -> np.ndarray:
+    image = np.ascontiguousarray(given)
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise UsageError(f"Expected uint8 images of shape (height, width, 3), found {image.dtype} {image.shape}.")
+    return image
+
+
+def by_flow(cores: Sequence[Record]) -> dict[str, list[Record]]:
+    """The rows of each flow, where several ran."""
+    results = [json.loads(core.get("flows") or "{}") for core in cores]
+    names = dict.fromkeys(name for result in results for name in result)
+    return {name: [core | result.get(name, {}) for core, result in zip(cores, results, strict=True)] for name in names}

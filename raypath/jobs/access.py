@@ -12,6 +12,7 @@ import numpy as np
 from raypath.annotations.base import IGNORE
 from raypath.inference.ensemble import Model
 from raypath.models.bundle import read_bundle
+from raypath.recipes.load import load_recipe
 from raypath.runtime.cluster import ray_session
 from raypath.runtime.registry import model_folder
 from raypath.store.dataset import open_dataset
@@ -24,9 +25,12 @@ if TYPE_CHECKING:
 _BLOCK_BYTES = 32_000_000
 
 
-def load_model(model: PathLike, *, exact: bool = False, tracking_uri: str | None = None) -> Model:
+def load_model(
+    model: PathLike, *, flow: str | None = None, exact: bool = False, tracking_uri: str | None = None
+) -> Model:
     """A model from a `train` output folder or a `models:/name@alias` URI. It needs no Ray. Raises UsageError."""
-    return Model(read_bundle(model_folder(model, tracking_uri)), exact=exact)
+    bundle = read_bundle(model_folder(model, tracking_uri))
+    return Model(bundle, exact=exact, flows=[load_recipe(bundle.recipe, {"flow": flow} if flow else {}).default_flow])
 
 
 def read_tiles(dataset: PathLike, *, slides: Names = None, classes: Names = None) -> "ray.data.Dataset":

@@ -1,18 +1,25 @@
-"""`raypath run evaluate`: predictions against the truth."""
+"""`raypath run evaluate`: predictions against the truth, and several results against each other."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
-from raypath.errors import UsageError
 from raypath.evaluation.classification import headline, score_cores
-from raypath.evaluation.matching import read_results, with_truth
+from raypath.evaluation.examples import find_images, pick_examples
+from raypath.evaluation.matching import Results, read_all_results, with_truth
+from raypath.evaluation.statistics import coverage_curve, intervals, paired_tests
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
-from raypath.reports.results import evaluation_report
+from raypath.reports.evaluation import evaluation_report, table_1, table_2
 from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.store.dataset import is_output
 from raypath.store.files import PathLike, digest, local_path
 from raypath.store.labels import read_labels
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import FORMAT_VERSION
+from raypath.store.shards import Record
+from raypath.store.tables import to_csv
 from raypath.words import command, count
 
 _NOTES = {
@@ -20,6 +27,7 @@ _NOTES = {
     "unlabelled": "without a label, and not scored.",
     "not_predicted": "with a label but no prediction, and not scored.",
     "used_for_selection": "from patients that chose the model during training, so the scores may be a little too good.",
+    "without_patient": "without a patient, who therefore could not be checked against those that the model was trained on.",
 }
 
 
@@ -34,21 +42,52 @@ def run_evaluate(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Score predicted cores. Raises UsageError for results on patients that their model was trained on."""
-    opened = [read_results(path) for path in as_paths(results)]
-    chosen = load_recipe(recipe or opened[0].recipe or Recipe(name="table"), settings)
-    labels = read_labels(local_path(truth), chosen.label_column)
-    matched = [with_truth(one, labels, local_path(truth), chosen.classes) for one in opened]
-    cores = [core for scored, _ in matched for core in scored]
-    if len({core["core_id"] for core in cores}) < len(cores):
-        raise UsageError("The results share cores. Evaluate each into its own --out, and compare them in `raypath ui`.")
-    counts = {key: sum(left_out[key] for _, left_out in matched) for key in _NOTES}
-    counts["not_predicted"] -= (len(matched) - 1) * sum(label["label"] != "exclude" for label in labels.values())
-    metrics = score_cores(cores, chosen.classes) | counts
-    fixed = {"results": [str(one.path.resolve()) for one in opened], "truth": str(local_path(truth).resolve())}
+    """Score predicted cores. Results that share cores are compared, and others pooled.
+
+    Raises UsageError for results on patients that their model was trained on.
+    """
+    paths, truth = as_paths(results), local_path(truth)
+    opened = read_all_results(paths)
+    first = next(iter(opened.values()))
+    chosen = load_recipe(recipe or first[0].recipe or Recipe(name="table"), settings)
+    labels = read_labels(truth, chosen.label_column)
+    matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
+    cores = next(iter(matched.values()))[0]
+    fixed = {"results": [str(path.resolve()) for path in paths], "truth": str(truth.resolve())}
     with open_job("evaluate", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.begin(fingerprint=digest([(core["core_id"], core["label"], core["predicted"]) for core in cores]))
-        job.notes += [f"{count(counts[key], 'core')} {text}" for key, text in _NOTES.items() if counts[key]]
-        job.output.write("metrics.json", json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1))
+        job.begin(fingerprint=digest([(core["core_id"], core["label"]) for core in cores]))
+        scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
+        metrics = dict(next(iter(scores.values())))
+        job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]
         job.metrics = headline(metrics)
-        return job.finish(evaluation_report(metrics), command("ui", out), per_second=["cores"])
+        job.output.write("table1.csv", to_csv(table_1(scores)))
+        if len(scores) > 1:
+            classes = sorted({core["label"] for scored, _ in matched.values() for core in scored})
+            tests = paired_tests({name: scored for name, (scored, _) in matched.items()}, classes)
+            metrics |= {"results": scores, "paired_tests": tests}
+            job.metrics["results"] = {name: one["balanced_accuracy"] for name, one in scores.items()}
+            job.output.write("table2.csv", to_csv(table_2(tests)))
+        job.output.write("metrics.json", json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1))
+        report = evaluation_report(metrics, _examples(cores, first, truth))
+        return job.finish(report, command("ui", out), per_second=["cores"])
+
+
+def _score(cores: Sequence[Record], classes: Sequence[str]) -> dict[str, Any]:
+    def score(some: Sequence[Record]) -> dict[str, Any]:
+        scores = score_cores(some, classes)
+        return scores | {"intervals": intervals(some, scores["confusion"]["classes"])}
+
+    cohorts = sorted({core["cohort"] for core in cores if core.get("cohort")})
+    by_cohort = {name: score([core for core in cores if core.get("cohort") == name]) for name in cohorts}
+    return score(cores) | {"coverage_curve": coverage_curve(cores), "cohorts": by_cohort}
+
+
+def _examples(cores: Sequence[Record], parts: Sequence[Results], truth: Path) -> dict[tuple[str, str], list]:
+    cells = pick_examples(cores)
+    datasets = [*(folder for part in parts for folder in part.datasets), *([truth] if is_output(truth) else [])]
+    wanted = [core for picked in cells.values() for core in picked]
+    images = find_images(wanted, list(dict.fromkeys(datasets)), [part.path for part in parts if part.recipe])
+    return {
+        cell: [(core["core_id"], images[core["core_id"]]) for core in picked if core["core_id"] in images]
+        for cell, picked in cells.items()
+    }

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from raypath.errors import UsageError
-from raypath.recipes.schema import Recipe
 from raypath.store.manifest import Inputs, Source, find_sources
 
 
@@ -13,12 +12,3 @@ def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], 
         raise UsageError(f"--slide-mpp is {slide_mpp}. Give µm per pixel, above 0 and at most 100.")
     sources, notes = find_sources(inputs)
     return [replace(source, slide_mpp=slide_mpp) for source in sources], notes
-
-
-def require_classifier(recipe: Recipe) -> None:
-    if recipe.task != "classify":
-        raise UsageError(
-            f"The recipe '{recipe.name}' trains nothing. Choose one with --recipe, such as colorectal-tma."
-        )
-    if len(recipe.classes) < 2:
-        raise UsageError(f"The recipe '{recipe.name}' needs two classes or more. Add --set 'classes=[first, second]'.")

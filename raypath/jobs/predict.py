@@ -8,15 +8,19 @@ from raypath.cutting.cores import CoreOptions, cut_cores
 from raypath.cutting.stored import read_stored
 from raypath.cutting.work import Work
 from raypath.errors import UsageError
+from raypath.inference.decision import UNLIKE
 from raypath.inference.ensemble import Model
+from raypath.inference.warnings import unlike_groups, warnings
 from raypath.jobs.inputs import find_slides
 from raypath.jobs.maps import MapOptions, with_maps
+from raypath.jobs.results import write_results
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, VALIDATION
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
+from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS
 from raypath.reports.datasets import overlays, slide_table, unsettled
-from raypath.reports.results import prediction_report
+from raypath.reports.predictions import prediction_report
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.registry import model_folder
@@ -26,11 +30,11 @@ from raypath.store.files import PathLike, digest
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import PARTS
-from raypath.store.results import in_slide_order, write_cores
+from raypath.store.results import in_slide_order
 from raypath.store.schemas import results_schema
 from raypath.words import command, count, some
 
-_FREE_KEYS = ("decision", "stride", "slide_timeout_s")
+_FREE_KEYS = ("decision", "review", "rts", "stride", "overlap", "slide_timeout_s")
 _EXPOSURE_NOTES = {
     HELD_OUT: "are from patients in the training data, and got only the members that held them out.",
     VALIDATION: "are from patients that chose the model during training, so their scores may be a little too good.",
@@ -43,6 +47,7 @@ def run_predict(
     out: PathLike,
     *,
     model: PathLike,
+    flow: str | None = None,
     exact: bool = False,
     map: PathLike | None = None,
     orientation: str | None = None,
@@ -65,21 +70,32 @@ def run_predict(
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
     sources, map_notes = with_maps(sources, maps, precut)
     bundle = _with_settings(read_bundle(model_folder(model, tracking_uri)), recipe, settings)
+    flows = _flows(bundle.recipe, flow)
+    bundle = replace(bundle, recipe=load_recipe(bundle.recipe, {"flow": flows[0]}))
     chosen = bundle.recipe
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:
         sources, work = _stored_sources(paths, bundle), read_stored
     require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
-    fixed = {"model": digest(bundle.seen.salt), "exact": exact, **chosen.pick("decision", "stride"), **asdict(options)}
+    fixed = {
+        "model": digest(bundle.seen.salt),
+        "exact": exact,
+        "flows": flows,
+        **chosen.pick(*_FREE_KEYS[:-1]),
+        **asdict(options),
+    }
     with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
         job.notes += notes + map_notes
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
-        stage = partial(Model, bundle, exact=exact)
-        plan = Plan(work, results_schema(chosen.classes), PARTS, chosen.slide_timeout_s, stage)
+        job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
+        stage = partial(Model, bundle, exact=exact, flows=flows)
+        plan = Plan(work, results_schema(chosen), PARTS, chosen.slide_timeout_s, stage)
         ledger = for_each_slide(job, sources, plan, "Predicting")
-        record_slides(job, ledger)
         cores = in_slide_order(ledger.rows())
-        write_cores(job.output, cores, chosen.classes)
+        remarks = {key: f"It is {UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
+        record_slides(job, ledger, remarks)
+        write_results(job, cores, chosen)
+        job.notes += warnings(cores)
         exposures = Counter(core["exposure"] for core in cores)
         job.notes += [
             f"{count(exposures[key], 'core')} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
@@ -97,12 +113,22 @@ def run_predict(
 
 def _with_settings(bundle: Bundle, recipe: RecipeSource | None, settings: Settings) -> Bundle:
     """Training fixed most keys, so only a few are taken from another recipe or may be set."""
-    chosen = load_recipe(bundle.recipe, load_recipe(recipe).pick("decision", "slide_timeout_s") if recipe else ())
+    chosen = load_recipe(
+        bundle.recipe, load_recipe(recipe).pick("decision", "review", "rts", "slide_timeout_s") if recipe else ()
+    )
     chosen = load_recipe(chosen, settings)
     was, now = (flatten(one.model_dump(exclude=set(_FREE_KEYS))) for one in (bundle.recipe, chosen))
     if changed := [f"{key} {was.get(key)}, not {value}" for key, value in now.items() if was.get(key) != value]:
-        raise UsageError(f"The model was trained with {some(changed)}. At prediction, set only {some(_FREE_KEYS)}.")
+        raise UsageError(f"The model was trained with {some(changed)}. At prediction, set only {some(_FREE_KEYS, 9)}.")
     return replace(bundle, recipe=chosen)
+
+
+def _flows(recipe: Recipe, given: str | None) -> list[str]:
+    known = {name.casefold(): name for name in recipe.all_flows}
+    if given and given.casefold() not in (*known, "all"):
+        raise UsageError(f"The model has no flow '{given}'. Choose from: {', '.join(known.values())}, all.")
+    others = list(known.values()) if given and given.casefold() == "all" else []
+    return list(dict.fromkeys([known.get((given or "").casefold(), recipe.default_flow), *others]))
 
 
 def _stored_sources(paths: Inputs, bundle: Bundle) -> list[Source]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from raypath.store.files import PathLike, local_path
 from raypath.store.ledger import Ledger
-from raypath.store.output import PRIVATE, is_running, read_run
+from raypath.store.output import TRIALS, is_running, read_run
 
 
 def read_status(out: PathLike) -> dict[str, Any]:
@@ -13,5 +13,5 @@ def read_status(out: PathLike) -> dict[str, Any]:
     run = read_run(folder, finished=False)
     if run["state"] != "finished":
         run["state"] = "running" if is_running(folder) else "stopped"
-    trials = list((folder / PRIVATE / "trials").glob("*seed*.json"))
+    trials = list((folder / TRIALS).glob("*.json"))
     return run | {"slides_done": Ledger(folder).slides(), "trials_done": len(trials)}

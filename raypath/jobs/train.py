@@ -2,52 +2,38 @@
 
 import json
 import shutil
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import cache, partial
 
 import numpy as np
 
-from raypath.cutting.stored import read_stored
-from raypath.errors import RaypathError, UsageError
+from raypath.cutting.stored import read_labelled, read_stored
+from raypath.errors import RaypathError
 from raypath.evaluation.classification import headline, score_cores
-from raypath.jobs.inputs import require_classifier
+from raypath.inference.ensemble import Look, Model, by_flow
+from raypath.jobs.results import write_results
+from raypath.jobs.study import Study, open_study, start_encoders
 from raypath.models.bundle import BUNDLE_FILE, Bundle, Member, Seen, read_bundle
-from raypath.recipes.load import RecipeSource, Settings, load_recipe, parse_settings
-from raypath.recipes.schema import Recipe
-from raypath.reports.page import render
-from raypath.reports.results import prediction_report, training_report
+from raypath.models.inputs import sharpness
+from raypath.recipes.load import RecipeSource, Settings, variants
+from raypath.reports.evaluation import training_report
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide
 from raypath.runtime.registry import register
-from raypath.runtime.trials import run_trials
+from raypath.runtime.trials import Trials, run_trials
 from raypath.runtime.worker import Plan
-from raypath.slides.grid import cut_core
-from raypath.store.dataset import Dataset, open_core_datasets, require_resolution
-from raypath.store.files import PathLike, digest, local_path, write_json
-from raypath.store.ledger import Ledger
+from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
-from raypath.store.output import FORMAT_VERSION, PARTS, RUN_FILE
-from raypath.store.pixels import decode, encode
-from raypath.store.results import write_cores
-from raypath.store.schemas import FEATURES
+from raypath.store.output import PARTS
+from raypath.store.pixels import decode
+from raypath.store.schemas import FEATURES, results_schema
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
-from raypath.training.examples import labelled_cores, sample_evenly
-from raypath.training.features import Featuriser, gather
-from raypath.training.members import (
-    FROZEN_ENCODER,
-    START_ENCODER,
-    TrainingData,
-    out_of_fold,
-    plan_members,
-    train_member,
-)
-from raypath.training.splits import Split, draw_split
-from raypath.words import command, count
+from raypath.training.features import Featuriser, gather, unpack
+from raypath.training.members import FROZEN_ENCODER, START_FOLDER, TrainingData, members_of, plan_trials, train_members
+from raypath.training.novelty import sharpness_floor
+from raypath.words import command
 
-_QUICK_CORES = 600
+_CORES_AT_ONCE = 512
 
 
 def run_train(
@@ -62,148 +48,128 @@ def run_train(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Train a member for each fold and seed, and score each core with those that held it out. Raises UsageError."""
-    opened = open_core_datasets(datasets)
-    chosen = _recipe(opened[0], recipe, settings, quick)
-    cores, notes = labelled_cores(opened, local_path(labels) if labels else None, chosen)
-    split = draw_split(cores, chosen.folds, chosen.training.seed)
-    if quick:
-        kept = sample_evenly(cores, split.parts, _QUICK_CORES, chosen.training.seed)
-        cores, split = [cores[index] for index in kept], replace(split, parts=split.parts[kept])
-        notes.append(f"This was a quick trial on {count(len(cores), 'core')}. Leave out --quick for a model to use.")
-    details = ("core_id", "slide_digest", "x", "y", "label", "patient_id", "cohort", "columns")
-    fingerprint = digest([[core[key] for key in details] for core in cores])
-    fixed = chosen.model_dump(mode="json", exclude={"name", "description", "slide_timeout_s"})
-    fixed["labelled_cores"] = f"{len(cores)} ({fingerprint[:12]})"
-    with open_job("train", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.notes += [*notes, *split.notes]
-        members = plan_members(chosen, split.folds, _start_encoder(job, chosen, fingerprint))
-        split = _keep_split(job, cores, split)
+    """Train members for each fold and seed, and score each core with those that held it out. Raises UsageError."""
+    study = open_study(datasets, labels, recipe, settings, quick)
+    chosen, split, recipes = study.recipe, study.split, variants(study.recipe)
+    frozen = all(one.network.frozen for one in recipes.values())
+    with open_job("train", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri)) as job:
+        folder = job.output.folder.absolute()
+        specs = start_encoders(job, study)
+        _write_splits(job, study)
+        plan = plan_trials(chosen, split.folds)
+        members = [
+            member
+            for name, trial in plan.items()
+            for member in members_of(name, trial, recipes[trial["network"]], specs[trial["network"]])
+        ]
         job.output.own(file for member in members for file in (member.encoder, member.head))
+        features = cache(lambda: _encode(job, study, members[0]))
+
+        def data() -> TrainingData:
+            cores = gather(features()) if frozen else study.images(study.cores)
+            return TrainingData(folder, chosen, specs, split, study.labels, cores)
+
+        steps = {name: 1 if frozen else one.training.epochs * one.training.snapshots for name, one in recipes.items()}
         trials = run_trials(
-            job,
-            train_member,
-            {member.name: {"fold": member.fold + 1, "seed": member.seed + 1} for member in members},
-            partial(_prepare, job, opened, chosen, members, cores, split),
-            steps=1 if chosen.network.frozen else chosen.training.epochs,
-            use_gpus=not chosen.network.frozen,
+            job, Trials(train_members, plan, {name: steps[plan[name]["network"]] for name in plan}, not frozen), data
         )
-        bundle = _write_bundle(job, chosen, members, cores, split)
-        results = out_of_fold(job.output.folder, chosen, members, cores, split)
-        _write_cv(job, results, chosen, split)
+        if not (folder / BUNDLE_FILE).exists():  # a new salt would make it another model
+            values = (
+                [row["sharpness"] for row in features()]
+                if frozen
+                else [sharpness(decode(one)) for one in study.images(study.cores)]
+            )
+            bundle = Bundle(folder, chosen, members, _seen(study), sharpness_floor(values))
+            job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
+        bundle = read_bundle(folder, finished=False)
+        results = _from_features(study, bundle, features()) if frozen else _predict(job, study, bundle)
+
+        job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
+        write_results(job, results, chosen, "cv/", used_for_selection=not split.has_test)
         scores = score_cores(results, chosen.classes)
-        job.metrics = {"cv": headline(scores), "cores": len(cores), "members": len(members)}
-        job.run["model_uri"] = register(job.mlflow, job.output.folder.resolve().name, bundle.folder, bundle.files())
+        flows = {name: score_cores(rows, chosen.classes) for name, rows in by_flow(results).items()}
+        job.metrics = {"cv": headline(scores), "cores": len(study.cores), "members": len(members)}
+        job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
+        job.notes += _tuning_notes(study, results)
+        job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
         job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
-        # Features are large, and of no use once every trial is done.
-        ledger = Ledger(job.output.folder)
-        ledger.forget(job.output, {slide.slide_id for slide in ledger.slides()})
-        shutil.rmtree((job.output.folder / START_ENCODER).parent, ignore_errors=True)
+        shutil.rmtree(folder / START_FOLDER, ignore_errors=True)
         next_step = command("run", "predict", "SLIDES", "--model", out, "--out", job.beside("predictions"))
-        return job.finish(training_report(scores, trials, not split.has_test), next_step, per_second=["cores"])
+        return job.finish(training_report(scores, flows, trials, not split.has_test), next_step, per_second=["cores"])
 
 
-def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, quick: bool) -> Recipe:
-    """Resolution and tiles are the dataset's. Cores are stored whole, so `--set` may still tile them otherwise."""
-    as_cut = load_recipe(given or dataset.recipe, dataset.recipe.pick("mpp", "size", "stride"))
-    if quick:
-        training = as_cut.training
-        less = {"training.epochs": min(training.epochs, 2), "training.views": min(training.views, 1)}
-        as_cut = load_recipe(as_cut, {"folds": min(as_cut.folds, 3), "seeds": 1, **less})
-    recipe = load_recipe(as_cut, parse_settings(settings))
-    require_resolution(dataset, recipe.mpp, "the recipe")
-    require_classifier(recipe)
-    if recipe.network.weights and not local_path(recipe.network.weights).is_file():
-        raise UsageError(f"network.weights: there is no file {recipe.network.weights}. Check the path.")
-    return recipe
-
-
-def _start_encoder(job: Job, recipe: Recipe, fingerprint: str) -> dict[str, Any]:
-    """Save the encoder that trials start from, so that only the driver downloads. Returns how to build it."""
-    if "encoder" in job.run:
-        job.begin()
-        return job.run["encoder"]
-    from raypath.models.encoder import new_encoder, to_bytes
-
-    encoder = new_encoder(recipe.network, recipe.size, recipe.training.seed)
-    job.begin(fingerprint=fingerprint)
-    job.output.write(FROZEN_ENCODER if recipe.network.frozen else START_ENCODER, to_bytes(encoder))
-    job.begin(encoder=json.loads(json.dumps(encoder.spec)))
-    return job.run["encoder"]
-
-
-def _keep_split(job: Job, cores: Sequence[Record], drawn: Split) -> Split:
-    """A resumed job keeps the folds that it drew first, even if a newer raypath would draw others."""
-    saved = job.output.private / "trials" / "split.json"
-    if not saved.exists():
-        write_json(saved, drawn.parts.tolist())
-    split = replace(drawn, parts=np.array(json.loads(saved.read_bytes())))
+def _write_splits(job: Job, study: Study) -> None:
     rows = [
         {name: core[name] for name in ("core_id", "slide_id", "patient_id", "cohort", "label")}
-        | {"fold": part + 1 if split.has_test else ("train", "validation")[part]}
-        for core, part in zip(cores, split.parts.tolist(), strict=True)
+        | {"fold": part + 1 if study.split.has_test else ("train", "validation")[part]}
+        for core, part in zip(study.cores, study.split.parts.tolist(), strict=True)
     ]
     job.output.write("splits.csv", to_csv(rows))
-    return split
 
 
-def _prepare(
-    job: Job, datasets: Sequence[Dataset], recipe: Recipe, members: list[Member], cores: list[Record], split: Split
-) -> TrainingData:
-    ids = [core["core_id"] for core in cores]
-    folder = job.output.folder.absolute()
-    if recipe.network.frozen:
-        slides = {core["slide_id"] for core in cores}
-        sources = [source for dataset in datasets for source in dataset.sources() if source.slide_id in slides]
-        budget = recipe.training.max_varied_tiles / len(cores)
-        stage = partial(Featuriser, members[0].spec, folder / FROZEN_ENCODER, recipe, frozenset(ids), budget)
-        ledger = for_each_slide(
-            job, sources, Plan(read_stored, FEATURES, PARTS, recipe.slide_timeout_s, stage), "Encoding"
-        )
-        if failed := [slide for slide in ledger.slides() if slide.status == "failed"]:
-            raise RaypathError(failed[0].message)
-        tiles, owners, plain = gather(ledger.rows(), ids)
-    else:
-        wanted = set(ids)
-        by_core = {
-            core["core_id"]: [
-                encode(tile, recipe.lossless)
-                for _, _, tile in cut_core(decode(core["image"]), recipe.size, recipe.stride)
-            ]
-            for dataset in datasets
-            for core in dataset.ledger.rows()
-            if core["core_id"] in wanted
-        }
-        tiles = [tile for core_id in ids for tile in by_core[core_id]]  # type: ignore[assignment]
-        owners = np.repeat(np.arange(len(ids)), [len(by_core[core_id]) for core_id in ids])
-        plain = np.ones(len(owners), bool)
-    labels = np.array([recipe.classes.index(core["label"]) for core in cores])
-    return TrainingData(folder, recipe, members, split, labels, tiles, owners, plain)
+def _rows(job: Job, study: Study, cores: list[Record], plan: Plan, doing: str) -> list[Record]:
+    """Work on the slides of these cores, and give the row that it made of each."""
+    ledger = for_each_slide(job, study.sources(cores), plan, doing)
+    if failed := [slide for slide in ledger.slides() if slide.status == "failed"]:
+        raise RaypathError(failed[0].message)
+    rows = {row["core_id"]: row for row in ledger.rows()}
+    return [rows[core["core_id"]] for core in cores]
 
 
-def _write_bundle(job: Job, recipe: Recipe, members: list[Member], cores: list[Record], split: Split) -> Bundle:
-    if not (job.output.folder / BUNDLE_FILE).exists():  # a new salt would make it another model
-        trained, validated = [], []
-        for fold in range(split.folds):
-            train, validation, _ = split.roles(fold)
-            trained.append([cores[i] for i in np.flatnonzero(train | validation if split.has_test else train)])
-            validated.append([] if split.has_test else [cores[i] for i in np.flatnonzero(validation)])
-        bundle = Bundle(job.output.folder, recipe, members, Seen.of(trained, validated))
-        job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
-    return read_bundle(job.output.folder, finished=False)
-
-
-def _write_cv(job: Job, results: list[Record], recipe: Recipe, split: Split) -> None:
-    write_cores(job.output, results, recipe.classes, "cv/")
-    run = {key: job.run[key] for key in ("started", "recipe", "versions", "mlflow", "fingerprint")}
-    run |= {
-        "job": "predict",
-        "state": "finished",
-        "settings": {"out_of_fold": True},
-        "used_for_selection": not split.has_test,
-    }
-    report = prediction_report(results, recipe.classes)
-    job.output.write("cv/report.html", render(report, run, split.notes))
-    job.output.write(
-        f"cv/{RUN_FILE}", json.dumps({"format_version": FORMAT_VERSION, "summary": report.finding, **run}, indent=1)
+def _encode(job: Job, study: Study, member: Member) -> list[Record]:
+    """A frozen encoder's features, computed once for all folds and seeds."""
+    weights, ids = job.output.folder.absolute() / FROZEN_ENCODER, frozenset(core["core_id"] for core in study.cores)
+    stage = partial(Featuriser, member.spec, weights, study.recipe, ids)
+    return _rows(
+        job, study, study.cores, Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage), "Encoding"
     )
+
+
+def _seen(study: Study) -> Seen:
+    trained: list[list[Record]] = []
+    validated: list[list[Record]] = []
+    for fold in range(study.split.folds):
+        train, validation, _ = study.split.roles(fold)
+        # Where other folds held a patient out altogether, members that only validated on them are not needed.
+        roles = (train | validation, np.zeros_like(train)) if study.split.has_test else (train, validation)
+        for listed, chosen in zip((trained, validated), roles, strict=True):
+            listed.append([study.cores[index] for index in np.flatnonzero(chosen)])
+    return Seen.of(trained, validated)
+
+
+def _scored(study: Study) -> list[int]:
+    return np.flatnonzero(sum(study.split.roles(fold)[2] for fold in range(study.split.folds))).tolist()
+
+
+def _from_features(study: Study, bundle: Bundle, features: list[Record]) -> list[Record]:
+    model, indices = Model(bundle), _scored(study)
+    results = [dict(study.cores[index]) for index in indices]
+    for start in range(0, len(results), _CORES_AT_ONCE):
+        cores, rows = (
+            results[start : start + _CORES_AT_ONCE],
+            [features[i] for i in indices[start : start + _CORES_AT_ONCE]],
+        )
+        looks = [
+            Look(bundle.seen.folds_for(core)[0], row["sharpness"], {FROZEN_ENCODER: unpack(row)[:1]})
+            for core, row in zip(cores, rows, strict=True)
+        ]
+        model.judge(cores, looks)
+    return results
+
+
+def _predict(job: Job, study: Study, bundle: Bundle) -> list[Record]:
+    """Every flow on the held-out cores, just as `predict` would run it."""
+    recipe, cores = study.recipe, [study.cores[index] for index in _scored(study)]
+    stage = partial(Model, bundle, flows=list(dict.fromkeys([recipe.default_flow, *recipe.all_flows])))
+    work = partial(read_labelled, {core["core_id"]: core for core in cores})
+    return _rows(job, study, cores, Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage), "Scoring")
+
+
+def _tuning_notes(study: Study, results: list[Record]) -> list[str]:
+    if not study.recipe.tuned_on:
+        return []
+    note = "These settings come from `run tune`, so scores are a little too good for patients that it used."
+    if study.recipe.tuned_on == study.fingerprint and study.split.has_test:
+        untouched = score_cores([results[index] for index in np.flatnonzero(study.split.parts == 0)])
+        note += f" It never saw fold 1, whose balanced accuracy is {untouched['balanced_accuracy']:.3f}."
+    return [note]

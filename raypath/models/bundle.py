@@ -21,6 +21,7 @@ class Member:
     """One network of the ensemble. Members with a frozen encoder name the same file for it."""
 
     name: str
+    network: str
     fold: int
     seed: int
     spec: dict[str, Any]
@@ -68,6 +69,7 @@ class Bundle:
     recipe: Recipe
     members: Sequence[Member]
     seen: Seen
+    sharpness: float | None  # what nearly all training cores reach
 
     def files(self) -> list[str]:
         return [BUNDLE_FILE, *sorted({file for member in self.members for file in (member.encoder, member.head)})]
@@ -77,6 +79,7 @@ class Bundle:
             "format_version": FORMAT_VERSION,
             "recipe": self.recipe.model_dump(mode="json"),
             "members": [asdict(member) for member in self.members],
+            "sharpness": self.sharpness,
             "seen": self.seen.to_json(),
         }
 
@@ -87,7 +90,13 @@ def read_bundle(folder: Path, finished: bool = True) -> Bundle:
         read_run(folder, "train", finished=finished)
     stored = read_versioned(folder / BUNDLE_FILE, FORMAT_VERSION)
     members = [Member(**member) for member in stored["members"]]
-    bundle = Bundle(folder.absolute(), Recipe.model_validate(stored["recipe"]), members, Seen.from_json(stored["seen"]))
+    bundle = Bundle(
+        folder.absolute(),
+        Recipe.model_validate(stored["recipe"]),
+        members,
+        Seen.from_json(stored["seen"]),
+        stored["sharpness"],
+    )
     for file in bundle.files():
         if not (folder / file).is_file():
             raise UsageError(f"The model in {folder} lacks {file}. Copy the whole folder again.")

@@ -1,74 +1,100 @@
-"""A timm network as an encoder: tiles in, one vector of pooled features for each out."""
+"""Encoders: RGB uint8 tiles of shape (n, size, size, 3) in, one vector of features for each out.
 
+A spec is all that it takes to build one again without a download: `kind`, `size`, and what that kind needs.
+"""
+
+import inspect
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from safetensors.torch import load_file, save
-from timm.models._features import FeatureGetterNet, FeatureListNet
 
-from raypath.errors import RaypathError, UsageError
-from raypath.recipes.schema import Network
-from raypath.words import nearest
+from raypath.errors import RaypathError
+from raypath.models.capsnet import CapsuleEncoder
+from raypath.recipes.schema import Capsules
 
 Spec = dict[str, Any]
 
+_COARSEST_STAGE = 16  # later stages know more of ImageNet's objects than of tissue, and cost a third of the time
 
-class Encoder(torch.nn.Module):
-    """Takes RGB uint8 tiles of shape (n, size, size, 3). Gives the mean and spread of each chosen stage's channels."""
 
+class Normalising(torch.nn.Module):
     mean: torch.Tensor
     std: torch.Tensor
 
-    def __init__(self, spec: Spec, source: dict[str, Any] | None = None) -> None:
+    def __init__(self, mean: Any = (0, 0, 0), std: Any = (1, 1, 1)) -> None:
         super().__init__()
-        self.spec = spec
-        arguments = {"model_name": spec["architecture"], "num_classes": 0, **spec["arguments"], **(source or {})}
-        network: Any = timm.create_model(**arguments)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(network.pretrained_cfg[name]).view(1, 3, 1, 1))
-        # timm's features_only would load weights that do not fit without a word, and run layers past the last stage.
-        stages = tuple(spec["stages"] or range(len(network.feature_info))[-5:])
-        self.body: Any = (
-            FeatureGetterNet(network, stages)
-            if hasattr(network, "forward_intermediates")
-            else FeatureListNet(network, stages, flatten_sequential=True)
-        )
-        self.width = 2 * sum(self.body.feature_info.channels())
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, 255.0 * torch.tensor(values).view(1, 3, 1, 1))
+
+    def normalise(self, tiles: torch.Tensor) -> torch.Tensor:
+        return (tiles.permute(0, 3, 1, 2).float() - self.mean) / self.std
+
+
+class TimmEncoder(Normalising):
+    """The mean and spread of each channel of several stages; or what the network would hand to its classifier."""
+
+    def __init__(self, network: Any, pooling: str, stages: list[int] | None) -> None:
+        from timm.models._features import FeatureGetterNet, FeatureListNet
+
+        super().__init__(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+        reductions = [stage["reduction"] for stage in getattr(network, "feature_info", None) or []]
+        is_pyramid = len(set(reductions)) > 1
+        self.native = pooling == "native" or (pooling == "auto" and not stages and not is_pyramid)
+        self.body: Any = network
+        if not self.native:
+            fine = [index for index, reduction in enumerate(reductions) if reduction <= _COARSEST_STAGE]
+            chosen = tuple(stages or fine[-5:])
+            # timm's features_only would load weights that do not fit without a word, and run layers past the last stage.
+            getter = hasattr(network, "forward_intermediates")
+            self.body = (
+                FeatureGetterNet(network, chosen)
+                if getter
+                else FeatureListNet(network, chosen, flatten_sequential=True)
+            )
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
-        pooled = []
-        for stage in self.body((tiles.permute(0, 3, 1, 2).float() - self.mean) / self.std):
-            mean = stage.float().mean((2, 3), keepdim=True)
-            pooled += [mean.flatten(1), ((stage - mean).square().mean((2, 3)) + 1e-8).sqrt()]
-        return torch.cat(pooled, 1)
+        output = self.body(self.normalise(tiles))
+        return output if self.native else torch.cat([_mean_and_spread(stage) for stage in output], 1)
 
 
-def new_encoder(network: Network, size_px: int, seed: int) -> Encoder:
-    """The recipe's encoder. This is the one place that may download: pretrained weights, into Hugging Face's cache."""
-    architecture = network.encoder.split(".")[0]
-    if not timm.is_model(architecture):
-        raise UsageError(f"timm has no encoder '{network.encoder}'. {nearest(architecture, timm.list_models()[:2000])}")
-    source: dict[str, Any] = {"model_name": network.encoder, "pretrained": network.pretrained or bool(network.weights)}
-    if network.weights:
-        source["pretrained_cfg_overlay"] = {"file": network.weights}
-    torch.manual_seed(seed)
-    try:
-        encoder = Encoder({"architecture": architecture, "arguments": {}, "stages": network.stages}, source).eval()
-        with torch.inference_mode():
-            encoder(torch.zeros(1, size_px, size_px, 3))
-    except (OSError, RuntimeError, ValueError, IndexError, AssertionError) as error:
-        cause = str(error).strip().split("\n")[0]
-        raise UsageError(
-            f"The encoder {network.encoder} could not be loaded: {cause} Check network.encoder and network.stages. "
-            "Without a network connection, give a file with --set network.weights=FILE."
-        ) from error
-    return encoder
+class TransformersEncoder(Normalising):
+    """The class token and the mean patch of a vision transformer; or the last stage of a convolutional network."""
+
+    def __init__(self, network: Any, mean: Any = (0, 0, 0), std: Any = (1, 1, 1)) -> None:
+        super().__init__(mean, std)
+        self.body = network
+        resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    def forward(self, tiles: torch.Tensor) -> torch.Tensor:
+        last = self.body(self.normalise(tiles), **self.options).last_hidden_state
+        return _mean_and_spread(last) if last.ndim == 4 else torch.cat([last[:, 0], last[:, 1:].mean(1)], 1)
 
 
-def load_encoder(spec: Spec, path: Path) -> Encoder:
-    encoder = Encoder(spec)
+def _mean_and_spread(stage: torch.Tensor) -> torch.Tensor:
+    mean = stage.mean((2, 3), keepdim=True)
+    return torch.cat([mean.flatten(1), ((stage - mean).square().mean((2, 3)) + 1e-8).sqrt()], 1)
+
+
+def build_encoder(spec: Spec) -> torch.nn.Module:
+    """With random weights."""
+    if spec["kind"] == "capsnet":
+        return CapsuleEncoder(Capsules(**spec["shape"]), spec["classes"])
+    if spec["kind"] == "transformers":
+        from transformers import AutoConfig, AutoModel
+
+        network = AutoModel.from_config(AutoConfig.for_model(**spec["config"]), trust_remote_code=False).float()
+        return TransformersEncoder(network, spec["mean"], spec["std"])
+    import timm
+
+    network = timm.models.model_entrypoint(spec["architecture"])(pretrained=False, **spec["arguments"])
+    return TimmEncoder(network, spec["pooling"], spec["stages"])
+
+
+def load_encoder(spec: Spec, path: Path) -> torch.nn.Module:
+    encoder = build_encoder(spec)
     try:
         encoder.load_state_dict(load_file(path))
     except Exception as error:  # safetensors and torch each have their own

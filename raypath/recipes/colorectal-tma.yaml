@@ -1,14 +1,9 @@
-description: Tumour, normal or other tissue in colorectal TMA cores
+description: Tumour, normal or other tissue in colorectal TMA cores, with our best settings
 task: classify
 mpp: 1.94
 size: 224
 stride: 157
 classes: [tumor, normal, other]
-mask_values: {}
 target: tumor
-folds: 5
-seeds: 1
-network:
-  encoder: tf_efficientnet_b0.ns_jft_in1k
-  stages: [0, 1, 2, 3]
-  frozen: true
+background: other
+mask_values: {}

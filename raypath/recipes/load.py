@@ -9,13 +9,14 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
-from raypath.recipes.schema import Recipe
+from raypath.recipes.schema import MAIN, Recipe
 from raypath.words import canonical, nearest
 
 Settings = Mapping[str, Any] | Sequence[str]
 RecipeSource = Recipe | str | Path
 
 MAX_RECIPE_BYTES = 100_000
+_WHOLE = ("flows", "mask_values")  # replaced, where other mappings are merged key by key
 _FOLDER = Path(__file__).parent
 
 
@@ -37,10 +38,24 @@ def load_recipe(source: RecipeSource, settings: Settings = ()) -> Recipe:
     values = source.model_dump() if isinstance(source, Recipe) else _read(str(source), ())
     values = _merge(values, _nest(parse_settings(settings)))
     try:
-        return Recipe.model_validate(values)
+        recipe = Recipe.model_validate(values)
     except ValidationError as error:
         problems = " ".join(_explain(problem) for problem in error.errors())
         raise UsageError(f"Recipe {source.name if isinstance(source, Recipe) else source}: {problems}") from None
+    if recipe.networks:
+        variants(recipe)  # checks their keys
+    return recipe
+
+
+def variants(recipe: Recipe) -> dict[str, Recipe]:
+    """For each network that a flow uses, the recipe as that network sees it."""
+    used = {name for flow in recipe.all_flows.values() for name in flow}
+    alone = {"networks": {}, "flows": {}, "flow": None}
+    return {
+        name: load_recipe(recipe.model_copy(update=alone), changes)  # type: ignore[arg-type]
+        for name, changes in (recipe.networks or {MAIN: {}}).items()
+        if name in used
+    }
 
 
 def parse_settings(settings: Settings) -> dict[str, Any]:
@@ -100,7 +115,8 @@ def _parse_yaml(text: str | bytes, where: str) -> Any:
 def _nest(settings: Mapping[str, Any]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in settings.items():
-        for part in reversed(key.split(".")):
+        # What `search` names are dotted keys themselves.
+        for part in reversed(key.split(".", 1 if key.startswith("search.") else -1)):
             value = {part: value}
         nested = _deep_merge(nested, value)
     return nested
@@ -114,15 +130,16 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     if "classes" in changes:
         # What went with the old classes goes with them. A built-in list has `mask_values: {}`, which is no default.
         classes = changes["classes"] if isinstance(changes["classes"], list | tuple) else []
-        kept = base["target"] in [canonical(str(name)) for name in classes]
-        base = base | {"mask_values": base["mask_values"] or None, "target": base["target"] if kept else None}
+        names = [canonical(str(name)) for name in classes]
+        base = base | {key: base[key] if base[key] in names else None for key in ("target", "background")}
+        base["mask_values"] = base["mask_values"] or None
     return _deep_merge(base, changes)
 
 
 def _deep_merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     merged = deepcopy(base)
     for key, value in changes.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict) and key not in _WHOLE
         merged[key] = _deep_merge(merged[key], value) if both else value
     return merged
 

@@ -8,10 +8,14 @@ from raypath.words import EXCLUDE, canonical
 
 MAX_SIZE_PX = 8192
 UNCERTAIN = "uncertain"
+CAPSNET = "capsnet"
+MAIN = "main"  # the one network and the one flow of a recipe that names none
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
+NotNegative = Annotated[float, Field(ge=0)]
+Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,60}$")]  # it names files
 
 
 class Section(BaseModel):
@@ -23,15 +27,33 @@ class Tissue(Section):
     min_fraction: Share = 0.01
 
 
+class Capsules(Section):
+    input_size: Annotated[int, Field(ge=16, le=128)] = 32
+    filters: Count = 256
+    primary_types: Count = 16
+    primary_length: Count = 16
+    class_length: Count = 32
+    routings: Annotated[int, Field(ge=1, le=10)] = 3
+    reconstruction_weight: NotNegative = 0.0005
+
+
 class Network(Section):
-    encoder: str = "resnet18.a1_in1k"
+    encoder: str = "tf_efficientnet_b0.ns_jft_in1k"
     pretrained: bool = True
     weights: str | None = None
     frozen: bool = True
+    pooling: Literal["auto", "stages", "native"] = "auto"
     stages: tuple[int, ...] | None = None
+    input_size: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
+    arguments: dict[str, Any] = {}
+    capsules: Capsules = Capsules()
 
 
 class Training(Section):
+    augmentation: Literal["stain", "nguyen", "none"] = "stain"
+    balance: bool = True
+    calibrate: bool = True
+    seed: Annotated[int, Field(ge=0)] = 0
     # For a frozen encoder
     views: Annotated[int, Field(ge=0, le=64)] = 4
     max_varied_tiles: Annotated[int, Field(ge=0)] = 40_000
@@ -40,15 +62,36 @@ class Training(Section):
     ridge: Positive = 0.1
     # For one that is trained
     epochs: Count = 10
+    steps: Count | None = None
     batch_size: Annotated[int, Field(ge=2)] = 32
+    optimiser: Literal["adamw", "sgd"] = "adamw"
     learning_rate: Positive = 3e-4
-    weight_decay: Annotated[float, Field(ge=0)] = 0.01
-    seed: Annotated[int, Field(ge=0)] = 0
+    momentum: Share = 0.9
+    weight_decay: NotNegative = 0.01
+    snapshots: Count = 1
+    keep_snapshots: Count = 2
 
 
 class Decision(Section):
+    rule: Literal["learned", "votes"] = "learned"
     vote_margin: Annotated[int, Field(ge=0)] = 0
     score_margin: Share = 0.01
+    spread_margin: NotNegative = 0.1
+    target_fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+
+
+class Review(Section):
+    max_novelty: Positive = 1.0
+    min_sharpness: NotNegative = 0.8
+    min_tissue: Share = 0.1
+    min_confidence: Share = 0.6
+
+
+class Range(Section):
+    """Drawn evenly on a logarithmic scale."""
+
+    low: Positive
+    high: Positive
 
 
 class Recipe(Section):
@@ -63,14 +106,25 @@ class Recipe(Section):
     tissue: Tissue = Tissue()
     classes: tuple[str, ...] = ()
     target: str | None = None
+    background: str | None = None
     class_map: dict[str, str] = {}
     mask_values: dict[int, str] | None = None  # None: value i is the i-th class
     label_column: str = "label"
-    folds: Annotated[int, Field(ge=1, le=100)] = 5
+    folds: Annotated[int, Field(ge=1, le=100)] = 10
     seeds: Annotated[int, Field(ge=1, le=100)] = 1
+    downsample: Annotated[float, Field(ge=1, le=16)] = 1
+    overlap: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    gamma_correction: bool = False
     network: Network = Network()
     training: Training = Training()
+    networks: dict[Name, dict[Literal["network", "training"], dict[str, Any]]] = {}
+    flows: dict[Name, tuple[str, ...]] = {}
+    flow: str | None = None
+    rts: Annotated[int, Field(ge=0, le=100)] = 0
     decision: Decision = Decision()
+    review: Review = Review()
+    search: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = {}
+    tuned_on: str | None = None
 
     @field_validator("classes")
     @classmethod
@@ -80,16 +134,42 @@ class Recipe(Section):
             raise ValueError(f"names must differ, and none may be empty, '{EXCLUDE}' or '{UNCERTAIN}'")
         return classes
 
-    @field_validator("target", "label_column")
+    @field_validator("target", "background", "label_column")
     @classmethod
     def _spelt_as_a_class(cls, name: str | None) -> str | None:
         return name and canonical(name)
 
     @model_validator(mode="after")
-    def _bounded_overlap(self) -> Self:
+    def _consistent(self) -> Self:
         if self.stride * 32 < self.size:
             raise ValueError(f"stride {self.stride} is under 1/32 of size {self.size}; give it in pixels")
+        for key, name in (("target", self.target), ("background", self.background)):
+            if name and name not in self.classes:
+                raise ValueError(f"{key} is '{name}', but the classes are {', '.join(self.classes)}")
+        if unknown := {name for flow in self.flows.values() for name in flow or [""]} - set(self.networks or [MAIN]):
+            raise ValueError(f"flows names '{min(unknown)}', but the networks are {', '.join(self.networks or [MAIN])}")
+        if self.flow and self.flow not in self.all_flows:
+            raise ValueError(f"flow is '{self.flow}', but the flows are {', '.join(self.all_flows)}")
         return self
+
+    @property
+    def all_flows(self) -> dict[str, tuple[str, ...]]:
+        """The networks whose mean each flow takes."""
+        return self.flows or {MAIN: tuple(self.networks or [MAIN])}
+
+    @property
+    def default_flow(self) -> str:
+        return self.flow or next(iter(self.all_flows))
+
+    @property
+    def core_stride(self) -> int:
+        return self.stride if self.overlap is None else max(1, round(self.size * (1 - self.overlap)))
+
+    @property
+    def input_size(self) -> int:
+        """The side of a tile as the network gets it."""
+        network = self.network
+        return network.capsules.input_size if network.encoder == CAPSNET else network.input_size or self.size
 
     def pick(self, *keys: str) -> dict[str, Any]:
         """The named top-level keys, as JSON."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import cv2
+import numpy as np
 
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import BLUE, GREEN, STATUS_COLOURS, Colour, annotation_colour
@@ -12,7 +13,7 @@ from raypath.reports.page import Picture, Report, Section
 from raypath.store.dataset import annotated_areas
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.pixels import decode, preview
-from raypath.store.shards import Record, read_shard
+from raypath.store.shards import read_shard
 from raypath.tma.corrections import CORRECTIONS_HEADER
 from raypath.words import count
 
@@ -48,7 +49,10 @@ def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
     shards = [] if detect_only else ledger.shards()
     each = max(1, _EXAMPLES // max(1, len(shards)))
     cores = (core for path, _ in shards for core in islice((c for c in read_shard(path) if c["image"]), each))
-    examples = [thumbnail(core, core["label"]) for core in islice(cores, _EXAMPLES)]
+    examples = [
+        thumbnail(decode(core["image"]), ": ".join(filter(None, [core["core_id"], core["label"]])))
+        for core in islice(cores, _EXAMPLES)
+    ]
     sections = [
         *unsettled(ledger),
         overlays(ledger, STATUS_COLOURS),
@@ -62,11 +66,10 @@ def slide_count(slides: list[SlideRecord]) -> str:
     return f"{len(slides) - failed:,} of {count(len(slides), 'slide')}" if failed else count(len(slides), "slide")
 
 
-def thumbnail(core: Record, remark: str | None) -> Picture:
-    image = decode(core["image"])
+def thumbnail(image: np.ndarray, caption: str) -> Picture:
     zoom = min(1.0, 192 / max(image.shape))
     small = cv2.resize(image, [max(1, round(side * zoom)) for side in image.shape[1::-1]], interpolation=cv2.INTER_AREA)
-    return Picture(preview(small), f"{core['core_id']}: {remark}" if remark else core["core_id"])
+    return Picture(preview(small), caption)
 
 
 def overlays(ledger: Ledger, legend: Mapping[str, Colour]) -> Section:

@@ -3,11 +3,12 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from raypath.reports.colours import BLUE, Colour
+from raypath.reports.colours import BLUE, Colour, class_colours
 
 _STYLE = {
     "text.parse_math": False,
@@ -67,7 +68,23 @@ def bars(values: Mapping[str, float], label: str, colours: Mapping[str, Colour] 
     return png.getvalue()
 
 
-def curves(lines: Mapping[str, tuple[Sequence[float], Sequence[float]]], xlabel: str, ylabel: str) -> bytes:
+def dots(series: Mapping[str, Mapping[str, float]], label: str) -> bytes:
+    """A mark of each series over each name."""
+    names = sorted({name for values in series.values() for name in values})
+    with chart(png := io.BytesIO(), width=6.5) as axes:
+        for (title, values), marker, colour in zip(
+            series.items(), cycle("os^Dv<>P"), class_colours(list(series)).values()
+        ):
+            y = [values.get(name, np.nan) for name in names]
+            axes.plot(y, marker=marker, markersize=4, linewidth=0.5, color=rgb(colour), label=title)
+        if len(names) <= _MOST_NAMES:
+            axes.set_xticks(range(len(names)), [name[-20:] for name in names], rotation=90, fontsize=7)
+        axes.set(ylabel=label)
+        axes.legend(fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+    return png.getvalue()
+
+
+def curves(lines: Mapping[str, Sequence[Sequence[float]]], xlabel: str, ylabel: str) -> bytes:
     with chart(png := io.BytesIO()) as axes:
         for name, (x, y) in lines.items():
             axes.plot(x, y, marker="." if len(x) < 30 else None, label=name)

@@ -14,7 +14,18 @@ def chatter_to(path: Path) -> Iterator[None]:
     """Send what Ray, MLflow and other libraries log or warn about to a file, and not to the terminal."""
     handler = logging.FileHandler(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    names = ("raypath", "ray", "ray.data", "ray.tune", "ray.train", "mlflow", "alembic", "timm", "huggingface_hub")
+    names = (
+        "raypath",
+        "ray",
+        "ray.data",
+        "ray.tune",
+        "ray.train",
+        "mlflow",
+        "alembic",
+        "timm",
+        "transformers",
+        "huggingface_hub",
+    )
 
     # These libraries set up their loggers when imported, so a handler installed now would not last.
     def call_handlers(logger: logging.Logger, record: logging.LogRecord) -> None:

@@ -5,7 +5,7 @@ import math
 import os
 import pickle
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -68,12 +68,14 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) 
     return ledger
 
 
-def record_slides(job: Job, ledger: Ledger) -> None:
-    """Write slides.csv, and put the slides' outcome on the job."""
+def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = None) -> None:
+    """Write slides.csv, with `more` to say about some slides, and put the slides' outcome on the job."""
     slides = ledger.slides()
+    messages = {s.slide_id: f"{(more or {}).get(s.slide_id, '')} {s.message}".strip() for s in slides}
     rows = [
         with_columns(
-            {"slide_id": s.slide_id, "path": s.path, "status": s.status, "message": s.message, **s.facts}, s.columns
+            {"slide_id": s.slide_id, "path": s.path, "status": s.status, "message": messages[s.slide_id], **s.facts},
+            s.columns,
         )
         for s in slides
     ]

@@ -1,109 +1,146 @@
-"""Run trials on Ray Tune, each as a child run in MLflow. A finished trial is kept, and not run again."""
+"""Run trials on Ray Tune, each as a child run in MLflow. A trial that has ended is kept, and not run again."""
 
 import json
 import logging
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from raypath.errors import RaypathError
+from raypath.recipes.load import flatten
 from raypath.runtime.cluster import share_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
 from raypath.store.files import write_json
+from raypath.store.output import TRIALS
 
-Report = Callable[[dict[str, float]], None]
-# Takes a trial's parameters, the shared data, a function to report each step to, and a number of threads. It saves
-# what it made, and returns its final scores.
-Trainer = Callable[[dict[str, Any], Any, Report, int], dict[str, float]]
+Scores = dict[str, float]
+# Takes a trial's parameters, the shared data, a function to report each step to, and a number of threads.
+Trainer = Callable[[dict[str, Any], Any, Callable[[Scores], None], int], None]
 
 
-def run_trials(
-    job: Job,
-    trainer: Trainer,
-    trials: Mapping[str, dict[str, Any]],
-    prepare: Callable[[], Any],
-    steps: int,
-    use_gpus: bool,
-) -> list[dict[str, Any]]:
-    """The name, history and scores of each trial. `prepare` gives the shared data, if any trial is left to run."""
-    folder = (job.output.private / "trials").absolute()
-    todo = [name for name in trials if not (folder / f"{name}.json").exists()]
-    runs = {name: job.mlflow.child(name) for name in trials}
-    for name, run in runs.items():
-        run.log_params({**job.run["recipe"], **trials[name]})
-    if todo:
+@dataclass(frozen=True)
+class Trials:
+    """`steps` is how often each trial reports. When `searching`, a trial that lags or diverges just ends early."""
+
+    trainer: Trainer
+    parameters: Mapping[str, dict[str, Any]]
+    steps: Mapping[str, int]
+    use_gpus: bool
+    searching: bool = False
+
+
+def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dict[str, Any]]:
+    """The name, state, history and last scores of each trial. `prepare` gives the shared data, if any is left to run."""
+    folder = (job.output.folder / TRIALS).absolute()
+    histories: dict[str, list[Scores]] = {
+        name: [] for name in trials.parameters if not (folder / f"{name}.json").exists()
+    }
+    runs = {name: job.mlflow.child(name) for name in trials.parameters}
+    for name, parameters in trials.parameters.items():
+        own = {key: value for key, value in parameters.items() if key != "settings"}
+        runs[name].log_params(flatten(job.run["recipe"]) | own | parameters.get("settings", {}))
+    if histories:
         data = prepare()
         job.start_ray()
-        with progress("Training", len(trials) * steps, "steps", done=(len(trials) - len(todo)) * steps) as advance:
+        total = sum(trials.steps.values())
+        with progress(
+            "Training", total, "steps", done=total - sum(trials.steps[name] for name in histories)
+        ) as advance:
 
-            def on_step(name: str, step: int, scores: dict[str, float]) -> None:
+            def on_step(name: str, step: int, scores: Scores) -> None:
+                if step > len(histories[name]):  # else Ray has started the trial again
+                    advance(1)
+                histories[name][step - 1 :] = [scores]
                 runs[name].log_metrics(scores, step)
-                advance(1)
 
-            _tune(trainer, {name: trials[name] for name in todo}, data, folder, use_gpus, on_step)
-    results = [json.loads((folder / f"{name}.json").read_bytes()) for name in trials]
+            def on_end(name: str, state: str) -> None:
+                history = histories[name]
+                advance(trials.steps[name] - len(history))
+                result = {"name": name, "state": state, "history": history, "scores": history[-1] if history else {}}
+                write_json(folder / f"{name}.json", result)
+
+            _tune(trials, list(histories), data, folder, on_step, on_end)
+    results = [json.loads((folder / f"{name}.json").read_bytes()) for name in trials.parameters]
     for result in results:
-        runs[result["name"]].log_metrics(result["scores"], len(result["history"]))
-        runs[result["name"]].end("FINISHED")
+        runs[result["name"]].log_tags({"state": result["state"]})
+        runs[result["name"]].end("FINISHED" if result["state"] in ("finished", "stopped early") else "FAILED")
     return results
 
 
-def _trial(config: dict[str, Any], trainer: Trainer, data: Any, folder: Path, threads: int) -> None:
+def _trial(config: dict[str, Any], trainer: Trainer, data: Any, threads: int) -> None:
     from ray import tune
 
-    name, params = config["trial"]
-    history: list[dict[str, float]] = []
-
-    def report(scores: dict[str, float]) -> None:
-        history.append(scores)
-        tune.report({"scores": scores})
-
+    name, parameters = config["trial"]
     try:
-        scores = trainer({"name": name, **params}, data, report, threads)
-    except (RaypathError, OSError) as error:
-        tune.report({"problem": f"Trial {name}: {error}"})
+        trainer({"name": name, **parameters}, data, lambda scores: tune.report({"scores": scores, **scores}), threads)
+    except RaypathError as error:
+        tune.report({"state": str(error)})
     else:
-        write_json(folder / f"{name}.json", {"name": name, "history": history, "scores": scores})
+        tune.report({"state": "finished"})
 
 
 def _tune(
-    trainer: Trainer,
-    trials: Mapping[str, dict[str, Any]],
+    trials: Trials,
+    names: list[str],
     data: Any,
     folder: Path,
-    use_gpus: bool,
-    on_step: Callable[[str, int, dict[str, float]], None],
+    on_step: Callable[[str, int, Scores], None],
+    on_end: Callable[[str, str], None],
 ) -> None:
     from ray import tune
 
     problems: list[str] = []
+    seen: dict[int, list[float]] = {}
+    lagging: set[str] = set()
+
+    def follow(trial: Any, result: dict[str, Any]) -> None:
+        name, step = trial.config["trial"][0], result["training_iteration"]
+        if "state" in result:
+            if result["state"] == "finished" or trials.searching:
+                on_end(name, result["state"])
+            else:
+                problems.append(f"Trial {name}: {result['state']}")
+        elif "scores" in result and not result.get("done"):
+            on_step(name, step, result["scores"])
 
     class Follow(tune.Callback):
         def __reduce__(self) -> tuple[type, tuple]:
             return tune.Callback, ()  # Tune saves its callbacks, but this one's work is bound to this process
 
         def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
-            if "problem" in result:
-                problems.append(result["problem"])
-            elif "scores" in result:
-                on_step(trial.config["trial"][0], result["training_iteration"], result["scores"])
+            follow(trial, result)
 
-    class StopOnProblem(tune.Stopper):
+        def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+            if trial.trial_id in lagging:
+                on_end(trial.config["trial"][0], "stopped early")
+
+    class Stop(tune.Stopper):
+        """Past a third of its steps, a searching trial ends if two thirds of those before it did better there."""
+
         def __call__(self, trial_id: str, result: dict) -> bool:
-            return False
+            if not trials.searching or "scores" not in result:
+                return False
+            name, step, loss = result["config"]["trial"][0], result["training_iteration"], result["validation_loss"]
+            others = seen.setdefault(step, [])
+            behind = len(others) >= 3 and 3 * sum(other < loss for other in others) >= 2 * len(others)
+            others.append(loss)
+            if behind and trials.steps[name] <= 3 * step < 3 * trials.steps[name]:
+                lagging.add(trial_id)
+            return trial_id in lagging
 
         def stop_all(self) -> bool:
             return bool(problems)
 
-    workers = share_cluster(len(trials), use_gpus)
-    function = tune.with_parameters(_trial, trainer=trainer, data=data, folder=folder, threads=workers.cpus)
+    workers = share_cluster(len(names), trials.use_gpus)
+    function = tune.with_parameters(_trial, trainer=trials.trainer, data=data, threads=workers.cpus)
     tuner = tune.Tuner(
         tune.with_resources(function, {"cpu": workers.cpus, "gpu": workers.gpus}),
-        param_space={"trial": tune.grid_search(list(trials.items()))},
+        param_space={"trial": tune.grid_search([(name, trials.parameters[name]) for name in names])},
         tune_config=tune.TuneConfig(
             reuse_actors=True, max_concurrent_trials=workers.count, trial_dirname_creator=lambda trial: trial.trial_id
         ),
@@ -112,7 +149,7 @@ def _tune(
             storage_path=str(folder),
             verbose=0,
             callbacks=[Follow()],
-            stop=StopOnProblem(),
+            stop=Stop(),
             failure_config=tune.FailureConfig(max_failures=1),
         ),
     )

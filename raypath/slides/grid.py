@@ -1,7 +1,7 @@
 """Where tiles lie. Positions here are output pixels, counted from the corner of the grid or of the core's image."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -57,12 +57,17 @@ class Blocks:
                 start = index
 
 
+def core_tile_counts(shape: Sequence[float], size_px: int, stride_px: int) -> list[int]:
+    """The rows and columns of tiles that cover a core's image."""
+    return [max(1, math.ceil((length - size_px) / stride_px) + 1) for length in shape[:2]]
+
+
 def cut_core(image: np.ndarray, size_px: int, stride_px: int) -> list[tuple[int, int, np.ndarray]]:
     """The left, top and pixels of tiles that are centred on a core's image and cover it, padded with white.
 
     Tiles of bare glass are left out unless no other is left, since fat looks like glass.
     """
-    counts = [max(1, math.ceil((length - size_px) / stride_px) + 1) for length in image.shape[:2]]
+    counts = core_tile_counts(image.shape, size_px, stride_px)
     spare = [(count - 1) * stride_px + size_px - length for count, length in zip(counts, image.shape, strict=False)]
     above, before = spare[0] // 2, spare[1] // 2
     if any(spare):

@@ -17,8 +17,21 @@ FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 PRIVATE = ".raypath"
 PARTS = f"{PRIVATE}/parts"  # shards that are no dataset
+TRIALS = f"{PRIVATE}/trials"
 LOG_FILE = "raypath.log"
-_OUR_NAMES = ("report.html", "slides.csv", "cores.csv", "cores.parquet", "splits.csv", "metrics.json", "bundle.json")
+_OUR_NAMES = (
+    "report.html",
+    "slides.csv",
+    "cores.csv",
+    "cores.parquet",
+    "splits.csv",
+    "metrics.json",
+    "bundle.json",
+    "recipe.yaml",
+    "trials.csv",
+    "table1.csv",
+    "table2.csv",
+)
 
 
 class Output:

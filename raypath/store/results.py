@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypath.errors import RaypathError
+from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS, Colour, class_colours
 from raypath.store.columns import unpack_columns, with_columns
 from raypath.store.files import file_name
@@ -32,10 +33,11 @@ def in_slide_order(cores: Iterable[Record]) -> list[Record]:
     return ordered
 
 
-def write_cores(output: Output, cores: Sequence[Record], classes: Sequence[str] = (), folder: str = "") -> None:
-    """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, if there are `classes` predicted."""
+def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None = None, folder: str = "") -> None:
+    """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, for the predictions of a `recipe`."""
+    classes = recipe.classes if recipe else ()
     mapped = [*MAP_COLUMNS, ("patient_id", pa.string())] if any(core["mapped"] for core in cores) else []
-    ours = pa.schema([*CORE_COLUMNS, *mapped, *(prediction_columns(classes) if classes else [])])
+    ours = pa.schema([*CORE_COLUMNS, *mapped, *(prediction_columns(recipe) if recipe else [])])
     names = ours.names
     rows = [with_columns({name: core[name] for name in names}, unpack_columns(core)) for core in cores]
     output.write(f"{folder}cores.csv", to_csv(rows, names))

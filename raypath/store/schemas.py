@@ -1,9 +1,8 @@
 """The columns of datasets and of core results. docs/formats.md describes each."""
 
-from collections.abc import Sequence
-
 import pyarrow as pa
 
+from raypath.recipes.schema import Recipe
 from raypath.store.columns import KNOWN_COLUMNS
 
 _TEXT = pa.string()
@@ -45,23 +44,27 @@ _PLACE = [
 MAP_COLUMNS = pa.schema([("map_row", pa.int32()), ("map_column", pa.int32())])
 _CORE_DETAILS = [*CORE_COLUMNS, ("mapped", pa.bool_()), *MAP_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
 CORES = pa.schema([*_CORE_DETAILS, ("image", pa.binary())])
-FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary())])
+FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary()), ("sharpness", pa.float64())])
 
 
-def prediction_columns(classes: Sequence[str]) -> pa.Schema:
+def prediction_columns(recipe: Recipe) -> pa.Schema:
+    classes = recipe.classes
     return pa.schema(
         [
             ("predicted", _TEXT),
             ("decision", _TEXT),
             ("needs_review", pa.bool_()),
             ("reason", _TEXT),
+            ("confidence", pa.float64()),
+            *([(f"{recipe.target}_fraction", pa.float64())] if recipe.target else []),
             *((f"bp_{name}", pa.int32()) for name in classes),
             *((f"{score}_{name}", pa.float64()) for score in ("ps", "us") for name in classes),
+            ("novelty", pa.float64()),
             ("exposure", _TEXT),
             ("members", pa.int32()),
         ]
     )
 
 
-def results_schema(classes: Sequence[str]) -> pa.Schema:
-    return pa.schema([*_CORE_DETAILS, *prediction_columns(classes)])
+def results_schema(recipe: Recipe) -> pa.Schema:
+    return pa.schema([*_CORE_DETAILS, *prediction_columns(recipe), ("flows", _TEXT)])

@@ -1,6 +1,6 @@
-"""A frozen encoder's features, computed once for all folds and seeds."""
+"""What training takes from each core's image: a frozen encoder's features, or the tiles themselves."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,49 +8,56 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from raypath.inference.backends import open_backend
+from raypath.models.inputs import core_tiles, resized, sharpness
+from raypath.models.transforms import augment, generator_for
 from raypath.recipes.schema import Recipe
-from raypath.slides.grid import cut_core
-from raypath.store.pixels import decode
-from raypath.training.augment import generator_for, vary
+from raypath.store.pixels import decode, encode
+from raypath.training.trial import Features
 
 Record = dict[str, Any]
 
 
 class Featuriser:
-    """Turns rows of cores into rows of features, of shape (1 + views, tiles, width). The first view is unchanged.
-
-    A core with many tiles gets fewer views, so that `budget` varied tiles a core bound the work.
-    """
+    """Turns rows of cores into rows of features, of shape (1 + views, tiles, width). The first view is unchanged."""
 
     def __init__(
-        self,
-        spec: dict[str, Any],
-        weights: Path,
-        recipe: Recipe,
-        core_ids: Collection[str],
-        budget: float,
-        threads: int,
+        self, spec: dict[str, Any], weights: Path, recipe: Recipe, core_ids: Collection[str], threads: int
     ) -> None:
-        self._encode = open_backend(spec, weights, recipe.size, threads)
-        self._recipe, self._core_ids, self._budget = recipe, core_ids, budget
+        self._encode = open_backend(spec, weights, threads)
+        self._recipe, self._core_ids = recipe, core_ids
         self.backend = self._encode.name
 
     def __call__(self, cores: list[Record]) -> list[Record]:
         return [self._row(core) for core in cores if core["core_id"] in self._core_ids]
 
     def _row(self, core: Record) -> Record:
-        tiles = [tile for _, _, tile in cut_core(decode(core["image"]), self._recipe.size, self._recipe.stride)]
-        rng = generator_for(core["core_id"], self._recipe.training.seed)
-        views = min(self._recipe.training.views, int(self._budget / len(tiles) + rng.random()))
-        features = self._encode([*tiles, *(vary(tile, rng) for _ in range(views) for tile in tiles)])
-        stored = save({"features": features.reshape(1 + views, len(tiles), -1)})
-        return {"core_id": core["core_id"], "slide_id": core["slide_id"], "features": stored}
+        settings, image = self._recipe.training, decode(core["image"])
+        tiles, rng = core_tiles(image, self._recipe), generator_for(core["core_id"], settings.seed)
+        # A large study has variety of its own, so its cores share a budget of varied tiles.
+        affordable = int(settings.max_varied_tiles / len(self._core_ids) / len(tiles) + rng.random())
+        views = 0 if settings.augmentation == "none" else min(settings.views, affordable)
+        varied = [augment(tile, settings.augmentation, rng) for _ in range(views) for tile in tiles]
+        features = self._encode(resized([*tiles, *varied], self._recipe.input_size)).reshape(1 + views, len(tiles), -1)
+        stored = {"features": save({"features": features}), "sharpness": sharpness(image)}
+        return {"core_id": core["core_id"], "slide_id": core["slide_id"], **stored}
 
 
-def gather(rows: Iterable[Record], core_ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """All features as one matrix; and for each of its rows the index of the core, and whether the tile is unchanged."""
-    by_core = {row["core_id"]: load(row["features"])["features"] for row in rows}
-    views = [by_core.pop(core_id) for core_id in core_ids]
-    owners = np.repeat(np.arange(len(views)), [view.shape[0] * view.shape[1] for view in views])
-    plain = np.concatenate([np.repeat(np.arange(len(view)) == 0, view.shape[1]) for view in views])
-    return np.concatenate([view.reshape(-1, view.shape[2]) for view in views]), owners, plain
+def unpack(row: Record) -> np.ndarray:
+    return load(row["features"])["features"]
+
+
+def gather(rows: Sequence[Record]) -> Features:
+    views = [unpack(row) for row in rows]
+    sizes = [view.shape[0] * view.shape[1] for view in views]
+    starts = np.cumsum([0, *sizes[:-1]])
+    originals = [
+        start + np.tile(np.arange(view.shape[1]), len(view)) for start, view in zip(starts, views, strict=True)
+    ]
+    values = np.concatenate([view.reshape(-1, view.shape[2]) for view in views])
+    return Features(values, np.repeat(np.arange(len(views)), sizes), np.concatenate(originals))
+
+
+def stored_tiles(images: Sequence[bytes], recipe: Recipe) -> tuple[list[bytes], np.ndarray]:
+    """The tiles of all cores, compressed so that a cohort fits in memory, and the core that each belongs to."""
+    cut = [[encode(tile, recipe.lossless) for tile in core_tiles(decode(image), recipe)] for image in images]
+    return [tile for tiles in cut for tile in tiles], np.repeat(np.arange(len(cut)), list(map(len, cut)))

@@ -1,92 +1,111 @@
-"""Train one member of the ensemble and save it; and join the members' held-out scores into results."""
+"""Plan the members of an ensemble, and train those of one network, fold and seed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
-from raypath.inference.decision import decide
 from raypath.models.bundle import Member
-from raypath.models.exposure import HELD_OUT, VALIDATION
-from raypath.recipes.schema import Recipe
+from raypath.recipes.load import variants
+from raypath.recipes.schema import CAPSNET, MAIN, Recipe
 from raypath.store.files import write_atomic
 from raypath.store.output import PRIVATE
+from raypath.training.features import stored_tiles
 from raypath.training.kernel import fit_head
 from raypath.training.splits import Split
-from raypath.training.trial import Report, Task, tile_scores
+from raypath.training.trial import Features, Fitted, Report, Task
 
-Record = dict[str, Any]
+Spec = dict[str, Any]
 
 FROZEN_ENCODER = "encoder.safetensors"
-START_ENCODER = f"{PRIVATE}/start/encoder.safetensors"
+START_FOLDER = f"{PRIVATE}/start"
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`tiles` is a matrix of features for a frozen encoder, and stored images otherwise. See `features.gather`."""
+    """`cores` is their features for a frozen encoder, and else their stored images."""
 
     folder: Path
     recipe: Recipe
-    members: Sequence[Member]
+    specs: Mapping[str, Spec]
     split: Split
     labels: np.ndarray
-    tiles: Any
-    owners: np.ndarray
-    plain: np.ndarray
+    cores: Features | Sequence[bytes]
 
 
-def plan_members(recipe: Recipe, folds: int, spec: dict[str, Any]) -> list[Member]:
+def start_file(recipe: Recipe, network: str) -> str | None:
+    """Where the weights that a network starts from are kept. None for one that starts at random in each trial."""
+    settings = recipe.network
+    if settings.frozen:
+        return FROZEN_ENCODER
+    pretrained = settings.encoder != CAPSNET and (settings.pretrained or settings.weights)
+    return f"{START_FOLDER}/{network}.safetensors" if pretrained else None
+
+
+def plan_trials(recipe: Recipe, folds: int) -> dict[str, dict[str, Any]]:
+    """The parameters of each trial, by its name. Folds and seeds count from 1."""
+    return {
+        f"{network}-fold{fold}-seed{seed}".removeprefix(f"{MAIN}-"): {"network": network, "fold": fold, "seed": seed}
+        for network in variants(recipe)
+        for fold in range(1, folds + 1)
+        for seed in range(1, recipe.seeds + 1)
+    }
+
+
+def members_of(name: str, trial: Mapping[str, Any], recipe: Recipe, spec: Spec) -> list[Member]:
+    """What one trial makes: a member, or one for each snapshot that is kept. `recipe` is the network's own."""
+    snapshots = 1 if recipe.network.frozen else recipe.training.snapshots
+    kept = range(1, snapshots + 1)[-recipe.training.keep_snapshots :]
     members = []
-    for fold in range(folds):
-        for seed in range(recipe.seeds):
-            name = f"fold{fold + 1}-seed{seed + 1}"
-            encoder = FROZEN_ENCODER if recipe.network.frozen else f"members/{name}.encoder.safetensors"
-            members.append(Member(name, fold, seed, spec, encoder, f"members/{name}.safetensors"))
+    for member in [f"{name}-snapshot{number}" for number in kept] if snapshots > 1 else [name]:
+        encoder = FROZEN_ENCODER if recipe.network.frozen else f"members/{member}.encoder.safetensors"
+        place = (trial["network"], trial["fold"] - 1, trial["seed"] - 1)
+        members.append(Member(member, *place, spec, encoder, f"members/{member}.safetensors"))
     return members
 
 
-def train_member(params: dict[str, Any], data: TrainingData, report: Report, threads: int) -> dict[str, float]:
-    member = next(member for member in data.members if member.name == params["name"])
-    recipe = data.recipe
-    seed = int(np.random.SeedSequence([recipe.training.seed, member.fold, member.seed]).generate_state(1)[0])
-    task = Task(data.labels, len(recipe.classes), *data.split.roles(member.fold), seed)
-    if recipe.network.frozen:
-        fitted = fit_head(task, recipe.training, data.tiles, data.owners, data.plain, report)
-    else:
-        import torch
-
-        from raypath.models.encoder import Encoder, load_encoder
-        from raypath.training.loop import fit_network
-
-        torch.set_num_threads(threads)
-        torch.manual_seed(seed)
-        pretrained = recipe.network.pretrained or recipe.network.weights
-        encoder = load_encoder(member.spec, data.folder / START_ENCODER) if pretrained else Encoder(member.spec)
-        fitted = fit_network(task, recipe.training, encoder, data.tiles, data.owners, report)
-    if fitted.encoder:
-        write_atomic(data.folder / member.encoder, fitted.encoder)
-    write_atomic(data.folder / member.head, save(fitted.head))
-    write_atomic(_scores_file(data.folder, member), save({"scores": fitted.scores, "owners": fitted.owners}))
-    return tile_scores(np.log(fitted.scores + 1e-12), data.labels[fitted.owners], "held_out")
+def train_members(trial: dict[str, Any], data: TrainingData, report: Report, threads: int) -> None:
+    recipe, spec = variants(data.recipe)[trial["network"]], data.specs[trial["network"]]
+    train, validation, _ = data.split.roles(trial["fold"] - 1)
+    task = make_task(recipe, data.labels, train, validation, (trial["fold"], trial["seed"]), data.split.has_test)
+    fitted = fit(task, recipe, spec, data.cores, data.folder, trial["network"], report, threads)
+    for member, one in zip(members_of(trial["name"], trial, recipe, spec), fitted, strict=True):
+        if one.encoder:
+            write_atomic(data.folder / member.encoder, one.encoder)
+        write_atomic(data.folder / member.head, save(one.head))
 
 
-def out_of_fold(
-    folder: Path, recipe: Recipe, members: Sequence[Member], cores: Sequence[Record], split: Split
-) -> list[Record]:
-    """The result of each core from the members that held it out."""
-    results = {}
-    for fold in range(split.folds):
-        saved = [load_file(_scores_file(folder, member)) for member in members if member.fold == fold]
-        scores = np.mean([one["scores"] for one in saved], 0)
-        indices, starts = np.unique(saved[0]["owners"], return_index=True)
-        origin = {"exposure": HELD_OUT if split.has_test else VALIDATION, "members": len(saved)}
-        for index, tiles in zip(indices, np.split(scores, starts[1:]), strict=True):
-            results[index] = cores[index] | decide(tiles, recipe, cores[index]["expected_label"]) | origin
-    return [results[index] for index in sorted(results)]
+def make_task(
+    recipe: Recipe, labels: np.ndarray, train: np.ndarray, validation: np.ndarray, seeds: Sequence[int], refit: bool
+) -> Task:
+    seed = int(np.random.SeedSequence([recipe.training.seed, *seeds]).generate_state(1)[0])
+    background = recipe.classes.index(recipe.background) if recipe.background else None
+    return Task(labels, len(recipe.classes), train, validation, seed, refit, background)
 
 
-def _scores_file(folder: Path, member: Member) -> Path:
-    return folder / PRIVATE / "trials" / f"{member.name}.safetensors"
+def fit(
+    task: Task,
+    recipe: Recipe,
+    spec: Spec,
+    cores: Features | Sequence[bytes],
+    folder: Path,
+    network: str,
+    report: Report,
+    threads: int,
+) -> Iterator[Fitted]:
+    if isinstance(cores, Features):
+        return iter([fit_head(task, recipe.training, cores, report)])
+    import torch
+
+    from raypath.models.encoder import build_encoder, load_encoder
+    from raypath.training.loop import fit_network
+
+    torch.set_num_threads(threads)
+    torch.manual_seed(task.seed)
+    encoder = load_encoder(spec, folder / start) if (start := start_file(recipe, network)) else build_encoder(spec)
+    used = np.flatnonzero(task.train | task.validation)
+    tiles, owners = stored_tiles([cores[index] for index in used], recipe)
+    return fit_network(task, recipe, encoder, spec["width"], tiles, used[owners], report)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,42 +15,63 @@ NEVER = -1e4  # the logit of a class that a fold has no example of
 
 @dataclass(frozen=True)
 class Task:
-    """One fold and seed. `labels` has each core's class number, and the three masks choose among the cores."""
+    """`labels` has each core's class number. `train` and `validation` choose among the cores; no others are read.
+
+    With `refit`, a frozen encoder's head learns from the validation cores too, once they have calibrated it.
+    """
 
     labels: np.ndarray
     classes: int
     train: np.ndarray
     validation: np.ndarray
-    test: np.ndarray
     seed: int
+    refit: bool = False
+    background: int | None = None
 
-    @property
-    def has_test(self) -> bool:
-        return not (self.test & self.validation).any()
+
+@dataclass(frozen=True)
+class Features:
+    """A row for each view of each tile: the core that it belongs to, and the row of its unchanged view."""
+
+    values: np.ndarray
+    owners: np.ndarray
+    originals: np.ndarray
+
+    @cached_property
+    def plain(self) -> np.ndarray:
+        return self.originals == np.arange(len(self.originals))
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`encoder` is its weights as safetensors, if they were trained. `scores` has the probabilities of each tile of
-    the test cores, and `owners` the core that each belongs to."""
+    """`encoder` is its weights as safetensors, if they were trained."""
 
     head: Head
-    encoder: bytes | None
-    scores: np.ndarray
-    owners: np.ndarray
+    encoder: bytes | None = None
 
 
-def balance(labels: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1, with the same total for each class."""
+def weigh(labels: np.ndarray, balanced: bool = True) -> np.ndarray:
+    """Weights that sum to 1; if `balanced`, with the same total for each class."""
     counts = np.bincount(labels)
-    return 1 / (counts[labels] * np.count_nonzero(counts))
+    return 1 / (counts[labels] * np.count_nonzero(counts)) if balanced else np.full(len(labels), 1 / len(labels))
 
 
-def tile_scores(logits: np.ndarray, labels: np.ndarray, prefix: str) -> dict[str, float]:
+def by_core(values: np.ndarray, owners: np.ndarray) -> list[np.ndarray]:
+    """Rows of tiles, whose `owners` ascend, split into those of each core."""
+    return np.split(values, np.flatnonzero(np.diff(owners)) + 1)
+
+
+def loss_and_accuracy(probabilities: np.ndarray, labels: np.ndarray, prefix: str) -> dict[str, float]:
     """Class-balanced cross entropy and accuracy."""
-    weights = balance(labels)
-    likelihood = np.maximum(softmax(logits)[np.arange(len(labels)), labels], 1e-6)
+    weights = weigh(labels)
+    likelihood = np.maximum(probabilities[np.arange(len(labels)), labels], 1e-6)
     return {
         f"{prefix}_loss": float(-weights @ np.log(likelihood)),
-        f"{prefix}_balanced_accuracy": float(weights @ (logits.argmax(1) == labels)),
+        f"{prefix}_balanced_accuracy": float(weights @ (probabilities.argmax(1) == labels)),
     }
+
+
+def best_factor(logits: np.ndarray, labels: np.ndarray, low: float, high: float) -> float:
+    """Temperature scaling: the factor on `logits` with the least loss. It is bounded, as a fold may have no error."""
+    factors = np.geomspace(low, high, 15).tolist()
+    return min(factors, key=lambda factor: loss_and_accuracy(softmax(logits * factor), labels, "")["_loss"])

@@ -1,4 +1,4 @@
-"""Random changes to a tile that leave its class as it is."""
+"""Random changes to a square RGB uint8 tile that leave its class as it is."""
 
 import hashlib
 
@@ -8,6 +8,7 @@ import numpy as np
 # Optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 _STAINS /= np.linalg.norm(_STAINS, axis=1, keepdims=True)
+_LUMA = np.array([0.299, 0.587, 0.114])
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
 
 
@@ -16,8 +17,33 @@ def generator_for(*names: object) -> np.random.Generator:
     return np.random.default_rng(list(hashlib.sha256(repr(names).encode()).digest()[:16]))
 
 
+def augment(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
+    if kind == "nguyen":
+        return jitter(tile[:: rng.choice([1, -1]), :: rng.choice([1, -1])], rng)
+    return vary(tile, rng) if kind == "stain" else tile
+
+
+def jitter(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One draw of the random transformation sampling (RTS) of Nguyen et al. 2021, who give no ranges.
+
+    Rotation, shear, zoom and shift, with the edges mirrored; then colour, contrast, brightness and sharpness.
+    """
+    size = len(tile)
+    angle, shear, zoom = rng.uniform(-np.pi, np.pi), rng.uniform(-0.1, 0.1), rng.uniform(0.9, 1.1)
+    linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) @ [[zoom, shear], [0, zoom]]
+    centre = np.full(2, (size - 1) / 2)
+    matrix = np.column_stack([linear, centre - linear @ centre + rng.uniform(-0.1, 0.1, 2) * size])
+    tile = cv2.warpAffine(np.ascontiguousarray(tile), matrix, (size, size), borderMode=cv2.BORDER_REFLECT_101)
+    colour, contrast, brightness = rng.uniform(0.85, 1.15, 3)
+    mixing = contrast * (colour * np.eye(3) + (1 - colour) * _LUMA)
+    offset = np.full(3, (1 - contrast) * (_LUMA @ cv2.mean(tile)[:3]))
+    tile = cv2.transform(tile, brightness * np.column_stack([mixing, offset]))
+    sharpness = rng.uniform(0.5, 1.5)
+    return cv2.addWeighted(tile, sharpness, cv2.GaussianBlur(tile, (3, 3), 0), 1 - sharpness, 0)
+
+
 def vary(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Turn, mirror, zoom, restain and sometimes blur a square RGB uint8 tile."""
+    """Turn, mirror, zoom, restain and sometimes blur."""
     size = len(tile)
     tile = np.rot90(tile, int(rng.integers(4)))
     tile = np.ascontiguousarray(tile[:, ::-1] if rng.random() < 0.5 else tile)

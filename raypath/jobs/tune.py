@@ -1,0 +1,75 @@
+"""`raypath run tune`: random search for a recipe's settings."""
+
+import numpy as np
+
+from raypath.errors import RaypathError, UsageError
+from raypath.jobs.study import open_study, start_encoders
+from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml, variants
+from raypath.reports.evaluation import tuning_report
+from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.runtime.trials import Trials, run_trials
+from raypath.store.files import PathLike
+from raypath.store.manifest import Inputs, as_paths
+from raypath.store.tables import to_csv
+from raypath.training.search import SearchData, draw, inner_folds, search_space, trial_steps, try_settings
+from raypath.words import command
+
+MAX_TRIALS = 1000
+
+
+def run_tune(
+    datasets: Inputs,
+    out: PathLike,
+    *,
+    labels: PathLike | None = None,
+    trials: int = 20,
+    recipe: RecipeSource | None = None,
+    settings: Settings = (),
+    overwrite: bool = False,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> Outcome:
+    """Write the recipe with the least validation loss. The cores of fold 1 are left for `train` to test it on."""
+    if not 1 <= trials <= MAX_TRIALS:
+        raise UsageError(f"--trials is {trials}. Give a number from 1 to {MAX_TRIALS}.")
+    study = open_study(datasets, labels, recipe, settings)
+    chosen, split = study.recipe, study.split
+    frozen = all(one.network.frozen for one in variants(chosen).values())
+    used = np.flatnonzero(split.parts > 0) if split.has_test else np.arange(len(study.cores))
+    cores = [study.cores[index] for index in used]
+    validations = inner_folds(split.parts[used], split.has_test, frozen)
+    space = search_space(chosen, float(np.median([core["diameter_mm"] for core in cores])) * 1000 / chosen.mpp)
+    plan = {
+        f"trial{number:03}": {"settings": draw(space, number, chosen.training.seed)} for number in range(1, trials + 1)
+    }
+    steps = {
+        name: trial_steps(load_recipe(chosen, trial["settings"]), len(validations)) for name, trial in plan.items()
+    }
+    with open_job("tune", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri)) as job:
+        folder = job.output.folder.absolute()
+        specs = start_encoders(job, study)
+
+        def data() -> SearchData:
+            ids = [core["core_id"] for core in cores]
+            return SearchData(folder, chosen, specs, ids, study.images(cores), study.labels[used], validations)
+
+        results = run_trials(job, Trials(try_settings, plan, steps, not frozen, searching=True), data)
+        rows = [
+            {"trial": one["name"], "state": one["state"], **one["scores"], **plan[one["name"]]["settings"]}
+            for one in results
+        ]
+        job.output.write("trials.csv", to_csv(rows))
+        if not (finished := [row for row in rows if row["state"] == "finished"]):
+            raise RaypathError(f"No trial finished. {results[0]['state']}")
+        best = min(finished, key=lambda row: row["validation_loss"])
+        named = {"name": f"{chosen.name}-tuned", "tuned_on": study.fingerprint}
+        job.output.write("recipe.yaml", to_yaml(load_recipe(chosen, plan[best["trial"]]["settings"] | named)))
+        job.metrics = {
+            "trials": trials,
+            "best": {key: value for key, value in best.items() if isinstance(value, float)},
+        }
+        if not split.has_test:
+            job.notes.append("With fewer than 3 folds there is no test fold, so test the recipe on other patients.")
+        given = ["--labels", labels] if labels else []
+        tuned = ["--recipe", job.output.folder / "recipe.yaml", "--out", job.beside("model")]
+        return job.finish(tuning_report(rows, best), command("run", "train", *as_paths(datasets), *given, *tuned))

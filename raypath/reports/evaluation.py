@@ -1,0 +1,170 @@
+"""Reports of `run train`, `run tune` and `run evaluate`, with the tables and figures of Nguyen et al. 2021."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from raypath.reports import plots
+from raypath.reports.datasets import thumbnail
+from raypath.reports.page import Picture, Report, Section
+from raypath.words import count
+
+Metrics = Mapping[str, Any]
+Examples = Mapping[tuple[str, str], Sequence[tuple[str, np.ndarray]]]
+
+_COUNTS, _SCORES = ("tp", "fp", "tn", "fn"), ("recall", "precision", "f1", "accuracy")
+_LOSSES = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
+
+
+def training_report(
+    metrics: Metrics, flows: Mapping[str, Metrics], trials: Sequence[Metrics], selected: bool
+) -> Report:
+    whose = "validation patients, who also chose the model" if selected else "held-out patients"
+    finding = f"Trained {count(len(trials), 'network')}. {_headline(metrics)} of {whose}."
+    histories = {trial["name"]: trial["history"] for trial in trials if len(trial["history"]) > 1}
+    pictures = []
+    for key, label in _LOSSES.items() if histories else ():
+        lines = {name: (range(1, len(steps) + 1), [step[key] for step in steps]) for name, steps in histories.items()}
+        pictures.append(Picture(plots.curves(lines, "Epoch", label), f"{label} of each trial.", key))
+    rows = [{"trial": trial["name"], **trial["scores"]} for trial in trials]
+    sections = [
+        _scores(metrics),
+        Section("Flows", rows=_summaries(flows, "flow")),
+        Section("Trials", "", pictures, rows),
+    ]
+    return Report("Training", finding, [*sections, _groups(metrics)])
+
+
+def tuning_report(trials: Sequence[Metrics], best: Metrics) -> Report:
+    first = trials[0].get("validation_loss")
+    before = f", against {first:.3f} for the recipe as it was" if first is not None and best is not trials[0] else ""
+    kept = " The recipe as it was did best." if best is trials[0] else ""
+    finding = f"The best of {count(len(trials), 'trial')} has a validation loss of {best['validation_loss']:.3f}{before}.{kept}"
+    losses = {trial["trial"]: trial["validation_loss"] for trial in trials if trial["state"] == "finished"}
+    picture = Picture(plots.bars(losses, "Validation loss"), "The trials that ran to their end.", "trials")
+    return Report("Tuning", finding, [Section("Trials", "recipe.yaml holds the best.", [picture], trials)])
+
+
+def evaluation_report(metrics: Metrics, examples: Examples) -> Report:
+    results = metrics.get("results", {})
+    finding = f"{next(iter(results))}: " if results else ""
+    sections = [_scores(metrics), *(_comparison(results, metrics["paired_tests"]) if results else [])]
+    for (true, predicted), images in examples.items():
+        title = f"Right: {true}" if true == predicted else f"Wrong: {true} predicted as {predicted}"
+        sections.append(Section(title, pictures=[thumbnail(image, name) for name, image in images], small=True))
+    sections += [Section("Cohorts", rows=_summaries(metrics["cohorts"], "cohort")), _groups(metrics)]
+    return Report("Evaluation", f"{finding}{_headline(metrics)}.", sections)
+
+
+def table_1(results: Mapping[str, Metrics]) -> list[dict[str, Any]]:
+    """Each class against the rest, and then all: counts summed and scores averaged. Cohorts follow the whole."""
+    rows = []
+    cohorts = sorted({cohort for metrics in results.values() for cohort in metrics["cohorts"]})
+    for cohort in ["", *cohorts]:
+        scored = {
+            name: found for name, one in results.items() if (found := one["cohorts"].get(cohort) if cohort else one)
+        }
+        for label in dict.fromkeys(label for one in scored.values() for label in one["classes"]):
+            for name in (name for name, one in scored.items() if label in one["classes"]):
+                values = {key: scored[name]["classes"][label][key] for key in (*_COUNTS, *_SCORES)}
+                rows.append({"cohort": cohort, "class": label, "result": name, **values})
+        for name, one in scored.items():
+            counts = {key: sum(values[key] for values in one["classes"].values()) for key in _COUNTS}
+            rows.append({"cohort": cohort, "class": "overall", "result": name, **counts, **one["macro"]})
+    return rows if cohorts else [{key: value for key, value in row.items() if key != "cohort"} for row in rows]
+
+
+def table_2(tests: Metrics) -> list[dict[str, Any]]:
+    return [
+        {"first": pair["first"], "second": pair["second"]}
+        | {f"p_{name}": value for name, value in pair["p"].items()}
+        | {"significant": ", ".join(name for name, value in pair["p"].items() if value < tests["alpha"])}
+        for pair in tests["pairs"]
+    ]
+
+
+def _between(metrics: Metrics, key: str) -> str:
+    bounds = metrics.get("intervals", {}).get(key)
+    return f"{bounds[0]:.3f}–{bounds[1]:.3f}" if bounds else ""
+
+
+def _headline(metrics: Metrics) -> str:
+    interval = f" (95% interval {between})" if (between := _between(metrics, "balanced_accuracy")) else ""
+    return (
+        f"Balanced accuracy {metrics['balanced_accuracy']:.3f}{interval} and accuracy {metrics['accuracy']:.3f} "
+        f"on {count(metrics['cores'], 'core')}"
+    )
+
+
+def _summaries(results: Mapping[str, Metrics], what: str) -> list[dict[str, Any]]:
+    rows = []
+    for name, one in results.items():
+        each = [group["accuracy"] for group in one[_unit(one)].values()] or [one["accuracy"]]
+        row = {what: name, "cores": one["cores"], "balanced accuracy": one["balanced_accuracy"]}
+        row |= {"95% interval": _between(one, "balanced_accuracy")} if "intervals" in one else {}
+        row |= {"accuracy": one["accuracy"], f"over {_unit(one)}": f"{np.mean(each):.3f} ± {np.std(each):.3f}"}
+        rows.append(row | ({"decided": one["decided"]["coverage"]} if "decided" in one else {}))
+    return rows
+
+
+def _unit(metrics: Metrics) -> str:
+    """Where each image is a slide, accuracy by patient says more."""
+    return "patients" if len(metrics["slides"]) in (0, metrics["cores"]) and metrics["patients"] else "slides"
+
+
+def _scores(metrics: Metrics) -> Section:
+    matrix = plots.confusion(metrics["confusion"]["counts"], metrics["confusion"]["classes"])
+    pictures = [Picture(matrix, "Cores by true and predicted class, shaded by the share of each row.", "confusion")]
+    by = _unit(metrics)
+    if accuracies := {name: group["accuracy"] for name, group in metrics[by].items()}:
+        pictures.append(Picture(plots.bars(accuracies, "Accuracy"), f"Accuracy by {by[:-1]}.", f"accuracy_by_{by}"))
+    curves = {name: one.get("coverage_curve") for name, one in metrics.get("results", {"all": metrics}).items()}
+    if lines := {
+        name: tuple([point[key] for point in curve] for key in ("coverage", "accuracy"))
+        for name, curve in curves.items()
+        if curve
+    }:
+        caption = "The accuracy of the most confident cores, by their share of all."
+        pictures.append(Picture(plots.curves(lines, "Coverage", "Accuracy"), caption, "coverage"))
+    rows = [{"class": name, **scores} for name, scores in [*metrics["classes"].items(), ("mean", metrics["macro"])]]
+    for row in rows:
+        if bounds := metrics.get("intervals", {}).get("classes", {}).get(row["class"]):
+            row |= {f"{key}, 95%": _between({"intervals": bounds}, key) for key in ("recall", "precision")}
+    text = "A class's accuracy is that of the class against the rest."
+    if (decided := metrics.get("decided")) and decided["cores"]:
+        text += (
+            f" {decided['coverage']:.1%} of cores have a decision, and {decided['accuracy']:.1%} of those are right."
+        )
+    if flagged := metrics.get("flagged"):
+        text += f" {flagged['share']:.1%} are flagged for review, and {flagged['right_or_flagged']:.1%} are right or flagged."
+    return Section("Scores", text, pictures, rows)
+
+
+def _groups(metrics: Metrics) -> Section:
+    by = _unit(metrics)
+    rows = [{by[:-1]: name, **group} for name, group in metrics[by].items()]
+    return Section(by.capitalize(), rows=sorted(rows, key=lambda row: row["accuracy"]))
+
+
+def _comparison(results: Mapping[str, Metrics], tests: Metrics) -> list[Section]:
+    by = _unit(next(iter(results.values())))
+    pictures = [
+        Picture(
+            plots.dots(
+                {name: {key: group[what] for key, group in one[by].items()} for name, one in results.items()}, label
+            ),
+            f"{label} of each result, by {by[:-1]}.",
+            f"{what}_by_result",
+        )
+        for what, label in (("accuracy", "Accuracy"), ("uncertain", "Uncertain cores"))
+    ]
+    text = (
+        f"Two-sided Wilcoxon signed-rank tests over {by}, of the cores right in each class and of the uncertain cores. "
+        f"With Bonferroni's correction, a p-value under {tests['alpha']:.3g} is significant."
+    )
+    return [
+        Section("Results compared", pictures=pictures, rows=_summaries(results, "result")),
+        Section("Each class against the rest", rows=table_1(results)),
+        Section("Paired tests", text, rows=table_2(tests)),
+    ]

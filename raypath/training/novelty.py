@@ -1,0 +1,35 @@
+"""Learn what the training tiles look like, so that a model can say when a tile is unlike them."""
+
+import numpy as np
+
+from raypath.models.heads import Head, novelty
+
+MOST_TILES = 20_000
+_MOST_AXES = 512
+_SHRINKAGE = 0.01
+_VALIDATION_SHARE = 0.98
+
+
+def fit_novelty(train: np.ndarray, validation: np.ndarray) -> Head:
+    """The limit comes from patients that the distance was not fitted on, as new ones will be."""
+    centre, spread = train.mean(0, np.float64), train.std(0, np.float64)
+    scale = floored(spread)
+    _, singular, axes = np.linalg.svd((train - centre) / scale, full_matrices=False)
+    variances = singular**2 / len(train)
+    rest = variances[_MOST_AXES:].sum() / max(1, train.shape[1] - _MOST_AXES)
+    precision = 1 / ((1 - _SHRINKAGE) * np.append(variances[:_MOST_AXES], rest) + _SHRINKAGE)
+    parts = {"centre": centre, "scale": scale, "axes": axes[:_MOST_AXES].T, "precision": precision}
+    head = {f"novelty_{name}": np.ascontiguousarray(values, np.float32) for name, values in parts.items()}
+    head["novelty_precision"] /= max(np.quantile(novelty(head, validation), _VALIDATION_SHARE), 1e-6) ** 2
+    return head
+
+
+def floored(spread: np.ndarray) -> np.ndarray:
+    """A feature that hardly varies in training must not blow up on other data."""
+    return np.maximum(spread, 1e-3 * spread.mean() + 1e-9)
+
+
+def sharpness_floor(values: list[float | None]) -> float | None:
+    """What all but the softest hundredth of the training cores reach."""
+    measured = [value for value in values if value is not None]
+    return float(np.quantile(measured, 0.01)) if measured else None

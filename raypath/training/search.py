@@ -1,0 +1,115 @@
+"""Random search: draw settings, and score them on patients that no test will use."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from safetensors.numpy import load_file, save
+
+from raypath.errors import UsageError
+from raypath.recipes.load import load_recipe, variants
+from raypath.recipes.schema import MAIN, Range, Recipe
+from raypath.slides.grid import core_tile_counts
+from raypath.store.files import digest, write_atomic
+from raypath.training.features import Featuriser, gather
+from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task
+from raypath.training.trial import Features, Report
+from raypath.words import some
+
+_MOST_INNER_FOLDS = 5
+_SEARCHABLE = ("downsample", "overlap", "gamma_correction", "training.")
+
+
+@dataclass(frozen=True)
+class SearchData:
+    """Only the cores outside the test fold. `validations` are masks over them, each a fold to validate on."""
+
+    folder: Path
+    recipe: Recipe
+    specs: Mapping[str, Spec]
+    core_ids: Sequence[str]
+    images: Sequence[bytes]
+    labels: np.ndarray
+    validations: Sequence[np.ndarray]
+
+
+def search_space(recipe: Recipe, core_px: float) -> dict[str, Any]:
+    """The recipe's `search` over the defaults, which take in resolution and overlap as far as cores of this size allow."""
+    space: dict[str, Any] = {}
+    for name in recipe.all_flows[recipe.default_flow]:
+        own, prefix = variants(recipe)[name], f"networks.{name}.training" if recipe.networks else "training"
+        if own.network.frozen:
+            space |= {f"{prefix}.kernel_gamma": Range(low=0.03, high=0.5), f"{prefix}.ridge": Range(low=0.01, high=1)}
+        else:
+            rate, batch = own.training.learning_rate, own.training.batch_size
+            space[f"{prefix}.learning_rate"] = Range(low=rate / 10, high=rate * 5)
+            space[f"{prefix}.batch_size"] = sorted({max(2, batch // 2), batch})
+    # A dataset cannot be made finer, and a core that no longer fills a tile leaves only white to add.
+    if coarser := [factor for factor in (1.25, 1.5, 2, 3) if core_px / factor >= recipe.size]:
+        space["downsample"] = [1, *coarser]
+    if core_tile_counts([core_px], recipe.size, recipe.size) != [1]:
+        space["overlap"] = [0, 0.15, 0.3, 0.5]
+    space = {key: choices for key, choices in (space | recipe.search).items() if choices is not None}
+    if fixed := [key for key in space if not key.startswith(_SEARCHABLE) and ".training." not in key]:
+        raise UsageError(f"search: {some(fixed)} cannot be searched. Name keys of training, {some(_SEARCHABLE[:3])}.")
+    return space
+
+
+def draw(space: Mapping[str, Any], number: int, seed: int) -> dict[str, Any]:
+    """The settings of a trial. The first changes nothing, so that the search cannot end worse than it began."""
+    rng = np.random.default_rng([seed, number])
+
+    def one(choices: Any) -> Any:
+        if isinstance(choices, Range):
+            return float(f"{np.exp(rng.uniform(np.log(choices.low), np.log(choices.high))):.3g}")
+        return choices[rng.integers(len(choices))]
+
+    return {key: one(choices) for key, choices in sorted(space.items())} if number > 1 else {}
+
+
+def inner_folds(parts: np.ndarray, has_test: bool, frozen: bool) -> list[np.ndarray]:
+    """A head is cheap enough to validate on several folds in turn. A whole network gets one."""
+    return [parts == part for part in (np.unique(parts) if has_test else [1])][: _MOST_INNER_FOLDS if frozen else 1]
+
+
+def trial_steps(recipe: Recipe, folds: int) -> int:
+    own = [variants(recipe)[name] for name in recipe.all_flows[recipe.default_flow]]
+    return sum(folds if one.network.frozen else one.training.epochs * one.training.snapshots for one in own)
+
+
+def try_settings(trial: dict[str, Any], data: SearchData, report: Report, threads: int) -> None:
+    """Train the default flow's networks in turn. Each step reports the mean of the best score of each fit so far."""
+    recipe = load_recipe(data.recipe, trial["settings"])
+    bests: list[dict[str, float]] = []
+
+    def follow(scores: dict[str, float]) -> None:
+        bests[-1] = min(bests[-1] or scores, scores, key=lambda one: one["validation_loss"])
+        report({key: float(np.mean([best[key] for best in bests])) for key in scores})
+
+    for name in recipe.all_flows[recipe.default_flow]:
+        own = variants(recipe)[name]
+        cores = _features(data, own, threads) if own.network.frozen else data.images
+        for number, validation in enumerate(data.validations):
+            bests.append({})
+            task = make_task(own, data.labels, ~validation, validation, [number], refit=False)
+            for _ in fit(task, own, data.specs[name], cores, data.folder, name, follow, threads):
+                pass
+
+
+def _features(data: SearchData, recipe: Recipe, threads: int) -> Features:
+    """Computed once for all trials that cut and vary tiles alike."""
+    varied = recipe.training.model_dump(include={"augmentation", "views", "max_varied_tiles", "seed"})
+    key = digest([recipe.downsample, recipe.core_stride, recipe.gamma_correction, varied])
+    path = data.folder / START_FOLDER / f"features-{key}.safetensors"
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            encode = Featuriser(data.specs[MAIN], data.folder / FROZEN_ENCODER, recipe, set(data.core_ids), threads)
+            rows = [
+                {"core_id": one, "slide_id": "", "image": image}
+                for one, image in zip(data.core_ids, data.images, strict=True)
+            ]
+            write_atomic(path, save(vars(gather(encode(rows)))))
+    return Features(**load_file(path))
