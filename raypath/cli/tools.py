@@ -44,7 +44,9 @@ def inspect(inputs: tuple[str, ...], slide_mpp: float | None) -> None:
 @click.argument("dataset")
 @click.option("--out", metavar="DIR", required=True, help="A new folder, which gets a folder for each class.")
 @click.option("--slide", "slides", metavar="ID", multiple=True, help="Only this slide; may be repeated.")
-@click.option("--class", "classes", metavar="NAME", multiple=True, help="Only tiles with this class; may be repeated.")
+@click.option(
+    "--class", "classes", metavar="NAME", multiple=True, help="Only tiles mostly of this class; may be repeated."
+)
 @click.option("--format", "kind", type=click.Choice(["png", "jpg"]), default="png", show_default=True)
 @click.option("--masks", metavar="DIR", help="Also write each tile's labels there, as PNG.")
 def export(

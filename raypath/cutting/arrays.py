@@ -7,8 +7,8 @@ from raypath.cutting.work import Rows, SlideResult
 from raypath.errors import SlideError
 from raypath.reports.overlays import Canvas, core_zoom, draw_cores
 from raypath.slides.reader import Slide
-from raypath.store.columns import pack_columns, with_canonical_labels
-from raypath.store.files import file_name
+from raypath.store.columns import pack_columns, tidy_columns
+from raypath.store.files import content_digest, digest, file_name
 from raypath.store.manifest import Source
 
 if TYPE_CHECKING:
@@ -26,9 +26,15 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
         layout = find_cores(overview, mpp, diameter_mm)
         placed = [replace(core, x=left + core.x * mpp / mpp_x, y=top + core.y * mpp / mpp_y) for core in layout.cores]
         layout = replace(layout, cores=tuple(placed))
-        assigned = assign_cores(
-            layout, said.get("map"), said.get("corrections", ()), said.get("orientation"), source.slide_id
-        )
+        scan = digest([content_digest(source.path), layout.rows, layout.columns])[:6]
+        corrections = said.get("corrections", ())
+        for one in corrections:
+            if one.x is not None and not (0 <= one.x <= slide.dimensions[0] and 0 <= one.y <= slide.dimensions[1]):
+                size = " × ".join(map(str, slide.dimensions))
+                raise SlideError(
+                    f"the correction at ({one.x:.0f}, {one.y:.0f}) is outside its {size} px. Give level-0 pixels."
+                )
+        assigned = assign_cores(layout, said.get("map"), corrections, said.get("orientation"), source.slide_id, scan)
     except SlideError as error:
         raise SlideError(f"{source.path}: {error}") from None
     facts: dict[str, Any] = {
@@ -65,7 +71,7 @@ def _row(core: "NamedCore", source: Source) -> dict[str, Any]:
     if mapped := "map" in source.options:
         # With a map, only the map names patients: not even a slide that it fails to settle falls back on the manifest.
         stated = {name: value for name, value in core.columns.items() if value or name not in columns}
-        columns = columns | {"patient_id": ""} | with_canonical_labels(stated)
+        columns = columns | {"patient_id": ""} | tidy_columns(stated)
     return {
         "core_id": f"{source.slide_id}_{core.name}",
         "slide_id": source.slide_id,

@@ -67,7 +67,7 @@ def cut_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
 
         yield from in_order(cut, blocks.runs(sorted(listed), _READ_PX), threads)
 
-        zoom = min(1.0, _OVERLAY_PX / max(overview.shape))
+        zoom = min(overview_mpp / max(slide.mpp_xy), _OVERLAY_PX / max(overview.shape), 3)
         canvas = Canvas.of(overview, overview_mpp, slide.bounds, slide.mpp_xy, zoom)
         drawn = (
             describe_labels(labels, slide, source.slide_id, recipe, mask, overview_mpp, canvas)

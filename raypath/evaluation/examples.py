@@ -34,7 +34,7 @@ def find_images(cores: Sequence[Core], datasets: Sequence[Path], results: Sequen
     """By core id, from a dataset or else from the slide that a result was made of. What has gone is left out."""
     wanted = {core["core_id"]: core for core in cores}
     slides = {core["slide_id"] for core in cores}
-    images = {}
+    images: dict[str, np.ndarray] = {}
     for folder in datasets:
         with suppress(RaypathError):
             for path, held in open_dataset(folder, "cores").ledger.shards():

@@ -35,7 +35,7 @@ class Results:
 
 
 def read_all_results(paths: Sequence[Path]) -> dict[str, list[Results]]:
-    """By name, what to score as one. Results without a core in common are pooled; one of several flows gives them all."""
+    """What to score as one, by name. Results with no core in common are pooled; one with flows gives them all."""
     opened = [read_results(path) for path in dict.fromkeys(paths)]
     if len(opened) == 1 and opened[0].flows:
         opened = [read_results(opened[0].path / "flows" / name) for name in opened[0].flows]
@@ -84,7 +84,7 @@ def with_truth(
 ) -> tuple[list[Record], dict[str, int]]:
     """The cores to score, each with its true `label`; and counts of those left out or in doubt. Raises UsageError."""
     where = some(part.path for part in parts)
-    predicted = [core | {"seen": part.seen} for part in parts for core in part.cores]
+    predicted: list[Record] = [core | {"seen": part.seen} for part in parts for core in part.cores]
     unpredicted = require_overlap(labels, [core["core_id"] for core in predicted], truth)
     labelled = [core | labels[core["core_id"]] for core in predicted if core["core_id"] in labels]
     cores = [core for core in labelled if core["label"] != EXCLUDE]
@@ -94,7 +94,7 @@ def with_truth(
         require_classes((core["label"] for core in cores), classes, str(truth))
     else:
         _require_shared_classes(cores, where, truth)
-    if leaked := [core for core in cores if _was_trained_on(core, core["seen"])]:
+    if leaked := [core for core in cores if _was_trained_on(core)]:
         whose = some(dict.fromkeys(core.get("patient_id") or core["slide_id"] for core in leaked))
         raise UsageError(
             f"{where}: {count(len(leaked), 'core')} come from patients or slides that the model was trained on "
@@ -111,7 +111,8 @@ def with_truth(
     return cores, left_out
 
 
-def _was_trained_on(core: Record, seen: Seen | None) -> bool:
+def _was_trained_on(core: Record) -> bool:
+    seen: Seen | None = core["seen"]
     # The truth may name a patient that `predict` was not told of, and so took for a stranger.
     revealed = seen and core.get("exposure") == UNSEEN and core.get("patient_id") and seen.folds_for(core)[1] != UNSEEN
     return core.get("exposure") == TRAINED or bool(revealed)

@@ -94,7 +94,7 @@ class Model:
         recipe, floor = self.recipe, self._bundle.sharpness
         for core, look, opinions in zip(cores, looks, self._opinions(looks), strict=True):
             relative = look.sharpness / floor if look.sharpness is not None and floor else None
-            results = {}
+            results: dict[str, Record] = {}
             for name, networks in self._flows.items():
                 opinion = _mean([opinions[network] for network in networks])
                 members = sum(one.network in networks and one.fold in look.folds for one in self._members)

@@ -15,7 +15,7 @@ from raypath.runtime.worker import Plan
 from raypath.store.dataset import ordered_labels
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
-from raypath.store.output import PARTS
+from raypath.store.output import PARTS, SHARDS
 from raypath.store.results import in_slide_order, write_cores
 from raypath.store.schemas import CORES
 from raypath.words import command
@@ -53,9 +53,10 @@ def run_cores(
         sources = [replace(source, options=source.options | {"images": True}) for source in sources]
     fixed = chosen.pick("mpp", "size", "stride", "lossless") | asdict(options)
     with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
+        job.require_again("map", any("map" in source.options for source in sources))
         job.notes += notes + map_notes
         plan = Plan(
-            partial(cut_cores, chosen, options), CORES, PARTS if detect_only else "shards", chosen.slide_timeout_s
+            partial(cut_cores, chosen, options), CORES, PARTS if detect_only else SHARDS, chosen.slide_timeout_s
         )
         ledger = for_each_slide(job, sources, plan, "Finding cores" if detect_only else "Cutting cores")
         record_slides(job, ledger)

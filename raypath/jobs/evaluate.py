@@ -27,7 +27,7 @@ _NOTES = {
     "unlabelled": "without a label, and not scored.",
     "not_predicted": "with a label but no prediction, and not scored.",
     "used_for_selection": "from patients that chose the model during training, so the scores may be a little too good.",
-    "without_patient": "without a patient, who therefore could not be checked against those that the model was trained on.",
+    "without_patient": "without a patient_id, so only their slides were checked against the training data.",
 }
 
 

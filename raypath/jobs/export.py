@@ -12,6 +12,7 @@ from raypath.store.files import PathLike, file_name, local_path, write_atomic
 from raypath.store.pixels import encode, encode_labels
 from raypath.store.tables import to_csv
 from raypath.store.tiles import Names, Tile, shard_readers
+from raypath.words import EXCLUDE
 
 
 def export_tiles(
@@ -60,7 +61,10 @@ def export_tiles(
     try:
         with progress("Exporting", sum(len(reader.slide_ids) for reader in readers), "slides") as advance:
             for reader in readers:
-                rows += in_order(write, reader, os.cpu_count() or 1)
+                wanted = (
+                    tile for tile in reader if tile.label != EXCLUDE and tile.label in (reader.wanted or [tile.label])
+                )
+                rows += in_order(write, wanted, os.cpu_count() or 1)
                 advance(len(reader.slide_ids))
         write_atomic(folder / "tiles.csv", to_csv(rows, ["path", "slide_id", "core_id", "x", "y", "class"]))
     except OSError as error:

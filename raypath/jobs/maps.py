@@ -25,7 +25,7 @@ class MapOptions:
 def with_maps(sources: list[Source], given: MapOptions, precut: bool) -> tuple[list[Source], list[str]]:
     """Each slide's options hold only its own part, so that a change for one slide has only that one done again."""
     if precut:
-        if given != MapOptions():
+        if given != MapOptions() or any(source.map for source in sources):
             raise UsageError("--precut takes each image as one core, so it goes with no map or corrections.")
         return sources, []
     orientation = parse_orientation(given.orientation) if given.orientation else None

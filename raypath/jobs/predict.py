@@ -85,6 +85,7 @@ def run_predict(
         **asdict(options),
     }
     with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
+        job.require_again("map", any("map" in source.options for source in sources))
         job.notes += notes + map_notes
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]

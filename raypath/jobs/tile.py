@@ -17,6 +17,7 @@ from raypath.store.dataset import annotated_areas, ordered_labels
 from raypath.store.files import PathLike, local_path
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Inputs, Source
+from raypath.store.output import SHARDS
 from raypath.store.schemas import BLOCKS
 from raypath.words import count, some
 
@@ -49,8 +50,9 @@ def run_tile(
     sources = [replace(source, options=naming) if source.annotation else source for source in sources]
     fixed = chosen.pick("mpp", "size", "stride", "tissue", "lossless", "classes")
     with open_job("tile", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
+        job.require_again("annotations", any(source.annotation for source in sources))
         job.notes += notes
-        plan = Plan(partial(cut_tiles, chosen), BLOCKS, "shards", chosen.slide_timeout_s)
+        plan = Plan(partial(cut_tiles, chosen), BLOCKS, SHARDS, chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Tiling")
         record_slides(job, ledger)
         job.run |= _names(ledger.slides(), chosen)

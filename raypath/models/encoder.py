@@ -42,11 +42,13 @@ class TimmEncoder(Normalising):
         reductions = [stage["reduction"] for stage in getattr(network, "feature_info", None) or []]
         is_pyramid = len(set(reductions)) > 1
         self.native = pooling == "native" or (pooling == "auto" and not stages and not is_pyramid)
+        if getattr(network, "dynamic_img_size", False):  # such a transformer would refuse a size between patches
+            network.patch_embed.dynamic_img_pad = True
         self.body: Any = network
         if not self.native:
             fine = [index for index, reduction in enumerate(reductions) if reduction <= _COARSEST_STAGE]
             chosen = tuple(stages or fine[-5:])
-            # timm's features_only would load weights that do not fit without a word, and run layers past the last stage.
+            # timm's features_only would silently load weights that do not fit, and run layers past the last stage.
             getter = hasattr(network, "forward_intermediates")
             self.body = (
                 FeatureGetterNet(network, chosen)

@@ -6,6 +6,7 @@ one of the two sides, the match is made on what both do state, so that leaving o
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -36,5 +37,7 @@ def hashed(keys: Iterable[Key], salt: str) -> set[str]:
 
 def _identity(core: Core) -> tuple[str, str, str]:
     """`P 01` and `p01` are taken for one patient: keeping two people together costs less than splitting one."""
-    patient, cohort = ("".join((core.get(name) or "").casefold().split()) for name in ("patient_id", "cohort"))
+    patient, cohort = (
+        re.sub(r"[‐-―−]", "-", "".join((core.get(name) or "").casefold().split())) for name in ("patient_id", "cohort")
+    )
     return patient, cohort, core.get("slide_digest") or ""

@@ -10,7 +10,7 @@ import torch
 from raypath.errors import UsageError
 from raypath.models.encoder import Spec, TimmEncoder, TransformersEncoder, build_encoder
 from raypath.recipes.schema import CAPSNET, Network, Recipe
-from raypath.words import nearest
+from raypath.words import nearest, some
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
@@ -66,7 +66,18 @@ def _from_timm(
     arguments = arguments | {"num_classes": 0} | ({"img_size": size} if defaults and defaults.fixed_input_size else {})
     arguments |= network.arguments
     local = {"pretrained_cfg_overlay": {"file": str(Path(network.weights).expanduser())}} if network.weights else {}
+    start = torch.get_rng_state()
     body = timm.create_model(source, pretrained=network.pretrained or bool(local), **local, **arguments)  # type: ignore[arg-type]
+    if network.weights:
+        # timm passes over keys that the file lacks. Those still hold what a twin from the same seed starts with.
+        torch.set_rng_state(start)
+        twin = timm.create_model(source, **arguments).state_dict()
+        if unset := [
+            key for key, one in body.named_parameters() if one.ndim > 1 and one.any() and torch.equal(one, twin[key])
+        ]:
+            raise UsageError(
+                f"{network.weights} has no weights for {some(unset, 3)} of {architecture}. Set network.encoder."
+            )
     stages = list(network.stages) if network.stages else None
     spec = {
         "kind": "timm",

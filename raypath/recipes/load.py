@@ -50,7 +50,7 @@ def load_recipe(source: RecipeSource, settings: Settings = ()) -> Recipe:
 def variants(recipe: Recipe) -> dict[str, Recipe]:
     """For each network that a flow uses, the recipe as that network sees it."""
     used = {name for flow in recipe.all_flows.values() for name in flow}
-    alone = {"networks": {}, "flows": {}, "flow": None}
+    alone: dict[str, Any] = {"networks": {}, "flows": {}, "flow": None}
     return {
         name: load_recipe(recipe.model_copy(update=alone), changes)  # type: ignore[arg-type]
         for name, changes in (recipe.networks or {MAIN: {}}).items()

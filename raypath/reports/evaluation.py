@@ -40,7 +40,8 @@ def tuning_report(trials: Sequence[Metrics], best: Metrics) -> Report:
     first = trials[0].get("validation_loss")
     before = f", against {first:.3f} for the recipe as it was" if first is not None and best is not trials[0] else ""
     kept = " The recipe as it was did best." if best is trials[0] else ""
-    finding = f"The best of {count(len(trials), 'trial')} has a validation loss of {best['validation_loss']:.3f}{before}.{kept}"
+    loss = f"a validation loss of {best['validation_loss']:.3f}{before}"
+    finding = f"The best of {count(len(trials), 'trial')} has {loss}.{kept}"
     losses = {trial["trial"]: trial["validation_loss"] for trial in trials if trial["state"] == "finished"}
     picture = Picture(plots.bars(losses, "Validation loss"), "The trials that ran to their end.", "trials")
     return Report("Tuning", finding, [Section("Trials", "recipe.yaml holds the best.", [picture], trials)])
@@ -137,7 +138,7 @@ def _scores(metrics: Metrics) -> Section:
             f" {decided['coverage']:.1%} of cores have a decision, and {decided['accuracy']:.1%} of those are right."
         )
     if flagged := metrics.get("flagged"):
-        text += f" {flagged['share']:.1%} are flagged for review, and {flagged['right_or_flagged']:.1%} are right or flagged."
+        text += f" {flagged['share']:.1%} are flagged, and {flagged['right_or_flagged']:.1%} are right or flagged."
     return Section("Scores", text, pictures, rows)
 
 

@@ -79,9 +79,17 @@ class Job:
         """Call once the call is known to be right, before the folder changes: it then counts as unfinished."""
         tags = {"out": self.output.folder.resolve(), "mlflow.source.name": f"raypath run {self.run['job']}"}
         self.mlflow.log_tags(tags | {"versions": self.run["versions"]})
+        if self.where.overwrite and not self.begun:
+            self.output.clear()
         self.run |= {"state": "running", **facts}
         self.output.save_run(self.run)
         self.begun = True
+
+    def require_again(self, what: str, given: bool) -> None:
+        """Leaving out a map or annotations on a rerun would strip every slide of them, and is more likely a slip."""
+        if self.run.get(f"has_{what}") and not given:
+            raise UsageError(f"{self.output.folder} was made with --{what}. Give it again, or add --overwrite.")
+        self.run[f"has_{what}"] = given
 
     def beside(self, name: str) -> Path:
         """A folder to suggest for the next job's output."""

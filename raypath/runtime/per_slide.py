@@ -12,17 +12,17 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from raypath.errors import UsageError
 from raypath.runtime.cluster import has_cluster, share_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
+from raypath.runtime.resume import still_good
 from raypath.runtime.worker import Delivery, Plan, Worker
 from raypath.store.columns import with_columns
-from raypath.store.files import content_digest, stamp
+from raypath.store.files import stamp
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
 from raypath.store.tables import to_csv
-from raypath.words import count, some
+from raypath.words import count
 
 _SMALL_BYTES = 1_000_000
 _UNIT_SLIDES = 256
@@ -30,22 +30,13 @@ _UNIT_SLIDES = 256
 
 def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) -> Ledger:
     """Do the slides that are new, changed or failed before, and return the record of all in the folder."""
+    if job.where.overwrite:
+        job.begin()
     ledger = Ledger(job.output.folder)
     fingerprints = {source.slide_id: source.fingerprint() for source in sources}
-    before = {slide.slide_id: slide for slide in ledger.slides() if slide.status != "failed"}
-    _refuse_reused_ids(sources, before, fingerprints)
-    good = {key for key, slide in before.items() if fingerprints.get(key, slide.fingerprint) == slide.fingerprint}
-    good -= ledger.damaged() | {
-        source.slide_id
-        for source in sources
-        if source.slide_id in good and before[source.slide_id].facts.get("assumed_mpp") not in (None, source.slide_mpp)
-    }
+    good, notes = still_good(ledger, sources, fingerprints)
+    job.notes += notes
     todo = [source for source in sources if source.slide_id not in good]
-    if earlier := sorted(good - fingerprints.keys()):
-        job.notes.append(
-            f"The folder also keeps {count(len(earlier), 'slide')} from an earlier call: {some(earlier)}. "
-            "Add --overwrite to start afresh."
-        )
     job.begin(slides=len(good) + len(todo))
     ledger.forget(job.output, {slide.slide_id for slide in ledger.slides()} - good)
     job.metrics |= {"slides_done": len(todo), "slides_resumed": len(sources) - len(todo)}
@@ -86,20 +77,6 @@ def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = Non
     if remarks := [slide for slide in slides if slide.status == "ok" and slide.message]:
         first = remarks[0]
         job.notes.append(f"slides.csv has remarks on {count(len(remarks), 'slide')}. {first.slide_id}: {first.message}")
-
-
-def _refuse_reused_ids(sources: Sequence[Source], before: dict[str, SlideRecord], now: dict[str, str]) -> None:
-    """Another slide of the same name must not replace a finished one, though a moved or changed one may."""
-    for source in sources:
-        old = before.get(source.slide_id)
-        if old is None or old.fingerprint == now[source.slide_id]:
-            continue
-        was, new = Path(old.path), source.path
-        if was != new and was.exists() and new.exists() and content_digest(was) != content_digest(new):
-            raise UsageError(
-                f"Slide '{source.slide_id}' in this --out is {was}, not {new}. Give the new one another slide_id "
-                "in a manifest, choose another --out, or add --overwrite."
-            )
 
 
 def _units(sources: Sequence[Source], cpus: int) -> list[list[Source]]:

@@ -35,7 +35,7 @@ class Trials:
 
 
 def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dict[str, Any]]:
-    """The name, state, history and last scores of each trial. `prepare` gives the shared data, if any is left to run."""
+    """The name, state, history and last scores of each trial. `prepare` gives the shared data, if one must run."""
     folder = (job.output.folder / TRIALS).absolute()
     histories: dict[str, list[Scores]] = {
         name: [] for name in trials.parameters if not (folder / f"{name}.json").exists()

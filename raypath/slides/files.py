@@ -21,8 +21,13 @@ def slide_name(path: Path) -> str:
 
 def walk(folder: Path) -> Iterator[Path]:
     """The files below `folder`, less hidden ones, raypath's outputs, MRXS data and folders of masks or thumbnails."""
-    for parent, folders, names in os.walk(folder):
+    visited = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
+        if (real := here.resolve()) in visited:  # links can form a loop
+            folders.clear()
+            continue
+        visited.add(real)
         mirax = {name[:-5] for name in names if name.lower().endswith(".mrxs")}
         folders[:] = sorted(
             name

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from raypath.slides.tiff_levels import JpegLevel
 
 MAX_STATED_MPP = 100.0  # anything coarser is a screen's or a printer's setting, not a scanner's
+_PRINTER_DPI = (300, 350, 400, 600)  # what image editors write, though it is under 100 µm/px
 MAX_FINER = 0.2
 
 
@@ -138,7 +139,7 @@ class Slide:
 def open_slide(path: str | Path, *, mpp: float | None = None, slide_mpp: float | None = None) -> Slide:
     """Open a slide file, a plain image, or a DICOM slide by its folder or any one of its files.
 
-    `mpp` overrides the file's resolution. `slide_mpp` serves only if the file states none, or over 100 µm/px.
+    `mpp` overrides the file's resolution. `slide_mpp` serves if the file states none, over 100 µm/px or a printer's.
     Raises SlideError if the file is missing, empty, truncated, unsupported or absurdly large.
     """
     path = Path(path)
@@ -147,6 +148,8 @@ def open_slide(path: str | Path, *, mpp: float | None = None, slide_mpp: float |
             raise SlideError(f"{path}: its resolution was given as {given} µm/px. Give a number above 0.")
     pyramid = open_pyramid(path)
     stated = pyramid.mpp_xy
+    if slide_mpp and stated and any(math.isclose(25_400 / dpi, stated[0], rel_tol=1e-3) for dpi in _PRINTER_DPI):
+        stated = None
     if mpp is None and stated and all(0 < value <= MAX_STATED_MPP for value in stated):
         return Slide(path, pyramid, stated)
     given = mpp or slide_mpp

@@ -9,7 +9,10 @@ from raypath.words import canonical
 KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
 
 
-def with_canonical_labels(columns: dict[str, str]) -> dict[str, str]:
+def tidy_columns(columns: dict[str, str]) -> dict[str, str]:
+    """Classes in one spelling, and no patient called `#N/A`."""
+    if columns.get("patient_id", "").casefold() in ("#n/a", "n/a", "na", "-", "?"):
+        columns = columns | {"patient_id": ""}
     return columns | {name: canonical(columns[name]) for name in ("label", "expected_label") if name in columns}
 
 

@@ -12,14 +12,14 @@ from raypath.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 
-_SAMPLE_BYTES = 1 << 16
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 15
 _UNFINISHED = ".raypath-tmp"
 
 
 def local_path(given: PathLike) -> Path:
     if re.match(r"[a-z][a-z0-9]+://", str(given)):
         raise UsageError(f"{given}: raypath reads and writes local and mounted folders only. Copy or mount it first.")
-    return Path(given).expanduser()
+    return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises on a name like ~$a.svs)
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:
@@ -81,13 +81,13 @@ def stamp(path: Path) -> list[tuple[int, int]]:
 
 
 def content_digest(path: Path) -> str:
-    """Identifies a slide under any name, by its size and its first, middle and last bytes."""
+    """Identifies a slide under any name, by its size and by bytes from all over it."""
     hashed = hashlib.sha256()
     for part in _parts(path):
         size = part.stat().st_size
         hashed.update(str(size).encode())
         with part.open("rb") as file:
-            for offset in sorted({0, size // 2, max(0, size - _SAMPLE_BYTES)}):
+            for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
                 file.seek(offset)
                 hashed.update(file.read(_SAMPLE_BYTES))
     return hashed.hexdigest()[:24]

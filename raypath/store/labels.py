@@ -6,11 +6,11 @@ from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.slides.files import slide_name
-from raypath.store.columns import unpack_columns
+from raypath.store.columns import tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
 from raypath.store.ledger import Ledger
 from raypath.store.output import read_run
-from raypath.store.tables import read_table
+from raypath.store.tables import Row, read_table
 from raypath.words import EXCLUDE, canonical, some
 
 Labels = dict[str, dict[str, str]]
@@ -28,7 +28,7 @@ def read_labels(path: Path, column: str = "label") -> Labels:
     else:
         # In a manifest of single cores, the slide's id is the core's.
         rows = [
-            (row["core_id"] or row["slide_id"] or slide_name(Path(row["path"].replace("\\", "/") or "_")), row.cells)
+            (_core_id(row, column), tidy_columns(row.cells))
             for row in read_table(path, ("core_id", "slide_id", "path"), column)
         ]
     labels: Labels = {}
@@ -41,6 +41,16 @@ def read_labels(path: Path, column: str = "label") -> Labels:
     if not labels:
         raise UsageError(f"{path} holds no labels. Fill in its {column} column.")
     return labels
+
+
+def _core_id(row: Row, column: str) -> str:
+    if "core_id" in row.cells:
+        name = row["core_id"]
+    else:
+        name = row["slide_id"] or (row["path"] and slide_name(Path(row["path"].replace("\\", "/"))))
+    if row[column] and not name:
+        raise UsageError(f"{row.where}: this label names no core. Fill in core_id, or remove the row.")
+    return name
 
 
 def require_overlap(labels: Labels, core_ids: Sequence[str], path: Path) -> list[str]:

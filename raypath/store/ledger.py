@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from raypath.store.files import digest, write_atomic
-from raypath.store.output import PRIVATE, Output
+from raypath.store.output import PARTS, PRIVATE, SHARDS, Output
 from raypath.store.shards import Record, copy_slides, read_shard
 
 Status = Literal["ok", "needs_review", "failed"]
@@ -49,7 +49,10 @@ class Ledger:
         self._records = folder / PRIVATE / "units"
         self.units: dict[str, Unit] = {}
         for path in self._records.glob("*.json"):
-            unit = json.loads(path.read_bytes())
+            try:
+                unit = json.loads(path.read_bytes())
+            except ValueError:  # a power cut can leave it empty, and its slides are then done again
+                continue
             self.units[unit["name"]] = Unit(**unit | {"slides": [SlideRecord(**slide) for slide in unit["slides"]]})
 
     def slides(self) -> list[SlideRecord]:
@@ -113,9 +116,9 @@ class Ledger:
             for file in (file for slide in gone for file in slide.files):
                 (self.folder / file).unlink(missing_ok=True)
         recorded = {path for path, _ in self.shards()}
-        for path in output.owned() - recorded:
-            if path.match("part-*.parquet"):
-                path.unlink(missing_ok=True)
+        for folder in (SHARDS, PARTS):
+            for path in set((self.folder / folder).glob(f"part-{'[0-9a-f]' * 16}.parquet")) - recorded:
+                path.unlink()
         shutil.rmtree(self.staging, ignore_errors=True)
 
     def _save(self, unit: Unit) -> None:

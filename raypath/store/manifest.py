@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from raypath.errors import UsageError
 from raypath.slides.files import pick_slides, slide_name, walk
-from raypath.store.columns import with_canonical_labels
+from raypath.store.columns import tidy_columns
 from raypath.store.files import PathLike, digest, local_path, stamp
 from raypath.store.tables import TABLE_SUFFIXES, Row, read_table
 from raypath.words import count, some
@@ -51,7 +52,7 @@ class Source:
 
         `slide_mpp` is no part of it, since it matters only to slides that state no resolution.
         """
-        files = [stamp(path) if path else None for path in (self.file, self.annotation)]
+        files = [(os.path.realpath(path), stamp(path)) if path else None for path in (self.file, self.annotation)]
         return digest([files, self.mpp, self.columns, self.options])
 
 
@@ -79,12 +80,18 @@ def find_sources(inputs: Inputs) -> tuple[list[Source], list[str]]:
             sources += _bare(slides)
             skipped += others
     # A shell turns *.dcm into the many files of one slide.
-    dicom = [path for path in loose if path.suffix.lower() == ".dcm"]
+    dicom = {path for path in loose if path.suffix.lower() == ".dcm"}
     if len(dicom) > len({path.parent for path in dicom}):
         loose = [path.parent if path in dicom else path for path in loose]
     sources += _bare(loose)
-    note = f"Passed over {count(len(skipped), 'image')} as masks or thumbnails: {some(path.name for path in skipped)}"
-    return _distinct(sources), [note] if skipped else []
+    sources, notes = _distinct(sources), []
+    if skipped:
+        notes.append(
+            f"Passed over {count(len(skipped), 'image')} as masks or thumbnails: {some(path.name for path in skipped)}"
+        )
+    if twice := [path for path, times in Counter(source.path for source in sources).items() if times > 1]:
+        notes.append(f"{count(len(twice), 'file')} listed under several slide ids, and read for each: {some(twice)}")
+    return sources, notes
 
 
 def read_manifest(path: Path) -> list[Source]:
@@ -104,7 +111,7 @@ def _source(row: Row, folder: Path) -> Source:
     if mpp is not None and not 0 < mpp <= 100:
         raise UsageError(f"{row.where}: mpp is {row['mpp']}. Give µm per pixel, above 0 and at most 100.")
     columns = {name: cell for name, cell in row.cells.items() if name not in _OWN_COLUMNS}
-    columns = with_canonical_labels(columns)
+    columns = tidy_columns(columns)
     return Source(row["slide_id"] or slide_name(path), path, mpp, file("annotation"), file("map"), columns)
 
 

@@ -16,6 +16,7 @@ from raypath.words import some
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 PRIVATE = ".raypath"
+SHARDS = "shards"
 PARTS = f"{PRIVATE}/parts"  # shards that are no dataset
 TRIALS = f"{PRIVATE}/trials"
 LOG_FILE = "raypath.log"
@@ -59,6 +60,9 @@ class Output:
         write_json(self.folder / RUN_FILE, {"format_version": FORMAT_VERSION, **run})
 
     def clear(self) -> None:
+        """Remove what an earlier job wrote."""
+        if (self.folder / RUN_FILE).exists():  # a kill halfway through must not leave a folder that looks whole
+            self.save_run(read_run(self.folder, finished=False) | {"state": "stopped", "settings": {}})
         owned = self.owned()
         for path in owned:
             if not path.is_dir():
@@ -76,7 +80,10 @@ class Output:
 
 @contextmanager
 def claim(folder: Path, job: str, settings: dict[str, Any], overwrite: bool) -> Iterator[tuple[Output, dict[str, Any]]]:
-    """Lock `folder` for a job, and give the run that it resumes (empty if none). Raises UsageError."""
+    """Lock `folder` for a job, and give the run that it resumes (empty if none). Raises UsageError.
+
+    With `overwrite` nothing is removed yet: the job calls `Output.clear` once it is sure to run.
+    """
     output = Output(folder)
     if not (folder / RUN_FILE).exists() and (taken := [name for name in _OUR_NAMES if (folder / name).is_file()]):
         raise UsageError(f"{folder} holds {some(taken)}, which raypath did not write. Choose another --out.")
@@ -89,11 +96,7 @@ def claim(folder: Path, job: str, settings: dict[str, Any], overwrite: bool) -> 
     except OSError as error:
         raise UsageError(f"{folder}: cannot write there ({error.strerror}). Choose another --out.") from None
     with lock:
-        if earlier and overwrite:
-            # A kill halfway through must not leave a folder that looks whole.
-            output.save_run({**earlier, "state": "stopped", "settings": {}})
-            output.clear()
-            earlier = {}
+        earlier = {} if overwrite else earlier
         if earlier and (changes := _changes({"job": earlier["job"], **earlier["settings"]}, {"job": job, **settings})):
             raise UsageError(
                 f"{folder} was made with other settings: {changes}. Choose another --out, or add --overwrite."

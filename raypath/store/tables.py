@@ -5,6 +5,8 @@ import datetime
 import io
 import math
 import re
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -17,7 +19,10 @@ from raypath.words import canonical, some
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 256_000_000
+MAX_SHEET_CELLS = 10_000_000
 _HEADER_WITHIN = 50
+# A patient column that went unnoticed would put patients on both sides of a split.
+_ALIASES = {"patientid": "patient_id", "patient": "patient_id", "slideid": "slide_id", "coreid": "core_id"}
 # A spreadsheet would run such a cell as a formula; an apostrophe in front keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -50,16 +55,29 @@ def read_table(path: Path, *required: str | tuple[str, ...]) -> list[Row]:
     """
     needs = [(need,) if isinstance(need, str) else need for need in required]
     seen: list[str] = []
+    tables = []
     for lines in readings(path):
         for number, cells in enumerate(islice(lines, _HEADER_WITHIN), 1):
-            header = [canonical(cell) for cell in cells]
+            header = _header(cells)
             if all(set(need) & set(header) for need in needs):
-                return _rows(path, header, enumerate(lines, number + 1))
+                tables.append(_rows(path, header, enumerate(lines, number + 1)))
+                break
             if number == 1 and len(cells) > len(seen):
                 seen = cells
+        if tables and path.suffix.lower() not in WORKBOOK_SUFFIXES:
+            break
+    if sum(map(bool, tables)) > 1:
+        raise UsageError(f"{path}: several sheets hold such a table. Join them, or save one as a file of its own.")
+    if tables:
+        return max(tables, key=len)
     wanted = " and ".join(" or ".join(need) for need in needs)
     found = f"its first row has {some(cell[:40] for cell in seen)}" if any(seen) else "its first row is empty"
     raise UsageError(f"{path}: expected a header row with {wanted}, but {found}. Add or rename the columns.")
+
+
+def _header(cells: list[str]) -> list[str]:
+    names = [canonical(cell) for cell in cells]
+    return [alias if (alias := _ALIASES.get(name)) and alias not in names else name for name in names]
 
 
 def readings(path: Path) -> Iterator[Iterator[list[str]]]:
@@ -98,12 +116,31 @@ def _sheets(path: Path, content: bytes) -> Iterator[Iterator[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
+        _check_extent(path, content)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in book.sheet_names:
             rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             yield ([_text(cell) for cell in cells] for cells in rows)
-    except CalamineError as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"{path}: this workbook cannot be read ({error}). Save it again as xlsx or CSV.") from None
+
+
+def _check_extent(path: Path, content: bytes) -> None:
+    """A sheet is read as a rectangle, so one stray cell far out would take gigabytes."""
+    if not content.startswith(b"PK"):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as book:
+        if sum(part.file_size for part in book.infolist()) > 8 * MAX_TABLE_BYTES:
+            raise UsageError(f"{path}: it unpacks to over {8 * MAX_TABLE_BYTES // 10**9} GB. Save the table as CSV.")
+        for name in (name for name in book.namelist() if name.startswith("xl/worksheets/")):
+            with book.open(name) as sheet:
+                last = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', sheet.read(4096))
+            columns = sum((letter - 64) * 26**power for power, letter in enumerate(last[1][::-1])) if last else 0
+            if last and columns * int(last[2]) > MAX_SHEET_CELLS:
+                raise UsageError(
+                    f"{path}: a sheet reaches to cell {(last[1] + last[2]).decode()}, past {MAX_SHEET_CELLS:,} cells. "
+                    "Delete the rows and columns outside the table, or save it as CSV."
+                )
 
 
 def _text(cell: object) -> str:
@@ -118,7 +155,7 @@ def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]])
         raise UsageError(f"{path}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
     rows = []
     for number, cells in lines:
-        if not any(cells) or (canonical(cells[0]) == header[0] and [canonical(cell) for cell in cells] == header):
+        if not any(cells) or (_header(cells[:1]) == header[:1] and _header(cells) == header):
             continue
         where = f"{path}, row {number}"
         if any(cells[len(header) :]):

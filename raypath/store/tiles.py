@@ -50,6 +50,8 @@ class Tile:
 
     def soft_labels(self, stride: int) -> np.ndarray:
         """The share of each class in each square of `stride` px, as (classes, rows, columns). All 0 without a mask."""
+        if stride < 1:
+            raise UsageError(f"The stride of soft labels is {stride}. Give a number of pixels, 1 or more.")
         mask = np.full(self.image.shape[:2], IGNORE, np.uint8) if self.mask is None else self.mask
         return soft_labels(mask, len(self.classes), stride)
 

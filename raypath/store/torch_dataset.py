@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from raypath.errors import UsageError
 from raypath.store.files import PathLike
 from raypath.store.shards import read_rows, read_shard
 from raypath.store.tiles import Names, Tile, shard_readers
@@ -30,8 +29,6 @@ class TileDataset(torch.utils.data.Dataset):
         label_stride: int | None = None,
         transform: Callable[[torch.Tensor], Any] | None = None,
     ) -> None:
-        if label_stride is not None and label_stride < 1:
-            raise UsageError(f"label_stride is {label_stride}. Give a number of pixels, 1 or more.")
         self._readers = shard_readers(dataset, slides, classes)
         self.classes = self._readers[0].classes if self._readers else ()
         self._label_stride, self._transform = label_stride, transform
@@ -61,7 +58,7 @@ class TileDataset(torch.utils.data.Dataset):
         tile = self.tile(index)
         image = torch.from_numpy(np.ascontiguousarray(tile.image.transpose(2, 0, 1)))
         target: Any
-        if self._label_stride:
+        if self._label_stride is not None:
             target = torch.from_numpy(tile.soft_labels(self._label_stride))
         else:
             target = self.classes.index(label) if (label := tile.label) in self.classes else -100

@@ -70,10 +70,12 @@ def assign_cores(
     corrections: Sequence[Correction],
     orientation: str | None,
     slide_id: str = "SLIDE_ID",
+    scan: str = "",
 ) -> Assignment:
     """Correct the cores and match them to the map. The layout and the corrections are both in level-0 pixels.
 
     An orientation in the corrections wins over `orientation`. A map that does not fit leaves the slide unsettled.
+    `scan` marks this scan and its grid. It goes into the candidates' lines, and a line with another mark is not obeyed.
     Raises SlideError for a correction that cannot be applied, and for a list of other slides than `slide_id`.
     """
     cores = corrected_cores(layout, corrections)
@@ -85,12 +87,15 @@ def assign_cores(
     said = min((c for c in corrections if c.orientation), key=lambda c: c.slide_id == EVERY_SLIDE, default=None)
     name = said.orientation if said else orientation
     stated = orientation_named(name) if name else None
-    if said and said.placement and stated:
+    stale = bool(said and said.scan and said.scan != scan)
+    if said and said.placement and stated and not stale:
         return _settle(slide, from_anchors(said.placement, stated, lattice, block))
     if not len(slide.evidence.cells):
         return Assignment(tuple(cores), False, ("The corrections leave no core to match with the map.",))
 
-    placements, problem = _judge(slide, stated)
+    placements, problem = _judge(slide, None if stale else stated)
+    if stale:
+        problem = "The placement in the corrections was chosen on another scan or grid of this slide."
     if not problem:
         return _settle(slide, with_empty_lines(placements[0], lattice, block))
     shapes = (
@@ -98,7 +103,7 @@ def assign_cores(
         f"{layout.columns} positions, and the map has {len(tma_map.spots):,} in {extent(tma_map.rows)} × "
         f"{extent(tma_map.columns)}."
     )
-    candidates = tuple(_candidate(slide, placement, slide_id) for placement in placements)
+    candidates = tuple(_candidate(slide, placement, slide_id, scan) for placement in placements)
     return Assignment(tuple(cores), False, (problem, shapes, _CHOOSE), candidates)
 
 
@@ -110,9 +115,15 @@ def _judge(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement], 
     allowed = [(cost, placement) for cost, placement in tried if stated in (None, placement.orientation)]
     least, best = allowed[0]
     chosen, limit = [best], dearest_rival(best, least, block, evidence)
+
+    def strays(placement: Placement) -> int:
+        return int(((placement.look_up(block.kinds, evidence.cells) < CONTROL) & evidence.whole).sum())
+
     for cost, rival in allowed[1:]:
         if cost > limit or len(chosen) == MAX_CANDIDATES:
             break
+        if stated and not strays(best) and strays(rival) > 1:
+            continue  # a shift would need both a lost line and unlisted cores, exactly on the grid
         if lead(best, rival, block, evidence) < DECISIVE and all(
             lead(other, rival, block, evidence) < np.inf for other in chosen
         ):
@@ -124,7 +135,8 @@ def _judge(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement], 
     if not fits(best, block, evidence, stated=stated is not None):
         return chosen, "The map does not fit the slide. Check that it is this block's map, and correct the cores."
     if len(chosen) > 1 or any(cost < least + DECISIVE for cost, placement in ranked if placement is None):
-        return chosen, "The map fits the slide in more than one way."
+        doubt = ", shifted by a row or column" if stated else ""
+        return chosen, f"The map fits the slide in more than one way{doubt}."
     return chosen, ""
 
 
@@ -156,7 +168,7 @@ def _settle(slide: _Slide, placement: Placement) -> Assignment:
     return Assignment(tuple(cores), True, tuple(notes), (), placement.orientation.name)
 
 
-def _candidate(slide: _Slide, placement: Placement, slide_id: str) -> Candidate:
+def _candidate(slide: _Slide, placement: Placement, slide_id: str, scan: str) -> Candidate:
     placement = with_empty_lines(placement, slide.lattice, slide.block)
     cores = [core for core in _placed(slide, placement) if core.status != "missing"]
     patients = {core.name: core.columns["patient_id"] for core in cores if core.columns}
@@ -169,5 +181,5 @@ def _candidate(slide: _Slide, placement: Placement, slide_id: str) -> Candidate:
         len(slide.evidence.cells) - matched,
         len(slide.tma_map.spots) - matched,
         patients,
-        placement_line(slide_id, turn.name, to_anchors(placement, slide.lattice, slide.block)),
+        placement_line(slide_id, turn.name, to_anchors(placement, slide.lattice, slide.block), scan),
     )

@@ -15,6 +15,7 @@ EVERY_SLIDE = "*"
 MAX_CORRECTIONS = 3000  # for one slide
 _COLUMNS = ("slide_id", "action", "core", "x", "y", "position", "status", "orientation", "placement")
 CORRECTIONS_HEADER = ",".join(_COLUMNS)
+_SCAN = re.compile(r"\s*scan=(\w+)")
 _FIELDS = {  # what each action needs, and what else it may have
     "add": (("x", "y"), ("position", "status")),
     "remove": (("core",), ()),
@@ -40,6 +41,7 @@ class Correction:
     status: str | None = None
     orientation: str | None = None
     placement: tuple[Anchors, Anchors] | None = None  # for the image's rows, and for its columns
+    scan: str | None = None  # marks the scan and grid that the placement was chosen on
 
 
 def read_corrections(path: Path) -> dict[str, tuple[Correction, ...]]:
@@ -63,13 +65,14 @@ def corrections_for(table: Mapping[str, Sequence[Correction]], slide_id: str) ->
     return own if any(correction.orientation for correction in own) else (*table.get(EVERY_SLIDE, ()), *own)
 
 
-def placement_line(slide_id: str, orientation: str, placement: tuple[Anchors, Anchors]) -> str:
+def placement_line(slide_id: str, orientation: str, placement: tuple[Anchors, Anchors], scan: str = "") -> str:
     """The row under CORRECTIONS_HEADER that states this placement."""
     words = [
         f"{letter}{line}={'none' if number is None else number}"
         for letter, anchors in zip("rc", placement, strict=True)
         for line, number in anchors
     ]
+    words += [f"scan={scan}"] if scan else []
     row = {"slide_id": slide_id, "action": "placement", "orientation": orientation, "placement": " ".join(words)}
     return to_csv([row], _COLUMNS).removeprefix(CORRECTIONS_HEADER).strip("\n")
 
@@ -89,8 +92,10 @@ def _parse(row: Row) -> Correction:
         raise UsageError(f"{row.where}: {action} takes no {' or '.join(spare)}. Empty it, or choose another action.")
     if action == "rename" and not (given["position"] or given["status"]):
         raise UsageError(f"{row.where}: rename needs a position, such as r03c07, or a status. Fill in the row.")
-    if slide_id == EVERY_SLIDE and not given["orientation"]:
-        raise UsageError(f"{row.where}: only an orientation or a placement can hold for all slides. Name the slide.")
+    if slide_id == EVERY_SLIDE and (given["placement"] or not given["orientation"]):
+        raise UsageError(
+            f"{row.where}: only an orientation can hold for all slides, as sections differ. Name the slide."
+        )
     if canonical(given["status"]) not in ("", "control", "present"):
         raise UsageError(f"{row.where}: status is '{given['status']}'. Write control or present.")
     for name in "xy":
@@ -105,7 +110,10 @@ def _parse(row: Row) -> Correction:
         _position(row, given["position"]) if given["position"] else None,
         canonical(given["status"]) or None,
         parse_orientation(given["orientation"], row.where) if given["orientation"] else None,
-        _placement(row) if given["placement"] else None,
+        _placement(Row(row.cells | {"placement": _SCAN.sub("", row["placement"])}, row.where))
+        if given["placement"]
+        else None,
+        found[1] if (found := _SCAN.search(row["placement"])) else None,
     )
 
 

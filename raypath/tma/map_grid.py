@@ -151,7 +151,8 @@ def _is_no_ids(path: Path, cells: Cells, header: _Header, axis: int) -> bool:
     """Whether a sequence is a header, and not the ids of patients who are numbered from 1."""
     if len(header.family[0]) == 1:  # C1, C2, ... are ids unless the other axis has headers too
         return False
-    if all(len(text) > 2 and text.isdigit() for text in _lines(cells, axis)[header.line].values()):  # 001, 002, ...
+    texts = _lines(cells, axis)[header.line]
+    if all(len(texts[at]) > 2 and texts[at].isdigit() for at in header.numbers):  # 001, 002, ...
         return False
     rest = [
         _label(text)

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 MAX_LINES = 200
 
-_BLANKS = frozenset({"", "x", "xx", "xxx", "×", "empty", "blank", "none", "gap", "na", "n/a", "#n/a", "no core"})
+_BLANKS = frozenset({"", "x", "xx", "xxx", "×", "empty", "blank", "none", "gap", "na", "n/a", "#n/a", "no core"}) | {
+    "?",
+    "missing",
+    "lost",
+    "no tissue",
+    "empty core",
+}
 _ROLES = frozenset({"control", "controls", "ctrl", "ctl", "marker", "orientation", "landmark", "fiducial"})
 _TISSUES = frozenset(
     {"liver", "tonsil", "placenta", "kidney", "spleen", "appendix", "testis", "muscle", "brain", "pancreas", "ink"}

@@ -113,7 +113,16 @@ def _split_rows(cells: Cells) -> int:
 def _read_list(path: Path, header: set[str]) -> TmaMap:
     by_lines = "row" in header and bool(header & set(_COLUMN))
     rows = read_table(path, _PATIENT, *(("row", _COLUMN) if by_lines else (_POSITION,)))
-    patient = next(name for name in _PATIENT if name in header)
+    patient = _PATIENT[0]
+    shared = {text for row in rows if row[patient] and not names_control(row[patient]) for text in row.cells.values()}
+    for row in rows:
+        if not row[patient] and (
+            words := [text for text in row.cells.values() if names_control(text) and text in shared]
+        ):
+            raise UsageError(
+                f"{row.where}: patient_id is empty, but '{words[0]}' stands in patients' rows too. "
+                "Write the id in every row of a replicate, or `control` for a control."
+            )
     slides: dict[str, list[Row]] = {}
     for row in rows:
         if not is_blank(row[patient]) or _said_control(row, patient):
@@ -176,6 +185,10 @@ def _position(row: Row, by_lines: bool) -> tuple[int, int]:
 def _checked(path: Path, spots: list[Spot], rows: tuple[Line, ...], columns: tuple[Line, ...]) -> TmaMap:
     if all(spot.control for spot in spots):
         raise UsageError(f"{path}: the map names no patient. Fill in the patient ids.")
+    ids = {dict(spot.columns)["patient_id"] for spot in spots if not spot.control}
+    for text in sorted(ids):
+        if doubt := _doubt(text, ids):
+            raise UsageError(f"{path}: the patient id {text} {doubt}.")
     height, width = extent(rows), extent(columns)
     if max(height, width) > MAX_LINES:
         raise UsageError(
@@ -183,6 +196,17 @@ def _checked(path: Path, spots: list[Spot], rows: tuple[Line, ...], columns: tup
             "Give one block, numbered by line; a list needs the columns patient_id and position."
         )
     return TmaMap(tuple(sorted(spots, key=lambda spot: (spot.row, spot.column))), rows, columns, path=str(path))
+
+
+def _doubt(text: str, ids: set[str]) -> str | None:
+    """Why this text is likely no patient, and the fix."""
+    if not any(character.isalnum() for character in text):
+        return "has no letter or digit. If it means the same as its neighbour, write that id out"
+    if re.fullmatch(r"(19|20)\d\d-[01]\d-[0-3]\d(T.*)?", text):
+        return "looks like a date that a spreadsheet made of it. Format the cells as text, and type it again"
+    if text == "0" and "1" not in ids:
+        return "may stand for an empty position. Leave such cells empty"
+    return None
 
 
 def extent(lines: tuple[Line, ...]) -> int:

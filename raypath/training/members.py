@@ -107,5 +107,5 @@ def fit(
     torch.manual_seed(task.seed)
     encoder = load_encoder(spec, folder / start) if (start := start_file(recipe, network)) else build_encoder(spec)
     used = np.flatnonzero(task.train | task.validation)
-    tiles, owners = stored_tiles([cores[index] for index in used], recipe)
+    tiles, owners = stored_tiles([cores[index] for index in used.tolist()], recipe)
     return fit_network(task, recipe, encoder, spec["width"], tiles, used[owners], report)

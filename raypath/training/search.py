@@ -37,7 +37,7 @@ class SearchData:
 
 
 def search_space(recipe: Recipe, core_px: float) -> dict[str, Any]:
-    """The recipe's `search` over the defaults, which take in resolution and overlap as far as cores of this size allow."""
+    """The recipe's `search` over the defaults, which vary resolution and overlap as far as such cores allow."""
     space: dict[str, Any] = {}
     for name in recipe.all_flows[recipe.default_flow]:
         own, prefix = variants(recipe)[name], f"networks.{name}.training" if recipe.networks else "training"

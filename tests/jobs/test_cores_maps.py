@@ -62,6 +62,14 @@ def test_a_full_rectangle_gets_no_patients_until_a_line_of_the_report_settles_it
     assert patients(out, "a", IDS.shape) == IDS[::-1, ::-1].tolist()
     assert not list(out.glob("candidates/a-*"))
 
+    (tmp_path / "stale.csv").write_text(f"{CORRECTIONS_HEADER}\n{line.replace('a,', 'b,', 1)}\n")
+    (stale,) = raypath.run_cores(
+        tmp_path / "b.svs", tmp_path / "b", map=tmp_path / "map.csv", corrections=tmp_path / "stale.csv"
+    ).problems
+    assert "another scan" in stale.message
+    with pytest.raises(raypath.UsageError, match="made with --map"):
+        raypath.run_cores([tmp_path / "a.svs", tmp_path / "b.svs"], out)
+
     third = raypath.run_cores(manifest, out, corrections=tmp_path / "fix.csv", orientation="as-mapped")
     assert third.exit_status == 0
     assert (patients(out, "a", IDS.shape), patients(out, "b", IDS.shape)) == (IDS[::-1, ::-1].tolist(), IDS.tolist())

@@ -1,4 +1,5 @@
 import json
+import os
 
 import cv2
 import numpy as np
@@ -113,3 +114,23 @@ def test_a_users_own_table_in_the_output_folder_is_not_replaced(tmp_path):
     with pytest.raises(raypath.UsageError, match="did not write"):
         raypath.run_tile(manifest, tmp_path, overwrite=True)
     assert rows(manifest) == [{"path": "s.svs"}]
+
+
+def test_a_mended_manifest_replaces_rows_and_a_slip_destroys_none(tmp_path):
+    for seed, name in enumerate("ab"):
+        Image.fromarray(texture(64, 64, seed)).save(tmp_path / f"{name}.tif")
+        os.utime(tmp_path / f"{name}.tif", (1, 1))
+
+    def tiles_after(path, slide_id, **options):
+        manifest = write_rows(tmp_path / "m.csv", [{"path": path, "slide_id": slide_id, "mpp": 0.5}])
+        raypath.run_tile(manifest, tmp_path / "out", size=64, settings=["lossless=true"], **options)
+        return [(tile.slide_id, tile.image.tobytes()) for tile in raypath.iter_tiles(tmp_path / "out")]
+
+    tiles_after("a.tif", "s1")
+    assert tiles_after("b.tif", "s1") == [("s1", texture(64, 64, 1).tobytes())]
+    renamed = tiles_after("b.tif", "s01")
+    assert renamed == [("s01", texture(64, 64, 1).tobytes())]
+    with pytest.raises(raypath.UsageError, match="Cannot use MLflow"):
+        tiles_after("b.tif", "s01", overwrite=True, tracking_uri=f"sqlite:///{tmp_path}/m.csv/x.db")
+    (tmp_path / "b.tif").unlink()
+    assert tiles_after("b.tif", "s01") == renamed

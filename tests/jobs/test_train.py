@@ -115,4 +115,15 @@ def test_the_default_recipe_on_real_tissue(real_data, tmp_path):
     raypath.run_train(tmp_path / "cores", tmp_path / "model")
     scores = raypath.run_evaluate(tmp_path / "model/cv", tmp_path / "scores", truth=manifest).metrics
     assert scores["cores"] == 1652
-    assert scores["balanced_accuracy"] >= 0.90
+    assert scores["balanced_accuracy"] >= 0.96
+    assert scores["flagged"]["share"] <= 0.15
+
+    elsewhere = [
+        row | {"mpp": 0.495, "path": real_data / "colorectal-glands" / row["path"]}
+        for row in rows(real_data / "colorectal-glands/manifest.csv")[::4]
+    ]
+    fields = write_rows(tmp_path / "fields.csv", elsewhere)
+    outcome = raypath.run_predict(fields, tmp_path / "fields", model=tmp_path / "model", precut=True)
+    assert any(note.startswith("WARNING") for note in outcome.notes)
+    scores = raypath.run_evaluate(tmp_path / "fields", tmp_path / "field-scores", truth=fields).metrics
+    assert scores["flagged"]["right_or_flagged"] >= 0.95

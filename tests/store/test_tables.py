@@ -77,3 +77,20 @@ def test_a_mangled_table_is_read_or_refused(tmp_path):
         except UsageError:
             outcomes.add(UsageError)
     assert outcomes == {list, UsageError}
+
+
+def test_a_patient_column_is_known_by_its_usual_names(tmp_path):
+    (tmp_path / "t.csv").write_text("path,PatientID\na,007\n")
+    assert read_table(tmp_path / "t.csv", "path")[0]["patient_id"] == "007"
+
+
+def test_a_workbook_with_two_tables_or_a_cell_far_out_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet()):
+        sheet["A1"], sheet["A2"] = "path", "a.svs"
+    book.save(tmp_path / "two.xlsx")
+    book.active["XFD1048576"] = " "
+    book.save(tmp_path / "far.xlsx")
+    for name, message in (("two.xlsx", "several sheets"), ("far.xlsx", "reaches to cell XFD1048576")):
+        with pytest.raises(UsageError, match=message):
+            read(tmp_path / name)

@@ -132,3 +132,17 @@ def test_a_sheet_of_notes_is_passed_over_and_two_maps_are_refused(tmp_path):
 def test_the_readers_import_without_opencv():
     code = "import sys, raypath.tma.maps, raypath.tma.corrections; sys.exit('cv2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('P1,"""",P2/P3,P4,P5', "no letter or digit"),
+        ("P1,0,P2/P3,P4,P5", "empty position"),
+        ("P1,2021-12-01,P2/P3,P4,P5", "looks like a date"),
+        ("position,patient_id,organ/A1,P1,Liver/A2,,Liver/B1,P2,Liver", "every row of a replicate"),
+    ],
+)
+def test_text_that_is_likely_no_patient_is_refused(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, text)

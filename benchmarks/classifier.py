@@ -1,0 +1,97 @@
+"""What each part of the default classifier is worth: balanced accuracy with one patient left out at a time.
+
+    python benchmarks/classifier.py
+
+The first table is on the real tiles of colorectal-tiles. The second is on cores that are assembled from them: four
+tiles of one patient, of which one to four are tumour or normal and the rest other.
+"""
+
+import csv
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+from common import real_data
+from sklearn.metrics import balanced_accuracy_score
+
+from raypath.inference.decision import Opinion, decide
+from raypath.models.encoder import to_bytes
+from raypath.models.heads import core_probabilities, logits, softmax
+from raypath.models.sources import new_encoder
+from raypath.recipes.load import load_recipe
+from raypath.store.pixels import encode
+from raypath.training.features import Featuriser, gather
+from raypath.training.kernel import fit_head
+from raypath.training.members import make_task
+from raypath.training.trial import Features, by_core
+
+DEFAULT = load_recipe("colorectal-tma", {"mpp": 0.495, "size": 150})
+
+
+def cross_validate(
+    tiles: Features, labels: np.ndarray, patients: np.ndarray, settings: dict, refit: bool = True
+) -> float:
+    recipe, predicted, folds = load_recipe(DEFAULT, settings), np.zeros_like(labels), patients.max() + 1
+    for fold in range(folds):
+        test, validation = patients == fold, patients == (fold + 1) % folds
+        task = make_task(recipe, labels, ~test & ~validation, validation, [fold], refit)
+        head = fit_head(task, recipe.training, tiles, lambda scores: None).head
+        rows = np.flatnonzero(test[tiles.owners] & tiles.plain)
+        cores = by_core(softmax(logits(head, tiles.values[rows])), tiles.owners[rows])
+        results = (decide(Opinion(core[None], learned=core_probabilities(head, core)), recipe, False) for core in cores)
+        predicted[test] = [recipe.classes.index(result["predicted"]) for result in results]
+    return balanced_accuracy_score(labels, predicted)
+
+
+def as_cores(views: np.ndarray) -> Features:
+    """From (cores, views, tiles, width)."""
+    cores, count, tiles, width = views.shape
+    originals = np.arange(cores)[:, None, None] * count * tiles + np.zeros((count, 1), int) + np.arange(tiles)
+    return Features(views.reshape(-1, width), np.repeat(np.arange(cores), count * tiles), originals.ravel())
+
+
+def main() -> None:
+    folder = real_data() / "colorectal-tiles"
+    rows = list(csv.DictReader((folder / "manifest.csv").read_text().splitlines()))
+    labels = np.array([DEFAULT.classes.index(row["label"]) for row in rows])
+    patients = np.unique([row["patient_id"] for row in rows], return_inverse=True)[1]
+    images = (encode(cv2.imread(str(folder / row["path"]), cv2.IMREAD_COLOR_RGB)) for row in rows)
+    cores = [
+        {"core_id": Path(row["path"]).stem, "slide_id": "", "image": image}
+        for row, image in zip(rows, images, strict=True)
+    ]
+    spec, encoder = new_encoder(DEFAULT)
+    with tempfile.NamedTemporaryFile() as weights:
+        Path(weights.name).write_bytes(to_bytes(encoder))
+        tiles = gather(Featuriser(spec, Path(weights.name), DEFAULT, {core["core_id"] for core in cores}, 2)(cores))
+    views = tiles.values.reshape(len(rows), 1 + DEFAULT.training.views, -1)
+    for name, features, settings, refit in (
+        ("the default", tiles, {}, True),
+        ("without stain and scale augmentation", as_cores(views[:, :1, None]), {}, True),
+        ("without class balance", tiles, {"training.balance": False}, True),
+        ("without learning from the validation fold", tiles, {}, False),
+        ("the last stage alone", replace(tiles, values=tiles.values[:, -224:]), {}, True),
+    ):
+        print(f"{name:48}{cross_validate(features, labels, patients, settings, refit):.3f}", flush=True)
+
+    rng, members, classes, owners = np.random.default_rng(0), [], [], []
+    for patient, label in np.ndindex(patients.max() + 1, 3):
+        own, other = (np.flatnonzero((patients == patient) & (labels == wanted)) for wanted in (label, 2))
+        for share in rng.integers(1, 5, 40 if len(own) >= 5 else 0):
+            members.append([*rng.choice(own, share), *rng.choice(other, 4 - share)])
+            classes.append(label)
+            owners.append(patient)
+    assembled = as_cores(views[np.array(members)][:, :, :3].swapaxes(1, 2))
+    print(f"\n{len(members)} assembled cores")
+    for name, settings in (
+        ("majority vote, as in the paper", {"background": None, "decision.rule": "votes"}),
+        ("a classifier of the core", {"background": None}),
+        ("the default: that, and tiles relabelled", {}),
+    ):
+        print(f"{name:48}{cross_validate(assembled, np.array(classes), np.array(owners), settings):.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
