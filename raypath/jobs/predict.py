@@ -25,7 +25,7 @@ from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.registry import model_folder
 from raypath.runtime.worker import Plan
-from raypath.store.dataset import is_output, open_core_datasets, require_resolution
+from raypath.store.dataset import failure_notes, is_output, open_core_datasets, require_resolution
 from raypath.store.files import PathLike, digest
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
@@ -75,7 +75,7 @@ def run_predict(
     chosen = bundle.recipe
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:
-        sources, work = _stored_sources(paths, bundle), read_stored
+        (sources, notes), work = _stored_sources(paths, bundle), read_stored
     require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
     fixed = {
         "model": digest(bundle.seen.salt),
@@ -132,7 +132,7 @@ def _flows(recipe: Recipe, given: str | None) -> list[str]:
     return list(dict.fromkeys([known.get((given or "").casefold(), recipe.default_flow), *others]))
 
 
-def _stored_sources(paths: Inputs, bundle: Bundle) -> list[Source]:
+def _stored_sources(paths: Inputs, bundle: Bundle) -> tuple[list[Source], list[str]]:
     datasets = open_core_datasets(paths)
     require_resolution(datasets[0], bundle.recipe.mpp, "the model")
-    return [source for dataset in datasets for source in dataset.sources()]
+    return [source for dataset in datasets for source in dataset.sources()], failure_notes(datasets)

@@ -10,7 +10,7 @@ from raypath.errors import UsageError
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
 from raypath.recipes.schema import CAPSNET, Recipe
 from raypath.runtime.job import Job
-from raypath.store.dataset import Dataset, open_core_datasets, require_resolution
+from raypath.store.dataset import Dataset, failure_notes, open_core_datasets, require_resolution
 from raypath.store.files import PathLike, digest, local_path
 from raypath.store.manifest import Inputs, Source
 from raypath.store.shards import Record
@@ -67,7 +67,7 @@ def open_study(
         kept = sample_evenly(cores, split.parts, _QUICK_CORES, chosen.training.seed)
         cores, split = [cores[index] for index in kept], replace(split, parts=split.parts[kept])
         notes.append(f"This was a quick trial on {count(len(cores), 'core')}. Leave out --quick for a model to use.")
-    return Study(opened, chosen, cores, split, [*notes, *split.notes])
+    return Study(opened, chosen, cores, split, [*failure_notes(opened), *notes, *split.notes])
 
 
 def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, quick: bool) -> Recipe:

@@ -100,12 +100,14 @@ def _tune(
 
     def follow(trial: Any, result: dict[str, Any]) -> None:
         name, step = trial.config["trial"][0], result["training_iteration"]
+        if "__duplicate__" in result:  # Tune repeats a trial's last result when it ends
+            return
         if "state" in result:
             if result["state"] == "finished" or trials.searching:
                 on_end(name, result["state"])
             else:
                 problems.append(f"Trial {name}: {result['state']}")
-        elif "scores" in result and not result.get("done"):
+        elif "scores" in result:
             on_step(name, step, result["scores"])
 
     class Follow(tune.Callback):

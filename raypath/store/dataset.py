@@ -14,7 +14,7 @@ from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import RUN_FILE, read_run
 from raypath.store.shards import Record, read_shard
-from raypath.words import EXCLUDE, some
+from raypath.words import EXCLUDE, count, some
 
 AREA_FACT = "area_mm2_"
 _CACHED_BELOW_BYTES = 200_000_000
@@ -81,7 +81,12 @@ def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
 
 def open_core_datasets(inputs: Inputs) -> list[Dataset]:
     """Datasets of cores that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
-    datasets = [open_dataset(path, "cores") for path in as_paths(inputs)]
+    datasets = [open_dataset(path, "cores", "tile") for path in as_paths(inputs)]
+    for dataset in (dataset for dataset in datasets if dataset.job == "tile"):
+        raise UsageError(
+            f"{dataset.folder} holds the tiles of whole slides, and every --recipe that trains works on cores. "
+            "Make the dataset with `raypath run cores`, adding --precut if each image is one sample."
+        )
     homes: dict[str, Dataset] = {}
     for dataset in datasets:
         require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
@@ -92,6 +97,11 @@ def open_core_datasets(inputs: Inputs) -> list[Dataset]:
                     "if they are two slides, give them different ids in a manifest's slide_id column."
                 )
     return datasets
+
+
+def failure_notes(datasets: Iterable[Dataset]) -> list[str]:
+    failed = [slide.slide_id for dataset in datasets for slide in dataset.ledger.slides() if slide.status == "failed"]
+    return [f"The dataset lacks {count(len(failed), 'slide')} that failed to be cut: {some(failed)}."] if failed else []
 
 
 def require_resolution(dataset: Dataset, mpp: float, whose: str) -> None:
