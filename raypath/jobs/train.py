@@ -3,6 +3,7 @@
 import json
 import shutil
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def run_train(
         flows = {name: score_cores(rows, chosen.classes) for name, rows in by_flow(results).items()}
         job.metrics = {"cv": headline(scores), "cores": len(study.cores), "members": len(members)}
         job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
-        job.notes += _tuning_notes(study, results)
+        job.notes += _chance_notes(flows or {"the model": scores}) + _tuning_notes(study, results)
         job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
         job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
         shutil.rmtree(folder / START_FOLDER, ignore_errors=True)
@@ -163,6 +164,13 @@ def _predict(job: Job, study: Study, bundle: Bundle) -> list[Record]:
     stage = partial(Model, bundle, flows=list(dict.fromkeys([recipe.default_flow, *recipe.all_flows])))
     work = partial(read_labelled, {core["core_id"]: core for core in cores})
     return _rows(job, study, cores, Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage), "Scoring")
+
+
+def _chance_notes(flows: dict[str, dict[str, Any]]) -> list[str]:
+    """A network can fail to learn without its loss ever blowing up."""
+    lost = [name for name, one in flows.items() if one["balanced_accuracy"] < 1 / len(one["classes"]) + 0.05]
+    advice = "Train for longer, lower training.learning_rate, or check the labels."
+    return [f"WARNING: no better than chance on held-out cores: {', '.join(lost)}. {advice}"] if lost else []
 
 
 def _tuning_notes(study: Study, results: list[Record]) -> list[str]:

@@ -21,7 +21,7 @@ networks:
     training: {snapshots: 5, learning_rate: 0.002}
   capsnet_snapshots:
     network: {encoder: capsnet}
-    training: {snapshots: 5, learning_rate: 0.1}
+    training: {snapshots: 5, optimiser: adamw, learning_rate: 0.0002}
 flows:
   IV: [vgg]
   IC: [capsnet]
