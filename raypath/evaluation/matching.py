@@ -1,14 +1,16 @@
 """Put predictions beside the truth, and refuse those that cannot be scored fairly."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
 from raypath.models.bundle import Seen
-from raypath.models.exposure import TRAINED, UNSEEN, VALIDATION
+from raypath.models.exposure import TRAINED, UNSEEN, VALIDATION, patient_of
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import is_output
 from raypath.store.labels import Labels, require_classes, require_overlap
@@ -32,6 +34,7 @@ class Results:
     datasets: Sequence[Path]
     flow: str | None
     flows: Sequence[str]
+    splits: Path | None  # of the training whose held-out results these are
 
 
 def read_all_results(paths: Sequence[Path]) -> dict[str, list[Results]]:
@@ -41,6 +44,13 @@ def read_all_results(paths: Sequence[Path]) -> dict[str, list[Results]]:
         opened = [read_results(opened[0].path / "flows" / name) for name in opened[0].flows]
     if len({core["core_id"] for one in opened for core in one.cores}) == sum(len(one.cores) for one in opened):
         return {"all": opened}
+    for one, other in combinations(opened, 2):
+        shared = {core["core_id"] for core in one.cores} & {core["core_id"] for core in other.cores}
+        if 2 * len(shared) < min(len(one.cores), len(other.cores)):
+            raise UsageError(
+                f"{one.path} and {other.path} share {count(len(shared), 'core')} ({some(sorted(shared))}). Results are "
+                "pooled if they share none, and compared if they share most. Evaluate these apart."
+            )
     for names in (
         [one.flow or one.path.stem for one in opened],
         [one.path.stem for one in opened],
@@ -75,8 +85,11 @@ def read_results(path: Path) -> Results:
         raise UsageError(f"{path} holds no predictions. Check its slides.csv or its predicted column.")
     recipe = Recipe.model_validate(run["recipe"]) if run else None
     seen = Seen.from_json(run["seen"]) if "seen" in run else None
+    splits = folder / run["splits"] if folder and "splits" in run else None
     datasets = [Path(dataset) for dataset in run.get("datasets", [])]
-    return Results(folder or path, list(cores.values()), recipe, seen, datasets, run.get("flow"), run.get("flows", []))
+    return Results(
+        folder or path, list(cores.values()), recipe, seen, datasets, run.get("flow"), run.get("flows", []), splits
+    )
 
 
 def with_truth(
@@ -101,6 +114,14 @@ def with_truth(
             f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, or predict with each core's "
             "patient_id given and leave these out of the truth."
         )
+    for part in parts:
+        _require_same_patients(part, labels, truth)
+    cohorts = defaultdict(set)
+    for core in cores:
+        cohorts[core.get("patient_id")].add(core.get("cohort", ""))
+    for core in cores:  # one id in two cohorts is two patients
+        if core.get("patient_id") and len(cohorts[core["patient_id"]]) > 1:
+            core["patient_id"] = f"{core.get('cohort', '')}/{core['patient_id']}"
     left_out = {
         "excluded": len(labelled) - len(cores),
         "unlabelled": len(predicted) - len(labelled),
@@ -109,6 +130,26 @@ def with_truth(
         "without_patient": sum(core.get("exposure") == UNSEEN and not core.get("patient_id") for core in cores),
     }
     return cores, left_out
+
+
+def _require_same_patients(results: Results, labels: Labels, truth: Path) -> None:
+    """The truth may know the patients better than the training did, and show that its folds leaked."""
+    for core in results.cores:
+        ours, theirs = patient_of(core)[0], patient_of(labels.get(core["core_id"], {}))[0]
+        if results.recipe and ours and theirs and ours != theirs:
+            raise UsageError(
+                f"{truth}: core {core['core_id']} belongs to {labels[core['core_id']]['patient_id']} there, but to "
+                f"{core['patient_id']} in {results.path}. Correct the one that is wrong."
+            )
+    folds = defaultdict(set)
+    for row in read_table(results.splits, "core_id", "fold") if results.splits and results.splits.exists() else ():
+        if (patient := patient_of(row.cells | labels.get(row["core_id"], {})))[0]:
+            folds[patient].add(row["fold"])
+    if divided := [patient for (patient, _), found in folds.items() if len(found) > 1]:
+        raise UsageError(
+            f"{results.path}: by {truth}, the model was trained on patients that it is scored on ({some(divided)}), "
+            "since its folds were drawn without them. Train again, giving that table as --labels."
+        )
 
 
 def _was_trained_on(core: Record) -> bool:

@@ -59,6 +59,8 @@ def coverage_curve(cores: Sequence[Core]) -> list[dict[str, float]]:
         confidence = np.array([float(core["confidence"]) for core in cores])
     except (KeyError, TypeError, ValueError):  # a table from elsewhere
         return []
+    if not np.isfinite(confidence).all():
+        return []
     right = np.array([core["predicted"] == core["label"] for core in cores])
     # Equal confidences cannot be told apart, so they enter together.
     limits = np.unique(np.quantile(confidence, np.linspace(0, 0.95, 20), method="lower"))[::-1]

@@ -70,7 +70,7 @@ def flag(
     limits = recipe.review
     checks = {
         UNLIKE: novelty > limits.max_novelty,
-        "blurred": sharpness is not None and sharpness < limits.min_sharpness,
+        "blurred": sharpness is not None and sharpness < limits.min_sharpness and tissue >= limits.min_tissue,
         "nearly empty": tissue < limits.min_tissue,
         "low confidence": result["confidence"] < limits.min_confidence,
     }

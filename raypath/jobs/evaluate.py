@@ -20,7 +20,7 @@ from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import FORMAT_VERSION
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
-from raypath.words import command, count
+from raypath.words import command, count, some
 
 _NOTES = {
     "excluded": "labelled `exclude`, and not scored.",
@@ -57,8 +57,14 @@ def run_evaluate(
     with open_job("evaluate", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
         job.begin(fingerprint=digest([(core["core_id"], core["label"]) for core in cores]))
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
-        metrics = dict(next(iter(scores.values())))
+        metrics: dict[str, Any] = dict(next(iter(scores.values())))
         job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]
+        if never := [name for name, one in metrics["classes"].items() if not one["tp"] + one["fn"]]:
+            job.notes.append(f"Predicted, but never the truth: {some(never)}. If that is another spelling, correct it.")
+        if chosen.tuned_on and first[0].splits:
+            job.notes.append(
+                "`run tune` chose the settings on all folds but the first, so the scores are a little too good."
+            )
         job.metrics = headline(metrics)
         job.output.write("table1.csv", to_csv(table_1(scores)))
         if len(scores) > 1:

@@ -17,7 +17,7 @@ from raypath.jobs.results import write_results
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, VALIDATION
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
-from raypath.recipes.schema import Recipe
+from raypath.recipes.schema import QUICK, Recipe
 from raypath.reports.colours import STATUS_COLOURS
 from raypath.reports.datasets import overlays, slide_table, unsettled
 from raypath.reports.predictions import prediction_report
@@ -96,6 +96,8 @@ def run_predict(
         remarks = {key: f"It is {UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
         record_slides(job, ledger, remarks)
         write_results(job, cores, chosen)
+        if chosen.name.endswith(QUICK):
+            job.notes.append("The model was trained with --quick, as a trial only.")
         job.notes += warnings(cores)
         exposures = Counter(core["exposure"] for core in cores)
         job.notes += [

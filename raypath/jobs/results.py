@@ -36,5 +36,6 @@ def write_results(
             | facts
             | {"settings": {"part_of": job.run["job"]}}
         )
+        run |= {"splits": f"{'../' * path.count('/')}splits.csv"} if job.run["job"] == "train" else {}
         job.output.write(f"{path}report.html", render(report, run, []))
         job.output.write(f"{path}{RUN_FILE}", json.dumps(run, indent=1))

@@ -8,10 +8,10 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
-from raypath.recipes.schema import CAPSNET, Recipe
+from raypath.recipes.schema import CAPSNET, QUICK, Recipe
 from raypath.runtime.job import Job
 from raypath.store.dataset import Dataset, failure_notes, open_core_datasets, require_resolution
-from raypath.store.files import PathLike, digest, local_path
+from raypath.store.files import PathLike, content_digest, digest, local_path
 from raypath.store.manifest import Inputs, Source
 from raypath.store.shards import Record
 from raypath.training.examples import labelled_cores, sample_evenly
@@ -32,7 +32,18 @@ class Study:
 
     @property
     def fingerprint(self) -> str:
-        details = ("core_id", "slide_digest", "x", "y", "label", "patient_id", "cohort")
+        details = (
+            "core_id",
+            "slide_digest",
+            "x",
+            "y",
+            "diameter_mm",
+            "scale_x",
+            "scale_y",
+            "label",
+            "patient_id",
+            "cohort",
+        )
         return digest([[[core[key] for key in details] for core in self.cores], self.split.parts.tolist()])
 
     @property
@@ -42,6 +53,8 @@ class Study:
     def settings(self) -> dict[str, Any]:
         """All that must stay the same for a job to resume."""
         fixed = self.recipe.model_dump(mode="json", exclude={"name", "description", "slide_timeout_s"})
+        weights = [variant.network.weights for variant in variants(self.recipe).values()]
+        fixed["weights_files"] = [content_digest(local_path(file)) for file in weights if file]
         return fixed | {"labelled_cores": f"{len(self.cores)} ({self.fingerprint[:12]})"}
 
     def sources(self, cores: Sequence[Record]) -> list[Source]:
@@ -74,7 +87,7 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
     """Resolution and tiles are the dataset's. Cores are stored whole, so `--set` may still tile them otherwise."""
     recipe = load_recipe(given or dataset.recipe, dataset.recipe.pick("mpp", "size", "stride"))
     if quick:
-        less = {"folds": min(recipe.folds, 3), "seeds": 1, "rts": min(recipe.rts, 1)}
+        less = {"name": f"{recipe.name}{QUICK}", "folds": min(recipe.folds, 3), "seeds": 1, "rts": min(recipe.rts, 1)}
         training = {"views": min(recipe.training.views, 1), "epochs": 1, "steps": 8, "batch_size": 16}
         # Whole networks at full size would take an hour on a laptop.
         small = {} if recipe.network.frozen else {"network.input_size": min(recipe.input_size, 48)}

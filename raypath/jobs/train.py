@@ -80,7 +80,13 @@ def run_train(
                 if frozen
                 else [sharpness(decode(one)) for one in study.images(study.cores)]
             )
-            bundle = Bundle(folder, chosen, members, _seen(study), sharpness_floor(values))
+            bundle = Bundle(
+                folder,
+                chosen,
+                members,
+                _seen(study),
+                sharpness_floor(values, [core["tissue_fraction"] for core in study.cores]),
+            )
             job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
         bundle = read_bundle(folder, finished=False)
         results = _from_features(study, bundle, features()) if frozen else _predict(job, study, bundle)

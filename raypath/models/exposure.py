@@ -20,7 +20,7 @@ def marks(core: Core) -> list[Key]:
     patient, cohort, slide = _identity(core)
     if not patient:
         return [("slide of no patient", slide), ("slide", slide)]
-    return [("patient", patient, cohort), ("patient", patient), ("core", slide, core["core_id"]), ("slide", slide)]
+    return [("patient", patient, cohort), ("patient", patient), _content(core), ("slide", slide)]
 
 
 def probes(core: Core) -> list[Key]:
@@ -28,11 +28,22 @@ def probes(core: Core) -> list[Key]:
     if not patient:
         return [("slide", slide)]
     patients: list[Key] = [("patient", patient, cohort), ("patient", patient, "")] if cohort else [("patient", patient)]
-    return [*patients, ("core", slide, core["core_id"]), ("slide of no patient", slide)]
+    return [*patients, _content(core), ("slide of no patient", slide)]
 
 
 def hashed(keys: Iterable[Key], salt: str) -> set[str]:
     return {hashlib.blake2b(json.dumps(key).encode(), digest_size=10, key=salt.encode()).hexdigest() for key in keys}
+
+
+def patient_of(core: Core) -> tuple[str, str]:
+    """The patient and the cohort, in one spelling."""
+    return _identity(core)[:2]
+
+
+def _content(core: Core) -> Key:
+    """The same pixels under any name. Blank images are alike by nature, so only those go by their name."""
+    blank = isinstance(fraction := core.get("tissue_fraction"), float) and fraction < 0.05
+    return "core", _identity(core)[2], core["core_id"].removeprefix("" if blank else core["slide_id"])
 
 
 def _identity(core: Core) -> tuple[str, str, str]:

@@ -9,7 +9,7 @@ from raypath.models.colour import apply_gamma, gamma_table
 from raypath.recipes.schema import Recipe
 from raypath.slides.grid import cut_core
 
-_FLAT_BELOW = 8  # grey levels of spread: such a tile has nothing that could be sharp
+_FLAT_BELOW = 2  # grey levels of spread: such a tile has nothing that could be sharp
 
 
 def core_tiles(image: np.ndarray, recipe: Recipe) -> list[np.ndarray]:

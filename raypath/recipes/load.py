@@ -1,5 +1,6 @@
 """Read a recipe by name or from a file, and apply `--set`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -27,6 +28,12 @@ class _Loader(yaml.SafeLoader):
         if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError("aliases (*name) are not supported")
         return super().compose_node(parent, index)
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        # YAML would take the classes `yes` and `010` for true and 8. Keys that want those still read them so.
+        if kind is yaml.ScalarNode and re.fullmatch(r"yes|no|on|off|0\d+", value, re.IGNORECASE):
+            return self.DEFAULT_SCALAR_TAG
+        return super().resolve(kind, value, implicit)
 
 
 def builtin_names() -> list[str]:

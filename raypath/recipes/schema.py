@@ -8,6 +8,7 @@ from raypath.words import EXCLUDE, canonical
 
 MAX_SIZE_PX = 8192
 UNCERTAIN = "uncertain"
+QUICK = "-quick"  # ends the recipe name of a model that is only a trial
 CAPSNET = "capsnet"
 MAIN = "main"  # the one network and the one flow of a recipe that names none
 
@@ -148,6 +149,8 @@ class Recipe(Section):
                 raise ValueError(f"{key} is '{name}', but the classes are {', '.join(self.classes)}")
         if unknown := {name for flow in self.flows.values() for name in flow or [""]} - set(self.networks or [MAIN]):
             raise ValueError(f"flows names '{min(unknown)}', but the networks are {', '.join(self.networks or [MAIN])}")
+        if self.target == "tissue":
+            raise ValueError("the target cannot be called 'tissue', as tissue_fraction is a column already")
         if self.flow and self.flow not in self.all_flows:
             raise ValueError(f"flow is '{self.flow}', but the flows are {', '.join(self.all_flows)}")
         return self

@@ -20,7 +20,8 @@ _LOSSES = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
 def training_report(
     metrics: Metrics, flows: Mapping[str, Metrics], trials: Sequence[Metrics], selected: bool
 ) -> Report:
-    whose = "validation patients, who also chose the model" if selected else "held-out patients"
+    unit = "patients" if metrics["patients"] else "slides"
+    whose = f"validation {unit}, which also chose the model" if selected else f"held-out {unit}"
     finding = f"Trained {count(len(trials), 'network')}. {_headline(metrics)} of {whose}."
     histories = {trial["name"]: trial["history"] for trial in trials if len(trial["history"]) > 1}
     pictures = []

@@ -86,8 +86,8 @@ def dots(series: Mapping[str, Mapping[str, float]], label: str) -> bytes:
 
 def curves(lines: Mapping[str, Sequence[Sequence[float]]], xlabel: str, ylabel: str) -> bytes:
     with chart(png := io.BytesIO()) as axes:
-        for name, (x, y) in lines.items():
-            axes.plot(x, y, marker="." if len(x) < 30 else None, label=name)
+        for (name, (x, y)), colour in zip(lines.items(), class_colours(list(lines)).values(), strict=True):
+            axes.plot(x, y, marker="." if len(x) < 30 else None, color=rgb(colour), label=name)
         axes.set(xlabel=xlabel, ylabel=ylabel)
         if 1 < len(lines) <= 10:
             axes.legend(fontsize=8)

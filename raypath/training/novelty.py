@@ -1,5 +1,7 @@
 """Learn what the training tiles look like, so that a model can say when a tile is unlike them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from raypath.models.heads import Head, novelty
@@ -29,7 +31,9 @@ def floored(spread: np.ndarray) -> np.ndarray:
     return np.maximum(spread, 1e-3 * spread.mean() + 1e-9)
 
 
-def sharpness_floor(values: list[float | None]) -> float | None:
-    """What all but the softest hundredth of the training cores reach."""
-    measured = [value for value in values if value is not None]
+def sharpness_floor(values: Sequence[float | None], tissue_fractions: Sequence[float]) -> float | None:
+    """What all but the softest hundredth of the training cores reach. Glass is soft by nature, and does not count."""
+    measured = [
+        value for value, tissue in zip(values, tissue_fractions, strict=True) if value is not None and tissue > 0.25
+    ]
     return float(np.quantile(measured, 0.01)) if measured else None

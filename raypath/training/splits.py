@@ -66,7 +66,8 @@ def draw_split(cores: Sequence[Core], folds: int, seed: int) -> Split:
     patients = int(groups.max()) + 1
     if patients < 2:
         raise UsageError(
-            f"All labelled cores are from one {noun}; expected at least 2, so that one can be held out. "
+            f"All labelled cores are from one {noun}, counting those who share an identical image as one; expected at "
+            "least 2, so that one can be held out. "
             "Add slides, or give each core's patient in a patient_id column."
         )
     classes, labels = np.unique([core["label"] for core in cores], return_inverse=True)
@@ -85,11 +86,17 @@ def draw_split(cores: Sequence[Core], folds: int, seed: int) -> Split:
         )
     given = [unpack_columns(core).get("fold", "") for core in cores]
     if any(given):
-        return Split(_given_parts(cores, given, groups), [*notes, "The folds are those of the fold column."])
-    if folds > patients:
-        notes.append(f"There are only {count(patients, noun)}, so the {folds} folds are lowered to {patients}.")
-    shares = np.ones(min(folds, patients)) if min(folds, patients) >= 3 else np.array([3.0, 1.0])
-    return Split(pack(counts, shares, np.random.default_rng(seed))[groups], notes)
+        split = Split(_given_parts(cores, given, groups))
+        notes.append("The folds are those of the fold column.")
+    else:
+        if folds > patients:
+            notes.append(f"There are only {count(patients, noun)}, so the {folds} folds are lowered to {patients}.")
+        shares = np.ones(min(folds, patients)) if min(folds, patients) >= 3 else np.array([3.0, 1.0])
+        split = Split(pack(counts, shares, np.random.default_rng(seed))[groups])
+    for fold in range(split.folds):
+        if absent := np.delete(classes, labels[split.roles(fold)[0]]).tolist():
+            notes.append(f"The training patients of fold {fold + 1} have no {some(absent)}, so its scores may be poor.")
+    return Split(split.parts, notes)
 
 
 def pack(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -1,10 +1,11 @@
 import json
 import math
+import shutil
 
 import pytest
 
 import raypath
-from tests.support.studies import CLASSES, write_rows
+from tests.support.studies import CLASSES, rows, write_rows
 
 # Nguyen et al. 2021, flow SVEVC: the matrix that has the counts of Table 1 and 374 tumour cores called other.
 CONFUSION = [[5909, 12, 374], [103, 842, 29], [39, 11, 1370]]
@@ -60,3 +61,26 @@ def test_what_is_left_out_is_counted(tmp_path):
 def test_classes_that_have_nothing_in_common_are_refused(tmp_path):
     with pytest.raises(raypath.UsageError, match="same class names"):
         evaluate(tmp_path, [("tumor", "0"), ("normal", "1")])
+
+
+def test_a_truth_that_shows_the_folds_to_have_leaked_is_refused(study, tmp_path):
+    shutil.copytree(study / "model", tmp_path / "model")
+    for table in ("splits.csv", "cv/cores.csv"):  # as if it had been trained without patients
+        write_rows(tmp_path / "model" / table, [row | {"patient_id": ""} for row in rows(study / "model" / table)])
+    truth = write_rows(tmp_path / "truth.csv", [row | {"patient_id": "one"} for row in rows(study / "cores/cores.csv")])
+    with pytest.raises(raypath.UsageError, match=r"trained on patients that it is scored on \(one\)"):
+        raypath.run_evaluate(tmp_path / "model/cv", tmp_path / "out", truth=truth)
+    with pytest.raises(raypath.UsageError, match="belongs to one there, but to P00"):
+        raypath.run_evaluate(study / "model/cv", tmp_path / "out", truth=truth)
+
+
+def test_results_are_pooled_or_compared_but_not_half_of_each(tmp_path):
+    def table(name, numbers):
+        return write_rows(tmp_path / name, [{"core_id": n, "predicted": "a", "label": "ab"[n % 2]} for n in numbers])
+
+    first, truth = table("a.csv", range(10)), table("t.csv", range(20))
+    assert (
+        raypath.run_evaluate([first, table("b.csv", range(10, 20))], tmp_path / "x", truth=truth).metrics["cores"] == 20
+    )
+    with pytest.raises(raypath.UsageError, match=r"share 1 core \(9\)"):
+        raypath.run_evaluate([first, table("c.csv", range(9, 20))], tmp_path / "y", truth=truth)

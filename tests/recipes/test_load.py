@@ -18,6 +18,11 @@ def test_a_file_extends_a_recipe_and_settings_override_both(tmp_path):
     assert recipe.network.encoder == load_recipe("colorectal-tma").network.encoder
 
 
+def test_class_names_stay_text():
+    recipe = load_recipe("tiles", ["classes=[yes, no, 010]", "lossless=yes"])
+    assert (recipe.classes, recipe.lossless) == (("yes", "no", "010"), True)
+
+
 def test_a_size_alone_keeps_the_overlap():
     assert load_recipe("colorectal-tma", ["size=150"]).stride == 105
     assert load_recipe("colorectal-tma", ["size=150", "stride=150"]).stride == 150

@@ -48,6 +48,7 @@ def test_who_counts_as_one_patient():
     assert together(core("s", patient_id="1", cohort="x"), core("t", patient_id="1"))
     assert together(core("s", patient_id="1"), core("s", number=1))
     assert together(core("s"), core("s", number=1))
+    assert together(core("s", patient_id="1"), core("copy", patient_id="2") | {"slide_digest": "digest of s"})
     assert not together(core("s", patient_id="1", cohort="x"), core("t", patient_id="1", cohort="y"))
     assert not together(core("s", patient_id="1"), core("s", number=1, patient_id="2"))
     assert not together(core("s", patient_id="7"), core("t", patient_id="007"))
