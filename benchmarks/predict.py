@@ -1,6 +1,6 @@
 """`raypath run predict` beside a plain fp32 PyTorch loop over the same model and cores, each as a whole command.
 
-    python benchmarks/predict.py [--slides 4]
+    python benchmarks/predict.py [--slides 3]
 
 The slides are generated TMAs of 280 cores of 0.6 mm, paved with real H&E.
 """
@@ -43,7 +43,7 @@ def main() -> None:
     from tests.support.tma_slides import write_paved_tma
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slides", type=int, default=4)
+    parser.add_argument("--slides", type=int, default=3)
     slides = parser.parse_args().slides
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)

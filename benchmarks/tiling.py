@@ -51,7 +51,7 @@ CASES = [
     Case("ndpi", "ndpi", 0.3),
     Case("jpeg2000", "jpeg2000", 0.06),
     Case("small-images", "small", 50, mpp=0.495, size=150, stride=150),
-    Case("huge-slide", "huge", 0),
+    Case("huge-slide", "huge", 0, mpp=1.2),
 ]
 
 

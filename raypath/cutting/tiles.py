@@ -27,7 +27,7 @@ MAX_TILES = 20_000_000
 _READ_PX = 4096
 _OVERLAY_PX = 1000
 _MASK_MPP = 16.0
-_COPY_UP_TO_BITS = 5.0  # above this, encoding the pixels anew takes fewer bytes
+_COPY_UP_TO_BITS = 8.0  # above this, encoding the pixels anew saves enough bytes to be worth its time
 
 
 def cut_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
