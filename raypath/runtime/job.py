@@ -143,7 +143,7 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
             if job.begun:
                 with suppress(Exception):  # the first error is the one to tell
                     job.mlflow.end("FAILED" if isinstance(error, Exception) else "KILLED")
-            if isinstance(error, UsageError | RaypathError) or not isinstance(error, Exception):
+            if isinstance(error, RaypathError) or not isinstance(error, Exception):
                 raise
             cause = str(error).strip().split("\n")[-1]
             raise RaypathError(
