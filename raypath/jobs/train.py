@@ -74,21 +74,7 @@ def run_train(
         trials = run_trials(
             job, Trials(train_members, plan, {name: steps[plan[name]["network"]] for name in plan}, not frozen), data
         )
-        if not (folder / BUNDLE_FILE).exists():  # a new salt would make it another model
-            values = (
-                [row["sharpness"] for row in features()]
-                if frozen
-                else [sharpness(decode(one)) for one in study.images(study.cores)]
-            )
-            bundle = Bundle(
-                folder,
-                chosen,
-                members,
-                _seen(study),
-                sharpness_floor(values, [core["tissue_fraction"] for core in study.cores]),
-            )
-            job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
-        bundle = read_bundle(folder, finished=False)
+        bundle = _write_bundle(job, study, members, features() if frozen else None)
         results = _from_features(study, bundle, features()) if frozen else _predict(job, study, bundle)
 
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
@@ -130,6 +116,19 @@ def _encode(job: Job, study: Study, member: Member) -> list[Record]:
     return _rows(
         job, study, study.cores, Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage), "Encoding"
     )
+
+
+def _write_bundle(job: Job, study: Study, members: list[Member], features: list[Record] | None) -> Bundle:
+    folder = job.output.folder
+    if not (folder / BUNDLE_FILE).exists():  # a new salt would make it another model
+        if features is None:
+            values = [sharpness(decode(image)) for image in study.images(study.cores)]
+        else:
+            values = [row["sharpness"] for row in features]
+        floor = sharpness_floor(values, [core["tissue_fraction"] for core in study.cores])
+        bundle = Bundle(folder, study.recipe, members, _seen(study), floor)
+        job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
+    return read_bundle(folder, finished=False)
 
 
 def _seen(study: Study) -> Seen:

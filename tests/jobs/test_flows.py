@@ -1,7 +1,6 @@
 import json
 import os
 
-import cv2
 import numpy as np
 import pytest
 import yaml
@@ -10,7 +9,7 @@ from PIL import Image
 import raypath
 from raypath.runtime.tracking import connect
 from tests.support.slide_files import texture
-from tests.support.studies import TINY, core_image, rows, write_rows
+from tests.support.studies import TINY, rows, write_rows
 
 FLOWS = ["SVEVC", "SVEVC-without-RTS", "IV", "IC", "SEV", "SEC"]
 SMALL = {
@@ -105,19 +104,15 @@ def test_tuning_never_reads_the_test_fold_and_writes_a_recipe_that_train_takes(s
     assert rows(tmp_path / "again/trials.csv") == before[:2]
 
 
-def test_strange_blurred_and_empty_cores_are_flagged(study, tmp_path):
+def test_strange_and_empty_cores_are_flagged(study, tmp_path):
     images = {f"strange{seed}": 255 - texture(64, 64, seed) for seed in range(5)}
-    images |= {
-        "blurred": cv2.GaussianBlur(core_image("other", 7), (0, 0), 4),
-        "empty": np.full((64, 64, 3), 244, np.uint8),
-    }
+    images["empty"] = np.full((64, 64, 3), 244, np.uint8)
     (tmp_path / "in").mkdir()
     for name, image in images.items():
         Image.fromarray(image).save(tmp_path / f"in/{name}.png")
     outcome = raypath.run_predict(tmp_path / "in", tmp_path / "out", model=study / "model", precut=True, slide_mpp=2)
     reasons = {row["core_id"]: row["reason"] for row in rows(tmp_path / "out/cores.csv")}
     assert all("unlike" in reasons[f"strange{seed}"] for seed in range(5))
-    assert "blurred" in reasons["blurred"]
     assert "nearly empty" in reasons["empty"]
     assert outcome.exit_status == 0
     assert any(note.startswith("WARNING") for note in outcome.notes)

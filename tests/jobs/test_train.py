@@ -2,6 +2,7 @@ import json
 import os
 from collections import defaultdict
 
+import cv2
 import numpy as np
 import pytest
 
@@ -117,6 +118,15 @@ def test_the_default_recipe_on_real_tissue(real_data, tmp_path):
     assert scores["cores"] == 1652
     assert scores["balanced_accuracy"] >= 0.96
     assert scores["flagged"]["share"] <= 0.15
+
+    tumours = [row["path"] for row in rows(manifest) if row["label"] == "tumor"][:10]
+    (tmp_path / "soft").mkdir()
+    for number, path in enumerate(tumours):
+        blurred = cv2.GaussianBlur(cv2.imread(str(manifest.parent / path)), (0, 0), 2 + number / 3)
+        cv2.imwrite(str(tmp_path / f"soft/{number}.png"), blurred)
+    raypath.run_predict(tmp_path / "soft", tmp_path / "blurred", model=tmp_path / "model", precut=True, slide_mpp=0.495)
+    assert ["blurred" in row["reason"] for row in rows(tmp_path / "blurred/cores.csv")] == [True] * 10
+    assert not any("blurred" in row["reason"] for row in rows(tmp_path / "model/cv/cores.csv"))
 
     elsewhere = [
         row | {"mpp": 0.495, "path": real_data / "colorectal-glands" / row["path"]}
