@@ -10,6 +10,7 @@ MAX_SIZE_PX = 8192
 UNCERTAIN = "uncertain"
 QUICK = "-quick"  # ends the recipe name of a model that is only a trial
 CAPSNET = "capsnet"
+SE_RESNET = "se_resnet"
 MAIN = "main"  # the one network and the one flow of a recipe that names none
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -48,10 +49,14 @@ class Network(Section):
     input_size: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
     arguments: dict[str, Any] = {}
     capsules: Capsules = Capsules()
+    # For a segmenter
+    widths: Annotated[tuple[Count, ...], Field(min_length=2, max_length=6)] = (8, 16, 32, 64, 128, 256)
+    decoder_width: Count = 48
+    output_stride: Literal[2, 4, 8, 16] = 4
 
 
 class Training(Section):
-    augmentation: Literal["stain", "nguyen", "none"] = "stain"
+    augmentation: Literal["stain", "nguyen", "ambrosini", "none"] = "stain"
     balance: bool = True
     calibrate: bool = True
     seed: Annotated[int, Field(ge=0)] = 0
@@ -71,6 +76,25 @@ class Training(Section):
     weight_decay: NotNegative = 0.01
     snapshots: Count = 1
     keep_snapshots: Count = 2
+    schedule: Literal["cosine", "inverse_time"] = "cosine"
+    rate_decay: NotNegative = 5e-4
+    warmup_steps: Annotated[int, Field(ge=0)] = 0
+    patience: Count | None = None
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
+    # For a segmenter
+    crop: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
+    loss: Literal["dice", "dice_and_entropy"] = "dice_and_entropy"
+    target_weight: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    alphas: Annotated[tuple[Share, ...], Field(max_length=16)] = ()
+    hard_share: Share = 0
+    validation_tiles: Count | None = None
+
+
+class Regions(Section):
+    min_area_mm2: NotNegative = 0.015
+    cutoff: Annotated[float, Field(gt=0, le=1)] | None = None  # None: the model's own
+    window: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None  # None: the centres of patches of `size`
+    margin: Annotated[int, Field(ge=0, le=2048)] = 128
 
 
 class Decision(Section):
@@ -86,6 +110,7 @@ class Review(Section):
     min_sharpness: NotNegative = 0.8
     min_tissue: Share = 0.1
     min_confidence: Share = 0.6
+    max_disagreement: Positive = 0.25
 
 
 class Range(Section):
@@ -98,7 +123,7 @@ class Range(Section):
 class Recipe(Section):
     name: str
     description: str = ""
-    task: Literal["tile", "classify"] = "classify"
+    task: Literal["tile", "classify", "segment"] = "classify"
     mpp: Annotated[float, Field(ge=0.01, le=100)] = 0.5
     size: Annotated[int, Field(ge=16, le=MAX_SIZE_PX)] = 256
     stride: Count = 256
@@ -112,6 +137,7 @@ class Recipe(Section):
     mask_values: dict[int, str] | None = None  # None: value i is the i-th class
     label_column: str = "label"
     folds: Annotated[int, Field(ge=1, le=100)] = 10
+    test_fold: bool = True
     seeds: Annotated[int, Field(ge=1, le=100)] = 1
     downsample: Annotated[float, Field(ge=1, le=16)] = 1
     overlap: Annotated[float, Field(ge=0, le=0.9)] | None = None
@@ -123,6 +149,7 @@ class Recipe(Section):
     flow: str | None = None
     rts: Annotated[int, Field(ge=0, le=100)] = 0
     decision: Decision = Decision()
+    regions: Regions = Regions()
     review: Review = Review()
     search: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = {}
     tuned_on: str | None = None

@@ -68,3 +68,39 @@ def prediction_columns(recipe: Recipe) -> pa.Schema:
 
 def results_schema(recipe: Recipe) -> pa.Schema:
     return pa.schema([*_CORE_DETAILS, *prediction_columns(recipe), ("flows", _TEXT)])
+
+
+def _numbers(*names: str) -> list[tuple[str, pa.DataType]]:
+    return [(name, pa.float64()) for name in names]
+
+
+SCORE_COLUMNS = pa.schema(
+    [
+        ("slide_id", _TEXT),
+        ("score", pa.float64()),
+        ("positive", pa.bool_()),
+        ("area_mm2", pa.float64()),
+        ("needs_review", pa.bool_()),
+        ("reason", _TEXT),
+        ("regions", pa.int32()),
+        *_numbers("score_unfiltered", "cutoff", "disagreement", "novelty"),
+        ("exposure", _TEXT),
+        ("model_fold", pa.int32()),
+        ("members", pa.int32()),
+    ]
+)
+REGION_COLUMNS = pa.schema([("region_id", _TEXT), *_numbers("x", "y", "area_mm2", "peak", "mean", "disagreement")])
+MEMBER_COLUMNS = pa.schema([("member", _TEXT), *_numbers("score", "score_unfiltered")])
+HEATMAP_COLUMNS = pa.schema(_numbers("x", "y", "scale_x", "scale_y", "cell_um"))
+SEGMENTS = pa.schema(
+    [
+        *SCORE_COLUMNS,
+        *HEATMAP_COLUMNS,
+        *_CARRIED,
+        ("path", _TEXT),
+        ("slide_digest", _TEXT),
+        *_numbers("slide_mpp", "bounds_x", "bounds_y", "tissue_fraction"),
+        ("found", pa.list_(pa.struct(REGION_COLUMNS))),
+        ("singles", pa.list_(pa.struct(MEMBER_COLUMNS))),
+    ]
+)

@@ -1,0 +1,60 @@
+"""A slide's map of probabilities, and the regions in it."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from raypath.annotations.base import Pair
+
+FULL = 65535  # the stored value of a probability of 1
+
+
+def level(cutoff: float) -> int:
+    """The least stored value that reaches a cut-off. Where no network ran the value is 0, which reaches none."""
+    return max(1, round(cutoff * FULL))
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """`values` is uint16. Its corner is at `origin`, and a cell is `scale` level-0 pixels and `mpp` µm wide."""
+
+    values: np.ndarray
+    origin: Pair
+    scale: Pair
+    mpp: float
+
+    @property
+    def cell_mm2(self) -> float:
+        return (self.mpp / 1000) ** 2
+
+    def mask(self, cutoff: float) -> np.ndarray:
+        return self.values >= level(cutoff)
+
+    def cropped(self, cutoff: float) -> "Heatmap":
+        """The smallest part that holds every cell at or above `cutoff`, so that later work follows the tissue."""
+        left, top, width, height = cv2.boundingRect(self.mask(cutoff).view(np.uint8))
+        origin = (self.origin[0] + left * self.scale[0], self.origin[1] + top * self.scale[1])
+        return replace(self, values=self.values[top : top + max(1, height), left : left + max(1, width)], origin=origin)
+
+    def regions(self, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's 8-connected region, from 1 and 0 for none; and the mm² of regions 1, 2 and so on."""
+        _, numbers, stats, _ = cv2.connectedComponentsWithStats(self.mask(cutoff).view(np.uint8), connectivity=8)
+        return numbers, stats[1:, cv2.CC_STAT_AREA] * self.cell_mm2
+
+    def score(self, min_area_mm2: float = 0) -> float:
+        """The highest cut-off at which a region larger than `min_area_mm2` is left; 0 if there is none."""
+        low, high, part = 0, int(self.values.max()), self
+        if min_area_mm2 < self.cell_mm2:
+            return high / FULL
+        while low < high:
+            middle = (low + high + 1) // 2
+            above = part.cropped(middle / FULL)
+            if (above.regions(middle / FULL)[1] > min_area_mm2).any():
+                low, part = middle, above
+            else:
+                high = middle - 1
+        return low / FULL
+
+    def png(self) -> bytes:
+        return cv2.imencode(".png", self.values)[1].tobytes()
