@@ -6,14 +6,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from raypath.demo.histology import paint_tissue, smooth_noise, transmittance
+from raypath.demo.brushes import GLASS, smooth_noise, transmittance
+from raypath.demo.histology import paint_tissue
 from raypath.demo.pyramid import write_pyramid
 
 LABELS = ("tumor", "normal", "other")
 CORE_DIAMETER_UM = 600.0
 _PITCH_UM = 800.0
 _EMPTY_SHARE = 0.08
-_GLASS = (243, 242, 244)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def write_tma_slide(path: Path, *, seed: int, rows: int, columns: int, mpp: floa
     # Sides that halve evenly keep every level's downsample whole.
     height, width = (-int(-(far.max() + 0.7 * _PITCH_UM / mpp) // 32) * 32 for far in (centres.imag, centres.real))
     image = np.empty((height, width, 3), np.uint8)
-    image[:] = np.tile(np.array(_GLASS, np.uint8), (width, 1))
+    image[:] = np.tile(np.array(GLASS, np.uint8), (width, 1))
 
     slide_strength = rng.uniform(0.85, 1.15, 2)
     size_px = 2 * round(0.54 * CORE_DIAMETER_UM / mpp)
@@ -70,5 +70,6 @@ def _punch(rng: np.random.Generator, size_px: int, mpp: float) -> np.ndarray:
     """The mask of a core: a disc with a slightly frayed edge."""
     offsets = np.arange(size_px, dtype=np.float32) - (size_px - 1) / 2
     distance_px = np.sqrt(offsets[:, None] ** 2 + offsets**2)
-    fray_um = 4 * smooth_noise(rng, size_px, 90 / mpp) + 2 * smooth_noise(rng, size_px, 14 / mpp)
+    shape = distance_px.shape
+    fray_um = 4 * smooth_noise(rng, shape, 90 / mpp) + 2 * smooth_noise(rng, shape, 14 / mpp)
     return (distance_px * mpp + fray_um < CORE_DIAMETER_UM / 2).astype(np.uint8)
