@@ -114,7 +114,14 @@ def predict(**options: Any) -> None:
 @run.command()
 @click.argument("results", metavar="RESULTS...", nargs=-1, required=True)
 @_out
-@click.option("--truth", metavar="PATH", required=True, help="Table with core_id and label, or a labelled dataset.")
+@click.option(
+    "--truth",
+    metavar="PATH",
+    required=True,
+    help="For cores, a table with core_id and label. For segmentation, a manifest with annotation, or a folder of "
+    "annotation files. Or a labelled dataset.",
+)
+@click.option("--raters", metavar="TABLE", help="Raters' labels for the regions that --truth outlines.")
 @_common
 def evaluate(**options: Any) -> None:
     """Score predictions. RESULTS is an output of `run predict`, a model's cv/, or a table of core_id and predicted."""

@@ -25,7 +25,10 @@ MAX_CLASSES = 200
 
 @dataclass(frozen=True)
 class Results:
-    """The classified cores of a `predict` folder or a table. A table has no recipe, and no hashes of patients."""
+    """The classified cores of a `predict` folder or a table. A table has no recipe, and no hashes of patients.
+
+    A segmenter's slides stand in `cores` too, each with its slide id as `core_id`.
+    """
 
     path: Path
     cores: list[Record]
@@ -38,17 +41,22 @@ class Results:
 
 
 def read_all_results(paths: Sequence[Path]) -> dict[str, list[Results]]:
-    """What to score as one, by name. Results with no core in common are pooled; one with flows gives them all."""
+    """What to score as one, by name. A result with flows gives them all."""
     opened = [read_results(path) for path in dict.fromkeys(paths)]
     if len(opened) == 1 and opened[0].flows:
         opened = [read_results(opened[0].path / "flows" / name) for name in opened[0].flows]
+    return group_results(opened, "core")
+
+
+def group_results(opened: list[Results], noun: str) -> dict[str, list[Results]]:
+    """Results with nothing in common are pooled, and those that share most are named. Raises UsageError for others."""
     if len({core["core_id"] for one in opened for core in one.cores}) == sum(len(one.cores) for one in opened):
         return {"all": opened}
     for one, other in combinations(opened, 2):
         shared = {core["core_id"] for core in one.cores} & {core["core_id"] for core in other.cores}
         if 2 * len(shared) < min(len(one.cores), len(other.cores)):
             raise UsageError(
-                f"{one.path} and {other.path} share {count(len(shared), 'core')} ({some(sorted(shared))}). Results are "
+                f"{one.path} and {other.path} share {count(len(shared), noun)} ({some(sorted(shared))}). Results are "
                 "pooled if they share none, and compared if they share most. Evaluate these apart."
             )
     for names in (
@@ -107,48 +115,62 @@ def with_truth(
         require_classes((core["label"] for core in cores), classes, str(truth))
     else:
         _require_shared_classes(cores, where, truth)
+    doubts = refuse_leaks(parts, cores, labels, truth, "core")
+    left_out = {
+        "excluded": len(labelled) - len(cores),
+        "unlabelled": len(predicted) - len(labelled),
+        "not_predicted": sum(labels[core_id]["label"] != EXCLUDE for core_id in unpredicted),
+    }
+    return cores, left_out | doubts
+
+
+def refuse_leaks(
+    parts: Sequence[Results], cores: list[Record], labels: Labels, truth: Path, noun: str
+) -> dict[str, int]:
+    """Raises UsageError if the model learned from a patient of `cores`, each of which holds its model's `seen`.
+
+    Returns counts of those in doubt. A patient id that stands in two cohorts gets its cohort in front.
+    """
+    where = some(part.path for part in parts)
     if leaked := [core for core in cores if _was_trained_on(core)]:
         whose = some(dict.fromkeys(core.get("patient_id") or core["slide_id"] for core in leaked))
         raise UsageError(
-            f"{where}: {count(len(leaked), 'core')} come from patients or slides that the model was trained on "
-            f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, or predict with each core's "
+            f"{where}: {count(len(leaked), noun)} come from patients or slides that the model was trained on "
+            f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, or predict with each {noun}'s "
             "patient_id given and leave these out of the truth."
         )
     for part in parts:
-        _require_same_patients(part, labels, truth)
+        _require_same_patients(part, labels, truth, noun)
     cohorts = defaultdict(set)
     for core in cores:
         cohorts[core.get("patient_id")].add(core.get("cohort", ""))
     for core in cores:  # one id in two cohorts is two patients
         if core.get("patient_id") and len(cohorts[core["patient_id"]]) > 1:
             core["patient_id"] = f"{core.get('cohort', '')}/{core['patient_id']}"
-    left_out = {
-        "excluded": len(labelled) - len(cores),
-        "unlabelled": len(predicted) - len(labelled),
-        "not_predicted": sum(labels[core_id]["label"] != EXCLUDE for core_id in unpredicted),
+    return {
         "used_for_selection": sum(core.get("exposure") == VALIDATION for core in cores),
         "without_patient": sum(core.get("exposure") == UNSEEN and not core.get("patient_id") for core in cores),
     }
-    return cores, left_out
 
 
-def _require_same_patients(results: Results, labels: Labels, truth: Path) -> None:
+def _require_same_patients(results: Results, labels: Labels, truth: Path, noun: str) -> None:
     """The truth may know the patients better than the training did, and show that its folds leaked."""
     for core in results.cores:
         ours, theirs = patient_of(core)[0], patient_of(labels.get(core["core_id"], {}))[0]
         if results.recipe and ours and theirs and ours != theirs:
             raise UsageError(
-                f"{truth}: core {core['core_id']} belongs to {labels[core['core_id']]['patient_id']} there, but to "
+                f"{truth}: {noun} {core['core_id']} belongs to {labels[core['core_id']]['patient_id']} there, but to "
                 f"{core['patient_id']} in {results.path}. Correct the one that is wrong."
             )
     folds = defaultdict(set)
-    for row in read_table(results.splits, "core_id", "fold") if results.splits and results.splits.exists() else ():
-        if (patient := patient_of(row.cells | labels.get(row["core_id"], {})))[0]:
+    for row in read_table(results.splits, f"{noun}_id", "fold") if results.splits and results.splits.exists() else ():
+        if (patient := patient_of(row.cells | labels.get(row[f"{noun}_id"], {})))[0]:
             folds[patient].add(row["fold"])
     if divided := [patient for (patient, _), found in folds.items() if len(found) > 1]:
+        fix = "giving that table as --labels" if noun == "core" else "on slides tiled with their patient_id"
         raise UsageError(
             f"{results.path}: by {truth}, the model was trained on patients that it is scored on ({some(divided)}), "
-            "since its folds were drawn without them. Train again, giving that table as --labels."
+            f"since its folds were drawn without them. Train again, {fix}."
         )
 
 

@@ -1,7 +1,7 @@
 """Intervals, paired tests between results, and accuracy against coverage."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -17,31 +17,41 @@ _FLOWS = ("IV", "IC", "SEV", "SEC", "SVEVC")
 _PAPER_PAIRS = [("IV", "IC"), ("IV", "SEV"), ("IC", "SEC"), ("SEV", "SEC"), *((flow, "SVEVC") for flow in _FLOWS[:4])]
 
 
+def resampling_unit(core: Core) -> tuple[str, ...]:
+    """The patient, or the slide where there is none."""
+    patient = core.get("patient_id")
+    return (core.get("cohort") or "", patient) if patient else (core.get("slide_id") or core["core_id"],)
+
+
+def draws(units: int) -> Iterator[np.ndarray]:
+    """How often each unit is taken in each draw with replacement. The same on every run."""
+    rng = np.random.default_rng(0)
+    return (np.bincount(rng.integers(units, size=units), minlength=units) for _ in range(DRAWS))
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    return top / np.where(bottom > 0, bottom, np.nan)
+
+
+def bounds(values: np.ndarray) -> list[float] | None:
+    """The middle 95% of the draws in which a score is defined."""
+    defined = values[~np.isnan(values)]
+    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
+
+
 def intervals(cores: Sequence[Core], classes: Sequence[str]) -> dict[str, Any]:
     """95% percentile intervals from drawing whole patients, or slides where a core has none, with replacement."""
     tallies: dict[tuple, np.ndarray] = defaultdict(lambda: np.zeros((3, len(classes))))
     number = {name: index for index, name in enumerate(classes)}
     for core in cores:
-        patient = core.get("patient_id")
-        tally = tallies[(core.get("cohort") or "", patient) if patient else (core.get("slide_id") or core["core_id"],)]
+        tally = tallies[resampling_unit(core)]
         true, predicted = number[core["label"]], number[core["predicted"]]
         tally[[0, 1, 2], [true, predicted, true]] += (1, 1, true == predicted)
     if len(tallies) < 2:
         return {}
-    groups, rng = np.array(list(tallies.values())), np.random.default_rng(0)
-    sums = [
-        np.tensordot(np.bincount(rng.integers(len(groups), size=len(groups)), minlength=len(groups)), groups, 1)
-        for _ in range(DRAWS)
-    ]
+    groups = np.array(list(tallies.values()))
+    sums = [np.tensordot(taken, groups, 1) for taken in draws(len(groups))]
     true, called, right = np.moveaxis(np.array(sums), 1, 0)
-
-    def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-        return top / np.where(bottom > 0, bottom, np.nan)
-
-    def bounds(values: np.ndarray) -> list[float] | None:
-        defined = values[~np.isnan(values)]
-        return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
-
     scores = {"recall": ratio(right, true), "precision": ratio(right, called), "f1": ratio(2 * right, true + called)}
     return {
         "groups": len(groups),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from raypath.errors import UsageError
 from raypath.evaluation.classification import headline, score_cores
 from raypath.evaluation.examples import find_images, pick_examples
 from raypath.evaluation.matching import Results, read_all_results, with_truth
@@ -17,7 +18,7 @@ from raypath.store.dataset import is_output
 from raypath.store.files import PathLike, digest, local_path
 from raypath.store.labels import read_labels
 from raypath.store.manifest import Inputs, as_paths
-from raypath.store.output import FORMAT_VERSION
+from raypath.store.output import FORMAT_VERSION, read_run
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
 from raypath.words import command, count, some
@@ -36,25 +37,34 @@ def run_evaluate(
     out: PathLike,
     *,
     truth: PathLike,
+    raters: PathLike | None = None,
     recipe: RecipeSource | None = None,
     settings: Settings = (),
     overwrite: bool = False,
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Score predicted cores. Results that share cores are compared, and others pooled.
+    """Score predicted cores or segmented slides. Results that share them are compared, and others pooled.
 
     Raises UsageError for results on patients that their model was trained on.
     """
     paths, truth = as_paths(results), local_path(truth)
+    where = Destination(out, overwrite, address, tracking_uri)
+    folders = [path.parent if path.name == "scores.csv" else path for path in paths]
+    if any(map(_is_segmented, folders)):
+        from raypath.jobs.evaluate_segments import evaluate_segments
+
+        return evaluate_segments(folders, truth, local_path(raters) if raters else None, recipe, settings, where)
     opened = read_all_results(paths)
+    if raters:
+        raise UsageError(f"--raters is for segmented slides, but {paths[0]} holds classified cores. Leave it out.")
     first = next(iter(opened.values()))
     chosen = load_recipe(recipe or first[0].recipe or Recipe(name="table"), settings)
     labels = read_labels(truth, chosen.label_column)
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
     cores = next(iter(matched.values()))[0]
     fixed = {"results": [str(path.resolve()) for path in paths], "truth": str(truth.resolve())}
-    with open_job("evaluate", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
+    with open_job("evaluate", chosen, fixed, where) as job:
         job.begin(fingerprint=digest([(core["core_id"], core["label"]) for core in cores]))
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
         metrics: dict[str, Any] = dict(next(iter(scores.values())))
@@ -76,6 +86,11 @@ def run_evaluate(
         job.output.write("metrics.json", json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1))
         report = evaluation_report(metrics, _examples(cores, first, truth))
         return job.finish(report, command("ui", out), per_second=["cores"])
+
+
+def _is_segmented(folder: Path) -> bool:
+    run = read_run(folder, finished=False) if is_output(folder) else {}
+    return run.get("job") == "predict" and run["recipe"].get("task") == "segment"
 
 
 def _score(cores: Sequence[Record], classes: Sequence[str]) -> dict[str, Any]:

@@ -110,3 +110,45 @@ def core_map(cores: Sequence[Mapping[str, Any]], colours: Mapping[str, Colour]) 
         if core["needs_review"]:
             cv2.drawMarker(image, point, (0, 0, 0), cv2.MARKER_TILTED_CROSS, radius, 2, cv2.LINE_AA)
     return cv2.imencode(".png", image[..., ::-1])[1].tobytes()
+
+
+def bands(lines: Mapping[str, Mapping[str, Any]], xlabel: str, ylabel: str, log_x: bool = False) -> bytes:
+    """Curves of shares, each with `x`, `y` and `colour`. One with `sd` is a mean, with a band; `dot` is marked."""
+    with chart(png := io.BytesIO()) as axes:
+        for name, line in lines.items():
+            x, y, colour = line["x"], np.array(line["y"]), rgb(line["colour"])
+            axes.plot(x, y, "--" if "sd" in line else "-", color=colour, label=name, clip_on=False)
+            if "sd" in line:
+                axes.fill_between(x, y - line["sd"], y + line["sd"], color=colour, alpha=0.15, linewidth=0)
+            if "dot" in line:
+                axes.plot(*line["dot"], "o", color=colour, clip_on=False)
+        if log_x:
+            axes.set_xscale("symlog", linthresh=1)
+            axes.xaxis.set_major_formatter("{x:g}")
+        right = max(1, *(max([*line["x"], line.get("dot", [0])[0]]) for line in lines.values()))
+        axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, 1.02), xlim=(0, right))
+        axes.legend(fontsize=8, loc="lower right")
+    return png.getvalue()
+
+
+def against(x: Sequence[float], y: Sequence[float], xlabel: str, ylabel: str) -> bytes:
+    """Two measures of the same things, and the line on which they are equal."""
+    with chart(png := io.BytesIO()) as axes:
+        axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
+        axes.plot(x, y, "o", color=rgb(BLUE), markersize=4, alpha=0.6)
+        top = max(*x, *y) or 1
+        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.03 * top, 1.05 * top), ylim=(-0.03 * top, 1.05 * top))
+    return png.getvalue()
+
+
+def grouped_bars(series: Mapping[str, Sequence[int]], groups: Sequence[str], xlabel: str, ylabel: str) -> bytes:
+    with chart(png := io.BytesIO()) as axes:
+        width = 0.8 / len(series)
+        for place, (name, colour) in enumerate(class_colours(list(series)).items()):
+            lefts = np.arange(len(groups)) - 0.4 + place * width
+            axes.bar(lefts, series[name], width, align="edge", color=rgb(colour), label=name)
+        axes.set_xticks(range(len(groups)), groups, fontsize=8)
+        axes.yaxis.get_major_locator().set_params(integer=True)
+        axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, max(1, *map(max, series.values())) * 1.05))
+        axes.legend(fontsize=8, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    return png.getvalue()

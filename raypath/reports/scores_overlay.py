@@ -1,0 +1,66 @@
+"""True, false and missed areas, drawn on the tissue."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from raypath.annotations.base import IGNORE, Annotations
+from raypath.evaluation.overlap import cells_at
+from raypath.reports.colours import BLUE, GREEN, GREY, ORANGE
+from raypath.reports.overlays import Canvas
+from raypath.slides.reader import Slide
+from raypath.store.heatmaps import Heatmap
+
+LEGEND = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY}
+_LEAST_PX, _MOST_PX = 448, 1600
+_STRIP_PX, _KEY_PX = 56, 84
+_RING_PX = 8
+
+
+def slide_canvas(slide: Slide) -> Canvas:
+    """The slide's bounds. Raises SlideError if nothing decodes."""
+    length_um = max(side * mpp for side, mpp in zip(slide.bounds[2:], slide.mpp_xy, strict=True))
+    overview, mpp = slide.overview(length_um / _MOST_PX)
+    return Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, max(1, _LEAST_PX / max(overview.shape[:2])))
+
+
+def draw_outcome(
+    canvas: Canvas,
+    heatmap: Heatmap,
+    cutoff: float,
+    labels: Annotations,
+    target: int,
+    errors: Sequence[tuple[float, float, float, bool]],
+) -> bytes:
+    """A JPEG with the legend and scale bar in a strip below the slide.
+
+    `errors` are the level-0 x and y, the mm², and whether it is false or else missed. Small ones are ringed.
+    """
+    image, (x, y), (across, down) = canvas.image, canvas.origin, canvas.scale
+    height, width = image.shape[:2]
+    drawn = labels.rasterize(x, y, width, height, (across, down))
+    values = heatmap.values.take(cells_at(heatmap, 1, y, down, height), 0).take(
+        cells_at(heatmap, 0, x, across, width), 1
+    )
+    true, ignored = drawn == target, drawn == IGNORE
+    called = replace(heatmap, values=values).mask(cutoff) & ~ignored
+    for covered, colour in zip((true & called, called & ~true, true & ~called, ignored), LEGEND.values(), strict=True):
+        if covered.any():
+            mask = covered.view(np.uint8)
+            tinted = cv2.transform(image, np.column_stack([0.55 * np.eye(3), np.multiply(colour, 0.45)]))
+            cv2.copyTo(tinted, mask, image)
+            cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour)
+    for *centre, area_mm2, false in errors:
+        if area_mm2 < (_RING_PX * canvas.mpp / 1000) ** 2:
+            cv2.circle(image, canvas.at(centre).tolist(), _RING_PX, ORANGE if false else BLUE, 1, cv2.LINE_AA)
+    spare = max(0, len(LEGEND) * _KEY_PX + 10 - width)
+    framed = replace(
+        canvas, image=cv2.copyMakeBorder(image, 0, _STRIP_PX, 0, spare, cv2.BORDER_CONSTANT, value=(255,) * 3)
+    )
+    for place, (name, colour) in enumerate(LEGEND.items()):
+        left = 10 + place * _KEY_PX
+        cv2.rectangle(framed.image, (left, height + 7), (left + 10, height + 17), colour, -1)
+        framed.text(name, left + 16 + 3.6 * len(name), height + 12)
+    return framed.jpeg()
