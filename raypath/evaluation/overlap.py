@@ -105,7 +105,7 @@ def detections(heatmap: Heatmap, touched: Touched, cutoffs: Sequence[float], min
         left = mask[rows, columns]
         rows, columns, owners = rows[left], columns[left], owners[left]
         if values.size > _BLOCK_PX * 16:  # one empty line keeps regions apart as well as thousands do
-            down, across = (_with_next(mask.any(axis)) for axis in (1, 0))
+            down, across = (_with_next(mask.max(axis)) for axis in (1, 0))
             values = values.compress(down, 0).compress(across, 1)
             rows, columns = down.cumsum()[rows] - 1, across.cumsum()[columns] - 1
         numbers, areas = replace(heatmap, values=values).regions(cutoffs[index])

@@ -1,5 +1,7 @@
 """Raters' labels for outlined regions, and how far the raters and the model agree."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
@@ -44,12 +46,14 @@ def read_ratings(path: Path, recipe: Recipe) -> Ratings:
             continue
         if not row["slide_id"] or not rater:
             raise UsageError(f"{row.where}: slide_id or rater is empty. Fill it in on every row.")
-        region = canonical(next((row[name] for name in _REGION if row[name]), ""))
+        region = _spelt(next((row[name] for name in _REGION if row[name]), ""))
         if ratings.setdefault(row["slide_id"], {}).setdefault(region, {}).setdefault(rater, call) != call:
             raise UsageError(
                 f"{row.where}: {rater} has rated this region of {row['slide_id']} differently before. "
                 "Keep one rating, or tell the regions apart in a region column."
             )
+    if mixed := [slide_id for slide_id, regions in ratings.items() if "" in regions and len(regions) > 1]:
+        raise UsageError(f"{path}: region is empty on only some rows of {some(mixed)}. Fill it in on all of them.")
     raters = {rater for regions in ratings.values() for calls in regions.values() for rater in calls}
     if not 0 < len(raters) <= MAX_RATERS:
         raise UsageError(
@@ -59,9 +63,14 @@ def read_ratings(path: Path, recipe: Recipe) -> Ratings:
     return ratings
 
 
+def _spelt(text: str) -> str:
+    """One spelling, or a rater would become two. A column of numbers with gaps is often saved with 1.0 for 1."""
+    return canonical(re.sub(r"(?<=\d)[.,]0+$|\.$", "", unicodedata.normalize("NFKC", text)))
+
+
 def _entries(row: Row) -> Iterator[tuple[str, str]]:
     if column := next((name for name in _RATER if name in row.cells), None):
-        yield canonical(row[column]), row["label"]
+        yield _spelt(row[column]), row["label"]
     else:
         yield from ((name, cell) for name, cell in row.cells.items() if name not in _NO_RATERS)
 
@@ -70,12 +79,13 @@ def _meanings(labels: set[str], path: Path, recipe: Recipe) -> dict[str, bool | 
     target, taken = str(recipe.target), {*recipe.classes, *map(canonical, recipe.class_map)}
     denials = [f"{word}_{name}" for word in ("not", "non", "no") for name in (target, target.split("_", 1)[-1])]
     words = {**dict.fromkeys(_UNRATED), **_WORDS, **dict.fromkeys(denials, False)}
-    meanings = {label: words[key] for label in labels if (key := canonical(label)) in words and key not in taken}
+    meanings = {label: words[key] for label in labels if (key := _spelt(label)) in words and key not in taken}
     try:
         naming = Naming(path, recipe.classes, recipe.class_map)
         classes, numbers, _ = naming.assign((label,) for label in labels - set(meanings))
     except SlideError as error:
-        raise UsageError(str(error)) from None
+        hint = "In a table without a rater column, remove the columns that are not a rater's."
+        raise UsageError(f"{error}\n{hint}") from None
     return meanings | {
         label: None if number in (IGNORE, SKIP) else classes[number] == target for (label,), number in numbers.items()
     }
@@ -93,7 +103,7 @@ def outline_peaks(source: Source, slide: Slide, heatmap: Heatmap, regions: Colle
     peaks = touched_cells([outline.geometry for outline in outlines], heatmap).peaks(heatmap.values).tolist()
     named = defaultdict(list)
     for number, (outline, peak) in enumerate(zip(outlines, peaks, strict=True), 1):
-        for name in ("", outline.name, str(number) if numbered else outline.name.removeprefix("value_")):
+        for name in ("", _spelt(outline.name), str(number) if numbered else outline.name.removeprefix("value_")):
             named[name].append(peak / FULL)
     if unknown := sorted(set(regions) - set(named)):
         raise SlideError(

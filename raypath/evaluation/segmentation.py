@@ -65,7 +65,7 @@ def _pooled(slides: Sequence[Record]) -> dict[str, Any]:
     annotations = sum(slide["annotations"] for slide in slides)
     scores: dict[str, Any] = {"slides": len(slides), "positive_slides": int(truth.sum()), "annotations": annotations}
     scores |= {key: _number(ratio(*parts.sum(1))) for key, parts in _fractions(slides).items()}
-    curves = {}
+    curves: dict[str, list[Record]] = {}
     for kind, variant in enumerate(VARIANTS):
         values = np.array([slide[f"score{variant}"] for slide in slides], float)
         scores[f"auc{variant}"] = auc(values, truth)

@@ -8,14 +8,14 @@ import numpy as np
 
 from raypath.annotations.base import IGNORE, Annotations
 from raypath.evaluation.overlap import cells_at
-from raypath.reports.colours import BLUE, GREEN, GREY, ORANGE
+from raypath.reports.colours import BLACK, BLUE, GREEN, GREY, ORANGE, Colour
 from raypath.reports.overlays import Canvas
 from raypath.slides.reader import Slide
 from raypath.store.heatmaps import Heatmap
 
-LEGEND = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY}
+LEGEND = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY, "other class": BLACK}
 _LEAST_PX, _MOST_PX = 448, 1600
-_STRIP_PX, _KEY_PX = 56, 84
+_STRIP_PX, _KEY_PX = 56, 80
 _RING_PX = 8
 
 
@@ -46,21 +46,27 @@ def draw_outcome(
     )
     true, ignored = drawn == target, drawn == IGNORE
     called = replace(heatmap, values=values).mask(cutoff) & ~ignored
-    for covered, colour in zip((true & called, called & ~true, true & ~called, ignored), LEGEND.values(), strict=True):
+    _outline(image, (drawn > 0) & ~true & ~ignored, BLACK)
+    for covered, colour in ((true & called, GREEN), (called & ~true, ORANGE), (true & ~called, BLUE), (ignored, GREY)):
         if covered.any():
-            mask = covered.view(np.uint8)
-            tinted = cv2.transform(image, np.column_stack([0.55 * np.eye(3), np.multiply(colour, 0.45)]))
-            cv2.copyTo(tinted, mask, image)
-            cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour)
+            # The tissue goes grey under a tint, since green over haematoxylin would look blue.
+            tinted = cv2.transform(image, np.column_stack([np.full((3, 3), 0.5 / 3), np.multiply(colour, 0.5)]))
+            cv2.copyTo(tinted, covered.view(np.uint8), image)
+            _outline(image, covered, colour)
     for *centre, area_mm2, false in errors:
         if area_mm2 < (_RING_PX * canvas.mpp / 1000) ** 2:
             cv2.circle(image, canvas.at(centre).tolist(), _RING_PX, ORANGE if false else BLUE, 1, cv2.LINE_AA)
-    spare = max(0, len(LEGEND) * _KEY_PX + 10 - width)
+    spare = max(0, _LEAST_PX - width)
     framed = replace(
         canvas, image=cv2.copyMakeBorder(image, 0, _STRIP_PX, 0, spare, cv2.BORDER_CONSTANT, value=(255,) * 3)
     )
     for place, (name, colour) in enumerate(LEGEND.items()):
         left = 10 + place * _KEY_PX
-        cv2.rectangle(framed.image, (left, height + 7), (left + 10, height + 17), colour, -1)
+        cv2.rectangle(framed.image, (left, height + 7), (left + 10, height + 17), colour, 1 if colour == BLACK else -1)
         framed.text(name, left + 16 + 3.6 * len(name), height + 12)
     return framed.jpeg()
+
+
+def _outline(image: np.ndarray, covered: np.ndarray, colour: Colour) -> None:
+    contours = cv2.findContours(covered.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
+    cv2.drawContours(image, contours, -1, colour)

@@ -11,8 +11,8 @@ def read(tmp_path, text):
 
 
 def test_long_and_wide_tables_say_the_same(tmp_path):
-    long = "Slide ID;Region;Pathologist;Label\n007;1;A;Cribriform\n007;1;B;G3\n007;2;a;not cribriform\n007;2;B;\n"
-    wide = "Study of 2020\n\nslide_id,region,A,B\n007,1,yes,0\n007,2,G4 fused,NA\n"
+    long = "Slide ID;Region;Pathologist;Label\n007;1;A;Cribriform\n007;1;B;G3\n007;2.0;a.;not cribriform\n007;2;B;\n"
+    wide = "Study of 2020\n\nslide_id,region,A,B\n007,1,yes,0.0\n007,2,G4 fused,NA\n"
     assert read(tmp_path, long) == read(tmp_path, wide) == {"007": {"1": {"a": True, "b": False}, "2": {"a": False}}}
 
 
@@ -21,6 +21,7 @@ def test_long_and_wide_tables_say_the_same(tmp_path):
     [
         ("slide_id,a\ns,cribiform\n", "no class fits 'cribiform'"),
         ("slide_id,rater,label\ns,a,yes\ns,a,no\n", "row 3: a has rated this region of s differently"),
+        ("slide_id,region,a\ns,1,yes\ns,,no\n", "region is empty on only some rows of s"),
         ("slide_id,rater,grade\ns,a,yes\n", "0 raters"),
         ("slide_id,rater,label\ns,a,yes\n,b,no\n", "row 3: slide_id or rater is empty"),
     ],

@@ -97,7 +97,7 @@ def test_overlays_colour_the_right_places(scored):
         with Image.open(scored.out / f"overlays/{slide_id}.jpg") as image:
             drawn = np.array(image.crop((0, 0, 448, 448)).resize((160, 160)), float)
         with Image.open(scored.out.parent / f"slides/{slide_id}.png") as image:
-            return ((drawn - 0.55 * np.array(image)) / 0.45)[at - 4 : at + 4, at - 4 : at + 4].mean((0, 1))
+            return (2 * drawn - np.array(image).mean(2, keepdims=True))[at - 4 : at + 4, at - 4 : at + 4].mean((0, 1))
 
     found = [tint("a", 24), tint("b", 88), tint("a", 110)]
     assert np.abs(np.array(found) - [(0, 158, 115), (230, 159, 0), (0, 114, 178)]).max() < 20
