@@ -115,9 +115,10 @@ def core_map(cores: Sequence[Mapping[str, Any]], colours: Mapping[str, Colour]) 
 def bands(lines: Mapping[str, Mapping[str, Any]], xlabel: str, ylabel: str, log_x: bool = False) -> bytes:
     """Curves of shares, each with `x`, `y` and `colour`. One with `sd` is a mean, with a band; `dot` is marked."""
     with chart(png := io.BytesIO()) as axes:
-        for name, line in lines.items():
+        for place, (name, line) in enumerate(lines.items()):
+            width = 1.4 if place else 3  # the first shows from under an equal one
             x, y, colour = line["x"], np.array(line["y"]), rgb(line["colour"])
-            axes.plot(x, y, "--" if "sd" in line else "-", color=colour, label=name, clip_on=False)
+            axes.plot(x, y, "--" if "sd" in line else "-", color=colour, linewidth=width, label=name, clip_on=False)
             if "sd" in line:
                 axes.fill_between(x, y - line["sd"], y + line["sd"], color=colour, alpha=0.15, linewidth=0)
             if "dot" in line:

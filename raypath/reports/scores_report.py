@@ -69,7 +69,9 @@ def _regions(metrics: Metrics, variant: str) -> str:
 
 
 def _between(metrics: Metrics, key: str) -> str:
-    return "–".join(f"{bound:.3f}" for bound in metrics.get("intervals", {}).get(key) or ())
+    """Empty where every draw gave the same score, which shows that errors are too few, not that there are none."""
+    low, high = metrics.get("intervals", {}).get(key) or (0, 0)
+    return f"{low:.3f}–{high:.3f}" if low < high else ""
 
 
 def _finding(metrics: Metrics) -> str:
