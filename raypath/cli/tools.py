@@ -13,12 +13,13 @@ from raypath.words import count
 
 
 @click.command()
-@click.argument("study", type=click.Choice(["tma"]), default="tma")
-@click.option("--out", metavar="DIR", default="raypath-demo", show_default=True)
+@click.argument("study", type=click.Choice(["tma", "cribriform"]), default="tma")
+@click.option("--out", metavar="DIR", help="Default: raypath-demo, or raypath-demo-cribriform.")
 @tracking_uri
-def demo(study: str, out: str, tracking_uri: str | None) -> None:
+def demo(study: str, out: str | None, tracking_uri: str | None) -> None:
     """Run the whole pipeline on generated slides."""
-    close(raypath.run_demo(out, tracking_uri=tracking_uri, on_step=show))
+    out = out or f"raypath-demo-{study}".removesuffix("-tma")
+    close(raypath.run_demo(out, study=study, tracking_uri=tracking_uri, on_step=show))
 
 
 @click.command()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raypath.cutting.arrays import find_array
-from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, in_order, resolution_facts
+from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, resolution_facts
 from raypath.errors import SlideError, UsageError
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS
@@ -17,6 +17,7 @@ from raypath.store.columns import pack_columns
 from raypath.store.files import content_digest, file_name
 from raypath.store.manifest import Source
 from raypath.store.pixels import encode
+from raypath.threads import in_order
 
 MAX_CORE_PX = 16_384
 _MARGIN = 1.1  # sections stretch, and centres are found on a coarse overview

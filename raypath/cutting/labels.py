@@ -1,8 +1,9 @@
 """A slide's annotations, as the tiler stores, draws and reports them."""
 
-import numpy as np
+from collections import Counter
 
 from raypath.annotations.read import Annotations, read_annotations
+from raypath.cutting.survey import Survey
 from raypath.cutting.work import SlideResult
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import annotation_colour
@@ -23,13 +24,7 @@ def open_labels(source: Source, slide: Slide, recipe: Recipe) -> Annotations | N
 
 
 def describe_labels(
-    labels: Annotations,
-    slide: Slide,
-    slide_id: str,
-    recipe: Recipe,
-    tissue: np.ndarray,
-    tissue_mpp: float,
-    canvas: Canvas,
+    labels: Annotations, slide: Slide, slide_id: str, recipe: Recipe, found: Survey, canvas: Canvas
 ) -> SlideResult:
     """Draw the labels on `canvas`, and give their areas, remarks and exported files."""
     from raypath.annotations.write import to_asap, to_geojson
@@ -38,8 +33,8 @@ def describe_labels(
     height, width = canvas.image.shape[:2]
     drawn = labels.rasterize(canvas.origin[0], canvas.origin[1], width, height, tuple(canvas.scale))
     draw_labels(canvas, drawn, list(colours.values()))
-    scale = (tissue_mpp / slide.mpp_xy[0], tissue_mpp / slide.mpp_xy[1])
-    notes = [*labels.notes, *filter(None, [labels.glass_note(tissue, slide.bounds[:2], scale)])]
+    scale = (found.mpp / slide.mpp_xy[0], found.mpp / slide.mpp_xy[1])
+    notes = [*labels.notes, *filter(None, [labels.glass_note(found.mask, slide.bounds[:2], scale)])]
     areas = {AREA_FACT + name: round(area, 6) for name, area in labels.areas_mm2().items()}
     facts = {"shapes_skipped": labels.skipped, "shapes_repaired": labels.repaired, **areas}
     regions, name = labels.regions(), file_name(slide_id)
@@ -47,4 +42,6 @@ def describe_labels(
         f"geojson/{name}.geojson": to_geojson(regions, slide.bounds[:2], colours).encode(),
         f"asap/{name}.xml": to_asap(regions, colours).encode(),
     }
-    return SlideResult("ok", " ".join(notes), facts, files)
+    return SlideResult(
+        "ok", " ".join(notes), facts, files, details={"regions": dict(Counter(one.name for one in regions))}
+    )

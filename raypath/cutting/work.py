@@ -1,17 +1,12 @@
 """The shape of work on one slide, and what all such work shares."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from raypath.slides.reader import Slide
 from raypath.store.manifest import Source
 from raypath.words import count, some
-
-Item = TypeVar("Item")
-Done = TypeVar("Done")
 
 
 @dataclass(frozen=True)
@@ -24,26 +19,14 @@ class SlideResult:
     files: dict[str, bytes] = field(default_factory=dict)
     candidates: list[dict[str, Any]] = field(default_factory=list)  # the ways in which an unsettled map may lie
     traceback: str = ""
+    details: dict[str, Any] = field(default_factory=dict)  # for later jobs, not for slides.csv
+    backend: str | None = None
 
 
 Rows = list[dict[str, Any]]
 Steps = Generator[Rows, None, SlideResult]
 # Takes a slide and the number of threads it may use. It yields rows as it goes, which also shows that it is alive.
 Work = Callable[[Source, int], Steps]
-
-
-def in_order(function: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:
-    """`map` on several threads, which run only a little ahead of the consumer."""
-    if threads == 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Done]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
 
 
 def damage_notes(slide: Slide) -> list[str]:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
-from raypath.cutting.work import in_order
 from raypath.errors import SlideError
 from raypath.evaluation.slide_scores import FALSE_NEGATIVE, FALSE_POSITIVE, Scored
 from raypath.store.files import digest
 from raypath.store.pixels import encode
 from raypath.store.shards import Record
+from raypath.threads import in_order
 
 MAX_CROPS = 1000
 CROP_PX = 512

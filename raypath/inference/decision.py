@@ -8,6 +8,7 @@ import numpy as np
 from raypath.recipes.schema import UNCERTAIN, Recipe
 
 UNLIKE = "unlike the training data"
+NO_TISSUE = "no tissue"
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,16 @@
 """Apply a model's members to cores. Each encoder runs once, however many members and flows use it."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
-from raypath.errors import RaypathError, UsageError
-from raypath.inference.backends import Backend, open_backend
 from raypath.inference.decision import Opinion, decide, flag
-from raypath.models.bundle import Bundle, Member
-from raypath.models.heads import Head, core_probabilities, logits, novelty, softmax
+from raypath.inference.members import Ensemble, checked_images
+from raypath.models.heads import core_probabilities, logits, novelty, softmax
 from raypath.models.inputs import core_tiles, resized, sharpness
 from raypath.models.transforms import generator_for, jitter
 from raypath.store.pixels import decode
@@ -32,46 +26,24 @@ class Look:
     """What encoders made of a core: by their file, features of shape (1 + draws, tiles, width), the first unchanged."""
 
     folds: Sequence[int]
+    exposure: str
     sharpness: float | None
     features: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-class Model:
-    """A trained ensemble. `classes`, `mpp` and `size_px` say what it tells apart, and what it must be given.
+class Model(Ensemble):
+    """A trained classifier of cores.
 
     The first of `flows` fills a core's result columns. If there are more, all go into its `flows` column as JSON.
     """
-
-    def __init__(
-        self, bundle: Bundle, threads: int | None = None, exact: bool = False, flows: Sequence[str] = ()
-    ) -> None:
-        self.recipe = bundle.recipe
-        self.classes, self.mpp, self.size_px = self.recipe.classes, self.recipe.mpp, self.recipe.size
-        self._bundle = bundle
-        self._flows = {name: self.recipe.all_flows[name] for name in flows or [self.recipe.default_flow]}
-        self._members = [one for one in bundle.members if any(one.network in flow for flow in self._flows.values())]
-        self._heads = {member.name: self._head(member) for member in self._members}
-        specs = {member.encoder: member.spec for member in self._members}
-
-        @cache
-        def backend(encoder: str) -> Backend:
-            return open_backend(specs[encoder], bundle.folder / encoder, threads or os.cpu_count() or 1, exact)
-
-        self._backend = backend
-
-    @property
-    def backend(self) -> str:
-        return self._backend(self._members[0].encoder).name
 
     def predict(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """Class probabilities, of shape (images, classes), for RGB uint8 images at the model's `mpp`.
 
         Each image is tiled as a core is, and all members vote. There is no RTS.
         """
-        if isinstance(images, np.ndarray) and images.ndim == 3:
-            raise UsageError(f"Expected several images, found one array of shape {images.shape}. Pass [image].")
         every, networks = range(len(self._bundle.seen.trained)), next(iter(self._flows.values()))
-        cores = ((_checked(image), "", every) for image in images)
+        cores = ((image, "", (every, "")) for image in checked_images(images))
         rows = []
         for looks in self._looks(cores, draws=0):
             for opinions in self._opinions(looks):
@@ -83,7 +55,7 @@ class Model:
     def __call__(self, cores: list[Record]) -> list[Record]:
         """Add result columns to the rows of present cores. Each gets only the members that its patient is new to."""
         present = [core for core in cores if core["status"] == "present"]
-        wanted = ((decode(core["image"]), core["core_id"], self._bundle.seen.folds_for(core)[0]) for core in present)
+        wanted = ((decode(core["image"]), core["core_id"], self._bundle.seen.folds_for(core)) for core in present)
         waiting = iter(present)
         for looks in self._looks(wanted, self.recipe.rts):
             self.judge(list(islice(waiting, len(looks))), looks)
@@ -106,17 +78,19 @@ class Model:
                     result = decide(replace(opinion, scores=scores), recipe, sampled, core["expected_label"])
                     results[title] = flag(result, recipe, opinion.novelty, relative, core["tissue_fraction"])
                     results[title]["members"] = members
-            core |= next(iter(results.values())) | {"exposure": self._bundle.seen.folds_for(core)[1]}
+            core |= next(iter(results.values())) | {"exposure": look.exposure}
             core["flows"] = json.dumps(results) if len(results) > 1 else None
 
-    def _looks(self, cores: Iterable[tuple[np.ndarray, str, Sequence[int]]], draws: int) -> Iterator[list[Look]]:
-        """Looks at (image, id, folds), a batch at a time. Draws are seeded by the id, so batches change nothing."""
+    def _looks(
+        self, cores: Iterable[tuple[np.ndarray, str, tuple[Sequence[int], str]]], draws: int
+    ) -> Iterator[list[Look]]:
+        """Looks at (image, id, (folds, exposure)), in batches, which change nothing: the id seeds the draws."""
         batch: list[tuple[Look, list[np.ndarray]]] = []
         pixels = 0
         for image, core_id, folds in cores:
             tiles, rng = core_tiles(image, self.recipe), generator_for(core_id, "rts")
             tiles += [jitter(tile, rng) for _ in range(draws) for tile in tiles]
-            batch.append((Look(folds, sharpness(image)), tiles))
+            batch.append((Look(*folds, sharpness(image)), tiles))
             if (pixels := pixels + len(tiles) * self.size_px**2) > _PIXELS_AT_ONCE:
                 yield self._encode(batch, draws)
                 batch, pixels = [], 0
@@ -137,7 +111,7 @@ class Model:
         """For each core, the mean of each network's members."""
         given: list[dict[str, list[Opinion]]] = [{} for _ in looks]
         for member in self._members:
-            head = self._heads[member.name]
+            head = self._heads[member.head]
             mine = [index for index, look in enumerate(looks) if member.fold in look.folds]
             if not mine:
                 continue
@@ -152,12 +126,6 @@ class Model:
                 given[index].setdefault(member.network, []).append(opinion)
         return [{network: _mean(opinions) for network, opinions in networks.items()} for networks in given]
 
-    def _head(self, member: Member) -> Head:
-        try:
-            return load_file(self._bundle.folder / member.head)
-        except SafetensorError as error:
-            raise RaypathError(f"{self._bundle.folder / member.head} is damaged. Copy the model again.") from error
-
 
 def _mean(opinions: Sequence[Opinion]) -> Opinion:
     if len(opinions) == 1:
@@ -165,13 +133,6 @@ def _mean(opinions: Sequence[Opinion]) -> Opinion:
     learned = [one.learned for one in opinions if one.learned is not None]
     scores = np.mean([one.scores for one in opinions], 0)
     return Opinion(scores, float(np.mean([one.novelty for one in opinions])), np.mean(learned, 0) if learned else None)
-
-
-def _checked(given: Any) -> np.ndarray:
-    image = np.ascontiguousarray(given)
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
-        raise UsageError(f"Expected uint8 images of shape (height, width, 3), found {image.dtype} {image.shape}.")
-    return image
 
 
 def by_flow(cores: Sequence[Record]) -> dict[str, list[Record]]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from raypath.annotations.base import IGNORE
 from raypath.inference.ensemble import Model
+from raypath.inference.stitching import Segmenter
 from raypath.models.bundle import read_bundle
 from raypath.recipes.load import load_recipe
 from raypath.runtime.cluster import ray_session
@@ -27,10 +28,11 @@ _BLOCK_BYTES = 32_000_000
 
 def load_model(
     model: PathLike, *, flow: str | None = None, exact: bool = False, tracking_uri: str | None = None
-) -> Model:
+) -> Model | Segmenter:
     """A model from a `train` output folder or a `models:/name@alias` URI. It needs no Ray. Raises UsageError."""
     bundle = read_bundle(model_folder(model, tracking_uri))
-    return Model(bundle, exact=exact, flows=[load_recipe(bundle.recipe, {"flow": flow} if flow else {}).default_flow])
+    kind = Segmenter if bundle.recipe.task == "segment" else Model
+    return kind(bundle, exact=exact, flows=[load_recipe(bundle.recipe, {"flow": flow} if flow else {}).default_flow])
 
 
 def read_tiles(dataset: PathLike, *, slides: Names = None, classes: Names = None) -> "ray.data.Dataset":

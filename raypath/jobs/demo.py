@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from raypath.annotations.write import to_asap
+from raypath.demo.biopsy import write_biopsy
 from raypath.demo.tma import write_tma_slide
 from raypath.errors import UsageError
 from raypath.jobs.cores import run_cores
 from raypath.jobs.evaluate import run_evaluate
 from raypath.jobs.predict import run_predict
+from raypath.jobs.tile import run_tile
 from raypath.jobs.train import run_train
 from raypath.recipes.load import load_recipe
 from raypath.runtime.chatter import chatter_to
@@ -18,49 +22,68 @@ from raypath.runtime.progress import progress
 from raypath.store.files import PathLike, local_path, write_atomic
 from raypath.store.output import LOG_FILE
 from raypath.store.tables import to_csv
+from raypath.words import nearest
 
 GENERATED = "These slides are generated, not real tissue. Their scores say nothing about accuracy on patients."
 _SLIDES = {"training": (1, 2, 3), "new": (4, 5)}
-_MARK = "GENERATED.txt"
+_BIOPSIES = {"training": range(1, 17), "new": range(17, 29)}
+# Small enough for a laptop to train from random weights.
+_SMALL_SEGMENTER = {
+    "mpp": 1.84,
+    "size": 256,
+    "folds": 1,
+    "seeds": 2,
+    "network": {"encoder": "se_resnet", "widths": [8, 16, 32, 64, 64]},
+    "training": {"epochs": 6, "steps": 60, "learning_rate": 0.005, "validation_tiles": 48, "crop": 192},
+}
+_RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
+    "tma": ("colorectal-tma", {"folds": 3, "training.views": 1}),
+    "cribriform": ("cribriform", _SMALL_SEGMENTER),
+}
 
 
 def run_demo(
-    out: PathLike = "raypath-demo", *, tracking_uri: str | None = None, on_step: Callable[[Outcome], None] | None = None
+    out: PathLike = "raypath-demo",
+    *,
+    study: str = "tma",
+    tracking_uri: str | None = None,
+    on_step: Callable[[Outcome], None] | None = None,
 ) -> Outcome:
-    """Generate TMA slides, then cut cores, train, predict and evaluate. It downloads nothing."""
-    folder = local_path(out)
-    _claim(folder)
-    labels = _generate(folder)
-    recipe = load_recipe(
-        "colorectal-tma",
-        {"name": "demo", "description": GENERATED, "folds": 3, "network.pretrained": False, "training.views": 1},
-    )
+    """Generate slides for the study `tma` or `cribriform`; then cut, train, predict and evaluate. No download."""
+    if study not in _RECIPES:
+        raise UsageError(f"There is no demo '{study}'. {nearest(study, _RECIPES)}")
+    folder, (base, settings) = local_path(out), _RECIPES[study]
+    _claim(folder, study)
+    (_generate_arrays if study == "tma" else _generate_biopsies)(folder)
+    recipe = load_recipe(base, {"name": "demo", "description": GENERATED, "network.pretrained": False, **settings})
+    cut, dataset = (run_cores, folder / "cores") if study == "tma" else (run_tile, folder / "tiles")
+    labels = folder / "training-labels.csv" if study == "tma" else None
     show = on_step or (lambda outcome: None)
     with chatter_to(folder / LOG_FILE), ray_session():
-        show(run_cores(folder / "training.csv", folder / "cores", recipe=recipe, tracking_uri=tracking_uri))
-        show(run_train(folder / "cores", folder / "model", labels=labels["training"], tracking_uri=tracking_uri))
+        show(cut(folder / "training.csv", dataset, recipe=recipe, tracking_uri=tracking_uri))
+        show(run_train(dataset, folder / "model", labels=labels, tracking_uri=tracking_uri))
         show(run_predict(folder / "new.csv", folder / "predictions", model=folder / "model", tracking_uri=tracking_uri))
-    outcome = run_evaluate(
-        folder / "predictions", folder / "evaluation", truth=labels["new"], tracking_uri=tracking_uri
-    )
+    truth = folder / ("new-labels.csv" if study == "tma" else "new.csv")
+    outcome = run_evaluate(folder / "predictions", folder / "evaluation", truth=truth, tracking_uri=tracking_uri)
     return replace(outcome, notes=[*outcome.notes, GENERATED])
 
 
-def _claim(folder: Path) -> None:
+def _claim(folder: Path, study: str) -> None:
+    mark, words = folder / "GENERATED.txt", f"raypath demo {study}: {GENERATED}\n"
     try:
-        if folder.exists() and not (folder / _MARK).exists() and any(folder.iterdir()):
+        if folder.exists() and any(folder.iterdir()) and not (mark.exists() and mark.read_text() == words):
             raise UsageError(f"{folder} holds other files. Give the demo an empty or new --out.")
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _MARK).write_text(GENERATED + "\n")
+        mark.write_text(words)
     except OSError as error:
         raise UsageError(f"{folder}: cannot write there ({error.strerror}). Choose another --out.") from None
 
 
-def _generate(folder: Path) -> dict[str, Path]:
+def _generate_arrays(folder: Path) -> None:
     """Write slides, with a manifest and the true labels of each set."""
     tables = {name: folder / f"{name}-labels.csv" for name in _SLIDES}
     if all(table.exists() for table in tables.values()):
-        return tables
+        return
     (folder / "slides").mkdir(exist_ok=True)
     with progress("Generating", sum(map(len, _SLIDES.values())), "slides") as advance:
         for name, seeds in _SLIDES.items():
@@ -74,4 +97,21 @@ def _generate(folder: Path) -> dict[str, Path]:
                 advance(1)
             write_atomic(folder / f"{name}.csv", to_csv(slides))
             write_atomic(tables[name], to_csv(labels))
-    return tables
+
+
+def _generate_biopsies(folder: Path) -> None:
+    """Write slides and their ASAP annotations, with a manifest of each set. Every other slide is cribriform."""
+    if all((folder / f"{name}.csv").exists() for name in _BIOPSIES):
+        return
+    (folder / "slides").mkdir(exist_ok=True)
+    with progress("Generating", sum(map(len, _BIOPSIES.values())), "slides") as advance:
+        for name, seeds in _BIOPSIES.items():
+            rows = []
+            for seed in seeds:
+                path, annotation = f"slides/generated-{seed}.tiff", f"annotations/generated-{seed}.xml"
+                write_atomic(
+                    folder / annotation, to_asap(write_biopsy(folder / path, seed=seed, cribriform=seed % 2 == 0))
+                )
+                rows.append({"path": path, "annotation": annotation, "patient_id": f"G{seed}"})
+                advance(1)
+            write_atomic(folder / f"{name}.csv", to_csv(rows))

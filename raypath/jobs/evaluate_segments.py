@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raypath.cutting.work import in_order
 from raypath.errors import UsageError
 from raypath.evaluation.matching import group_results
 from raypath.evaluation.raters import Ratings, agreement, is_called, read_ratings
@@ -26,6 +25,7 @@ from raypath.store.output import FORMAT_VERSION
 from raypath.store.segments import Segments, open_segments
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
+from raypath.threads import in_order
 from raypath.words import command, count, some
 
 _THREADS = min(8, os.cpu_count() or 1)  # each may hold a heatmap several times over

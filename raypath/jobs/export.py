@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-from raypath.cutting.work import in_order
 from raypath.errors import RaypathError, UsageError
 from raypath.runtime.progress import progress
 from raypath.store.columns import with_columns
@@ -12,6 +11,7 @@ from raypath.store.files import PathLike, file_name, local_path, write_atomic
 from raypath.store.pixels import encode, encode_labels
 from raypath.store.tables import to_csv
 from raypath.store.tiles import Names, Tile, shard_readers
+from raypath.threads import in_order
 from raypath.words import EXCLUDE
 
 

@@ -1,4 +1,4 @@
-"""`raypath run predict`: a model's class for each core, from a dataset or straight from slides."""
+"""`raypath run predict`: a model's classes of cores or regions of slides, from a dataset or straight from slides."""
 
 from collections import Counter
 from dataclasses import asdict, replace
@@ -8,33 +8,24 @@ from raypath.cutting.cores import CoreOptions, cut_cores
 from raypath.cutting.stored import read_stored
 from raypath.cutting.work import Work
 from raypath.errors import UsageError
-from raypath.inference.decision import UNLIKE
-from raypath.inference.ensemble import Model
-from raypath.inference.warnings import unlike_groups, warnings
+from raypath.inference.members import require_whole
+from raypath.jobs.classify import predict_cores
 from raypath.jobs.inputs import find_slides
 from raypath.jobs.maps import MapOptions, with_maps
-from raypath.jobs.results import write_results
+from raypath.jobs.segment import predict_regions
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, VALIDATION
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
 from raypath.recipes.schema import QUICK, Recipe
-from raypath.reports.colours import STATUS_COLOURS
-from raypath.reports.datasets import overlays, slide_table, unsettled
-from raypath.reports.predictions import prediction_report
 from raypath.runtime.job import Destination, Outcome, open_job
-from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.registry import model_folder
-from raypath.runtime.worker import Plan
-from raypath.store.dataset import failure_notes, is_output, open_core_datasets, require_resolution
+from raypath.store.dataset import failure_notes, is_output, open_datasets, require_resolution, require_task
 from raypath.store.files import PathLike, digest
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
-from raypath.store.output import PARTS
-from raypath.store.results import in_slide_order
-from raypath.store.schemas import results_schema
 from raypath.words import command, count, some
 
-_FREE_KEYS = ("decision", "review", "rts", "stride", "overlap", "slide_timeout_s")
+_FREE_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap", "slide_timeout_s")
 _EXPOSURE_NOTES = {
     HELD_OUT: "are from patients in the training data, and got only the members that held them out.",
     VALIDATION: "are from patients that chose the model during training, so their scores may be a little too good.",
@@ -61,22 +52,29 @@ def run_predict(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Classify cores. A wrong call raises UsageError; a slide that fails is in the outcome."""
+    """Classify cores, or segment slides. A wrong call raises UsageError; a slide that fails is in the outcome."""
     options, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation)
     paths = as_paths(inputs)
     from_datasets = any(is_output(path) for path in paths)
     if from_datasets and (options != CoreOptions() or maps != MapOptions() or slide_mpp):
-        raise UsageError("The input is a dataset, whose cores are cut already. Leave out the options for slides.")
+        raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
     sources, map_notes = with_maps(sources, maps, precut)
     bundle = _with_settings(read_bundle(model_folder(model, tracking_uri)), recipe, settings)
     flows = _flows(bundle.recipe, flow)
     bundle = replace(bundle, recipe=load_recipe(bundle.recipe, {"flow": flows[0]}))
     chosen = bundle.recipe
+    segments = chosen.task == "segment"
+    if segments and (options != CoreOptions() or maps != MapOptions()):
+        raise UsageError(f"{model} segments whole slides. Leave out the options for cores and maps.")
+    require_whole(bundle)
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:
         (sources, notes), work = _stored_sources(paths, bundle), read_stored
-    require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
+    if segments:  # a new annotation changes no prediction
+        sources = [replace(source, annotation=None) for source in sources]
+    else:
+        require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
     fixed = {
         "model": digest(bundle.seen.salt),
         "exact": exact,
@@ -89,35 +87,27 @@ def run_predict(
         job.notes += notes + map_notes
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
-        stage = partial(Model, bundle, exact=exact, flows=flows)
-        plan = Plan(work, results_schema(chosen), PARTS, chosen.slide_timeout_s, stage)
-        ledger = for_each_slide(job, sources, plan, "Predicting")
-        cores = in_slide_order(ledger.rows())
-        remarks = {key: f"It is {UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
-        record_slides(job, ledger, remarks)
-        write_results(job, cores, chosen)
+        if segments:
+            rows, report = predict_regions(job, bundle, sources, exact)
+        else:
+            rows, report = predict_cores(job, bundle, sources, work)
         if chosen.name.endswith(QUICK):
             job.notes.append("The model was trained with --quick, as a trial only.")
-        job.notes += warnings(cores)
-        exposures = Counter(core["exposure"] for core in cores)
+        noun, truth = ("slide", "ANNOTATIONS") if segments else ("core", "LABELS.csv")
+        exposures = Counter(row["exposure"] for row in rows)
         job.notes += [
-            f"{count(exposures[key], 'core')} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
+            f"{count(exposures[key], noun)} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
         ]
-        predicted = Counter(core["predicted"] for core in cores if core["predicted"])
-        flagged = sum(core["needs_review"] for core in cores)
-        job.metrics |= {"cores": predicted.total(), "needs_review": flagged, "predicted": dict(predicted)}
         job.mlflow.log_tags({"model": model})
-        report = prediction_report(
-            cores, chosen.classes, [*unsettled(ledger), overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides())]
-        )
-        next_step = command("run", "evaluate", out, "--truth", "LABELS.csv", "--out", job.beside("evaluation"))
-        return job.finish(report, next_step, per_second=["slides", "cores"])
+        next_step = command("run", "evaluate", out, "--truth", truth, "--out", job.beside("evaluation"))
+        return job.finish(report, next_step, per_second=["slides"] if segments else ["slides", "cores"])
 
 
 def _with_settings(bundle: Bundle, recipe: RecipeSource | None, settings: Settings) -> Bundle:
     """Training fixed most keys, so only a few are taken from another recipe or may be set."""
     chosen = load_recipe(
-        bundle.recipe, load_recipe(recipe).pick("decision", "review", "rts", "slide_timeout_s") if recipe else ()
+        bundle.recipe,
+        load_recipe(recipe).pick("decision", "review", "regions", "rts", "slide_timeout_s") if recipe else (),
     )
     chosen = load_recipe(chosen, settings)
     was, now = (flatten(one.model_dump(exclude=set(_FREE_KEYS))) for one in (bundle.recipe, chosen))
@@ -135,6 +125,7 @@ def _flows(recipe: Recipe, given: str | None) -> list[str]:
 
 
 def _stored_sources(paths: Inputs, bundle: Bundle) -> tuple[list[Source], list[str]]:
-    datasets = open_core_datasets(paths)
+    datasets = open_datasets(paths)
+    require_task(datasets, bundle.recipe)
     require_resolution(datasets[0], bundle.recipe.mpp, "the model")
     return [source for dataset in datasets for source in dataset.sources()], failure_notes(datasets)

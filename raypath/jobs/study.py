@@ -1,29 +1,50 @@
-"""What `train` and `tune` share: the recipe, the labelled cores, their folds, and the encoders to start from."""
+"""What `train` and `tune` share: the recipe, the labelled cores or slides, their folds, and starting weights."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from raypath.errors import UsageError
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
-from raypath.recipes.schema import CAPSNET, QUICK, Recipe
+from raypath.recipes.schema import CAPSNET, QUICK, SE_RESNET, Recipe
 from raypath.runtime.job import Job
-from raypath.store.dataset import Dataset, failure_notes, open_core_datasets, require_resolution
+from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution, require_task, stored_rows
 from raypath.store.files import PathLike, content_digest, digest, local_path
 from raypath.store.manifest import Inputs, Source
+from raypath.store.mosaic import Mosaic
 from raypath.store.shards import Record
-from raypath.training.examples import labelled_cores, sample_evenly
+from raypath.threads import in_order
+from raypath.training.crops import Crops, find_crops
+from raypath.training.examples import annotated_slides, class_numbers, labelled_cores, sample_evenly
 from raypath.training.members import start_file
-from raypath.training.splits import Split, draw_split
+from raypath.training.splits import Split, draw_split, split_slides
 from raypath.words import count
 
 _QUICK_CORES = 600
+_QUICK_PIXELS = 150_000_000
+_SLIDE_DETAILS = ("slide_id", "fingerprint", "regions", "tiles")
+_CORE_DETAILS = (
+    "core_id",
+    "slide_digest",
+    "x",
+    "y",
+    "diameter_mm",
+    "scale_x",
+    "scale_y",
+    "label",
+    "patient_id",
+    "cohort",
+)
 
 
 @dataclass(frozen=True)
 class Study:
+    """For a segmenter, `cores` are its annotated slides."""
+
     datasets: Sequence[Dataset]
     recipe: Recipe
     cores: list[Record]
@@ -32,23 +53,26 @@ class Study:
 
     @property
     def fingerprint(self) -> str:
-        details = (
-            "core_id",
-            "slide_digest",
-            "x",
-            "y",
-            "diameter_mm",
-            "scale_x",
-            "scale_y",
-            "label",
-            "patient_id",
-            "cohort",
-        )
+        details = _SLIDE_DETAILS if self.recipe.task == "segment" else _CORE_DETAILS
         return digest([[[core[key] for key in details] for core in self.cores], self.split.parts.tolist()])
 
     @property
     def labels(self) -> np.ndarray:
+        """Each core's class; or whether each slide holds the target."""
+        if self.recipe.task == "segment":
+            return np.minimum(self.regions[:, self.recipe.target_index], 1)
         return np.array([self.recipe.classes.index(core["label"]) for core in self.cores])
+
+    @property
+    def regions(self) -> np.ndarray:
+        return np.array([slide["regions"] for slide in self.cores])
+
+    @property
+    def scored(self) -> np.ndarray:
+        return np.any([self.split.roles(fold)[2] for fold in range(self.split.folds)], 0)
+
+    def among(self, chosen: np.ndarray) -> list[Record]:
+        return [self.cores[index] for index in np.flatnonzero(chosen)]
 
     def settings(self) -> dict[str, Any]:
         """All that must stay the same for a job to resume."""
@@ -59,7 +83,21 @@ class Study:
 
     def sources(self, cores: Sequence[Record]) -> list[Source]:
         slides = {core["slide_id"] for core in cores}
-        return [source for dataset in self.datasets for source in dataset.sources() if source.slide_id in slides]
+        found = []
+        for dataset in self.datasets:
+            numbers = {"classes": class_numbers(dataset, self.recipe)} if dataset.job == "tile" else {}
+            found += [
+                replace(one, options=one.options | numbers) for one in dataset.sources() if one.slide_id in slides
+            ]
+        return found
+
+    def examples(self, cores: Sequence[Record]) -> list[bytes] | Crops:
+        """What a whole network learns from."""
+        if self.recipe.task != "segment":
+            return self.images(cores)
+        mosaics = {s.slide_id: Mosaic.of(stored_rows(s), s.options, s.options["classes"]) for s in self.sources(cores)}
+        find = partial(find_crops, recipe=self.recipe)
+        return Crops.of(list(in_order(find, (mosaics[s["slide_id"]] for s in cores), os.cpu_count() or 1)), self.recipe)
 
     def images(self, cores: Sequence[Record]) -> list[bytes]:
         wanted = {core["core_id"] for core in cores}
@@ -72,15 +110,26 @@ def open_study(
     datasets: Inputs, labels: PathLike | None, recipe: RecipeSource | None, settings: Settings, quick: bool = False
 ) -> Study:
     """Raises UsageError."""
-    opened = open_core_datasets(datasets)
+    opened = open_datasets(datasets)
     chosen = _recipe(opened[0], recipe, settings, quick)
-    cores, notes = labelled_cores(opened, local_path(labels) if labels else None, chosen)
-    split = draw_split(cores, chosen.folds, chosen.training.seed)
-    if quick:
-        kept = sample_evenly(cores, split.parts, _QUICK_CORES, chosen.training.seed)
-        cores, split = [cores[index] for index in kept], replace(split, parts=split.parts[kept])
-        notes.append(f"This was a quick trial on {count(len(cores), 'core')}. Leave out --quick for a model to use.")
-    return Study(opened, chosen, cores, split, [*failure_notes(opened), *notes, *split.notes])
+    require_task(opened, chosen)
+    if chosen.task == "segment":
+        if labels:
+            raise UsageError("A segmenter learns from annotations. Leave out --labels, and give them to `run tile`.")
+        cores, notes = annotated_slides(opened, chosen)
+        split = split_slides(cores, np.array([slide["regions"] for slide in cores]), chosen)
+        most, noun = int(_QUICK_PIXELS / chosen.stride**2 / np.mean([slide["tiles"] for slide in cores])), "slide"
+    else:
+        cores, notes = labelled_cores(opened, local_path(labels) if labels else None, chosen)
+        split = draw_split(cores, chosen.folds, chosen.training.seed, chosen.test_fold)
+        most, noun = _QUICK_CORES, "core"
+    study = Study(opened, chosen, cores, split, [*failure_notes(opened), *notes, *split.notes])
+    if not quick:
+        return study
+    kept = sample_evenly(study.labels, split.parts, min(most, _QUICK_CORES), chosen.training.seed)
+    note = f"This was a quick trial on {count(len(kept), noun)}. Leave out --quick for a model to use."
+    split = replace(split, parts=split.parts[kept])
+    return Study(opened, chosen, [cores[index] for index in kept], split, [*study.notes, note])
 
 
 def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, quick: bool) -> Recipe:
@@ -91,16 +140,30 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
         training = {"views": min(recipe.training.views, 1), "epochs": 1, "steps": 8, "batch_size": 16}
         # Whole networks at full size would take an hour on a laptop.
         small = {} if recipe.network.frozen else {"network.input_size": min(recipe.input_size, 48)}
+        if recipe.task == "segment":
+            small = {
+                "training.epochs": 3,
+                "training.batch_size": 7,
+                "training.crop": 256,
+                "training.validation_tiles": 28,
+            }
         recipe = load_recipe(recipe, {**less, "training": training, **small})
     recipe = load_recipe(recipe, settings)
     require_resolution(dataset, recipe.mpp, "the recipe")
-    if recipe.task != "classify":
+    if recipe.task == "tile":
         raise UsageError(
-            f"The recipe '{recipe.name}' trains nothing. Choose one with --recipe, such as colorectal-tma."
+            f"The recipe '{recipe.name}' trains nothing. Choose one with --recipe, such as colorectal-tma or cribriform."
         )
     if len(recipe.classes) < 2:
         raise UsageError(f"The recipe '{recipe.name}' needs two classes or more. Add --set 'classes=[first, second]'.")
-    for network in (variant.network for variant in variants(recipe).values()):
+    if recipe.task == "segment":
+        recipe = _checked_segmenter(recipe)
+    for own in variants(recipe).values():
+        network = own.network
+        if network.encoder == (CAPSNET if recipe.task == "segment" else SE_RESNET):
+            raise UsageError(f"{network.encoder} cannot {recipe.task}. Set another network.encoder.")
+        if own.training.workers > own.training.batch_size / 2 or (own.training.workers > 1 and own.shares_encoder):
+            raise UsageError("training.workers needs a network that is not frozen, and a batch of 2 a worker.")
         if network.frozen and (recipe.networks or network.encoder == CAPSNET):
             raise UsageError(
                 "CapsNet, and a recipe with several networks, cannot be frozen. Add --set network.frozen=false."
@@ -111,6 +174,24 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
             )
         if network.weights and not local_path(network.weights).is_file():
             raise UsageError(f"network.weights: there is no file {network.weights}. Check the path.")
+    return recipe
+
+
+def _checked_segmenter(recipe: Recipe) -> Recipe:
+    if not recipe.target and len(recipe.classes) == 2:
+        recipe = load_recipe(recipe, {"target": recipe.classes[1]})
+    if recipe.target not in recipe.classes[1:]:
+        raise UsageError(
+            f"A segmenter needs a target: one of {', '.join(recipe.classes[1:])}, since the first class is the "
+            "background. Add --set target=NAME."
+        )
+    for key, value in {
+        "networks": recipe.networks,
+        "rts": recipe.rts,
+        "gamma_correction": recipe.gamma_correction,
+    }.items():
+        if value:
+            raise UsageError(f"{key} is a setting of classifiers, which a segmenter cannot follow. Leave it out.")
     return recipe
 
 

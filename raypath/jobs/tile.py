@@ -19,7 +19,7 @@ from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Inputs, Source
 from raypath.store.output import SHARDS
 from raypath.store.schemas import BLOCKS
-from raypath.words import count, some
+from raypath.words import command, count, some
 
 
 def run_tile(
@@ -58,6 +58,8 @@ def run_tile(
         job.run |= _names(ledger.slides(), chosen)
         job.metrics |= totals(ledger.slides(), "tiles", "tissue_mm2")
         next_step = f"in Python, raypath.iter_tiles({str(out)!r})"
+        if chosen.task == "segment" and job.run["classes"]:
+            next_step = command("run", "train", out, "--out", job.beside("model"))
         return job.finish(tile_report(ledger, chosen), next_step, per_second=["slides", "tiles"])
 
 

@@ -1,40 +1,28 @@
-"""`raypath run train`: labelled cores to a cross-validated ensemble."""
+"""`raypath run train`: labelled cores or annotated slides to a cross-validated ensemble."""
 
 import json
 import shutil
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from raypath.cutting.stored import read_labelled, read_stored
-from raypath.errors import RaypathError
-from raypath.evaluation.classification import headline, score_cores
-from raypath.inference.ensemble import Look, Model, by_flow
-from raypath.jobs.results import write_results
+from raypath.jobs import classify, segment
 from raypath.jobs.study import Study, open_study, start_encoders
 from raypath.models.bundle import BUNDLE_FILE, Bundle, Member, Seen, read_bundle
-from raypath.models.inputs import sharpness
 from raypath.recipes.load import RecipeSource, Settings, variants
-from raypath.reports.evaluation import training_report
+from raypath.recipes.schema import MAIN
 from raypath.runtime.job import Destination, Job, Outcome, open_job
-from raypath.runtime.per_slide import for_each_slide
 from raypath.runtime.registry import register
 from raypath.runtime.trials import Trials, run_trials
-from raypath.runtime.worker import Plan
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
-from raypath.store.output import PARTS
-from raypath.store.pixels import decode
-from raypath.store.schemas import FEATURES, results_schema
-from raypath.store.shards import Record
 from raypath.store.tables import to_csv
-from raypath.training.features import Featuriser, gather, unpack
-from raypath.training.members import FROZEN_ENCODER, START_FOLDER, TrainingData, members_of, plan_trials, train_members
-from raypath.training.novelty import sharpness_floor
+from raypath.training.features import gather
+from raypath.training.members import START_FOLDER, TrainingData, member_files, plan_trials, read_members, train_members
 from raypath.words import command
-
-_CORES_AT_ONCE = 512
 
 
 def run_train(
@@ -49,140 +37,79 @@ def run_train(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Train members for each fold and seed, and score each core with those that held it out. Raises UsageError."""
+    """Train members for each fold and seed, and score each patient with those that held it out. Raises UsageError."""
     study = open_study(datasets, labels, recipe, settings, quick)
     chosen, split, recipes = study.recipe, study.split, variants(study.recipe)
-    frozen = all(one.network.frozen for one in recipes.values())
+    frozen, segments = all(one.shares_encoder for one in recipes.values()), chosen.task == "segment"
     with open_job("train", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri)) as job:
         folder = job.output.folder.absolute()
         specs = start_encoders(job, study)
+        job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
         _write_splits(job, study)
         plan = plan_trials(chosen, split.folds)
-        members = [
-            member
-            for name, trial in plan.items()
-            for member in members_of(name, trial, recipes[trial["network"]], specs[trial["network"]])
-        ]
-        job.output.own(file for member in members for file in (member.encoder, member.head))
-        features = cache(lambda: _encode(job, study, members[0]))
+        job.output.own(file for name, trial in plan.items() for file in member_files(name, recipes[trial["network"]]))
+        features = cache(lambda: classify.encode(job, study, specs[MAIN]) if frozen else [])
 
         def data() -> TrainingData:
-            cores = gather(features()) if frozen else study.images(study.cores)
-            return TrainingData(folder, chosen, specs, split, study.labels, cores)
+            examples = gather(features()) if frozen else study.examples(study.cores)
+            return TrainingData(folder, chosen, specs, split, study.labels, examples)
 
         steps = {name: 1 if frozen else one.training.epochs * one.training.snapshots for name, one in recipes.items()}
-        trials = run_trials(
-            job, Trials(train_members, plan, {name: steps[plan[name]["network"]] for name in plan}, not frozen), data
-        )
-        bundle = _write_bundle(job, study, members, features() if frozen else None)
-        results = _from_features(study, bundle, features()) if frozen else _predict(job, study, bundle)
+        steps = {name: steps[trial["network"]] for name, trial in plan.items()}
+        trials = run_trials(job, Trials(train_members, plan, steps, not frozen, workers=chosen.training.workers), data)
+        members = [member for name in plan for member in read_members(folder, name)]
+        _log_alphas(job, members, trials)
 
-        job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
-        write_results(job, results, chosen, "cv/", used_for_selection=not split.has_test)
-        scores = score_cores(results, chosen.classes)
-        flows = {name: score_cores(rows, chosen.classes) for name, rows in by_flow(results).items()}
-        job.metrics = {"cv": headline(scores), "cores": len(study.cores), "members": len(members)}
-        job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
-        job.notes += _chance_notes(flows or {"the model": scores}) + _tuning_notes(study, results)
+        bundle = Bundle(folder, chosen, members, _seen(study), None)
+        if segments:
+            bundle = _saved(job, segment.calibrate(job, study, bundle))
+        else:
+            bundle = _saved(job, replace(bundle, sharpness=classify.usual_sharpness(study, features())))
+        job.metrics["members"] = len(members)
+        if segments:
+            report = segment.cross_validate(job, study, bundle, trials)
+        else:
+            report = classify.cross_validate(job, study, bundle, trials, features())
         job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
         job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
         shutil.rmtree(folder / START_FOLDER, ignore_errors=True)
         next_step = command("run", "predict", "SLIDES", "--model", out, "--out", job.beside("predictions"))
-        return job.finish(training_report(scores, flows, trials, not split.has_test), next_step, per_second=["cores"])
+        if segments:
+            truth = ["--truth", study.datasets[0].folder if len(study.datasets) == 1 else "ANNOTATIONS"]
+            next_step = command("run", "evaluate", job.output.folder / "cv", *truth, "--out", job.beside("scores"))
+        return job.finish(report, next_step, per_second=["slides" if segments else "cores"])
 
 
 def _write_splits(job: Job, study: Study) -> None:
+    names = ("core_id", "slide_id", "patient_id", "cohort", "label")[study.recipe.task == "segment" :]
     rows = [
-        {name: core[name] for name in ("core_id", "slide_id", "patient_id", "cohort", "label")}
-        | {"fold": part + 1 if study.split.has_test else ("train", "validation")[part]}
-        for core, part in zip(study.cores, study.split.parts.tolist(), strict=True)
+        {name: core[name] for name in names} | {"fold": fold}
+        for core, fold in zip(study.cores, study.split.names, strict=True)
     ]
     job.output.write("splits.csv", to_csv(rows))
 
 
-def _rows(job: Job, study: Study, cores: list[Record], plan: Plan, doing: str) -> list[Record]:
-    """Work on the slides of these cores, and give the row that it made of each."""
-    ledger = for_each_slide(job, study.sources(cores), plan, doing)
-    if failed := [slide for slide in ledger.slides() if slide.status == "failed"]:
-        raise RaypathError(failed[0].message)
-    rows = {row["core_id"]: row for row in ledger.rows()}
-    return [rows[core["core_id"]] for core in cores]
+def _log_alphas(job: Job, members: Sequence[Member], trials: Sequence[dict[str, Any]]) -> None:
+    """A run for each member that an α chose, so that folds, seeds and α compare in MLflow."""
+    chosen = {member.name: member for member in members if member.alpha is not None}
+    histories = {trial["name"]: trial["history"] for trial in trials}
+    for name, run in job.mlflow.children(chosen).items():
+        member = chosen[name]
+        scores = histories[name.rpartition("-alpha")[0]][(member.epoch or 0) - 1]
+        run.log_params({"fold": member.fold + 1, "seed": member.seed + 1, "alpha": member.alpha})
+        own = {key: value for key, value in scores.items() if not key.startswith("v_")}
+        run.log_metrics(own | {"v": scores[f"v_alpha{member.alpha:g}"], "epoch": member.epoch})
+        run.end("FINISHED")
 
 
-def _encode(job: Job, study: Study, member: Member) -> list[Record]:
-    """A frozen encoder's features, computed once for all folds and seeds."""
-    weights, ids = job.output.folder.absolute() / FROZEN_ENCODER, frozenset(core["core_id"] for core in study.cores)
-    stage = partial(Featuriser, member.spec, weights, study.recipe, ids)
-    return _rows(
-        job, study, study.cores, Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage), "Encoding"
-    )
-
-
-def _write_bundle(job: Job, study: Study, members: list[Member], features: list[Record] | None) -> Bundle:
-    folder = job.output.folder
-    if not (folder / BUNDLE_FILE).exists():  # a new salt would make it another model
-        if features is None:
-            values = [sharpness(decode(image)) for image in study.images(study.cores)]
-        else:
-            values = [row["sharpness"] for row in features]
-        floor = sharpness_floor(values, [core["tissue_fraction"] for core in study.cores])
-        bundle = Bundle(folder, study.recipe, members, _seen(study), floor)
+def _saved(job: Job, bundle: Bundle) -> Bundle:
+    if not (bundle.folder / BUNDLE_FILE).exists():  # a new salt would make it another model
         job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
-    return read_bundle(folder, finished=False)
+    return read_bundle(bundle.folder, finished=False)
 
 
 def _seen(study: Study) -> Seen:
-    trained: list[list[Record]] = []
-    validated: list[list[Record]] = []
-    for fold in range(study.split.folds):
-        train, validation, _ = study.split.roles(fold)
-        # Where other folds held a patient out altogether, members that only validated on them are not needed.
-        roles = (train | validation, np.zeros_like(train)) if study.split.has_test else (train, validation)
-        for listed, chosen in zip((trained, validated), roles, strict=True):
-            listed.append([study.cores[index] for index in np.flatnonzero(chosen)])
-    return Seen.of(trained, validated)
-
-
-def _scored(study: Study) -> list[int]:
-    return np.flatnonzero(sum(study.split.roles(fold)[2] for fold in range(study.split.folds))).tolist()
-
-
-def _from_features(study: Study, bundle: Bundle, features: list[Record]) -> list[Record]:
-    model, indices = Model(bundle), _scored(study)
-    results = [dict(study.cores[index]) for index in indices]
-    for start in range(0, len(results), _CORES_AT_ONCE):
-        cores, rows = (
-            results[start : start + _CORES_AT_ONCE],
-            [features[i] for i in indices[start : start + _CORES_AT_ONCE]],
-        )
-        looks = [
-            Look(bundle.seen.folds_for(core)[0], row["sharpness"], {FROZEN_ENCODER: unpack(row)[:1]})
-            for core, row in zip(cores, rows, strict=True)
-        ]
-        model.judge(cores, looks)
-    return results
-
-
-def _predict(job: Job, study: Study, bundle: Bundle) -> list[Record]:
-    """Every flow on the held-out cores, just as `predict` would run it."""
-    recipe, cores = study.recipe, [study.cores[index] for index in _scored(study)]
-    stage = partial(Model, bundle, flows=list(dict.fromkeys([recipe.default_flow, *recipe.all_flows])))
-    work = partial(read_labelled, {core["core_id"]: core for core in cores})
-    return _rows(job, study, cores, Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage), "Scoring")
-
-
-def _chance_notes(flows: dict[str, dict[str, Any]]) -> list[str]:
-    """A network can fail to learn without its loss ever blowing up."""
-    lost = [name for name, one in flows.items() if one["balanced_accuracy"] < 1 / len(one["classes"]) + 0.05]
-    advice = "Train for longer, lower training.learning_rate, or check the labels."
-    return [f"WARNING: no better than chance on held-out cores: {', '.join(lost)}. {advice}"] if lost else []
-
-
-def _tuning_notes(study: Study, results: list[Record]) -> list[str]:
-    if not study.recipe.tuned_on:
-        return []
-    note = "These settings come from `run tune`, so scores are a little too good for patients that it used."
-    if study.recipe.tuned_on == study.fingerprint and study.split.has_test:
-        untouched = score_cores([results[index] for index in np.flatnonzero(study.split.parts == 0)])
-        note += f" It never saw fold 1, whose balanced accuracy is {untouched['balanced_accuracy']:.3f}."
-    return [note]
+    roles = [study.split.roles(fold)[:2] for fold in range(study.split.folds)]
+    if study.split.has_test:  # other folds held each patient out altogether, so those who validated are not needed
+        roles = [(train | validation, np.zeros_like(train)) for train, validation in roles]
+    return Seen.of([study.among(train) for train, _ in roles], [study.among(validation) for _, validation in roles])

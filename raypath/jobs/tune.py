@@ -34,11 +34,11 @@ def run_tune(
         raise UsageError(f"--trials is {trials}. Give a number from 1 to {MAX_TRIALS}.")
     study = open_study(datasets, labels, recipe, settings)
     chosen, split = study.recipe, study.split
-    frozen = all(one.network.frozen for one in variants(chosen).values())
+    frozen = all(one.shares_encoder for one in variants(chosen).values())
     used = np.flatnonzero(split.parts > 0) if split.has_test else np.arange(len(study.cores))
     cores = [study.cores[index] for index in used]
-    validations = inner_folds(split.parts[used], split.has_test, frozen)
-    space = search_space(chosen, float(np.median([core["diameter_mm"] for core in cores])) * 1000 / chosen.mpp)
+    validations = inner_folds(split.parts[used], split.folds > 1, frozen)
+    space = search_space(chosen, float(np.median([core.get("diameter_mm", 0) for core in cores])) * 1000 / chosen.mpp)
     plan = {
         f"trial{number:03}": {"settings": draw(space, number, chosen.training.seed)} for number in range(1, trials + 1)
     }
@@ -51,7 +51,7 @@ def run_tune(
 
         def data() -> SearchData:
             ids = [core["core_id"] for core in cores]
-            return SearchData(folder, chosen, specs, ids, study.images(cores), study.labels[used], validations)
+            return SearchData(folder, chosen, specs, ids, study.examples(cores), study.labels[used], validations)
 
         results = run_trials(job, Trials(try_settings, plan, steps, not frozen, searching=True), data)
         rows = [
@@ -69,7 +69,7 @@ def run_tune(
             "best": {key: value for key, value in best.items() if isinstance(value, float)},
         }
         if not split.has_test:
-            job.notes.append("With fewer than 3 folds there is no test fold, so test the recipe on other patients.")
+            job.notes.append("There is no test fold, so test the recipe on other patients.")
         given = ["--labels", labels] if labels else []
         tuned = ["--recipe", job.output.folder / "recipe.yaml", "--out", job.beside("model")]
         return job.finish(tuning_report(rows, best), command("run", "train", *as_paths(datasets), *given, *tuned))

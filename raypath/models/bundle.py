@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ BUNDLE_FILE = "bundle.json"
 
 @dataclass(frozen=True)
 class Member:
-    """One network of the ensemble. Members with a frozen encoder name the same file for it."""
+    """One network of the ensemble. Members with a frozen encoder, or that several α chose, name the same file."""
 
     name: str
     network: str
@@ -27,6 +27,8 @@ class Member:
     spec: dict[str, Any]
     encoder: str
     head: str
+    alpha: float | None = None
+    epoch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Bundle:
     members: Sequence[Member]
     seen: Seen
     sharpness: float | None  # what nearly all training cores reach
+    cutoffs: dict[str, Any] = field(default_factory=dict)  # a segmenter's, from validation slides
 
     def files(self) -> list[str]:
         return [BUNDLE_FILE, *sorted({file for member in self.members for file in (member.encoder, member.head)})]
@@ -80,6 +83,7 @@ class Bundle:
             "recipe": self.recipe.model_dump(mode="json"),
             "members": [asdict(member) for member in self.members],
             "sharpness": self.sharpness,
+            "cutoffs": self.cutoffs,
             "seen": self.seen.to_json(),
         }
 
@@ -96,6 +100,7 @@ def read_bundle(folder: Path, finished: bool = True) -> Bundle:
         members,
         Seen.from_json(stored["seen"]),
         stored["sharpness"],
+        stored.get("cutoffs", {}),
     )
     for file in bundle.files():
         if not (folder / file).is_file():

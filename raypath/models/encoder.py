@@ -1,5 +1,7 @@
 """Encoders: RGB uint8 tiles of shape (n, size, size, 3) in, one vector of features for each out.
 
+A segmenter is built, stored and run as an encoder is. Its spec has a `stride`.
+
 A spec is all that it takes to build one again without a download: `kind`, `size`, and what that kind needs.
 """
 
@@ -12,32 +14,19 @@ from safetensors.torch import load_file, save
 
 from raypath.errors import RaypathError
 from raypath.models.capsnet import CapsuleEncoder
-from raypath.recipes.schema import Capsules
+from raypath.models.normalising import Normalising, stage_reader
+from raypath.models.segmenters import PyramidSegmenter, SeResNet
+from raypath.recipes.schema import SE_RESNET, Capsules
 
 Spec = dict[str, Any]
 
 _COARSEST_STAGE = 16  # later stages know more of ImageNet's objects than of tissue, and cost a third of the time
 
 
-class Normalising(torch.nn.Module):
-    mean: torch.Tensor
-    std: torch.Tensor
-
-    def __init__(self, mean: Any = (0, 0, 0), std: Any = (1, 1, 1)) -> None:
-        super().__init__()
-        for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(name, 255.0 * torch.tensor(values).view(1, 3, 1, 1))
-
-    def normalise(self, tiles: torch.Tensor) -> torch.Tensor:
-        return (tiles.permute(0, 3, 1, 2).float() - self.mean) / self.std
-
-
 class TimmEncoder(Normalising):
     """The mean and spread of each channel of several stages; or what the network would hand to its classifier."""
 
     def __init__(self, network: Any, pooling: str, stages: list[int] | None) -> None:
-        from timm.models._features import FeatureGetterNet, FeatureListNet
-
         super().__init__(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
         reductions = [stage["reduction"] for stage in getattr(network, "feature_info", None) or []]
         is_pyramid = len(set(reductions)) > 1
@@ -47,14 +36,7 @@ class TimmEncoder(Normalising):
         self.body: Any = network
         if not self.native:
             fine = [index for index, reduction in enumerate(reductions) if reduction <= _COARSEST_STAGE]
-            chosen = tuple(stages or fine[-5:])
-            # timm's features_only would silently load weights that do not fit, and run layers past the last stage.
-            getter = hasattr(network, "forward_intermediates")
-            self.body = (
-                FeatureGetterNet(network, chosen)
-                if getter
-                else FeatureListNet(network, chosen, flatten_sequential=True)
-            )
+            self.body = stage_reader(network, stages or fine[-5:])
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
         output = self.body(self.normalise(tiles))
@@ -84,6 +66,8 @@ def build_encoder(spec: Spec) -> torch.nn.Module:
     """With random weights."""
     if spec["kind"] == "capsnet":
         return CapsuleEncoder(Capsules(**spec["shape"]), spec["classes"])
+    if spec["kind"] == SE_RESNET:
+        return SeResNet(spec["widths"], spec["classes"])
     if spec["kind"] == "transformers":
         from transformers import AutoConfig, AutoModel
 
@@ -92,6 +76,12 @@ def build_encoder(spec: Spec) -> torch.nn.Module:
     import timm
 
     network = timm.models.model_entrypoint(spec["architecture"])(pretrained=False, **spec["arguments"])
+    return wrap_timm(network, spec)
+
+
+def wrap_timm(network: Any, spec: Spec) -> torch.nn.Module:
+    if "decoder_width" in spec:
+        return PyramidSegmenter(network, spec["classes"], spec["decoder_width"], spec["stride"], spec["stages"])
     return TimmEncoder(network, spec["pooling"], spec["stages"])
 
 

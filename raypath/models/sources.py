@@ -8,33 +8,52 @@ from typing import Any
 import torch
 
 from raypath.errors import UsageError
-from raypath.models.encoder import Spec, TimmEncoder, TransformersEncoder, build_encoder
-from raypath.recipes.schema import CAPSNET, Network, Recipe
+from raypath.models.encoder import Spec, TransformersEncoder, build_encoder, wrap_timm
+from raypath.models.windows import on_grid
+from raypath.recipes.schema import CAPSNET, SE_RESNET, Network, Recipe
 from raypath.words import nearest, some
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 
 
 def new_encoder(recipe: Recipe) -> tuple[Spec, torch.nn.Module]:
-    """A timm name, a hub name or folder in timm's or Transformers' format, or `capsnet`. Raises UsageError."""
+    """A timm name, a hub name or folder in timm's or Transformers' format, or a paper's. Raises UsageError."""
     network, size = recipe.network, recipe.input_size
+    decoder: Spec = {}
+    if recipe.task == "segment":
+        size = on_grid(min(size, 512))
+        decoder = {
+            "classes": len(recipe.classes),
+            "decoder_width": network.decoder_width,
+            "stride": network.output_stride,
+        }
     torch.manual_seed(recipe.training.seed)
     try:
         if network.encoder == CAPSNET:
             spec: Spec = {"kind": CAPSNET, "shape": network.capsules.model_dump(), "classes": len(recipe.classes)}
             encoder = build_encoder(spec)
+        elif network.encoder == SE_RESNET:
+            spec = {"kind": SE_RESNET, "widths": network.widths, "classes": len(recipe.classes)}
+            encoder = build_encoder(spec)
         elif "/" not in network.encoder and not Path(network.encoder).is_dir():
-            spec, encoder = _from_timm(network, network.encoder, network.encoder.split(".")[0], {}, size)
+            spec, encoder = _from_timm(network, network.encoder, network.encoder.split(".")[0], {}, size, decoder)
         else:
             name = re.sub(r"^hf[-_]hub:", "", network.encoder)
             config = _hub_file(name, "config.json")
             if "architecture" in config:
                 source = f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}"
-                spec, encoder = _from_timm(network, source, config["architecture"], config.get("model_args", {}), size)
+                spec, encoder = _from_timm(
+                    network, source, config["architecture"], config.get("model_args", {}), size, decoder
+                )
+            elif decoder:
+                raise UsageError(
+                    f"{name} is in Transformers' format, but a segmenter needs the stages of a timm encoder."
+                )
             else:
                 spec, encoder = _from_transformers(network, name)
         with torch.inference_mode():
-            width = encoder.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1]
+            output = encoder.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8))
+        shape = {"stride": size // output[0].shape[-1]} if decoder else {"width": output.shape[1]}
     except UsageError:
         raise
     except Exception as error:  # each library and each network has its own
@@ -43,7 +62,7 @@ def new_encoder(recipe: Recipe) -> tuple[Spec, torch.nn.Module]:
             f"The encoder {network.encoder} could not be loaded for tiles of {size} px: {cause} Check the keys under "
             "`network`. Without a network connection, give a file with --set network.weights=FILE."
         ) from error
-    return json.loads(json.dumps(spec | {"size": size, "width": width})), encoder
+    return json.loads(json.dumps(spec | {"size": size} | shape)), encoder
 
 
 def _hub_file(name: str, file: str) -> dict[str, Any]:
@@ -53,7 +72,7 @@ def _hub_file(name: str, file: str) -> dict[str, Any]:
 
 
 def _from_timm(
-    network: Network, source: str, architecture: str, arguments: dict[str, Any], size: int
+    network: Network, source: str, architecture: str, arguments: dict[str, Any], size: int, decoder: Spec
 ) -> tuple[Spec, torch.nn.Module]:
     import timm
 
@@ -85,8 +104,9 @@ def _from_timm(
         "arguments": arguments,
         "pooling": network.pooling,
         "stages": stages,
+        **decoder,
     }
-    return spec, TimmEncoder(body, network.pooling, stages)
+    return spec, wrap_timm(body, spec)
 
 
 def _from_transformers(network: Network, name: str) -> tuple[Spec, torch.nn.Module]:

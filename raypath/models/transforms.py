@@ -20,7 +20,33 @@ def generator_for(*names: object) -> np.random.Generator:
 def augment(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
     if kind == "nguyen":
         return jitter(tile[:: rng.choice([1, -1]), :: rng.choice([1, -1])], rng)
+    if kind == "ambrosini":
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        matrix = draw_placement(kind, len(tile), rng)
+        return recolour(cv2.warpAffine(tile, matrix, tile.shape[:2], flags=flags, borderValue=(255,) * 3), kind, rng)
     return vary(tile, rng) if kind == "stain" else tile
+
+
+def draw_placement(kind: str, size_px: int, rng: np.random.Generator) -> np.ndarray:
+    """The 2 × 3 matrix from the pixels of a changed tile to those of the unchanged one, so that labels can follow."""
+    if kind == "none":
+        return np.eye(2, 3)
+    if kind == "ambrosini":
+        angle, zoom = np.radians(rng.uniform(-5, 5)), rng.uniform(0.9, 1.1)
+    else:
+        angle = rng.uniform(0, 2 * np.pi) if rng.random() < 0.5 else rng.integers(4) * np.pi / 2
+        zoom = np.exp(rng.uniform(-0.25, 0.25))
+    linear = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * rng.choice([1, -1], 2) / zoom
+    centre = np.full(2, (size_px - 1) / 2)
+    return np.column_stack([linear, centre - linear @ centre + rng.uniform(-0.1, 0.1, 2) * size_px])
+
+
+def recolour(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
+    """Ambrosini et al. 2020 shift each channel, and then stretch its range."""
+    if kind == "ambrosini":
+        shift, low, high = (rng.uniform(*limits, 3) for limits in ((-0.05, 0.05), (0, 0.1), (0.9, 1)))
+        return cv2.transform(tile, np.column_stack([np.diag(1 / (high - low)), 255 * (shift - low) / (high - low)]))
+    return tile if kind == "none" else restain(tile, np.exp(rng.uniform(-0.3, 0.3, 3)), rng.uniform(-0.03, 0.03, 3))
 
 
 def jitter(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -51,7 +77,7 @@ def vary(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     tile = cv2.resize(tile, (zoomed, zoomed), interpolation=cv2.INTER_AREA if zoomed < size else cv2.INTER_CUBIC)
     short = max(0, size - zoomed)
     tile = cv2.copyMakeBorder(tile, 0, short, 0, short, cv2.BORDER_REFLECT_101)[:size, :size]
-    tile = restain(tile, np.exp(rng.uniform(-0.3, 0.3, 3)), rng.uniform(-0.03, 0.03, 3))
+    tile = recolour(tile, "stain", rng)
     return cv2.GaussianBlur(tile, (0, 0), rng.uniform(0.3, 1)) if rng.random() < 0.5 else tile
 
 

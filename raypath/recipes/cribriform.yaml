@@ -10,6 +10,7 @@ folds: 5
 network: {encoder: resnet18.a1_in1k, frozen: false}
 training:
   epochs: 20
+  max_steps: 250
   batch_size: 8
   learning_rate: 0.002
   warmup_steps: 10

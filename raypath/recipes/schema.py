@@ -69,6 +69,7 @@ class Training(Section):
     # For one that is trained
     epochs: Count = 10
     steps: Count | None = None
+    max_steps: Count | None = None
     batch_size: Annotated[int, Field(ge=2)] = 32
     optimiser: Literal["adamw", "sgd"] = "adamw"
     learning_rate: Positive = 3e-4
@@ -84,9 +85,9 @@ class Training(Section):
     # For a segmenter
     crop: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
     loss: Literal["dice", "dice_and_entropy"] = "dice_and_entropy"
-    target_weight: Annotated[float, Field(gt=0, lt=1)] = 0.4
+    target_weight: Positive = 4
     alphas: Annotated[tuple[Share, ...], Field(max_length=16)] = ()
-    hard_share: Share = 0
+    hard_share: Annotated[float, Field(ge=0, le=0.5)] = 0
     validation_tiles: Count | None = None
 
 
@@ -190,6 +191,16 @@ class Recipe(Section):
     @property
     def default_flow(self) -> str:
         return self.flow or next(iter(self.all_flows))
+
+    @property
+    def target_index(self) -> int:
+        assert self.target
+        return self.classes.index(self.target)
+
+    @property
+    def shares_encoder(self) -> bool:
+        """Whether all members are heads on one frozen encoder."""
+        return self.network.frozen and self.task == "classify"
 
     @property
     def core_stride(self) -> int:

@@ -72,16 +72,18 @@ def thumbnail(image: np.ndarray, caption: str) -> Picture:
     return Picture(preview(small), caption)
 
 
-def overlays(ledger: Ledger, legend: Mapping[str, Colour]) -> Section:
-    """The slides' overlays, those with something to say first, as many as keep the page quick to open."""
+def overlays(ledger: Ledger, legend: Mapping[str, Colour], captions: Mapping[str, str] | None = None) -> Section:
+    """As many of the slides' overlays as keep the page quick: in the order of `captions`, or else the worst first."""
+    slides = {slide.slide_id: slide for slide in _worst_first(ledger.slides())}
     drawn = [
-        (slide, name) for slide in _worst_first(ledger.slides()) for name in slide.files if name.startswith("overlays/")
+        (slides[key], name) for key in captions or slides for name in slides[key].files if name.startswith("overlays/")
     ]
     pictures: list[Picture] = []
     size = 0
     for slide, name in drawn[:MAX_OVERLAYS]:
         if size < _MAX_OVERLAY_BYTES and (ledger.folder / name).exists():
-            caption = f"{slide.slide_id}: {slide.message}" if slide.message else slide.slide_id
+            said = f"{(captions or {}).get(slide.slide_id, '')} {slide.message}".strip()
+            caption = f"{slide.slide_id}: {said}" if said else slide.slide_id
             pictures.append(Picture((ledger.folder / name).read_bytes(), caption))
             size += len(pictures[-1].content)
     text = f"{len(pictures)} of {len(drawn):,} pictures; all are in overlays/." if len(pictures) < len(drawn) else ""

@@ -23,18 +23,17 @@ def training_report(
     unit = "patients" if metrics["patients"] else "slides"
     whose = f"validation {unit}, which also chose the model" if selected else f"held-out {unit}"
     finding = f"Trained {count(len(trials), 'network')}. {_headline(metrics)} of {whose}."
+    sections = [_scores(metrics), Section("Flows", rows=_summaries(flows, "flow")), trials_section(trials)]
+    return Report("Training", finding, [*sections, _groups(metrics)])
+
+
+def trials_section(trials: Sequence[Metrics]) -> Section:
     histories = {trial["name"]: trial["history"] for trial in trials if len(trial["history"]) > 1}
     pictures = []
     for key, label in _LOSSES.items() if histories else ():
         lines = {name: (range(1, len(steps) + 1), [step[key] for step in steps]) for name, steps in histories.items()}
         pictures.append(Picture(plots.curves(lines, "Epoch", label), f"{label} of each trial.", key))
-    rows = [{"trial": trial["name"], **trial["scores"]} for trial in trials]
-    sections = [
-        _scores(metrics),
-        Section("Flows", rows=_summaries(flows, "flow")),
-        Section("Trials", "", pictures, rows),
-    ]
-    return Report("Training", finding, [*sections, _groups(metrics)])
+    return Section("Trials", "", pictures, [{"trial": trial["name"], **trial["scores"]} for trial in trials])
 
 
 def tuning_report(trials: Sequence[Metrics], best: Metrics) -> Report:

@@ -8,7 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from raypath.reports.colours import BLACK, BLUE, GREEN, STATUS_COLOURS, Colour
+from raypath.reports.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, Colour
+from raypath.store.heatmaps import FULL, Heatmap, level
+from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import preview
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -83,6 +85,25 @@ def draw_labels(canvas: Canvas, labels: np.ndarray, colours: Sequence[Colour]) -
         if (covered := labels == index).any():
             canvas.image[covered] = canvas.image[covered] * 0.6 + np.multiply(colour, 0.4)
             _edges(canvas.image, covered.view(np.uint8), colour)
+
+
+def mosaic_canvas(mosaic: Mosaic, mpp: float) -> Canvas:
+    """The overview of a slide that only a dataset holds."""
+    step = max(1, max(mosaic.frame.extent) // 2000)
+    overview = mosaic.sampled(lambda at: cv2.blur(mosaic.block_image(at), (step, step)), (255, 255, 255), step)
+    zoom = min(1, 1000 / max(overview.shape))
+    return Canvas.of(overview, mpp * step, mosaic.frame.origin, np.divide(mpp, mosaic.frame.scale).tolist(), zoom)
+
+
+def draw_heatmap(canvas: Canvas, heatmap: Heatmap, cutoff: float) -> None:
+    """Tint by probability, and outline the regions at the cut-off."""
+    zoom = canvas.scale / heatmap.scale
+    matrix = np.column_stack([np.diag(zoom), (canvas.origin - heatmap.origin) / heatmap.scale + (zoom - 1) / 2])
+    flags, size = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP, canvas.image.shape[1::-1]
+    values = cv2.warpAffine(heatmap.values, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    tint = values * np.float32(0.45 / FULL)
+    canvas.image[:] = cv2.blendLinear(canvas.image, np.full_like(canvas.image, HEAT), 1 - tint, tint)
+    _edges(canvas.image, (values >= level(cutoff)).view(np.uint8), OUTLINE)
 
 
 def _edges(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from raypath.errors import RaypathError
 from raypath.runtime.cluster import has_cluster, share_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
@@ -21,6 +22,7 @@ from raypath.store.columns import with_columns
 from raypath.store.files import stamp
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
+from raypath.store.output import Output
 from raypath.store.tables import to_csv
 from raypath.words import count
 
@@ -28,17 +30,18 @@ _SMALL_BYTES = 1_000_000
 _UNIT_SLIDES = 256
 
 
-def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) -> Ledger:
+def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, output: Output | None = None) -> Ledger:
     """Do the slides that are new, changed or failed before, and return the record of all in the folder."""
     if job.where.overwrite:
         job.begin()
-    ledger = Ledger(job.output.folder)
+    output = output or job.output
+    ledger = Ledger(output.folder)
     fingerprints = {source.slide_id: source.fingerprint() for source in sources}
     good, notes = still_good(ledger, sources, fingerprints)
     job.notes += notes
     todo = [source for source in sources if source.slide_id not in good]
     job.begin(slides=len(good) + len(todo))
-    ledger.forget(job.output, {slide.slide_id for slide in ledger.slides()} - good)
+    ledger.forget(output, {slide.slide_id for slide in ledger.slides()} - good)
     job.metrics |= {"slides_done": len(todo), "slides_resumed": len(sources) - len(todo)}
     if todo:
         by_id = {source.slide_id: source for source in todo}
@@ -48,10 +51,11 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) 
                 for key, result in delivery.results.items():
                     path = str(by_id[key].path)
                     details = (result.message, result.facts, by_id[key].columns, list(result.files), result.candidates)
-                    records.append(SlideRecord(key, path, fingerprints[key], result.status, *details))
+                    records.append(SlideRecord(key, path, fingerprints[key], result.status, *details, result.details))
+                    job.run |= {"backend": result.backend} if result.backend else {}
                     if result.traceback:
                         logging.getLogger("raypath").error("Slide %s: %s", key, result.traceback)
-                ledger.commit(job.output, records, delivery.staged, plan.shard_folder)
+                ledger.commit(output, records, delivery.staged, plan.shard_folder)
                 if delivery.backend:
                     job.run["backend"] = delivery.backend
                 advance(len(records))
@@ -59,18 +63,27 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str) 
     return ledger
 
 
+def require_all(ledger: Ledger) -> Ledger:
+    """For work that is of no use with a slide missing. Raises RaypathError."""
+    for slide in (slide for slide in ledger.slides() if slide.status == "failed"):
+        raise RaypathError(slide.message)
+    return ledger
+
+
+def write_slides(output: Output, ledger: Ledger, more: Mapping[str, str] | None = None) -> None:
+    """Write slides.csv, with `more` to say about some slides."""
+    rows = []
+    for slide in ledger.slides():
+        message = f"{(more or {}).get(slide.slide_id, '')} {slide.message}".strip()
+        ours = {"slide_id": slide.slide_id, "path": slide.path, "status": slide.status, "message": message}
+        rows.append(with_columns(ours | slide.facts, slide.columns))
+    output.write("slides.csv", to_csv(rows))
+
+
 def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = None) -> None:
-    """Write slides.csv, with `more` to say about some slides, and put the slides' outcome on the job."""
+    """Write slides.csv, and put the slides' outcome on the job."""
     slides = ledger.slides()
-    messages = {s.slide_id: f"{(more or {}).get(s.slide_id, '')} {s.message}".strip() for s in slides}
-    rows = [
-        with_columns(
-            {"slide_id": s.slide_id, "path": s.path, "status": s.status, "message": messages[s.slide_id], **s.facts},
-            s.columns,
-        )
-        for s in slides
-    ]
-    job.output.write("slides.csv", to_csv(rows))
+    write_slides(job.output, ledger, more)
     job.run["fingerprint"] = ledger.fingerprint()
     job.problems = [slide for slide in slides if slide.status != "ok"]
     job.metrics |= {"slides": len(slides), "slides_failed": sum(slide.status == "failed" for slide in slides)}
@@ -104,7 +117,7 @@ def _deliveries(job: Job, sources: Sequence[Source], plan: Plan, staging: Path) 
     job.start_ray()
     import ray.data
 
-    use_gpus = plan.stage is not None
+    use_gpus = plan.stage is not None or plan.use_gpus
     units = _units(sources, share_cluster(len(sources), use_gpus).count)
     workers = share_cluster(len(units), use_gpus)
     blocks = ray.data.from_items([{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units))

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,14 +93,20 @@ class Run:
         experiment_id = _experiment(client, uri, f"raypath-{job}")
         return cls(client, client.create_run(experiment_id, run_name=name).info.run_id, experiment_id)
 
-    def child(self, name: str) -> "Run":
-        """The child run of this name, which a resumed job finds again."""
-        for run in self.client.search_runs([self.experiment_id], f"tags.`{_PARENT}` = '{self.id}'"):
-            if run.data.tags.get("trial") == name:
-                return Run(self.client, run.info.run_id, self.experiment_id)
-        title = f"{self.client.get_run(self.id).info.run_name} {name}"
-        run = self.client.create_run(self.experiment_id, run_name=title, tags={_PARENT: self.id, "trial": name})
-        return Run(self.client, run.info.run_id, self.experiment_id)
+    def children(self, names: Iterable[str]) -> dict[str, "Run"]:
+        """The child run of each name, which a resumed job finds again."""
+        ids = {run.data.tags.get("trial"): run.info.run_id for run in self._children()}
+        own, runs = self.client.get_run(self.id).info.run_name, {}
+        for name in names:
+            if name not in ids:
+                tags = {_PARENT: self.id, "trial": name}
+                ids[name] = self.client.create_run(self.experiment_id, run_name=f"{own} {name}", tags=tags).info.run_id
+            runs[name] = Run(self.client, ids[name], self.experiment_id)
+        return runs
+
+    def _children(self, condition: str = "") -> list[Any]:
+        mine = f"tags.`{_PARENT}` = '{self.id}'{condition}"
+        return list(self.client.search_runs([self.experiment_id], mine, max_results=50_000))
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """MLflow cannot change a parameter, so a resumed run keeps the first value."""
@@ -134,8 +140,7 @@ class Run:
 
     def end(self, status: str) -> None:
         self.client.set_terminated(self.id, status)
-        children = f"tags.`{_PARENT}` = '{self.id}' and attributes.status = 'RUNNING'"
-        for run in self.client.search_runs([self.experiment_id], children):
+        for run in self._children(" and attributes.status = 'RUNNING'"):
             self.client.set_terminated(run.info.run_id, status)
 
 

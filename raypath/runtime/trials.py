@@ -1,20 +1,24 @@
 """Run trials on Ray Tune, each as a child run in MLflow. A trial that has ended is kept, and not run again."""
 
+import itertools
 import json
 import logging
 import os
+import re
+import secrets
 import shutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from raypath.errors import RaypathError
+from raypath.errors import RaypathError, UsageError
 from raypath.recipes.load import flatten
-from raypath.runtime.cluster import share_cluster
+from raypath.runtime.cluster import Workers, share_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
+from raypath.runtime.spanning import train_together
 from raypath.store.files import write_json
 from raypath.store.output import TRIALS
 
@@ -32,6 +36,7 @@ class Trials:
     steps: Mapping[str, int]
     use_gpus: bool
     searching: bool = False
+    workers: int = 1  # the devices that each trial spans
 
 
 def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dict[str, Any]]:
@@ -40,7 +45,7 @@ def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dic
     histories: dict[str, list[Scores]] = {
         name: [] for name in trials.parameters if not (folder / f"{name}.json").exists()
     }
-    runs = {name: job.mlflow.child(name) for name in trials.parameters}
+    runs = job.mlflow.children(trials.parameters)
     for name, parameters in trials.parameters.items():
         own = {key: value for key, value in parameters.items() if key != "settings"}
         runs[name].log_params(flatten(job.run["recipe"]) | own | parameters.get("settings", {}))
@@ -72,16 +77,29 @@ def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dic
     return results
 
 
-def _trial(config: dict[str, Any], trainer: Trainer, data: Any, threads: int) -> None:
+def _trial(config: dict[str, Any], trainer: Trainer, data: Any, workers: Workers, folder: Path) -> None:
     from ray import tune
 
     name, parameters = config["trial"]
-    try:
-        trainer({"name": name, **parameters}, data, lambda scores: tune.report({"scores": scores, **scores}), threads)
-    except RaypathError as error:
-        tune.report({"state": str(error)})
+
+    def work(report: Callable[[dict[str, Any]], None]) -> None:
+        steps = itertools.count(1)
+        try:
+            trainer(
+                {"name": name, **parameters},
+                data,
+                lambda one: report({"scores": one, "step": next(steps)}),
+                workers.cpus,
+            )
+        except RaypathError as error:
+            report({"state": str(error)})
+        else:
+            report({"state": "finished"})
+
+    if workers.count > 1:
+        train_together(work, workers, folder / secrets.token_hex(8))
     else:
-        tune.report({"state": "finished"})
+        work(tune.report)
 
 
 def _tune(
@@ -99,7 +117,7 @@ def _tune(
     lagging: set[str] = set()
 
     def follow(trial: Any, result: dict[str, Any]) -> None:
-        name, step = trial.config["trial"][0], result["training_iteration"]
+        name = trial.config["trial"][0]
         if "__duplicate__" in result:  # Tune repeats a trial's last result when it ends
             return
         if "state" in result:
@@ -108,7 +126,7 @@ def _tune(
             else:
                 problems.append(f"Trial {name}: {result['state']}")
         elif "scores" in result:
-            on_step(name, step, result["scores"])
+            on_step(name, result["step"], result["scores"])
 
     class Follow(tune.Callback):
         def __reduce__(self) -> tuple[type, tuple]:
@@ -127,7 +145,7 @@ def _tune(
         def __call__(self, trial_id: str, result: dict) -> bool:
             if not trials.searching or "scores" not in result:
                 return False
-            name, step, loss = result["config"]["trial"][0], result["training_iteration"], result["validation_loss"]
+            name, step, loss = result["config"]["trial"][0], result["step"], result["scores"]["validation_loss"]
             others = seen.setdefault(step, [])
             behind = len(others) >= 3 and 3 * sum(other < loss for other in others) >= 2 * len(others)
             others.append(loss)
@@ -138,13 +156,22 @@ def _tune(
         def stop_all(self) -> bool:
             return bool(problems)
 
-    workers = share_cluster(len(names), trials.use_gpus)
-    function = tune.with_parameters(_trial, trainer=trials.trainer, data=data, threads=workers.cpus)
+    workers = share_cluster(len(names) * trials.workers, trials.use_gpus)
+    if workers.count < trials.workers:
+        raise UsageError(
+            f"training.workers is {trials.workers}, but the cluster has {workers.count} devices. Lower it."
+        )
+    own = replace(workers, count=trials.workers)
+    function = tune.with_parameters(_trial, trainer=trials.trainer, data=data, workers=own, folder=folder / "tune")
+    # A trial that only waits for Ray Train's workers must leave them every CPU.
+    resources = {"cpu": 0, "memory": 1e6} if trials.workers > 1 else {"cpu": workers.cpus, "gpu": workers.gpus}
     tuner = tune.Tuner(
-        tune.with_resources(function, {"cpu": workers.cpus, "gpu": workers.gpus}),
+        tune.with_resources(function, resources),
         param_space={"trial": tune.grid_search([(name, trials.parameters[name]) for name in names])},
         tune_config=tune.TuneConfig(
-            reuse_actors=True, max_concurrent_trials=workers.count, trial_dirname_creator=lambda trial: trial.trial_id
+            reuse_actors=True,
+            max_concurrent_trials=workers.count // trials.workers,
+            trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
             name="tune",
@@ -170,5 +197,10 @@ def _tune(
         raise RaypathError(problems[0])
     for error in errors:
         logging.getLogger("raypath").error("A trial failed: %s", error)
+    if errors and re.search("OutOfMemory|memory|SIGKILL", str(errors[0])):
+        raise RaypathError(
+            "A trial was killed, probably because its batch does not fit in memory. Lower training.batch_size, or "
+            "for a segmenter training.crop. If that was not the cause, the same command resumes."
+        )
     if errors:
         raise errors[0]

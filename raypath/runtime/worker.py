@@ -38,6 +38,7 @@ class Plan:
     shard_folder: str
     timeout_s: float
     stage: Callable[[int], Stage] | None = None
+    use_gpus: bool = False  # for work that runs networks itself
 
 
 @dataclass(frozen=True)

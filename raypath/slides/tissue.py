@@ -75,14 +75,18 @@ def optical_density_mask(image: np.ndarray) -> np.ndarray:
 
 
 def stained_fraction(image: np.ndarray) -> float:
-    """Roughly the share of an RGB uint8 tile that is not glass: what is coloured or textured, and not black."""
+    """Roughly the share of an RGB uint8 tile that is not glass."""
+    stained = stained_mask(image, max(4, max(image.shape) // 64))
+    return cv2.countNonZero(stained) / stained.size
+
+
+def stained_mask(image: np.ndarray, step: int) -> np.ndarray:
+    """For each square of `step` px: 255 where it is coloured or textured, and not black."""
     height, width = image.shape[:2]
-    step = max(4, max(height, width) // 64)
     channels = cv2.split(cv2.resize(image, (max(1, width // step), max(1, height // step))))
     brightest, colour = _most_and_range(channels)
     detail = cv2.medianBlur(_detail(channels[1]), 5)  # the median ignores a lone edge or speck
-    stained = (_over(colour, 18) | _over(detail, _MIN_TEXTURE)) & (_over(brightest, 50) | _over(colour, 20))
-    return cv2.countNonZero(stained) / stained.size
+    return (_over(colour, 18) | _over(detail, _MIN_TEXTURE)) & (_over(brightest, 50) | _over(colour, 20))
 
 
 def _over(values: np.ndarray, limit: float) -> np.ndarray:

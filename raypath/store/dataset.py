@@ -37,7 +37,7 @@ class Dataset:
                 slide.slide_id,
                 Path(slide.path),
                 columns=slide.columns,
-                options={"status": slide.status, "message": slide.message},
+                options={"status": slide.status, "message": slide.message, **slide.details},
                 shard=shard.absolute(),
             )
             for shard, slides in self.ledger.shards()
@@ -79,14 +79,9 @@ def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
     return [name for name in recipe.classes if name in found] + sorted(found - set(recipe.classes))
 
 
-def open_core_datasets(inputs: Inputs) -> list[Dataset]:
-    """Datasets of cores that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
+def open_datasets(inputs: Inputs) -> list[Dataset]:
+    """Datasets that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
     datasets = [open_dataset(path, "cores", "tile") for path in as_paths(inputs)]
-    for dataset in (dataset for dataset in datasets if dataset.job == "tile"):
-        raise UsageError(
-            f"{dataset.folder} holds the tiles of whole slides, and every --recipe that trains works on cores. "
-            "Make the dataset with `raypath run cores`, adding --precut if each image is one sample."
-        )
     homes: dict[str, Dataset] = {}
     for dataset in datasets:
         require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
@@ -99,6 +94,22 @@ def open_core_datasets(inputs: Inputs) -> list[Dataset]:
     return datasets
 
 
+def require_task(datasets: Iterable[Dataset], recipe: Recipe) -> None:
+    for dataset in datasets:
+        if dataset.job == "tile" and recipe.task == "classify":
+            raise UsageError(
+                f"{dataset.folder} holds the tiles of whole slides, but '{recipe.name}' classifies cores. Use one that "
+                "segments, such as --recipe cribriform; or make the dataset with `raypath run cores`, adding --precut "
+                "if each image is one sample."
+            )
+        if dataset.job == "cores" and recipe.task == "segment":
+            raise UsageError(
+                f"{dataset.folder} holds cores, but '{recipe.name}' segments slides. Make it with `raypath run tile`."
+            )
+        if dataset.job == "tile" and any("frame" not in s.details for _, held in dataset.ledger.shards() for s in held):
+            raise UsageError(f"{dataset.folder} does not record where its slides lie. Tile again, with --overwrite.")
+
+
 def failure_notes(datasets: Iterable[Dataset]) -> list[str]:
     failed = [slide.slide_id for dataset in datasets for slide in dataset.ledger.slides() if slide.status == "failed"]
     return [f"The dataset lacks {count(len(failed), 'slide')} that failed to be cut: {some(failed)}."] if failed else []
@@ -108,7 +119,7 @@ def require_resolution(dataset: Dataset, mpp: float, whose: str) -> None:
     if abs(dataset.recipe.mpp / mpp - 1) > 1e-3:
         raise UsageError(
             f"{dataset.folder} is at {dataset.recipe.mpp} µm/px, but {whose} is at {mpp} µm/px. "
-            f"Cut the cores again with --mpp {mpp}."
+            f"Cut it again with --mpp {mpp}."
         )
 
 

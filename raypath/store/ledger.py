@@ -30,6 +30,7 @@ class SlideRecord:
     columns: dict[str, str] = field(default_factory=dict)
     files: Sequence[str] = ()
     candidates: Sequence[dict[str, Any]] = ()
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Ledger:
         moves = {file: file for slide in slides for file in slide.files} | ({"rows": shard} if shard else {})
         output.own(moves.values())
         for old, new in moves.items():
-            (self.folder / new).parent.mkdir(exist_ok=True)
+            (self.folder / new).parent.mkdir(parents=True, exist_ok=True)
             (staged / old).replace(self.folder / new)
         self._save(Unit(name, shard, _size(self.folder / shard) if shard else 0, slides))
         shutil.rmtree(staged, ignore_errors=True)

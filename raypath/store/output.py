@@ -24,6 +24,10 @@ _OUR_NAMES = (
     "report.html",
     "slides.csv",
     "cores.csv",
+    "scores.csv",
+    "regions.csv",
+    "members.csv",
+    "folds.csv",
     "cores.parquet",
     "splits.csv",
     "metrics.json",
@@ -38,8 +42,8 @@ _OUR_NAMES = (
 class Output:
     """Lists each file before writing it, so that `--overwrite` removes those and no others."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, parent: "Output | None" = None) -> None:
+        self.folder, self._parent = folder, parent
         self.private = folder / PRIVATE
         self._list = self.private / "files.txt"
 
@@ -47,7 +51,15 @@ class Output:
         self.own([name])
         write_atomic(self.folder / name, content)
 
+    def below(self, name: str) -> "Output":
+        """A subfolder with a record of slides of its own."""
+        self.own([f"{name}/{PRIVATE}"])
+        return Output(self.folder / name, self)
+
     def own(self, names: Iterable[str]) -> None:
+        if self._parent:
+            self._parent.own(f"{self.folder.relative_to(self._parent.folder)}/{name}" for name in names)
+            return
         with self._list.open("a", encoding="utf-8") as file:
             file.writelines(f"{name}\n" for name in names)
 
@@ -67,6 +79,8 @@ class Output:
         for path in owned:
             if not path.is_dir():
                 path.unlink(missing_ok=True)
+            elif path.name == PRIVATE and not path.is_symlink():
+                shutil.rmtree(path)
         for folder in sorted({path.parent for path in owned} - {self.folder}, reverse=True):
             remove_unfinished(folder)
             with suppress(OSError):  # it holds the user's files too

@@ -104,3 +104,11 @@ SEGMENTS = pa.schema(
         ("singles", pa.list_(pa.struct(MEMBER_COLUMNS))),
     ]
 )
+TALLIES = pa.schema(
+    [
+        ("slide_id", _TEXT),
+        ("fold", pa.int32()),
+        ("sharpness", pa.float64()),
+        *((name, pa.list_(pa.float64())) for name in ("inside", "outside", "peaks")),
+    ]
+)

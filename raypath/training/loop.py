@@ -1,28 +1,44 @@
-"""Train a whole network on tiles."""
+"""The loop that trains every whole network: epochs, checkpoints to resume from, and the choice among them."""
 
+import io
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from torch import distributed
 
-from raypath.errors import RaypathError
-from raypath.models.capsnet import CapsuleEncoder, CapsuleLoss
-from raypath.models.encoder import best_device, to_bytes
-from raypath.models.heads import Head, logits, softmax
-from raypath.models.inputs import resized
-from raypath.models.transforms import augment
-from raypath.recipes.schema import Recipe, Training
-from raypath.store.pixels import decode
-from raypath.training.novelty import fit_novelty
-from raypath.training.trial import NEVER, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
+from raypath.errors import RaypathError, enough_memory
+from raypath.models.encoder import best_device
+from raypath.recipes.schema import Training
+from raypath.store.files import write_atomic
+from raypath.threads import in_order
+from raypath.training.trial import Report, Task
 
-_NOVELTY_TILES = 1000
+Scores = dict[str, float]
+
+_CHECKPOINT_COST = 0.03  # the most of the time that writing checkpoints may take
 
 
-class LinearLoss(torch.nn.Linear):
-    def forward(self, features: torch.Tensor, labels: torch.Tensor, tiles: torch.Tensor) -> torch.Tensor:  # type: ignore[override]
-        return torch.nn.functional.cross_entropy(super().forward(features), labels)
+@dataclass(frozen=True)
+class Lesson:
+    """What a network is to learn.
+
+    `network` takes a batch of what `example` gives, and returns the loss and how hard each example was. `draw` gives
+    an epoch's examples as (steps, batch size), knowing how hard each was when last seen. `criteria` takes an epoch,
+    from 1, and its scores; for each name that it returns, the epoch with the least value is kept.
+    """
+
+    network: torch.nn.Module
+    examples: int
+    draw: Callable[[int, np.ndarray, np.random.Generator], np.ndarray]
+    example: Callable[[int, np.random.Generator], Sequence[np.ndarray]]
+    validate: Callable[[], Scores]
+    criteria: Callable[[int, Scores], Scores]
 
 
 def cosine_rate(step: int, cycle_steps: int, peak: float) -> float:
@@ -30,97 +46,107 @@ def cosine_rate(step: int, cycle_steps: int, peak: float) -> float:
     return peak / 2 * (math.cos(math.pi * (step % cycle_steps) / cycle_steps) + 1)
 
 
-def fit_network(
-    task: Task,
-    recipe: Recipe,
-    encoder: torch.nn.Module,
-    width: int,
-    tiles: Sequence[bytes],
-    owners: np.ndarray,
-    report: Report,
-) -> Iterator[Fitted]:
-    """Gives the epoch with the lowest validation loss or, with several snapshots, the ends of the last cycles.
+def learning_rate(step: int, epoch_steps: int, settings: Training) -> float:
+    peak = settings.learning_rate * min(1, (step + 1) / max(1, settings.warmup_steps))
+    if settings.schedule == "inverse_time":  # what Keras 2.2 calls decay
+        return peak / (1 + settings.rate_decay * step)
+    return cosine_rate(step, epoch_steps * settings.epochs, peak)
 
-    Raises RaypathError if the training diverges.
+
+def train_epochs(task: Task, lesson: Lesson, settings: Training, report: Report) -> Iterator[tuple[int, list[str]]]:
+    """Train; then load each kept epoch into the network in turn, and give its number and the criteria that chose it.
+
+    In a process group, each worker takes its part of every batch, and only the first gives anything.
+    Raises RaypathError if the training diverges or runs out of memory.
     """
-    settings, rng, device = recipe.training, np.random.default_rng(task.seed), best_device()
-    labels = task.labels[owners]
-    train, validation = (np.flatnonzero(cores[owners]) for cores in (task.train, task.validation))
-    criterion = _criterion(encoder, width, task.classes)
-    both = torch.nn.ModuleList([encoder, criterion]).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = _optimiser(both, settings)
-    steps = settings.steps or math.ceil(len(train) / settings.batch_size)
-    absent = np.where(np.isin(np.arange(task.classes), labels[train]), 0.0, NEVER)
+    network = lesson.network.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimiser = _optimiser(network, settings)
+    state: dict[str, Any] = {"history": [], "best": {}, "kept": {}, "difficulty": torch.zeros(lesson.examples)}
+    if task.checkpoint and task.checkpoint.exists():
+        state = torch.load(io.BytesIO(task.checkpoint.read_bytes()), "cpu", weights_only=True)
+        network.load_state_dict(state.pop("network"))
+        optimiser.load_state_dict(state.pop("optimiser"))
+    for scores in state["history"]:
+        report(scores)
+    together = distributed.is_available() and distributed.is_initialized()
+    leads = not together or distributed.get_rank() == 0
+    # An encoder's stages past those that are read get no gradient.
+    runner = torch.nn.parallel.DistributedDataParallel(network, find_unused_parameters=True) if together else network
+    next_checkpoint = 0.0
+    while (epoch := len(state["history"]) + 1) <= settings.epochs * settings.snapshots and not _stale(state, settings):
+        with enough_memory("training.batch_size" if task.classifies else "training.batch_size or training.crop"):
+            network.train()
+            loss = _run_epoch(task, lesson, runner, optimiser, settings, epoch, state["difficulty"].numpy())
+            network.eval()
+            shared = [lesson.validate() if leads else {}]
+        if together:
+            distributed.broadcast_object_list(shared)
+        scores = {"train_loss": loss, **{name: _finite(value, epoch) for name, value in shared[0].items()}}
+        state["history"].append(scores)
+        for name, value in lesson.criteria(epoch, scores).items():
+            if value < state["best"].get(name, (math.inf,))[0]:
+                state["best"][name] = (value, epoch)
+        weights = {name: one.to("cpu", copy=True) for name, one in network.state_dict().items()}
+        state["kept"] = {number: state["kept"].get(number, weights) for _, number in state["best"].values()}
+        if leads and task.checkpoint and (started := time.monotonic()) >= next_checkpoint:
+            _save(task.checkpoint, state | {"network": weights, "optimiser": optimiser.state_dict()})
+            next_checkpoint = started + (time.monotonic() - started) / _CHECKPOINT_COST
+        report(scores)
+    for number, weights in sorted(state["kept"].items()) if leads else ():
+        network.eval().load_state_dict(weights)
+        yield number, [name for name, (_, chosen) in state["best"].items() if chosen == number]
 
-    def batch_of(images: Sequence[np.ndarray]) -> torch.Tensor:
-        return torch.from_numpy(np.stack(resized(images, recipe.input_size))).to(device)
 
-    def encode(rows: np.ndarray) -> np.ndarray:
-        both.eval()
-        with torch.inference_mode():
-            batches = np.split(rows, range(settings.batch_size, len(rows), settings.batch_size))
-            return np.concatenate(
-                [encoder(batch_of([decode(tiles[row]) for row in one])).cpu().numpy() for one in batches]
-            )
+def _run_epoch(
+    task: Task,
+    lesson: Lesson,
+    runner: torch.nn.Module,
+    optimiser: torch.optim.Optimizer,
+    settings: Training,
+    epoch: int,
+    difficulty: np.ndarray,
+) -> float:
+    """Each epoch and each step has a generator of its own, so that neither a resume nor threads change a draw."""
+    steps = settings.steps or min(settings.max_steps or math.inf, math.ceil(lesson.examples / settings.batch_size))
+    drawn = lesson.draw(int(steps), difficulty, np.random.default_rng([task.seed, epoch]))
+    torch.manual_seed(task.seed + epoch)
+    rank, workers = (0, 1) if runner is lesson.network else (distributed.get_rank(), distributed.get_world_size())
+    device, mine = best_device(), drawn[:, rank::workers]
 
-    def finish(features: np.ndarray) -> Fitted:
-        head = _head(criterion, absent)
-        if np.ptp(logits(head, features), axis=0).max() < 1e-6 < len(features) - 1:
-            raise RaypathError("The training collapsed: all tiles get one answer. Lower training.learning_rate.")
-        if settings.calibrate:
-            factor = best_factor(logits(head, features), labels[validation], 0.25, 4)
-            head |= {name: head[name] * factor for name in ("weight", "bias")}
-        return Fitted(head | fit_novelty(encode(rng.permutation(train)[:_NOVELTY_TILES]), features), to_bytes(encoder))
+    def batch(step: int) -> list[torch.Tensor]:
+        rng = np.random.default_rng([task.seed, epoch, step, rank])
+        parts = zip(*(lesson.example(row, rng) for row in mine[step].tolist()), strict=True)
+        return [torch.from_numpy(np.stack(part)) for part in parts]
 
-    best: tuple[float, dict[str, torch.Tensor], np.ndarray] | None = None
-    for epoch in range(settings.epochs * settings.snapshots):
-        both.train()
-        losses = []
-        drawn = rng.choice(train, (steps, settings.batch_size), p=weigh(labels[train], settings.balance))
-        for step, rows in enumerate(drawn, epoch * steps):
-            optimiser.param_groups[0]["lr"] = cosine_rate(step, steps * settings.epochs, settings.learning_rate)
-            images = batch_of([augment(decode(tiles[row]), settings.augmentation, rng) for row in rows])
-            loss = criterion(encoder(images), torch.from_numpy(labels[rows]).to(device), images)
-            losses.append(_finite(loss.item(), epoch))
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-        features = encode(validation)
-        values = logits(_head(criterion, absent), features)
-        _finite(values.sum(), epoch)
-        cores = np.array([one.mean(0) for one in by_core(softmax(values), owners[validation])])
-        scores = loss_and_accuracy(cores, task.labels[task.validation], "validation")
-        report({"train_loss": float(np.mean(losses)), **scores})
-        cycles, left = divmod(epoch + 1, settings.epochs)
-        if settings.snapshots > 1:
-            if not left and cycles > settings.snapshots - settings.keep_snapshots:
-                yield finish(features)
-        elif best is None or scores["validation_loss"] < best[0]:
-            best = scores["validation_loss"], {name: one.clone() for name, one in both.state_dict().items()}, features
-    if best:
-        both.load_state_dict(best[1])
-        yield finish(best[2])
+    losses, hardness = [], []
+    # On a CPU the network needs every core. A GPU must not wait for its next batch.
+    for step, tensors in enumerate(in_order(batch, range(len(drawn)), 1 if device.type == "cpu" else task.threads + 1)):
+        optimiser.param_groups[0]["lr"] = learning_rate((epoch - 1) * len(drawn) + step, len(drawn), settings)
+        loss, hard = runner(*(tensor.to(device, non_blocking=True) for tensor in tensors))
+        optimiser.zero_grad()
+        (loss * (mine.shape[1] * workers / drawn.shape[1])).backward()
+        optimiser.step()
+        losses.append(loss.detach())
+        hardness.append(hard.detach())
+    mean = _finite(torch.stack(losses).mean().item(), epoch)
+    difficulty[mine.ravel()] = torch.cat(hardness).float().cpu().numpy()
+    return mean
+
+
+def _stale(state: dict[str, Any], settings: Training) -> bool:
+    last = max((epoch for _, epoch in state["best"].values()), default=math.inf)
+    return bool(settings.patience and settings.snapshots == 1 and len(state["history"]) - last >= settings.patience)
+
+
+def _save(path: Path, state: dict[str, Any]) -> None:
+    torch.save(state, stored := io.BytesIO())
+    write_atomic(path, stored.getvalue())
 
 
 def _finite(value: float, epoch: int) -> float:
     if not math.isfinite(value):
-        raise RaypathError(f"The training diverged in epoch {epoch + 1}. Lower training.learning_rate.")
+        raise RaypathError(f"The training diverged in epoch {epoch}. Lower training.learning_rate.")
     return value
-
-
-def _criterion(encoder: torch.nn.Module, width: int, classes: int) -> torch.nn.Module:
-    if isinstance(encoder, CapsuleEncoder):
-        return CapsuleLoss(encoder.shape, classes)
-    last = LinearLoss(width, classes)
-    torch.nn.init.zeros_(last.weight)  # so that the first steps do not tear pretrained weights apart
-    return last
-
-
-def _head(criterion: torch.nn.Module, absent: np.ndarray) -> Head:
-    if isinstance(criterion, LinearLoss):
-        weight, bias = (part.detach().cpu().numpy() for part in (criterion.weight, criterion.bias))
-        return {"weight": weight.T.copy(), "bias": bias + absent}
-    return {"capsules": np.ones(1), "weight": np.eye(len(absent)), "bias": absent}
 
 
 def _optimiser(network: torch.nn.Module, settings: Training) -> torch.optim.Optimizer:

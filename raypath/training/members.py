@@ -1,7 +1,8 @@
 """Plan the members of an ensemble, and train those of one network, fold and seed."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,18 @@ from safetensors.numpy import save
 
 from raypath.models.bundle import Member
 from raypath.recipes.load import variants
-from raypath.recipes.schema import CAPSNET, MAIN, Recipe
-from raypath.store.files import write_atomic
-from raypath.store.output import PRIVATE
+from raypath.recipes.schema import CAPSNET, MAIN, SE_RESNET, Recipe
+from raypath.store.files import write_atomic, write_json
+from raypath.store.output import PRIVATE, TRIALS
+from raypath.training.crops import Crops
 from raypath.training.features import stored_tiles
 from raypath.training.kernel import fit_head
 from raypath.training.splits import Split
 from raypath.training.trial import Features, Fitted, Report, Task
 
 Spec = dict[str, Any]
+# Of cores, their features for a frozen encoder and else their stored images; or crops of annotated slides.
+Examples = Features | Sequence[bytes] | Crops
 
 FROZEN_ENCODER = "encoder.safetensors"
 START_FOLDER = f"{PRIVATE}/start"
@@ -26,22 +30,20 @@ START_FOLDER = f"{PRIVATE}/start"
 
 @dataclass(frozen=True)
 class TrainingData:
-    """`cores` is their features for a frozen encoder, and else their stored images."""
-
     folder: Path
     recipe: Recipe
     specs: Mapping[str, Spec]
     split: Split
     labels: np.ndarray
-    cores: Features | Sequence[bytes]
+    cores: Examples
 
 
 def start_file(recipe: Recipe, network: str) -> str | None:
     """Where the weights that a network starts from are kept. None for one that starts at random in each trial."""
     settings = recipe.network
-    if settings.frozen:
+    if recipe.shares_encoder:
         return FROZEN_ENCODER
-    pretrained = settings.encoder != CAPSNET and (settings.pretrained or settings.weights)
+    pretrained = settings.encoder not in (CAPSNET, SE_RESNET) and (settings.pretrained or settings.weights)
     return f"{START_FOLDER}/{network}.safetensors" if pretrained else None
 
 
@@ -55,27 +57,40 @@ def plan_trials(recipe: Recipe, folds: int) -> dict[str, dict[str, Any]]:
     }
 
 
-def members_of(name: str, trial: Mapping[str, Any], recipe: Recipe, spec: Spec) -> list[Member]:
-    """What one trial makes: a member, or one for each snapshot that is kept. `recipe` is the network's own."""
-    snapshots = 1 if recipe.network.frozen else recipe.training.snapshots
-    kept = range(1, snapshots + 1)[-recipe.training.keep_snapshots :]
-    members = []
-    for member in [f"{name}-snapshot{number}" for number in kept] if snapshots > 1 else [name]:
-        encoder = FROZEN_ENCODER if recipe.network.frozen else f"members/{member}.encoder.safetensors"
-        place = (trial["network"], trial["fold"] - 1, trial["seed"] - 1)
-        members.append(Member(member, *place, spec, encoder, f"members/{member}.safetensors"))
-    return members
-
-
 def train_members(trial: dict[str, Any], data: TrainingData, report: Report, threads: int) -> None:
-    recipe, spec = variants(data.recipe)[trial["network"]], data.specs[trial["network"]]
+    """Write a trial's members, and list them for `read_members`. An epoch that is chosen twice is stored once."""
+    name, network = trial["name"], trial["network"]
+    recipe, spec = variants(data.recipe)[network], data.specs[network]
     train, validation, _ = data.split.roles(trial["fold"] - 1)
     task = make_task(recipe, data.labels, train, validation, (trial["fold"], trial["seed"]), data.split.has_test)
-    fitted = fit(task, recipe, spec, data.cores, data.folder, trial["network"], report, threads)
-    for member, one in zip(members_of(trial["name"], trial, recipe, spec), fitted, strict=True):
+    task = replace(task, threads=threads, checkpoint=data.folder / START_FOLDER / f"{name}.checkpoint")
+    members = []
+    for one in fit(task, recipe, spec, data.cores, data.folder, network, report):
+        names = [f"{name}-{criterion}".rstrip("-") for criterion in one.chosen_by]
+        head = f"members/{names[0]}.safetensors"
+        encoder = f"members/{names[0]}.encoder.safetensors" if one.encoder else FROZEN_ENCODER
         if one.encoder:
-            write_atomic(data.folder / member.encoder, one.encoder)
-        write_atomic(data.folder / member.head, save(one.head))
+            write_atomic(data.folder / encoder, one.encoder)
+        write_atomic(data.folder / head, save(one.head))
+        for title, criterion in zip(names, one.chosen_by, strict=True):
+            alpha = float(criterion.removeprefix("alpha")) if criterion.startswith("alpha") else None
+            place = (network, trial["fold"] - 1, trial["seed"] - 1)
+            members.append(asdict(Member(title, *place, spec, encoder, head, alpha, one.epoch)))
+    if members:  # of several workers, only the first has any
+        write_json(data.folder / TRIALS / f"{name}.members", members)
+
+
+def member_files(name: str, recipe: Recipe) -> list[str]:
+    """All that a trial may write."""
+    settings = recipe.training
+    criteria = ["", *(f"alpha{alpha:g}" for alpha in settings.alphas)]
+    criteria += [f"snapshot{number}" for number in range(2, settings.snapshots + 1)]
+    names = [f"{name}-{criterion}".rstrip("-") for criterion in [*criteria, "snapshot1"]]
+    return [f"members/{one}{ending}.safetensors" for one in names for ending in ("", ".encoder")]
+
+
+def read_members(folder: Path, trial: str) -> list[Member]:
+    return [Member(**member) for member in json.loads((folder / TRIALS / f"{trial}.members").read_bytes())]
 
 
 def make_task(
@@ -83,29 +98,27 @@ def make_task(
 ) -> Task:
     seed = int(np.random.SeedSequence([recipe.training.seed, *seeds]).generate_state(1)[0])
     background = recipe.classes.index(recipe.background) if recipe.background else None
-    return Task(labels, len(recipe.classes), train, validation, seed, refit, background)
+    task = Task(labels, len(recipe.classes), train, validation, seed, refit, background)
+    return replace(task, classifies=recipe.task == "classify")
 
 
 def fit(
-    task: Task,
-    recipe: Recipe,
-    spec: Spec,
-    cores: Features | Sequence[bytes],
-    folder: Path,
-    network: str,
-    report: Report,
-    threads: int,
+    task: Task, recipe: Recipe, spec: Spec, cores: Examples, folder: Path, network: str, report: Report
 ) -> Iterator[Fitted]:
     if isinstance(cores, Features):
         return iter([fit_head(task, recipe.training, cores, report)])
     import torch
 
     from raypath.models.encoder import build_encoder, load_encoder
-    from raypath.training.loop import fit_network
+    from raypath.training.classifier import fit_classifier
+    from raypath.training.segmenter import fit_segmenter
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(task.threads)
+    torch.set_flush_denormal(True)  # weights that decay to nearly 0 would otherwise slow a CPU tenfold
     torch.manual_seed(task.seed)
-    encoder = load_encoder(spec, folder / start) if (start := start_file(recipe, network)) else build_encoder(spec)
+    encoder: Any = load_encoder(spec, folder / start) if (start := start_file(recipe, network)) else build_encoder(spec)
+    if isinstance(cores, Crops):
+        return fit_segmenter(task, recipe, encoder, cores, report)
     used = np.flatnonzero(task.train | task.validation)
     tiles, owners = stored_tiles([cores[index] for index in used.tolist()], recipe)
-    return fit_network(task, recipe, encoder, spec["width"], tiles, used[owners], report)
+    return fit_classifier(task, recipe, encoder, spec["width"], tiles, used[owners], report)

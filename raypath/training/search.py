@@ -1,7 +1,7 @@
 """Random search: draw settings, and score them on patients that no test will use."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class SearchData:
     recipe: Recipe
     specs: Mapping[str, Spec]
     core_ids: Sequence[str]
-    images: Sequence[bytes]
+    images: Any  # of cores, or the crops of annotated slides
     labels: np.ndarray
     validations: Sequence[np.ndarray]
 
@@ -39,9 +39,9 @@ class SearchData:
 def search_space(recipe: Recipe, core_px: float) -> dict[str, Any]:
     """The recipe's `search` over the defaults, which vary resolution and overlap as far as such cores allow."""
     space: dict[str, Any] = {}
-    for name in recipe.all_flows[recipe.default_flow]:
-        own, prefix = variants(recipe)[name], f"networks.{name}.training" if recipe.networks else "training"
-        if own.network.frozen:
+    for name, own in _searched(recipe).items():
+        prefix = f"networks.{name}.training" if recipe.networks else "training"
+        if own.shares_encoder:
             space |= {f"{prefix}.kernel_gamma": Range(low=0.03, high=0.5), f"{prefix}.ridge": Range(low=0.01, high=1)}
         else:
             rate, batch = own.training.learning_rate, own.training.batch_size
@@ -53,9 +53,13 @@ def search_space(recipe: Recipe, core_px: float) -> dict[str, Any]:
     if core_tile_counts([core_px], recipe.size, recipe.size) != [1]:
         space["overlap"] = [0, 0.15, 0.3, 0.5]
     space = {key: choices for key, choices in (space | recipe.search).items() if choices is not None}
-    if fixed := [key for key in space if not key.startswith(_SEARCHABLE) and ".training." not in key]:
+    if fixed := [k for k in space if k == "training.crop" or not (k.startswith(_SEARCHABLE) or ".training." in k)]:
         raise UsageError(f"search: {some(fixed)} cannot be searched. Name keys of training, {some(_SEARCHABLE[:3])}.")
     return space
+
+
+def _searched(recipe: Recipe) -> dict[str, Recipe]:
+    return {name: own for name, own in variants(recipe).items() if name in recipe.all_flows[recipe.default_flow]}
 
 
 def draw(space: Mapping[str, Any], number: int, seed: int) -> dict[str, Any]:
@@ -70,14 +74,14 @@ def draw(space: Mapping[str, Any], number: int, seed: int) -> dict[str, Any]:
     return {key: one(choices) for key, choices in sorted(space.items())} if number > 1 else {}
 
 
-def inner_folds(parts: np.ndarray, has_test: bool, frozen: bool) -> list[np.ndarray]:
+def inner_folds(parts: np.ndarray, in_turn: bool, frozen: bool) -> list[np.ndarray]:
     """A head is cheap enough to validate on several folds in turn. A whole network gets one."""
-    return [parts == part for part in (np.unique(parts) if has_test else [1])][: _MOST_INNER_FOLDS if frozen else 1]
+    return [parts == part for part in (np.unique(parts) if in_turn else [1])][: _MOST_INNER_FOLDS if frozen else 1]
 
 
 def trial_steps(recipe: Recipe, folds: int) -> int:
-    own = [variants(recipe)[name] for name in recipe.all_flows[recipe.default_flow]]
-    return sum(folds if one.network.frozen else one.training.epochs * one.training.snapshots for one in own)
+    own = _searched(recipe).values()
+    return sum(folds if one.shares_encoder else one.training.epochs * one.training.snapshots for one in own)
 
 
 def try_settings(trial: dict[str, Any], data: SearchData, report: Report, threads: int) -> None:
@@ -89,13 +93,13 @@ def try_settings(trial: dict[str, Any], data: SearchData, report: Report, thread
         bests[-1] = min(bests[-1] or scores, scores, key=lambda one: one["validation_loss"])
         report({key: float(np.mean([best[key] for best in bests])) for key in scores})
 
-    for name in recipe.all_flows[recipe.default_flow]:
-        own = variants(recipe)[name]
-        cores = _features(data, own, threads) if own.network.frozen else data.images
+    for name, own in _searched(recipe).items():
+        cores = _features(data, own, threads) if own.shares_encoder else data.images
         for number, validation in enumerate(data.validations):
             bests.append({})
             task = make_task(own, data.labels, ~validation, validation, [number], refit=False)
-            for _ in fit(task, own, data.specs[name], cores, data.folder, name, follow, threads):
+            task = replace(task, threads=threads)
+            for _ in fit(task, own, data.specs[name], cores, data.folder, name, follow):
                 pass
 
 

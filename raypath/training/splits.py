@@ -8,30 +8,38 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.models.exposure import Core, Key, marks, probes
+from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns
 from raypath.words import count, some
 
 
 @dataclass(frozen=True)
 class Split:
-    """`parts` gives each core's part, from 0. With three parts or more, each in turn tests and the next validates.
-    With two, part 0 trains and part 1 validates, and there is no test."""
+    """`parts` gives each core's part, from 0. With three parts or more, each in turn tests and the next validates;
+    or, without `test_fold`, each in turn validates. With two, part 0 trains and part 1 validates."""
 
     parts: np.ndarray
     notes: Sequence[str] = ()
+    test_fold: bool = True
 
     @property
     def has_test(self) -> bool:
-        return bool(self.parts.max() >= 2)
+        return self.test_fold and self.folds > 1
 
     @property
     def folds(self) -> int:
-        return int(self.parts.max()) + 1 if self.has_test else 1
+        return int(self.parts.max()) + 1 if self.parts.max() >= 2 else 1
+
+    @property
+    def names(self) -> list[int | str]:
+        """Each core's part, as splits.csv gives it."""
+        return [part + 1 if self.folds > 1 else ("train", "validation")[part] for part in self.parts.tolist()]
 
     def roles(self, fold: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which cores train, validate and are scored in a fold."""
         if not self.has_test:
-            return self.parts == 0, self.parts == 1, self.parts == 1
+            validation = self.parts == (fold if self.folds > 1 else 1)
+            return ~validation, validation, validation
         test, validation = self.parts == fold, self.parts == (fold + 1) % self.folds
         return ~test & ~validation, validation, test
 
@@ -59,54 +67,74 @@ def group_patients(cores: Sequence[Core]) -> np.ndarray:
     return np.unique([root(index) for index in range(len(cores))], return_inverse=True)[1]
 
 
-def draw_split(cores: Sequence[Core], folds: int, seed: int) -> Split:
+def draw_split(cores: Sequence[Core], folds: int, seed: int, test_fold: bool = True) -> Split:
     """Split labelled cores by patient, else by slide; or follow their `fold` column. Raises UsageError."""
-    groups = group_patients(cores)
+    classes, labels = np.unique([core["label"] for core in cores], return_inverse=True)
+    return _split(cores, np.eye(len(classes), dtype=int)[labels], classes, (folds, seed, test_fold))
+
+
+def split_slides(slides: Sequence[Core], regions: np.ndarray, recipe: Recipe) -> Split:
+    """The same for slides with so many `regions` of each class. Those of the target are spread first."""
+    how = (recipe.folds, recipe.training.seed, recipe.test_fold)
+    return _split(slides, regions, np.array(recipe.classes), how, recipe.target_index)
+
+
+def _split(
+    cores: Sequence[Core], held: np.ndarray, classes: np.ndarray, how: tuple[int, int, bool], target: int | None = None
+) -> Split:
+    (folds, seed, test_fold), groups = how, group_patients(cores)
+    thing = "core" if target is None else "slide"
     noun = "patient" if any(core["patient_id"] for core in cores) else "slide"
     patients = int(groups.max()) + 1
     if patients < 2:
         raise UsageError(
-            f"All labelled cores are from one {noun}, counting those who share an identical image as one; expected at "
-            "least 2, so that one can be held out. "
-            "Add slides, or give each core's patient in a patient_id column."
+            f"All labelled {thing}s are from one {noun}, counting those who share an identical image as one; expected "
+            f"at least 2, so that one can be held out. Add slides, or name the patients in a patient_id column."
         )
-    classes, labels = np.unique([core["label"] for core in cores], return_inverse=True)
     counts = np.zeros((patients, len(classes)), int)
-    np.add.at(counts, (groups, labels), 1)
-    if lonely := classes[(counts > 0).sum(0) < 2].tolist():
-        raise UsageError(
-            f"The class {some(lonely)} is found in 1 {noun}; expected at least 2, one to learn it and one to test it. "
-            f"Add {noun}s, or relabel its cores as another class or as `exclude`."
-        )
+    np.add.at(counts, groups, held)
+    for index in (index for index in range(len(classes)) if target in (None, index)):
+        if (found := int(np.count_nonzero(counts[:, index]))) < 2:
+            other = "relabel its cores as another class or as `exclude`" if target is None else "set another target"
+            raise UsageError(
+                f"The class {classes[index]} is found in {count(found, noun)}; expected at least 2, one to learn it "
+                f"and one to test it. Add {noun}s, or {other}."
+            )
     notes = []
     if unnamed := sum(not core["patient_id"] for core in cores):
         notes.append(
-            f"{count(unnamed, 'core')} without a patient_id are split by slide. A patient on two slides would then "
+            f"{count(unnamed, thing)} without a patient_id are split by slide. A patient on two slides would then "
             "be on both sides, and the scores too good."
         )
     given = [unpack_columns(core).get("fold", "") for core in cores]
     if any(given):
-        split = Split(_given_parts(cores, given, groups))
+        parts = _given_parts(cores, given, groups)
         notes.append("The folds are those of the fold column.")
     else:
         if folds > patients:
             notes.append(f"There are only {count(patients, noun)}, so the {folds} folds are lowered to {patients}.")
         shares = np.ones(min(folds, patients)) if min(folds, patients) >= 3 else np.array([3.0, 1.0])
-        split = Split(pack(counts, shares, np.random.default_rng(seed))[groups])
+        parts = pack(counts, shares, np.random.default_rng(seed), target)[groups]
+    split = Split(parts, notes, test_fold)
     for fold in range(split.folds):
-        if absent := np.delete(classes, labels[split.roles(fold)[0]]).tolist():
+        if absent := classes[counts.any(0) & ~held[split.roles(fold)[0]].any(0)].tolist():
             notes.append(f"The training patients of fold {fold + 1} have no {some(absent)}, so its scores may be poor.")
-    return Split(split.parts, notes)
+    return split
 
 
-def pack(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Give each row of class `counts` a part, so that every part is used and gets its share of every class."""
-    sizes = counts / counts.sum(0)
+def pack(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator, first: int | None = None) -> np.ndarray:
+    """Give each row of class `counts` a part, so that every part is used and gets its share of every class.
+
+    The class `first` is spread before the others, which then only break its ties.
+    """
+    sizes = counts / np.maximum(counts.sum(0), 1)
+    if first is not None:
+        sizes[:, first] *= 1e5
     shuffled = rng.permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled].max(1), kind="stable")]
     held, parts = np.zeros((len(shares), sizes.shape[1])), np.zeros(len(sizes), int)
     for placed, group in enumerate(order):
-        cost = (2 * held + sizes[group]) @ sizes[group] / shares + 1e-9 * held.sum(1)
+        cost = (2 * held + sizes[group]) @ sizes[group] / shares + 1e-9 * np.log1p(held.sum(1))
         empty = ~held.any(1)
         if empty.sum() >= len(order) - placed:
             cost[~empty] = np.inf
@@ -118,7 +146,7 @@ def pack(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np
 def _given_parts(cores: Sequence[Core], given: list[str], groups: np.ndarray) -> np.ndarray:
     if not all(given) or len(set(given)) < 3:
         raise UsageError(
-            f"The fold column has {dict(Counter(given))}; expected a fold for every labelled core, and 3 folds or "
+            f"The fold column has {dict(Counter(given))}; expected a fold for every row, and 3 folds or "
             "more. Fill it in, or rename the column to have folds drawn."
         )
     first: dict[int, int] = {}

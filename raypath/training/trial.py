@@ -1,8 +1,9 @@
 """What every kind of trial is given and gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -27,6 +28,9 @@ class Task:
     seed: int
     refit: bool = False
     background: int | None = None
+    threads: int = 1
+    checkpoint: Path | None = None  # where a whole network saves its state, and resumes from
+    classifies: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,12 @@ class Features:
 
 @dataclass(frozen=True)
 class Fitted:
-    """`encoder` is its weights as safetensors, if they were trained."""
+    """`encoder` is its weights as safetensors, if they were trained; `chosen_by` names the criteria that kept it."""
 
     head: Head
     encoder: bytes | None = None
+    chosen_by: Sequence[str] = ("",)
+    epoch: int | None = None
 
 
 def weigh(labels: np.ndarray, balanced: bool = True) -> np.ndarray:

@@ -1,0 +1,23 @@
+"""Work on threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
+
+
+def in_order(function: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:
+    """`map` on several threads, which run only a little ahead of the consumer."""
+    if threads == 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Done]] = deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        yield from (future.result() for future in running)

@@ -1,0 +1,98 @@
+"""Train a whole network to classify tiles."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from raypath.errors import RaypathError
+from raypath.models.capsnet import CapsuleEncoder, CapsuleLoss
+from raypath.models.encoder import best_device, to_bytes
+from raypath.models.heads import Head, logits, softmax
+from raypath.models.inputs import resized
+from raypath.models.transforms import augment
+from raypath.recipes.schema import Recipe
+from raypath.store.pixels import decode
+from raypath.training.loop import Lesson, Scores, train_epochs
+from raypath.training.novelty import fit_novelty
+from raypath.training.trial import NEVER, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
+
+_NOVELTY_TILES = 1000
+
+
+class _Learner(torch.nn.Module):
+    def __init__(self, encoder: torch.nn.Module, width: int, classes: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.last: CapsuleLoss | torch.nn.Linear
+        if isinstance(encoder, CapsuleEncoder):
+            self.last = CapsuleLoss(encoder.shape, classes)
+        else:
+            self.last = torch.nn.Linear(width, classes)
+            torch.nn.init.zeros_(self.last.weight)  # so that the first steps do not tear pretrained weights apart
+
+    def forward(self, tiles: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        features = self.encoder(tiles)
+        if isinstance(self.last, CapsuleLoss):
+            return self.last(features, labels, tiles), torch.zeros_like(labels)
+        return torch.nn.functional.cross_entropy(self.last(features), labels), torch.zeros_like(labels)
+
+    def head(self, absent: np.ndarray) -> Head:
+        if isinstance(self.last, CapsuleLoss):
+            return {"capsules": np.ones(1), "weight": np.eye(len(absent)), "bias": absent}
+        weight, bias = (part.detach().cpu().numpy() for part in (self.last.weight, self.last.bias))
+        return {"weight": weight.T.copy(), "bias": bias + absent}
+
+
+def fit_classifier(
+    task: Task,
+    recipe: Recipe,
+    encoder: torch.nn.Module,
+    width: int,
+    tiles: Sequence[bytes],
+    owners: np.ndarray,
+    report: Report,
+) -> Iterator[Fitted]:
+    """Gives the epoch with the lowest validation loss or, with several snapshots, the ends of the last cycles.
+
+    Raises RaypathError if the training diverges.
+    """
+    settings, labels = recipe.training, task.labels[owners]
+    train, validation = (np.flatnonzero(cores[owners]) for cores in (task.train, task.validation))
+    learner = _Learner(encoder, width, task.classes)
+    absent = np.where(np.isin(np.arange(task.classes), labels[train]), 0.0, NEVER)
+
+    def draw(steps: int, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.choice(len(train), (steps, settings.batch_size), p=weigh(labels[train], settings.balance))
+
+    def example(index: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
+        tile = augment(decode(tiles[train[index]]), settings.augmentation, rng)
+        return resized([tile], recipe.input_size)[0], labels[train[index]]
+
+    @torch.inference_mode()
+    def encode(rows: np.ndarray) -> np.ndarray:
+        batches = np.split(rows, range(settings.batch_size, len(rows), settings.batch_size))
+        images = (np.stack(resized([decode(tiles[row]) for row in one], recipe.input_size)) for one in batches)
+        return np.concatenate([encoder(torch.from_numpy(one).to(best_device())).cpu().numpy() for one in images])
+
+    def validate() -> Scores:
+        scores = softmax(logits(learner.head(absent), encode(validation)))
+        cores = np.array([one.mean(0) for one in by_core(scores, owners[validation])])
+        return loss_and_accuracy(cores, task.labels[task.validation], "validation")
+
+    def criteria(epoch: int, scores: Scores) -> Scores:
+        if settings.snapshots == 1:
+            return {"": scores["validation_loss"]}
+        cycles, left = divmod(epoch, settings.epochs)
+        return {f"snapshot{cycles}": 0} if not left and cycles > settings.snapshots - settings.keep_snapshots else {}
+
+    lesson = Lesson(learner, len(train), draw, example, validate, criteria)
+    for epoch, names in train_epochs(task, lesson, settings, report):
+        head, features = learner.head(absent), encode(validation)
+        if np.ptp(logits(head, features), axis=0).max() < 1e-6 < len(features) - 1:
+            raise RaypathError("The training collapsed: all tiles get one answer. Lower training.learning_rate.")
+        if settings.calibrate:
+            factor = best_factor(logits(head, features), labels[validation], 0.25, 4)
+            head |= {name: head[name] * factor for name in ("weight", "bias")}
+        usual = encode(np.random.default_rng(task.seed).permutation(train)[:_NOVELTY_TILES])
+        yield Fitted(head | fit_novelty(usual, features), to_bytes(encoder), names, epoch)
