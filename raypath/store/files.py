@@ -1,32 +1,84 @@
-"""Writing files so that a crash leaves the old one or the new one, and telling files apart."""
+"""Local and remote files alike: naming them, writing them whole or not at all, and telling them apart."""
 
 import hashlib
 import json
 import os
 import re
 import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.store.cache import copies
+from raypath.store.remote import THREADS, RemotePath
+from raypath.threads import Done, Item, in_order
 
 PathLike = str | os.PathLike[str]
+Stamp = list[tuple[int, int]]
 
+_LISTED_FROM = 20  # files of one remote folder, from which listing it beats asking for each
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 15
 _UNFINISHED = ".raypath-tmp"
 
 
-def local_path(given: PathLike) -> Path:
-    if re.match(r"[a-z][a-z0-9]+://", str(given)):
-        raise UsageError(f"{given}: raypath reads and writes local and mounted folders only. Copy or mount it first.")
-    return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises on a name like ~$a.svs)
+def as_path(given: PathLike) -> Path:
+    """A local path, or for an `s3://` or `gs://` URI a `RemotePath`. `as_path(str(path))` is `path` again."""
+    if isinstance(given, RemotePath):
+        return given.as_path()
+    if not (uri := re.fullmatch(r"([A-Za-z][A-Za-z0-9]+)://([^/]*)/*(.*)", str(given), re.DOTALL)):
+        return Path(os.path.expanduser(given))  # noqa: PTH111 (pathlib raises on a name like ~$a.svs)
+    # Neither message repeats the URI, which may hold a password.
+    if (scheme := uri[1].lower()) not in ("s3", "gs"):
+        raise UsageError(f"raypath cannot use {scheme}:// paths. Give a local or mounted path, or s3:// or gs://.")
+    if not re.fullmatch(r"\w[\w.-]*", uri[2]):
+        raise UsageError(f"Write {scheme}://BUCKET/PATH, and give credentials in the environment, not in the path.")
+    return RemotePath(scheme, uri[2]) / uri[3]
+
+
+local_path = as_path
+
+
+def is_remote(path: Path) -> bool:
+    return isinstance(path, RemotePath)
+
+
+def real_name(path: Path) -> str:
+    """The same text for every path to one file."""
+    return str(path) if is_remote(path) else os.path.realpath(path)
+
+
+def on_disk(path: Path) -> AbstractContextManager[Path]:
+    """A local path of a file, or of a folder's own files, to read inside the block. A remote one is a cached copy."""
+    if isinstance(path, RemotePath):
+        return copies(path, [part for part in path.iterdir() if part.is_file()] if path.is_dir() else [path])
+    return nullcontext(path)
+
+
+def for_each(place: Path, function: Callable[[Item], Done], items: Iterable[Item]) -> list[Done]:
+    """`map` for work on files in `place`: on threads if that is remote."""
+    return list(in_order(function, items, THREADS if is_remote(place) else 1))
+
+
+def remove_tree(folder: Path) -> None:
+    if isinstance(folder, RemotePath):
+        folder.remove_tree()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    if is_remote(path):
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{secrets.token_hex(6)}{_UNFINISHED}")
     try:
-        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        temporary.write_bytes(content)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -34,7 +86,7 @@ def write_atomic(path: Path, content: bytes | str) -> None:
 
 def remove_unfinished(folder: Path) -> None:
     """Delete what a killed `write_atomic` left in `folder`."""
-    for path in folder.glob(f".*{_UNFINISHED}"):
+    for path in () if is_remote(folder) else folder.glob(f".*{_UNFINISHED}"):
         path.unlink(missing_ok=True)
 
 
@@ -72,22 +124,44 @@ def _parts(path: Path) -> list[Path]:
     return sorted(part for part in folder.iterdir() if part.is_file()) if folder.is_dir() else [path]
 
 
-def stamp(path: Path) -> list[tuple[int, int]]:
+def stamp(path: Path) -> Stamp:
     """The size and modification time of each file of a slide; empty if they cannot be read."""
     try:
-        return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, _parts(path))]
+        return [(stat.st_size, stat.st_mtime_ns) for stat in (part.stat() for part in _parts(path))]
     except OSError:
         return []
 
 
+def stamps(paths: Iterable[Path]) -> dict[Path, Stamp]:
+    """The `stamp` of each, with few requests for those that are remote."""
+    unique = set(paths)
+    found = {path: stamp(path) for path in unique if not is_remote(path)}
+    remote = list(_from_listings(unique - found.keys()))
+    return found | dict(zip(remote, in_order(stamp, remote, THREADS if remote else 1), strict=True))
+
+
+def _from_listings(paths: Iterable[Any]) -> Iterator[Path]:
+    unknown = defaultdict(list)
+    for path in paths:
+        if path.listed:
+            yield path
+        else:
+            unknown[path.parent].append(path)
+    for folder, wanted in unknown.items():
+        listed = {path: path for path in folder.iterdir()} if len(wanted) >= _LISTED_FROM else {}
+        yield from (listed.get(path, path) for path in wanted)
+
+
 def content_digest(path: Path) -> str:
     """Identifies a slide under any name, by its size and by bytes from all over it."""
-    hashed = hashlib.sha256()
-    for part in _parts(path):
-        size = part.stat().st_size
-        hashed.update(str(size).encode())
-        with part.open("rb") as file:
-            for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
-                file.seek(offset)
-                hashed.update(file.read(_SAMPLE_BYTES))
-    return hashed.hexdigest()[:24]
+    return hashlib.sha256(b"".join(for_each(path, _samples, _parts(path)))).hexdigest()[:24]
+
+
+def _samples(path: Path) -> bytes:
+    size = path.stat().st_size
+    samples = [str(size).encode()]
+    with path.open("rb") as file:
+        for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+            file.seek(offset)
+            samples.append(file.read(_SAMPLE_BYTES))
+    return b"".join(samples)
