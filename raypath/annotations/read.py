@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from raypath.annotations.base import IGNORE, Annotations, Region, refused
 from raypath.errors import UsageError
 from raypath.slides.files import slide_name
+from raypath.store.files import is_remote, on_disk
 from raypath.words import count, some
 
 if TYPE_CHECKING:
@@ -61,7 +62,9 @@ def find_annotation_files(path: Path, slides: Mapping[str, Path]) -> tuple[dict[
     return found, [f"{count(len(strays), 'annotation file')} matched no slide: {some(strays)}."] if strays else []
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: Path) -> tuple[int, int] | str | None:
+    if is_remote(path):
+        return str(path)
     try:
         status = path.stat()
     except OSError:
@@ -124,7 +127,9 @@ def read_annotations(
         if suffix in _MASK_SUFFIXES:
             from raypath.annotations.masks import read_mask
 
-            return read_mask(path, slide, naming, mask_values)
+            # The mask keeps its file open, so it can be read even if the cache removes that.
+            with on_disk(path) as local:
+                return read_mask(local, slide, naming, mask_values)
         from raypath.annotations.shapes import read_shapes
 
         return read_shapes(path, slide, naming)

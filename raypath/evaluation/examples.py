@@ -1,15 +1,17 @@
 """Pictures of cores for each cell of the confusion matrix."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from raypath.errors import RaypathError
+from raypath.store.buckets import StorageError
 from raypath.store.dataset import open_dataset
+from raypath.store.files import as_path
 from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
 from raypath.store.shards import read_shard
@@ -36,7 +38,7 @@ def find_images(cores: Sequence[Core], datasets: Sequence[Path], results: Sequen
     slides = {core["slide_id"] for core in cores}
     images: dict[str, np.ndarray] = {}
     for folder in datasets:
-        with suppress(RaypathError):
+        with _unless_gone():
             for path, held in open_dataset(folder, "cores").ledger.shards():
                 if any(slide.slide_id in slides for slide in held):
                     rows = (row for row in read_shard(path) if row["core_id"] in wanted and row["image"])
@@ -45,9 +47,19 @@ def find_images(cores: Sequence[Core], datasets: Sequence[Path], results: Sequen
         if missing := [
             core for key, core in wanted.items() if core["slide_id"] == slide.slide_id and key not in images
         ]:
-            with suppress(RaypathError):
-                images |= _from_slide(Path(slide.path), slide.facts.get("slide_mpp"), missing)
+            with _unless_gone():
+                images |= _from_slide(as_path(slide.path), slide.facts.get("slide_mpp"), missing)
     return images
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """Pictures are extras, so they may be in a bucket that this user cannot read. An outage still ends the job."""
+    try:
+        yield
+    except RaypathError as error:
+        if type(error) is StorageError:
+            raise
 
 
 def _from_slide(path: Path, mpp: float | None, cores: Sequence[Core]) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from raypath.models.bundle import Seen
 from raypath.models.exposure import TRAINED, UNSEEN, VALIDATION, patient_of
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import is_output
+from raypath.store.files import as_path
 from raypath.store.labels import Labels, require_classes, require_overlap
 from raypath.store.output import read_run
 from raypath.store.tables import read_table
@@ -94,7 +95,7 @@ def read_results(path: Path) -> Results:
     recipe = Recipe.model_validate(run["recipe"]) if run else None
     seen = Seen.from_json(run["seen"]) if "seen" in run else None
     splits = folder / run["splits"] if folder and "splits" in run else None
-    datasets = [Path(dataset) for dataset in run.get("datasets", [])]
+    datasets = [as_path(dataset) for dataset in run.get("datasets", [])]
     return Results(
         folder or path, list(cores.values()), recipe, seen, datasets, run.get("flow"), run.get("flows", []), splits
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +16,8 @@ from raypath.evaluation.truth import Case
 from raypath.recipes.schema import Recipe
 from raypath.reports.scores_overlay import draw_outcome, slide_canvas
 from raypath.slides.reader import Slide
-from raypath.store.files import content_digest
+from raypath.store.buckets import StorageError
+from raypath.store.files import as_path, content_digest
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.shards import Record
 
@@ -56,12 +56,14 @@ def score_slide(case: Case, recipe: Recipe, rated: Collection[str], pictures: bo
             with labels:
                 truth = WithIgnored(labels, slide, case.ignored) if case.ignored else labels
                 return replace(_score(case, recipe, slide, truth, heatmap, pictures), peaks=peaks)
+    except StorageError:
+        raise
     except (RaypathError, OSError) as error:
         return Scored(case, str(error), failed=True)
 
 
 def _require_same_file(case: Case) -> None:
-    path, predicted = case.source.path, Path(case.row["path"])
+    path, predicted = case.source.path, as_path(case.row["path"])
     if not path.exists():
         raise SlideError(f"{path}: the slide is gone. Give a manifest with its new path and annotation as --truth.")
     if path.resolve() != predicted.resolve() and case.row["slide_digest"] not in (None, "", content_digest(path)):

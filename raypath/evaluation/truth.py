@@ -12,7 +12,7 @@ from raypath.models.bundle import Seen
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import tidy_columns
 from raypath.store.dataset import is_output, open_dataset
-from raypath.store.files import file_name, local_path
+from raypath.store.files import as_path, file_name
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source, find_sources
 from raypath.store.output import read_run
@@ -54,8 +54,8 @@ def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
     """Raises UsageError if no slide has an annotation file, or the model learned from one that has."""
     results = [as_results(part) for part in parts]
     failed = [slide for part in parts for slide in Ledger(part.folder).slides() if slide.status == "failed"]
-    paths = {row["slide_id"]: Path(row["path"]) for part in parts for row in part.slides}
-    paths = {slide.slide_id: Path(slide.path) for slide in failed} | paths
+    paths = {row["slide_id"]: as_path(row["path"]) for part in parts for row in part.slides}
+    paths = {slide.slide_id: as_path(slide.path) for slide in failed} | paths
     listed, notes = _read_truth(truth, paths)
     labels = {
         slide_id: {name: value for name in ("patient_id", "cohort") if (value := source.columns.get(name))}
@@ -126,6 +126,6 @@ def _read_table(truth: Path, paths: dict[str, Path]) -> list[Source]:
     for row in rows:
         if not (slide_id := row["slide_id"]) or slide_id in sources:
             raise UsageError(f"{row.where}: slide_id '{slide_id}' is empty or stands twice. Give each slide one row.")
-        file = truth.absolute().parent / local_path(row["annotation"].replace("\\", "/")) if row["annotation"] else None
+        file = truth.absolute().parent / as_path(row["annotation"].replace("\\", "/")) if row["annotation"] else None
         sources[slide_id] = Source(slide_id, paths.get(slide_id, Path()), None, file, None, tidy_columns(row.cells))
     return list(sources.values())

@@ -19,7 +19,7 @@ from raypath.runtime.chatter import chatter_to
 from raypath.runtime.cluster import ray_session
 from raypath.runtime.job import Outcome
 from raypath.runtime.progress import progress
-from raypath.store.files import PathLike, local_path, write_atomic
+from raypath.store.files import PathLike, as_path, is_remote, write_atomic
 from raypath.store.output import LOG_FILE
 from raypath.store.tables import to_csv
 from raypath.words import nearest
@@ -52,7 +52,7 @@ def run_demo(
     """Generate slides for the study `tma` or `cribriform`; then cut, train, predict and evaluate. No download."""
     if study not in _RECIPES:
         raise UsageError(f"There is no demo '{study}'. {nearest(study, _RECIPES)}")
-    folder, (base, settings) = local_path(out), _RECIPES[study]
+    folder, (base, settings) = as_path(out), _RECIPES[study]
     _claim(folder, study)
     (_generate_arrays if study == "tma" else _generate_biopsies)(folder)
     recipe = load_recipe(base, {"name": "demo", "description": GENERATED, "network.pretrained": False, **settings})
@@ -69,6 +69,8 @@ def run_demo(
 
 
 def _claim(folder: Path, study: str) -> None:
+    if is_remote(folder):
+        raise UsageError(f"The demo generates its slides on this machine, not in {folder}. Give it a local --out.")
     mark, words = folder / "GENERATED.txt", f"raypath demo {study}: {GENERATED}\n"
     try:
         if folder.exists() and any(folder.iterdir()) and not (mark.exists() and mark.read_text() == words):

@@ -15,7 +15,7 @@ from raypath.recipes.schema import Recipe
 from raypath.reports.evaluation import evaluation_report, table_1, table_2
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.dataset import is_output
-from raypath.store.files import PathLike, digest, local_path
+from raypath.store.files import PathLike, as_path, digest
 from raypath.store.labels import read_labels
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import FORMAT_VERSION, read_run
@@ -48,13 +48,13 @@ def run_evaluate(
 
     Raises UsageError for results on patients that their model was trained on.
     """
-    paths, truth = as_paths(results), local_path(truth)
+    paths, truth = as_paths(results), as_path(truth)
     where = Destination(out, overwrite, address, tracking_uri)
     folders = [path.parent if path.name == "scores.csv" else path for path in paths]
     if any(map(_is_segmented, folders)):
         from raypath.jobs.evaluate_segments import evaluate_segments
 
-        return evaluate_segments(folders, truth, local_path(raters) if raters else None, recipe, settings, where)
+        return evaluate_segments(folders, truth, as_path(raters) if raters else None, recipe, settings, where)
     opened = read_all_results(paths)
     if raters:
         raise UsageError(f"--raters is for segmented slides, but {paths[0]} holds classified cores. Leave it out.")

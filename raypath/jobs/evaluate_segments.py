@@ -19,7 +19,7 @@ from raypath.recipes.schema import Recipe
 from raypath.reports.scores_report import segments_report, table_3
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.progress import progress
-from raypath.store.files import digest, file_name, stamp
+from raypath.store.files import digest, file_name, stamps
 from raypath.store.ledger import SlideRecord
 from raypath.store.output import FORMAT_VERSION
 from raypath.store.segments import Segments, open_segments
@@ -69,7 +69,9 @@ def evaluate_segments(
         )
     fixed = {"results": [str(folder.resolve()) for folder in opened], "truth": str(truth.resolve())}
     with open_job("evaluate", chosen, fixed, where) as job:
-        files = [(case.row["slide_id"], stamp(Path(str(case.source.annotation)))) for case in first.cases]
+        annotations = [(case.row["slide_id"], case.source.annotation) for case in first.cases]
+        known = stamps(path for _, path in annotations if path)
+        files = [(slide_id, known[path]) for slide_id, path in annotations if path]
         job.begin(fingerprint=digest(files))
         for path in job.output.owned():  # an earlier run's crop or overlay must not pass for this one's
             path.unlink(missing_ok=True)

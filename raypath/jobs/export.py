@@ -7,8 +7,9 @@ from typing import Any
 from raypath.errors import RaypathError, UsageError
 from raypath.runtime.progress import progress
 from raypath.store.columns import with_columns
-from raypath.store.files import PathLike, file_name, local_path, write_atomic
+from raypath.store.files import PathLike, as_path, file_name, is_remote, real_name, write_atomic
 from raypath.store.pixels import encode, encode_labels
+from raypath.store.remote import THREADS
 from raypath.store.tables import to_csv
 from raypath.store.tiles import Names, Tile, shard_readers
 from raypath.threads import in_order
@@ -31,11 +32,11 @@ def export_tiles(
     if format not in ("png", "jpg"):
         raise UsageError(f"The format is '{format}'. Choose png or jpg.")
     readers = shard_readers(dataset, slides, classes)
-    folder, mask_folder = local_path(out), local_path(masks) if masks else None
+    folder, mask_folder = as_path(out), as_path(masks) if masks else None
     for target in filter(None, (folder, mask_folder)):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise UsageError(f"{target} is not an empty folder. Choose a new one, so that no file is mixed in or lost.")
-    if mask_folder and mask_folder.resolve().is_relative_to(folder.resolve()):
+    if mask_folder and f"{real_name(mask_folder)}/".startswith(f"{real_name(folder)}/"):
         raise UsageError(
             f"{mask_folder} lies in {folder}, where masks would pass for a class. Choose a folder beside it."
         )
@@ -64,7 +65,7 @@ def export_tiles(
                 wanted = (
                     tile for tile in reader if tile.label != EXCLUDE and tile.label in (reader.wanted or [tile.label])
                 )
-                rows += in_order(write, wanted, os.cpu_count() or 1)
+                rows += in_order(write, wanted, THREADS if is_remote(folder) else os.cpu_count() or 1)
                 advance(len(reader.slide_ids))
         write_atomic(folder / "tiles.csv", to_csv(rows, ["path", "slide_id", "core_id", "x", "y", "class"]))
     except OSError as error:
@@ -73,6 +74,9 @@ def export_tiles(
 
 
 def _write(path: Path, content: bytes) -> None:
+    if is_remote(path):
+        path.write_bytes(content)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         file.write(content)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import SlideError, UsageError
-from raypath.store.files import PathLike, local_path
+from raypath.store.files import PathLike, as_path
 from raypath.store.manifest import Source
 from raypath.store.tables import TABLE_SUFFIXES
 from raypath.tma.corrections import EVERY_SLIDE, corrections_for, read_corrections
@@ -29,11 +29,11 @@ def with_maps(sources: list[Source], given: MapOptions, precut: bool) -> tuple[l
             raise UsageError("--precut takes each image as one core, so it goes with no map or corrections.")
         return sources, []
     orientation = parse_orientation(given.orientation) if given.orientation else None
-    files = _map_files(sources, local_path(given.map)) if given.map else {}
+    files = _map_files(sources, as_path(given.map)) if given.map else {}
     files |= {source.slide_id: source.map for source in sources if source.map}
     if orientation and not files:
         raise UsageError("--orientation says how the map lies, but there is no map. Add --map.")
-    corrections = read_corrections(local_path(given.corrections)) if given.corrections else {}
+    corrections = read_corrections(as_path(given.corrections)) if given.corrections else {}
     ids = [source.slide_id for source in sources]
     notes = []
     if strays := sorted(corrections.keys() - {EVERY_SLIDE, *ids}):

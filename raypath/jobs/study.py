@@ -13,7 +13,7 @@ from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
 from raypath.recipes.schema import CAPSNET, QUICK, SE_RESNET, Recipe
 from raypath.runtime.job import Job
 from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution, require_task, stored_rows
-from raypath.store.files import PathLike, content_digest, digest, local_path
+from raypath.store.files import PathLike, as_path, content_digest, digest
 from raypath.store.manifest import Inputs, Source
 from raypath.store.mosaic import Mosaic
 from raypath.store.shards import Record
@@ -78,7 +78,7 @@ class Study:
         """All that must stay the same for a job to resume."""
         fixed = self.recipe.model_dump(mode="json", exclude={"name", "description", "slide_timeout_s"})
         weights = [variant.network.weights for variant in variants(self.recipe).values()]
-        fixed["weights_files"] = [content_digest(local_path(file)) for file in weights if file]
+        fixed["weights_files"] = [content_digest(as_path(file)) for file in weights if file]
         return fixed | {"labelled_cores": f"{len(self.cores)} ({self.fingerprint[:12]})"}
 
     def sources(self, cores: Sequence[Record]) -> list[Source]:
@@ -120,7 +120,7 @@ def open_study(
         split = split_slides(cores, np.array([slide["regions"] for slide in cores]), chosen)
         most, noun = int(_QUICK_PIXELS / chosen.stride**2 / np.mean([slide["tiles"] for slide in cores])), "slide"
     else:
-        cores, notes = labelled_cores(opened, local_path(labels) if labels else None, chosen)
+        cores, notes = labelled_cores(opened, as_path(labels) if labels else None, chosen)
         split = draw_split(cores, chosen.folds, chosen.training.seed, chosen.test_fold)
         most, noun = _QUICK_CORES, "core"
     study = Study(opened, chosen, cores, split, [*failure_notes(opened), *notes, *split.notes])
@@ -152,7 +152,7 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
     require_resolution(dataset, recipe.mpp, "the recipe")
     if recipe.task == "tile":
         raise UsageError(
-            f"The recipe '{recipe.name}' trains nothing. Choose one with --recipe, such as colorectal-tma or cribriform."
+            f"The recipe '{recipe.name}' trains nothing. Choose a --recipe, such as colorectal-tma or cribriform."
         )
     if len(recipe.classes) < 2:
         raise UsageError(f"The recipe '{recipe.name}' needs two classes or more. Add --set 'classes=[first, second]'.")
@@ -172,7 +172,7 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
             raise UsageError(
                 "A frozen encoder is scored from stored features, without RTS. Set rts with `run predict`."
             )
-        if network.weights and not local_path(network.weights).is_file():
+        if network.weights and not as_path(network.weights).is_file():
             raise UsageError(f"network.weights: there is no file {network.weights}. Check the path.")
     return recipe
 

@@ -14,7 +14,7 @@ from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
 from raypath.store.dataset import annotated_areas, ordered_labels
-from raypath.store.files import PathLike, local_path
+from raypath.store.files import PathLike, as_path
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Inputs, Source
 from raypath.store.output import SHARDS
@@ -41,7 +41,7 @@ def run_tile(
     chosen = load_recipe(recipe or "tiles", with_geometry(settings, mpp, size, stride))
     sources, notes = find_slides(inputs, slide_mpp)
     if annotations:
-        sources, strays = _with_annotations(sources, local_path(annotations))
+        sources, strays = _with_annotations(sources, as_path(annotations))
         notes += strays
     if 0 < len(bare := [source.slide_id for source in sources if not source.annotation]) < len(sources):
         notes.append(f"{count(len(bare), 'slide')} without an annotation file will have no labels: {some(bare)}.")

@@ -1,7 +1,6 @@
 """`raypath run train`: labelled cores or annotated slides to a cross-validated ensemble."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -17,7 +16,7 @@ from raypath.recipes.schema import MAIN
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.registry import register
 from raypath.runtime.trials import Trials, run_trials
-from raypath.store.files import PathLike
+from raypath.store.files import PathLike, on_disk, remove_tree
 from raypath.store.manifest import Inputs
 from raypath.store.tables import to_csv
 from raypath.training.features import gather
@@ -70,9 +69,10 @@ def run_train(
             report = segment.cross_validate(job, study, bundle, trials)
         else:
             report = classify.cross_validate(job, study, bundle, trials, features())
-        job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
+        with on_disk(folder, bundle.files()) as local:
+            job.run["model_uri"] = register(job.mlflow, folder.resolve().name, local, bundle.files())
         job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
-        shutil.rmtree(folder / START_FOLDER, ignore_errors=True)
+        remove_tree(folder / START_FOLDER)
         next_step = command("run", "predict", "SLIDES", "--model", out, "--out", job.beside("predictions"))
         if segments:
             truth = ["--truth", study.datasets[0].folder if len(study.datasets) == 1 else "ANNOTATIONS"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from raypath.errors import RaypathError, UsageError
 from raypath.runtime.tracking import resolve_uri
-from raypath.store.files import PathLike, local_path
+from raypath.store.files import PathLike, as_path
 from raypath.store.output import read_run
 
 _HOST = "127.0.0.1"
@@ -24,7 +24,7 @@ def mlflow_ui(
     out: PathLike | None, tracking_uri: str | None, port: int | None
 ) -> Iterator[tuple[str, subprocess.Popen | None]]:
     """The link to open, and the server behind it. A store that is a server already needs none."""
-    logged = read_run(local_path(out), finished=False)["mlflow"] if out else {}
+    logged = read_run(as_path(out), finished=False)["mlflow"] if out else {}
     uri = resolve_uri(tracking_uri or logged.get("tracking_uri"))
     page = f"/#/experiments/{logged['experiment_id']}/runs" if logged else "/#/experiments"
     page += "?workflowType=machine_learning"

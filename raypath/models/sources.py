@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from raypath.errors import UsageError
 from raypath.models.encoder import Spec, TransformersEncoder, build_encoder, wrap_timm
 from raypath.models.windows import on_grid
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Network, Recipe
+from raypath.store.files import as_path, is_remote, on_disk
 from raypath.words import nearest, some
 
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -18,7 +20,18 @@ _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.
 
 def new_encoder(recipe: Recipe) -> tuple[Spec, torch.nn.Module]:
     """A timm name, a hub name or folder in timm's or Transformers' format, or a paper's. Raises UsageError."""
-    network, size = recipe.network, recipe.input_size
+    with ExitStack() as stack:
+        local = {}
+        for key in ("encoder", "weights"):
+            if (given := getattr(recipe.network, key)) and is_remote(path := as_path(given)):
+                if not path.exists():
+                    raise UsageError(f"network.{key}: there is no {path}. Check the path.")
+                local[key] = str(stack.enter_context(on_disk(path)))
+        return _new_encoder(recipe, recipe.network.model_copy(update=local))
+
+
+def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Module]:
+    size = recipe.input_size
     decoder: Spec = {}
     if recipe.task == "segment":
         size = on_grid(min(size, 512))

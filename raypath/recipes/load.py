@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
 from raypath.recipes.schema import MAIN, Recipe
+from raypath.store.files import as_path
 from raypath.words import canonical, nearest
 
 Settings = Mapping[str, Any] | Sequence[str]
@@ -97,7 +98,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _read(source: str, children: tuple[Path, ...]) -> dict[str, Any]:
     folder = children[-1].parent if children else Path()
-    path = _FOLDER / f"{source}.yaml" if source in builtin_names() else folder / source
+    path = _FOLDER / f"{source}.yaml" if source in builtin_names() else folder / as_path(source)
     if not path.is_file():
         raise UsageError(f"There is no recipe or file named '{source}'. {nearest(source, builtin_names())}")
     if path.resolve() in children:

@@ -1,18 +1,43 @@
 """Keep what libraries log off the terminal."""
 
+import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
+
+from raypath.store.buckets import StorageError
+from raypath.store.files import is_remote, write_atomic
+
+
+class _Log(logging.StreamHandler):
+    """A bucket cannot append, so there the log is written at the end. A log that cannot be written stops no job."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.StringIO() if is_remote(path) else path.open("a", encoding="utf-8"))
+        self._path = path
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+    def save(self) -> None:
+        with suppress(OSError, StorageError), self.stream:
+            if is_remote(self._path):
+                earlier = self._path.read_bytes() if self._path.exists() else b""
+                write_atomic(self._path, earlier + self.stream.getvalue().encode(errors="replace"))
+
+    def flush(self) -> None:
+        if not self.stream.closed:
+            super().flush()
 
 
 @contextmanager
 def chatter_to(path: Path) -> Iterator[None]:
     """Send what Ray, MLflow and other libraries log or warn about to a file, and not to the terminal."""
-    handler = logging.FileHandler(path, encoding="utf-8")
+    handler = _Log(path)
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     names = (
         "raypath",
@@ -43,4 +68,5 @@ def chatter_to(path: Path) -> Iterator[None]:
         try:
             yield
         finally:
+            handler.save()
             handler.close()

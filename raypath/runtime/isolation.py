@@ -8,12 +8,13 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 from raypath.cutting.work import Rows, SlideResult, Work
 from raypath.errors import RaypathError
+from raypath.store.buckets import StorageError, waits
 from raypath.store.manifest import Source
 
 
@@ -25,7 +26,7 @@ class Child:
         self._start()
 
     def run(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Rows | SlideResult]]:
-        """For each slide in turn: its rows, a few at a time, and then its result."""
+        """For each slide in turn: its rows, a few at a time, and then its result. Raises StorageError."""
         done = 0
         while done < len(sources):
             self._pipe.send(sources[done:])
@@ -35,6 +36,8 @@ class Child:
                     message = self._receive(self._timeout_s)
                 except (EOFError, OSError) as error:
                     message, alive = self._replace(sources[done], isinstance(error, TimeoutError)), False
+                if isinstance(message, StorageError):
+                    raise message
                 yield sources[done], message
                 done += isinstance(message, SlideResult)
 
@@ -84,19 +87,36 @@ def serve(descriptor: int) -> None:
     cv2.setNumThreads(0)
     pipe = Connection(descriptor)
     work, threads = pipe.recv()
-    pipe.send(True)
+    turn = threading.Lock()
+
+    def send(message: Any) -> None:
+        with turn:
+            pipe.send(message)
+
+    send(True)
+    threading.Thread(target=_show_waits, args=(send,), daemon=True).start()
     while True:
         for source in pipe.recv():
-            pipe.send(_attempt(work, source, threads, pipe))
+            send(_attempt(work, source, threads, send))
 
 
-def _attempt(work: Work, source: Source, threads: int, pipe: Connection) -> SlideResult:
+def _show_waits(send: Callable[[Any], None]) -> None:
+    """A long download is no hung decoder. No rows are a sign of life."""
+    while True:
+        time.sleep(0.2)
+        if waits():
+            send([])
+
+
+def _attempt(work: Work, source: Source, threads: int, send: Callable[[Any], None]) -> SlideResult | StorageError:
     try:
         steps = work(source, threads)
         while True:
-            pipe.send(next(steps))
+            send(next(steps))
     except StopIteration as end:
         return end.value
+    except StorageError as error:
+        return error
     except RaypathError as error:
         return SlideResult("failed", str(error))
     except Exception as error:

@@ -1,5 +1,6 @@
 """What every job shares: its output folder, run.json, log file, MLflow run, Ray, and the closing summary."""
 
+import errno
 import logging
 import platform
 import time
@@ -19,7 +20,8 @@ from raypath.reports.page import Report, render
 from raypath.runtime.chatter import chatter_to
 from raypath.runtime.cluster import ray_session
 from raypath.runtime.tracking import Run, resolve_uri, without_password
-from raypath.store.files import PathLike, local_path
+from raypath.store.buckets import RESUMES, AccessError, StorageError
+from raypath.store.files import PathLike, as_path, on_disk
 from raypath.store.ledger import SlideRecord
 from raypath.store.output import LOG_FILE, Output, claim
 
@@ -108,7 +110,8 @@ class Job:
         self.output.write("report.html", render(report, self.run, self.notes))
         for name, content in report.plot_files().items():
             self.output.write(name, content)
-            self.mlflow.log_file(self.output.folder / name, "plots")
+            with on_disk(self.output.folder / name) as local:
+                self.mlflow.log_file(local, "plots")
         self.mlflow.log_metrics(self.metrics)
         self.mlflow.log_tags({"data_fingerprint": self.run["fingerprint"], "backend": self.run.get("backend", "none")})
         self.mlflow.log_data("data", self.run["fingerprint"])
@@ -126,7 +129,7 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
     """Claim the output folder. `settings` is all that must stay the same for a later call to resume this one."""
     resolve_uri(where.tracking_uri)
     with ExitStack() as stack:
-        output, earlier = stack.enter_context(claim(local_path(where.out), name, settings, where.overwrite))
+        output, earlier = stack.enter_context(claim(as_path(where.out), name, settings, where.overwrite))
         stack.enter_context(chatter_to(output.folder / LOG_FILE))
         run = earlier | {
             "job": name,
@@ -143,12 +146,17 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
             if job.begun:
                 with suppress(Exception):  # the first error is the one to tell
                     job.mlflow.end("FAILED" if isinstance(error, Exception) else "KILLED")
+            if isinstance(error, AccessError) and job.begun:  # no longer a wrong call: credentials can expire
+                raise StorageError(f"{error} {RESUMES}") from error
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                place = Path(error.filename).parent if error.filename else output.folder
+                raise RaypathError(f"The disk is full, writing to {place}. Free some space. {RESUMES}") from error
             if isinstance(error, RaypathError) or not isinstance(error, Exception):
                 raise
             cause = str(error).strip().split("\n")[-1]
             raise RaypathError(
                 f"The job broke off: {type(error).__name__}: {cause}\nDetails are in {output.folder / LOG_FILE}. "
-                "Finished work is kept, and the same command resumes."
+                + RESUMES
             ) from error
 
 

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 import pickle
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
@@ -19,7 +18,7 @@ from raypath.runtime.progress import progress
 from raypath.runtime.resume import still_good
 from raypath.runtime.worker import Delivery, Plan, Worker
 from raypath.store.columns import with_columns
-from raypath.store.files import stamp
+from raypath.store.files import Stamp, is_remote, stamps
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
 from raypath.store.output import Output
@@ -36,7 +35,8 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
         job.begin()
     output = output or job.output
     ledger = Ledger(output.folder)
-    fingerprints = {source.slide_id: source.fingerprint() for source in sources}
+    known = stamps(file for source in sources for file in source.files)
+    fingerprints = {source.slide_id: source.fingerprint(known) for source in sources}
     good, notes = still_good(ledger, sources, fingerprints)
     job.notes += notes
     todo = [source for source in sources if source.slide_id not in good]
@@ -46,7 +46,7 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
     if todo:
         by_id = {source.slide_id: source for source in todo}
         with progress(doing, len(sources), "slides", done=len(sources) - len(todo)) as advance:
-            for delivery in _deliveries(job, todo, plan, ledger.staging.absolute()):
+            for delivery in _deliveries(job, todo, known, plan, output.folder.absolute()):
                 records = []
                 for key, result in delivery.results.items():
                     path = str(by_id[key].path)
@@ -55,11 +55,15 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
                     job.run |= {"backend": result.backend} if result.backend else {}
                     if result.traceback:
                         logging.getLogger("raypath").error("Slide %s: %s", key, result.traceback)
-                ledger.commit(output, records, delivery.staged, plan.shard_folder)
+                if is_remote(output.folder):
+                    files = {name: data for one in delivery.results.values() for name, data in one.files.items()}
+                    ledger.commit_sent(output, records, files, delivery.sent)
+                else:
+                    ledger.commit(output, records, delivery.staged, plan.shard_folder)
                 if delivery.backend:
                     job.run["backend"] = delivery.backend
                 advance(len(records))
-        shutil.rmtree(ledger.staging, ignore_errors=True)
+        ledger.forget(output, set())  # what is left of units that Ray ran twice
     return ledger
 
 
@@ -92,9 +96,9 @@ def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = Non
         job.notes.append(f"slides.csv has remarks on {count(len(remarks), 'slide')}. {first.slide_id}: {first.message}")
 
 
-def _units(sources: Sequence[Source], cpus: int) -> list[list[Source]]:
+def _units(sources: Sequence[Source], known: Mapping[Path, Stamp], cpus: int) -> list[list[Source]]:
     """A scan is a unit of its own, largest first. Small images, and slides that share a shard, go together."""
-    sizes = {path: sum(size for size, _ in stamp(path)) for path in {source.file for source in sources}}
+    sizes = {path: sum(size for size, _ in known[path]) for path in {source.file for source in sources}}
     units: list[list[Source]] = []
     small: list[Source] = []
     for path, same in groupby(sources, lambda source: source.file):
@@ -108,24 +112,26 @@ def _units(sources: Sequence[Source], cpus: int) -> list[list[Source]]:
     return units + [small[start : start + step] for start in range(0, len(small), step)]
 
 
-def _deliveries(job: Job, sources: Sequence[Source], plan: Plan, staging: Path) -> Iterator[Delivery]:
+def _deliveries(
+    job: Job, sources: Sequence[Source], known: Mapping[Path, Stamp], plan: Plan, out: Path
+) -> Iterator[Delivery]:
     if len(sources) == 1 and not has_cluster(job.where.address):
         # One slide is one worker's job, and starting Ray would take longer than most slides do.
-        with closing(Worker(plan, staging, os.cpu_count() or 1)) as worker:
+        with closing(Worker(plan, out, os.cpu_count() or 1)) as worker:
             yield worker.do(sources)
         return
     job.start_ray()
     import ray.data
 
     use_gpus = plan.stage is not None or plan.use_gpus
-    units = _units(sources, share_cluster(len(sources), use_gpus).count)
+    units = _units(sources, known, share_cluster(len(sources), use_gpus).count)
     workers = share_cluster(len(units), use_gpus)
     blocks = ray.data.from_items([{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units))
     # A slide has its own time limit, and Ray's would end a job that is merely long.
     blocks.context.execution_no_progress_timeout_s = -1
     answers = blocks.map_batches(
         Worker,
-        fn_constructor_args=(plan, staging, workers.cpus),
+        fn_constructor_args=(plan, out, workers.cpus),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(

@@ -1,11 +1,9 @@
 """Decide which of a folder's finished slides a new call keeps."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.store.files import content_digest
+from raypath.store.files import as_path, content_digest, real_name
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
 from raypath.words import count, some
@@ -29,8 +27,8 @@ def still_good(
         else:
             _refuse_namesake(old, source)
     # A file that now goes by another id must not stay under its old one too.
-    files = {os.path.realpath(source.path) for source in sources} if before else set()
-    earlier = [key for key, old in before.items() if os.path.realpath(old.path) not in files]
+    files = {real_name(source.path) for source in sources} if before else set()
+    earlier = [key for key, old in before.items() if real_name(as_path(old.path)) not in files]
     notes = []
     if away:
         notes.append(
@@ -46,7 +44,7 @@ def still_good(
 
 def _refuse_namesake(old: SlideRecord, source: Source) -> None:
     """A slide that has moved or changed may replace its old rows. Another slide of the same name may not."""
-    was, new = Path(old.path), source.path
+    was, new = as_path(old.path), source.path
     if (
         was != new
         and was.name == new.name

@@ -11,8 +11,17 @@ import psutil
 
 from raypath.errors import RaypathError
 from raypath.runtime.cluster import Workers
+from raypath.store.remote import RemotePath
 
 _TIMEOUT = timedelta(hours=1)  # the others wait while the first worker validates
+
+
+def ray_storage(folder: Path) -> dict[str, Any]:
+    """The options of a RunConfig for `folder`. Ray stores them and sends them to workers; they hold no credentials."""
+    if isinstance(folder, RemotePath):
+        with folder.asking() as files:
+            return {"storage_path": folder.key, "storage_filesystem": files}
+    return {"storage_path": str(folder)}
 
 
 def train_together(work: Callable[[Callable[[dict[str, Any]], None]], None], workers: Workers, folder: Path) -> None:
@@ -38,7 +47,7 @@ def train_together(work: Callable[[Callable[[dict[str, Any]], None]], None], wor
         scaling_config=ScalingConfig(
             num_workers=workers.count, use_gpu=bool(workers.gpus), resources_per_worker=resources
         ),
-        run_config=RunConfig(name=folder.name, storage_path=str(folder.parent), callbacks=[TuneReportCallback()]),
+        run_config=RunConfig(name=folder.name, callbacks=[TuneReportCallback()], **ray_storage(folder.parent)),
     )
     trainer.fit()
 

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import secrets
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,8 +17,9 @@ from raypath.recipes.load import flatten
 from raypath.runtime.cluster import Workers, share_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
-from raypath.runtime.spanning import train_together
-from raypath.store.files import write_json
+from raypath.runtime.spanning import ray_storage, train_together
+from raypath.store.buckets import StorageError
+from raypath.store.files import for_each, remove_tree, write_json
 from raypath.store.output import TRIALS
 
 Scores = dict[str, float]
@@ -42,9 +42,8 @@ class Trials:
 def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dict[str, Any]]:
     """The name, state, history and last scores of each trial. `prepare` gives the shared data, if one must run."""
     folder = (job.output.folder / TRIALS).absolute()
-    histories: dict[str, list[Scores]] = {
-        name: [] for name in trials.parameters if not (folder / f"{name}.json").exists()
-    }
+    ended = {path.stem for path in folder.glob("*.json")}
+    histories: dict[str, list[Scores]] = {name: [] for name in trials.parameters if name not in ended}
     runs = job.mlflow.children(trials.parameters)
     for name, parameters in trials.parameters.items():
         own = {key: value for key, value in parameters.items() if key != "settings"}
@@ -58,6 +57,7 @@ def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dic
         ) as advance:
 
             def on_step(name: str, step: int, scores: Scores) -> None:
+                job.output.require_lease()
                 if step > len(histories[name]):  # else Ray has started the trial again
                     advance(1)
                 histories[name][step - 1 :] = [scores]
@@ -67,10 +67,11 @@ def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dic
                 history = histories[name]
                 advance(trials.steps[name] - len(history))
                 result = {"name": name, "state": state, "history": history, "scores": history[-1] if history else {}}
+                job.output.require_lease()
                 write_json(folder / f"{name}.json", result)
 
             _tune(trials, list(histories), data, folder, on_step, on_end)
-    results = [json.loads((folder / f"{name}.json").read_bytes()) for name in trials.parameters]
+    results = for_each(folder, lambda name: json.loads((folder / f"{name}.json").read_bytes()), trials.parameters)
     for result in results:
         runs[result["name"]].log_tags({"state": result["state"]})
         runs[result["name"]].end("FINISHED" if result["state"] in ("finished", "stopped early") else "FAILED")
@@ -91,6 +92,8 @@ def _trial(config: dict[str, Any], trainer: Trainer, data: Any, workers: Workers
                 lambda one: report({"scores": one, "step": next(steps)}),
                 workers.cpus,
             )
+        except StorageError as error:  # not the trial's own end, even in a search
+            report({"outage": str(error)})
         except RaypathError as error:
             report({"state": str(error)})
         else:
@@ -120,7 +123,9 @@ def _tune(
         name = trial.config["trial"][0]
         if "__duplicate__" in result:  # Tune repeats a trial's last result when it ends
             return
-        if "state" in result:
+        if "outage" in result:
+            problems.append(result["outage"])
+        elif "state" in result:
             if result["state"] == "finished" or trials.searching:
                 on_end(name, result["state"])
             else:
@@ -175,7 +180,7 @@ def _tune(
         ),
         run_config=tune.RunConfig(
             name="tune",
-            storage_path=str(folder),
+            **ray_storage(folder),
             verbose=0,
             callbacks=[Follow()],
             stop=Stop(),
@@ -192,7 +197,8 @@ def _tune(
         with mock.patch.dict(os.environ, switches):
             errors = tuner.fit().errors
     finally:
-        shutil.rmtree(folder / "tune", ignore_errors=True)
+        # In an outage this raises the StorageError that tells more than what Tune has made of it.
+        remove_tree(folder / "tune")
     if problems:
         raise RaypathError(problems[0])
     for error in errors:

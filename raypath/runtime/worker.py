@@ -4,7 +4,7 @@ import logging
 import pickle
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -13,8 +13,11 @@ import pyarrow as pa
 from raypath.cutting.work import Rows, SlideResult, Work
 from raypath.errors import RaypathError
 from raypath.runtime.isolation import Child
-from raypath.store.files import write_atomic
+from raypath.store.cache import scratch
+from raypath.store.files import is_remote, remove_tree, write_atomic
+from raypath.store.ledger import STAGING, new_shard
 from raypath.store.manifest import Source
+from raypath.store.remote import RemotePath
 from raypath.store.shards import Record, copy_slides, write_shard
 
 _STAGE_ROWS = 64
@@ -43,16 +46,20 @@ class Plan:
 
 @dataclass(frozen=True)
 class Delivery:
-    """A finished unit. Its shard and files wait in `staged` until the driver commits them."""
+    """A finished unit. Its shard and files wait in `staged` until the driver commits them.
+
+    A bucket can only copy, not move. There the shard is `sent` under its last name, and the files are in `results`.
+    """
 
     results: dict[str, SlideResult]
     staged: Path
     backend: str | None
+    sent: str | None = None
 
 
 class Worker:
-    def __init__(self, plan: Plan, staging: Path, threads: int) -> None:
-        self._plan, self._staging, self._threads = plan, staging, threads
+    def __init__(self, plan: Plan, out: Path, threads: int) -> None:
+        self._plan, self._out, self._threads = plan, out, threads
         self._child = Child(plan.work, threads, plan.timeout_s)
         self._stage: Stage | None = None
 
@@ -74,8 +81,22 @@ class Worker:
     def do(self, sources: Sequence[Source]) -> Delivery:
         if self._plan.stage and not self._stage:
             self._stage = self._plan.stage(self._threads)
+        if isinstance(self._out, RemotePath):
+            with scratch() as staged:
+                delivery = self._cut(sources, staged)
+                if (staged / "rows").exists():
+                    delivery = replace(delivery, sent=new_shard(self._plan.shard_folder))
+                    (self._out / delivery.sent).upload(staged / "rows")
+                return delivery
         # Ray may run a unit twice, so each attempt has a folder of its own.
-        staged = self._staging / secrets.token_hex(8)
+        staged = self._out / STAGING / secrets.token_hex(8)
+        try:
+            return self._cut(sources, staged)
+        except OSError:  # on a full disk, the room is needed to record what happened
+            remove_tree(staged)
+            raise
+
+    def _cut(self, sources: Sequence[Source], staged: Path) -> Delivery:
         results: dict[str, SlideResult] = {}
         with_rows: set[str] = set()
 
@@ -83,7 +104,7 @@ class Worker:
             waiting: Rows = []
             for source, message in self._child.run(sources):
                 if isinstance(message, SlideResult):
-                    for name, content in message.files.items():
+                    for name, content in () if is_remote(self._out) else message.files.items():
                         write_atomic(staged / name, content)
                         message.files[name] = b""
                     results[source.slide_id] = message

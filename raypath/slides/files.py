@@ -4,11 +4,16 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+
+from raypath.store.cache import copies
+from raypath.store.remote import RemotePath
 
 PLAIN_SUFFIXES = {".png", ".jpg", ".jpeg"}
 SCAN_SUFFIXES = {".svs", ".ndpi", ".mrxs", ".tif", ".tiff", ".btf", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi"}
 _DICOM = ".dcm"
+_IMAGE_SUFFIXES = PLAIN_SUFFIXES | SCAN_SUFFIXES
 _SIDE_WORDS = "mask|thumb|thumbnail|label|macro|preview|overlay|annotation"
 _SIDE_FILE = re.compile(rf"(?:^|[ _.-])(?:{_SIDE_WORDS})s?$", re.IGNORECASE)
 _SIDE_FOLDER = re.compile(rf"(?:{_SIDE_WORDS})s?|__MACOSX|@eaDir", re.IGNORECASE)
@@ -16,11 +21,18 @@ _SIDE_FOLDER = re.compile(rf"(?:{_SIDE_WORDS})s?|__MACOSX|@eaDir", re.IGNORECASE
 
 def slide_name(path: Path) -> str:
     """The file name less its extension, which `.ome.tif` is too. A DICOM folder keeps its whole name."""
-    return path.resolve().name if path.is_dir() else re.sub(r"\.ome$", "", path.stem, flags=re.IGNORECASE)
+    # Asking a bucket about each row of a manifest would take minutes.
+    is_file = isinstance(path, RemotePath) and path.suffix.lower() in _IMAGE_SUFFIXES
+    return (
+        path.resolve().name if not is_file and path.is_dir() else re.sub(r"\.ome$", "", path.stem, flags=re.IGNORECASE)
+    )
 
 
 def walk(folder: Path) -> Iterator[Path]:
     """The files below `folder`, less hidden ones, raypath's outputs, MRXS data and folders of masks or thumbnails."""
+    if isinstance(folder, RemotePath):
+        yield from _walk_bucket(folder)
+        return
     visited = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         here = Path(parent)
@@ -32,10 +44,41 @@ def walk(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(
             name
             for name in folders
-            if not (name[0] == "." or name in mirax or _SIDE_FOLDER.fullmatch(name))
-            and not (here / name / ".raypath").is_dir()
+            if not (name in mirax or _is_side_folder(name)) and not (here / name / ".raypath").is_dir()
         )
         yield from (here / name for name in sorted(names))
+
+
+def _is_side_folder(name: str) -> bool:
+    return name.startswith(".") or bool(_SIDE_FOLDER.fullmatch(name))
+
+
+def _walk_bucket(folder: RemotePath) -> Iterator[Path]:
+    """From one listing."""
+    files = {path.key[len(folder.key) + 1 :]: path for path in folder.iterdir(recursive=True) if path.is_file()}
+    barred = {name[:-5] for name in files if name.lower().endswith(".mrxs")}
+    barred |= {name.partition("/.raypath/")[0] for name in files if "/.raypath/" in name}
+    for name, path in files.items():
+        above = name.split("/")[:-1]
+        if not any(_is_side_folder(one) or "/".join(above[:end]) in barred for end, one in enumerate(above, 1)):
+            yield path.as_path()
+
+
+def slide_on_disk(path: Path) -> AbstractContextManager[Path]:
+    """A local path of the slide, to read inside the block. For a remote one, all of its files are in the cache."""
+    if not isinstance(path, RemotePath):
+        return nullcontext(path)
+    suffix, parts = path.suffix.lower(), [path]
+    if path.stat().is_folder:
+        parts = [one for one in path.iterdir() if one.is_file() and one.suffix.lower() not in _IMAGE_SUFFIXES]
+    elif suffix == ".mrxs":
+        parts += [one for one in path.with_suffix("").iterdir() if one.is_file()]
+    elif suffix == _DICOM:
+        parts = [one for one in path.parent.iterdir() if one.suffix.lower() == _DICOM]
+    elif suffix in (".vms", ".vmu"):
+        named = {line.partition(b"=")[2].strip() for line in path.read_bytes().splitlines()}
+        parts += [one for one in path.parent.iterdir() if one.name.encode() in named and one != path]
+    return copies(path, parts)
 
 
 def pick_slides(files: Iterable[Path]) -> tuple[list[Path], list[Path]]:

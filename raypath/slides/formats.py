@@ -13,13 +13,17 @@ def open_pyramid(path: Path) -> Pyramid:
     try:
         return _open(path)
     except FileNotFoundError as error:
-        raise SlideError(f"{error.filename or path}: there is no such file. Check the path.") from error
+        raise missing(error.filename or path) from error
     except PermissionError as error:
         raise SlideError(f"{error.filename or path}: no permission to read it. Check its access rights.") from error
     except (SlideError, ImportError):
         raise
     except Exception as error:  # parsers raise all kinds on a broken header
         raise damaged(path, str(error) or type(error).__name__) from error
+
+
+def missing(path: Path) -> SlideError:
+    return SlideError(f"{path}: there is no such file. Check the path.")
 
 
 def _open(path: Path) -> Pyramid:

@@ -1,14 +1,17 @@
 """Open a slide of any format and read it at an exact resolution."""
 
 import math
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, cast
 
 from raypath.errors import SlideError
-from raypath.slides.formats import open_pyramid
+from raypath.slides.files import slide_on_disk
+from raypath.slides.formats import missing, open_pyramid
 from raypath.slides.pyramid import Area, Image, Level, Pyramid, white
 from raypath.slides.resample import SAME_SCALE, Axis, resample
+from raypath.store.files import as_path
 
 if TYPE_CHECKING:
     from raypath.slides.tiff_levels import JpegLevel
@@ -21,7 +24,9 @@ MAX_FINER = 0.2
 class Slide:
     """An open slide. Positions are level-0 pixels in OpenSlide's frame. Any number of threads may read at once."""
 
-    def __init__(self, path: Path, pyramid: Pyramid, mpp_xy: tuple[float, float] | None) -> None:
+    def __init__(
+        self, path: Path, pyramid: Pyramid, mpp_xy: tuple[float, float] | None, held: ExitStack | None = None
+    ) -> None:
         self.path = path
         self.format = pyramid.format
         self.dimensions = pyramid.levels[0].size
@@ -30,6 +35,7 @@ class Slide:
         self.mpp = sum(mpp_xy) / 2 if mpp_xy else None
         self._mpp_xy = mpp_xy
         self._pyramid = pyramid
+        self._held = held or ExitStack()  # the local copy of a remote slide
         self._closed = False
 
     @property
@@ -125,15 +131,16 @@ class Slide:
         return padded
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._pyramid.close()
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.close()
+        if not self._closed:
+            self._closed = True
+            self._pyramid.close()
+            self._held.__exit__(kind, error, traceback)
 
 
 def open_slide(path: str | Path, *, mpp: float | None = None, slide_mpp: float | None = None) -> Slide:
@@ -141,16 +148,22 @@ def open_slide(path: str | Path, *, mpp: float | None = None, slide_mpp: float |
 
     `mpp` overrides the file's resolution. `slide_mpp` serves if the file states none, over 100 µm/px or a printer's.
     Raises SlideError if the file is missing, empty, truncated, unsupported or absurdly large.
+    A slide in a bucket is read from a cached copy, and a failure of the storage raises StorageError.
     """
-    path = Path(path)
+    path = as_path(path)
     for given in (mpp, slide_mpp):
         if given is not None and not 0 < given < math.inf:
             raise SlideError(f"{path}: its resolution was given as {given} µm/px. Give a number above 0.")
-    pyramid = open_pyramid(path)
+    with ExitStack() as stack:
+        try:
+            local = stack.enter_context(slide_on_disk(path))
+        except FileNotFoundError as error:
+            raise missing(error.filename) from error
+        pyramid, held = open_pyramid(local), stack.pop_all()
     stated = pyramid.mpp_xy
     if slide_mpp and stated and any(math.isclose(25_400 / dpi, stated[0], rel_tol=1e-3) for dpi in _PRINTER_DPI):
         stated = None
     if mpp is None and stated and all(0 < value <= MAX_STATED_MPP for value in stated):
-        return Slide(path, pyramid, stated)
+        return Slide(path, pyramid, stated, held)
     given = mpp or slide_mpp
-    return Slide(path, pyramid, (given, given) if given else None)
+    return Slide(path, pyramid, (given, given) if given else None, held)

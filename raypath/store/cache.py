@@ -57,7 +57,7 @@ def copies(path: RemotePath, parts: Sequence[RemotePath]) -> Iterator[Path]:
     name = hashlib.sha256(repr([str(path), versions]).encode()).hexdigest()[:32]
     with _entry(name, sum(file.size for file in files)) as entry:
         folder = entry / "files"
-        with _local_disk(entry), waiting(), _locked(entry / "filling", fcntl.LOCK_EX):
+        with _local_disk(entry), waiting(), locked(entry / "filling"):
             if not folder.exists():
                 shutil.rmtree(entry / "partial", ignore_errors=True)
                 (entry / "partial").mkdir()
@@ -78,7 +78,7 @@ def scratch() -> Iterator[Path]:
         try:
             yield entry
         finally:
-            with _locked(entry.parent / "lock", fcntl.LOCK_EX):
+            with locked(entry.parent / "lock"):
                 shutil.rmtree(entry, ignore_errors=True)
 
 
@@ -98,11 +98,11 @@ def _entry(name: str, size: int) -> Iterator[Path]:
     root = cache_folder()
     entry = root / f"{name}-{size}"
     with ExitStack() as held:
-        with _local_disk(root), waiting(), _locked(root / "lock", fcntl.LOCK_EX):
+        with _local_disk(root), waiting(), locked(root / "lock"):
             if not entry.exists():
                 _make_room(root, size)
                 entry.mkdir()
-            held.enter_context(_locked(entry / "in-use", fcntl.LOCK_SH))
+            held.enter_context(locked(entry / "in-use", fcntl.LOCK_SH))
             os.utime(entry)
         yield entry
 
@@ -114,7 +114,7 @@ def _make_room(root: Path, needed: int) -> None:
     for entry in sorted(sizes, key=lambda entry: (sizes[entry] > 0, entry.stat().st_mtime_ns)):
         if sizes[entry] and excess <= 0 and entries < _MOST_ENTRIES:
             break
-        with suppress(BlockingIOError), _locked(entry / "in-use", fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with suppress(BlockingIOError), locked(entry / "in-use", fcntl.LOCK_EX | fcntl.LOCK_NB):
             with suppress(OSError):  # a kill halfway through must not leave an entry that looks whole
                 (entry / "files").rename(entry / "partial")
             shutil.rmtree(entry, ignore_errors=True)
@@ -122,7 +122,7 @@ def _make_room(root: Path, needed: int) -> None:
 
 
 @contextmanager
-def _locked(path: Path, how: int) -> Iterator[None]:
+def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
     with path.open("a+b") as file:
         fcntl.flock(file, how)
         yield

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
-from raypath.store.files import PathLike, local_path
+from raypath.store.files import PathLike, as_path
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import RUN_FILE, read_run
@@ -35,7 +35,7 @@ class Dataset:
         return [
             Source(
                 slide.slide_id,
-                Path(slide.path),
+                as_path(slide.path),
                 columns=slide.columns,
                 options={"status": slide.status, "message": slide.message, **slide.details},
                 shard=shard.absolute(),
@@ -51,7 +51,7 @@ def is_output(path: Path) -> bool:
 
 def open_dataset(given: PathLike, *jobs: str) -> Dataset:
     """Raises UsageError unless one of `jobs` finished there and stored images, all of which are still there."""
-    folder = local_path(given)
+    folder = as_path(given)
     run = read_run(folder, *jobs)
     if run["settings"].get("detect_only"):
         raise UsageError(f"{folder} was made with --detect-only, so it holds no images. Run `run cores` without it.")

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from raypath.errors import UsageError
 from raypath.slides.files import pick_slides, slide_name, walk
 from raypath.store.columns import tidy_columns
-from raypath.store.files import PathLike, digest, local_path, stamp
+from raypath.store.files import PathLike, Stamp, as_path, digest, real_name, stamps
+from raypath.store.remote import RemotePath
 from raypath.store.tables import TABLE_SUFFIXES, Row, read_table
 from raypath.words import count, some
 
@@ -47,17 +48,23 @@ class Source:
 
         return open_slide(self.path, mpp=self.mpp, slide_mpp=self.slide_mpp)
 
-    def fingerprint(self) -> str:
+    @property
+    def files(self) -> list[Path]:
+        return [self.file, self.annotation] if self.annotation else [self.file]
+
+    def fingerprint(self, known: Mapping[Path, Stamp] | None = None) -> str:
         """Changes when the slide, a file that belongs to it, or what was said about it changes.
 
-        `slide_mpp` is no part of it, since it matters only to slides that state no resolution.
+        `slide_mpp` is no part of it, since it matters only to slides that state no resolution. `known` has the
+        `stamps` of its `files`.
         """
-        files = [(os.path.realpath(path), stamp(path)) if path else None for path in (self.file, self.annotation)]
+        known = known or stamps(self.files)
+        files = [(real_name(path), known[path]) if path else None for path in (self.file, self.annotation)]
         return digest([files, self.mpp, self.columns, self.options])
 
 
 def as_paths(inputs: Inputs) -> list[Path]:
-    paths = [local_path(given) for given in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+    paths = [as_path(given) for given in ([inputs] if isinstance(inputs, str | os.PathLike | RemotePath) else inputs)]
     if not paths:
         raise UsageError("No input was given.")
     return paths
@@ -103,7 +110,7 @@ def read_manifest(path: Path) -> list[Source]:
 
 def _source(row: Row, folder: Path) -> Source:
     def file(column: str) -> Path | None:
-        return folder / local_path(row[column].replace("\\", "/")) if row[column] else None
+        return folder / as_path(row[column].replace("\\", "/")) if row[column] else None
 
     path, mpp = file("path"), row.number("mpp")
     if path is None:
@@ -122,10 +129,17 @@ def _bare(paths: Iterable[Path]) -> list[Source]:
 def _expand(path: Path) -> list[Path]:
     if (path / ".raypath").is_dir():
         raise UsageError(f"{path} is an output of raypath, not a folder of slides. Give the slides themselves.")
-    matches = [path] if path.is_dir() else [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    matches = [path] if path.is_dir() else _glob(path)
     if not matches:
         raise UsageError(f"{path}: there is no such file or folder. Check the path.")
     return [file for match in matches for file in (walk(match) if match.is_dir() else [match])]
+
+
+def _glob(pattern: Path) -> list[Path]:
+    if isinstance(pattern, RemotePath):
+        name, _, below = pattern.key.partition("/")
+        return [match.as_path() for match in RemotePath(pattern.scheme, name).glob(below)]
+    return [Path(name) for name in glob.glob(str(pattern), recursive=True)]  # noqa: PTH207
 
 
 def _distinct(sources: list[Source]) -> list[Source]:

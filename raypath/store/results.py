@@ -20,6 +20,7 @@ from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
 
+_FILES_AT_ONCE = 256
 _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
 
 
@@ -46,12 +47,17 @@ def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None =
         pq.write_table(pa.Table.from_pylist(rows, pa.schema([*ours, *theirs])), stored := io.BytesIO())
         output.write(f"{folder}cores.parquet", stored.getvalue())
     colours = STATUS_COLOURS | class_colours(classes)
+    files = {}
     for slide_id, group in groupby(cores, lambda core: core["slide_id"]):
         on_slide = list(group)
         if classes or on_slide[0]["core_id"] != slide_id:  # an image that is one core has nothing to outline
             features = [_feature(core, colours, classes) for core in on_slide]
             content = json.dumps({"type": "FeatureCollection", "features": features})
-            output.write(f"{folder}geojson/{file_name(slide_id)}.geojson", content)
+            files[f"{folder}geojson/{file_name(slide_id)}.geojson"] = content
+        if len(files) == _FILES_AT_ONCE:
+            output.write_all(files)
+            files = {}
+    output.write_all(files)
 
 
 def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns, with_columns
-from raypath.store.files import file_name
+from raypath.store.files import as_path, file_name
 from raypath.store.heatmaps import Heatmap
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
@@ -41,7 +41,7 @@ class Segments:
     def source(self, slide: Record) -> Source:
         """The slide's file, to be opened at the resolution that it was predicted at."""
         mpp = slide["slide_mpp"] if slide["scale_x"] == slide["scale_y"] else None
-        return Source(slide["slide_id"], Path(slide["path"]), mpp, columns=unpack_columns(slide))
+        return Source(slide["slide_id"], as_path(slide["path"]), mpp, columns=unpack_columns(slide))
 
 
 def open_segments(folder: Path) -> Segments:

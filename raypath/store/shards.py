@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -11,15 +12,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypath.errors import RaypathError
+from raypath.store.cache import scratch
+from raypath.store.remote import RemotePath
 
 Record = dict[str, Any]
 
 _GROUP_BYTES = 1_000_000
 _GROUP_ROWS = 20_000
+_REMOTE_GROUPS = 16  # fetched side by side, since a request is mostly waiting
 
 
 def write_shard(path: Path, schema: pa.Schema, rows: Iterable[Record]) -> None:
     """Write `rows` in small row groups, so that neither writing nor reading holds much in memory."""
+    if isinstance(path, RemotePath):
+        with scratch() as folder:
+            write_shard(folder / "rows", schema, rows)
+            path.upload(folder / "rows")
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     # Images are compressed already, and statistics or a dictionary of them only cost time.
     text = [field.name for field in schema if field.type == pa.string()]
@@ -39,10 +48,12 @@ def write_shard(path: Path, schema: pa.Schema, rows: Iterable[Record]) -> None:
 def read_shard(path: Path, slide_ids: Collection[str] | None = None, without: Sequence[str] = ()) -> Iterator[Record]:
     """The rows of a shard in their stored order, of all slides or only some. Raises RaypathError if it is damaged."""
     try:
-        with pq.ParquetFile(path) as file:
+        with _open(path) as file:
             columns = [name for name in file.schema_arrow.names if name not in without]
-            for group in range(file.num_row_groups):
-                rows = file.read_row_group(group, columns, use_threads=False).to_pylist()
+            groups, step = range(file.num_row_groups), _REMOTE_GROUPS if isinstance(path, RemotePath) else 1
+            for first in groups[::step]:
+                with _reading(path):
+                    rows = file.read_row_groups(groups[first : first + step], columns, use_threads=False).to_pylist()
                 yield from (row for row in rows if slide_ids is None or row["slide_id"] in slide_ids)
     except (OSError, pa.ArrowException) as error:
         raise RaypathError(f"{path} is missing or damaged ({error}). Run the job that made it again.") from error
@@ -52,19 +63,36 @@ def read_rows(path: Path, numbers: Sequence[int]) -> list[Record]:
     """The rows with these ascending numbers, reading only the row groups that hold them."""
     metadata, ends = _layout(path)
     rows: list[Record] = []
-    with pq.ParquetFile(path, metadata=metadata, memory_map=True, pre_buffer=False) as file:
+    with _open(path, metadata) as file, _reading(path):
         for group, held in groupby(numbers, lambda number: bisect_right(ends, number)):
             table = file.read_row_group(group, use_threads=False)
             rows += [table.slice(number - ends[group] + len(table), 1).to_pylist()[0] for number in held]
     return rows
 
 
+def _open(path: Path, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
+    """A remote shard is read by range. `metadata` is given by those who read single rows."""
+    if isinstance(path, RemotePath):
+        with path.asking(parsing=True) as files:
+            return pq.ParquetFile(files.open_input_file(path.key), metadata=metadata, pre_buffer=True)
+    return (
+        pq.ParquetFile(path, metadata=metadata, memory_map=True, pre_buffer=False) if metadata else pq.ParquetFile(path)
+    )
+
+
+def _reading(path: Path) -> AbstractContextManager[Any]:
+    return path.asking(parsing=True) if isinstance(path, RemotePath) else nullcontext()
+
+
 @lru_cache(maxsize=256)
 def _layout(path: Path) -> tuple[pq.FileMetaData, list[int]]:
-    metadata = pq.read_metadata(path)
+    with _open(path) as file:
+        metadata = file.metadata
     return metadata, list(accumulate(metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)))
 
 
 def copy_slides(source: Path, target: Path, slide_ids: Collection[str]) -> None:
     """Write a shard with only the rows of these slides."""
-    write_shard(target, pq.read_schema(source), read_shard(source, slide_ids))
+    with _open(source) as file:
+        schema = file.schema_arrow
+    write_shard(target, schema, read_shard(source, slide_ids))

@@ -13,7 +13,8 @@ from raypath.errors import UsageError
 from raypath.recipes.load import load_recipe, variants
 from raypath.recipes.schema import MAIN, Range, Recipe
 from raypath.slides.grid import core_tile_counts
-from raypath.store.files import digest, write_atomic
+from raypath.store.cache import cache_folder
+from raypath.store.files import digest, is_remote, on_disk, write_atomic
 from raypath.training.features import Featuriser, gather
 from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task
 from raypath.training.trial import Features, Report
@@ -108,7 +109,8 @@ def _features(data: SearchData, recipe: Recipe, threads: int) -> Features:
     varied = recipe.training.model_dump(include={"augmentation", "views", "max_varied_tiles", "seed"})
     key = digest([recipe.downsample, recipe.core_stride, recipe.gamma_correction, varied])
     path = data.folder / START_FOLDER / f"features-{key}.safetensors"
-    with FileLock(path.with_suffix(".lock")):
+    # A bucket has no locks, so there each node may compute them once.
+    with FileLock(cache_folder() / f"{digest(path)}.lock" if is_remote(path) else path.with_suffix(".lock")):
         if not path.exists():
             encode = Featuriser(data.specs[MAIN], data.folder / FROZEN_ENCODER, recipe, set(data.core_ids), threads)
             rows = [
@@ -116,4 +118,5 @@ def _features(data: SearchData, recipe: Recipe, threads: int) -> Features:
                 for one, image in zip(data.core_ids, data.images, strict=True)
             ]
             write_atomic(path, save(vars(gather(encode(rows)))))
-    return Features(**load_file(path))
+    with on_disk(path) as local:
+        return Features(**load_file(local))

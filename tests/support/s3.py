@@ -13,7 +13,6 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
-from functools import cache
 
 import pytest
 from pyarrow import fs
@@ -23,6 +22,7 @@ from raypath.store.files import as_path
 
 BUCKET, KEY, SECRET = "raypath", "test-key", "test-secret-never-shown"
 _PORTS = 8
+_SHARED = pytest.StashKey()
 
 
 def free_ports(host="127.0.0.1"):
@@ -69,6 +69,7 @@ class Server:
             "ip.bind": self.host,
             "master.telemetry": "false",
             "master.peers": "none",
+            "master.resumeState": "false",  # else a restart waits for an election
             "master.volumeSizeLimitMB": 256,
             "volume.max": 100,
             "volume.minFreeSpace": 0,
@@ -135,16 +136,12 @@ _PORT = free_ports()
 os.environ.update(environment("127.0.0.1", _PORT))
 
 
-@cache
-def _shared(config, folders):
-    server = start_s3(folders.mktemp("s3"), port=_PORT)
-    config.add_cleanup(server.stop)
-    return server
-
-
 @pytest.fixture(scope="session")
 def s3(pytestconfig, tmp_path_factory):
     """One server, however many modules import this fixture."""
     if not shutil.which("weed"):
         pytest.skip("put SeaweedFS's `weed` on PATH to test against S3")
-    return _shared(pytestconfig, tmp_path_factory)
+    if _SHARED not in pytestconfig.stash:
+        pytestconfig.stash[_SHARED] = start_s3(tmp_path_factory.mktemp("s3"), port=_PORT)
+        pytestconfig.add_cleanup(pytestconfig.stash[_SHARED].stop)
+    return pytestconfig.stash[_SHARED]
