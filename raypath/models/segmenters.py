@@ -11,8 +11,6 @@ from torch.nn import functional
 from raypath.models.normalising import Normalising, stage_reader
 from raypath.models.windows import STEP_PX
 
-_COARSEST_STAGE = 16
-
 
 class Segmenter(Normalising):
     """RGB uint8 images of shape (n, height, width, 3) in. A cell of the output is `stride` px wide."""
@@ -79,13 +77,13 @@ class SeResNet(Segmenter):
 
 
 class PyramidSegmenter(Segmenter):
-    """A timm encoder down to 1/16, and a light feature pyramid (Lin et al. 2017) back up to `stride`."""
+    """A timm encoder, and a light feature pyramid (Lin et al. 2017) back up to `stride`."""
 
     def __init__(self, network: Any, classes: int, width: int, stride: int, stages: Sequence[int] | None) -> None:
         super().__init__(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
         known = dict(enumerate(network.feature_info))
         # Of several stages of one size, the last knows most.
-        fitting = {one["reduction"]: at for at, one in known.items() if stride <= one["reduction"] <= _COARSEST_STAGE}
+        fitting = {one["reduction"]: at for at, one in known.items() if stride <= one["reduction"] <= STEP_PX}
         chosen = list(stages or fitting.values())
         self.reductions = [known[index]["reduction"] for index in chosen]
         self.stride = self.reductions[0]
@@ -103,6 +101,15 @@ class PyramidSegmenter(Segmenter):
                 joined = joined + functional.interpolate(maps, scale_factor=coarser // reduction, mode="bilinear")
             maps, coarser = mixer(joined.relu()), reduction
         return self.last(maps), stages
+
+    def freeze(self, stages: int) -> None:
+        """Keep the weights that the first so many stages depend on, whatever this encoder calls them."""
+        weights = list(self.body.eval().parameters())
+        for output in self.body(torch.zeros(1, 3, 2 * STEP_PX, 2 * STEP_PX))[:stages][-1:]:
+            for weight, slope in zip(
+                weights, torch.autograd.grad(output.sum(), weights, allow_unused=True), strict=True
+            ):
+                weight.requires_grad_(slope is None)
 
     def start_afresh(self) -> None:
         for layer in (*self.laterals.modules(), *self.mixers.modules(), self.last):

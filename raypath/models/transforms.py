@@ -5,6 +5,7 @@ import hashlib
 import cv2
 import numpy as np
 
+WHITE = (255, 255, 255)
 # Optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 _STAINS /= np.linalg.norm(_STAINS, axis=1, keepdims=True)
@@ -20,11 +21,17 @@ def generator_for(*names: object) -> np.random.Generator:
 def augment(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
     if kind == "nguyen":
         return jitter(tile[:: rng.choice([1, -1]), :: rng.choice([1, -1])], rng)
-    if kind == "ambrosini":
+    if kind in ("ambrosini", "strong"):
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         matrix = draw_placement(kind, len(tile), rng)
-        return recolour(cv2.warpAffine(tile, matrix, tile.shape[:2], flags=flags, borderValue=(255,) * 3), kind, rng)
+        moved = cv2.warpAffine(tile, matrix, tile.shape[:2], flags=flags, borderMode=border(kind), borderValue=WHITE)
+        return recolour(moved, kind, rng)
     return vary(tile, rng) if kind == "stain" else tile
+
+
+def border(kind: str) -> int:
+    """What is shown past a slide's edge: in training, the same as prediction will show."""
+    return cv2.BORDER_CONSTANT if kind in ("ambrosini", "none") else cv2.BORDER_REFLECT_101
 
 
 def draw_placement(kind: str, size_px: int, rng: np.random.Generator) -> np.ndarray:
@@ -46,6 +53,12 @@ def recolour(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarra
     if kind == "ambrosini":
         shift, low, high = (rng.uniform(*limits, 3) for limits in ((-0.05, 0.05), (0, 0.1), (0.9, 1)))
         return cv2.transform(tile, np.column_stack([np.diag(1 / (high - low)), 255 * (shift - low) / (high - low)]))
+    if kind == "strong":  # labs differ in lamp, white balance and saturation too
+        tile = restain(tile, np.exp(rng.uniform(-0.45, 0.45, 3)), rng.uniform(-0.03, 0.03, 3))
+        gain, colour = np.exp(rng.uniform((-0.25, -0.4), (0.25, 0.4)))
+        mixing = gain * (colour * np.eye(3) + (1 - colour) * _LUMA) * np.exp(rng.uniform(-0.08, 0.08, (3, 1)))
+        offset = (1 - gain) * np.mean(cv2.mean(tile)[:3]) * rng.random()
+        return cv2.transform(tile, np.column_stack([mixing, np.full(3, offset)]))
     return tile if kind == "none" else restain(tile, np.exp(rng.uniform(-0.3, 0.3, 3)), rng.uniform(-0.03, 0.03, 3))
 
 

@@ -8,6 +8,7 @@ training:
   augmentation: ambrosini
   epochs: 60
   steps: 1000
+  max_steps: null
   batch_size: 7
   optimiser: sgd
   learning_rate: 0.01
@@ -20,5 +21,6 @@ training:
   loss: dice
   alphas: [0.2, 0.3, 0.4, 1]
   hard_share: 0
+  mixed_share: 0
   validation_tiles: null
 regions: {window: null}

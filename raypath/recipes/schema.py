@@ -51,12 +51,13 @@ class Network(Section):
     capsules: Capsules = Capsules()
     # For a segmenter
     widths: Annotated[tuple[Count, ...], Field(min_length=2, max_length=6)] = (8, 16, 32, 64, 128, 256)
+    frozen_stages: Annotated[int, Field(ge=0)] = 0
     decoder_width: Count = 48
     output_stride: Literal[2, 4, 8, 16] = 4
 
 
 class Training(Section):
-    augmentation: Literal["stain", "nguyen", "ambrosini", "none"] = "stain"
+    augmentation: Literal["stain", "strong", "nguyen", "ambrosini", "none"] = "stain"
     balance: bool = True
     calibrate: bool = True
     seed: Annotated[int, Field(ge=0)] = 0
@@ -83,11 +84,13 @@ class Training(Section):
     patience: Count | None = None
     workers: Annotated[int, Field(ge=1, le=256)] = 1
     # For a segmenter
+    encoder_rate: Positive = 1
     crop: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
     loss: Literal["dice", "dice_and_entropy"] = "dice_and_entropy"
     target_weight: Positive = 4
     alphas: Annotated[tuple[Share, ...], Field(max_length=16)] = ()
     hard_share: Annotated[float, Field(ge=0, le=0.5)] = 0
+    mixed_share: Share = 0
     validation_tiles: Count | None = None
 
 

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from raypath.annotations.base import IGNORE
-from raypath.models.transforms import draw_placement, recolour
+from raypath.models.transforms import WHITE, border, draw_placement, recolour
 from raypath.models.windows import on_grid
 from raypath.recipes.schema import Recipe, Training
 from raypath.slides.tissue import stained_mask
@@ -41,7 +41,8 @@ class Crops:
 
 
 def crop_side(recipe: Recipe) -> int:
-    return on_grid(min(recipe.training.crop or recipe.size, recipe.size))
+    """A crop leaves room to move about in a tile. Without one, tiles are taken whole."""
+    return on_grid(min(recipe.training.crop, 0.75 * recipe.size) if recipe.training.crop else recipe.size)
 
 
 def find_crops(slide: Mosaic, recipe: Recipe) -> tuple[Mosaic, np.ndarray, np.ndarray]:
@@ -105,14 +106,14 @@ def crop_reader(crops: Crops) -> Callable[[int, str, np.random.Generator], tuple
         low = np.clip(np.floor(reach.min(1)), 0, np.subtract(slide.frame.extent, 1)).astype(int)
         box = (*low.tolist(), *np.clip(np.ceil(reach.max(1)), low + 1, slide.frame.extent).astype(int).tolist())
         matrix[:, 2] -= low
-        # Past the slide's edge, the network sees here what prediction will show it.
-        border = cv2.BORDER_REFLECT_101 if kind == "stain" else cv2.BORDER_CONSTANT
 
         def warp(pixels: np.ndarray, how: int, outside: tuple[int, ...]) -> np.ndarray:
             flags = how | cv2.WARP_INVERSE_MAP
-            return cv2.warpAffine(pixels, matrix, (side, side), flags=flags, borderMode=border, borderValue=outside)
+            return cv2.warpAffine(
+                pixels, matrix, (side, side), flags=flags, borderMode=border(kind), borderValue=outside
+            )
 
-        image = warp(slide.paste(box, lambda at: block(number, at)[0], (255,) * 3), cv2.INTER_LINEAR, (255,) * 3)
+        image = warp(slide.paste(box, lambda at: block(number, at)[0], WHITE), cv2.INTER_LINEAR, WHITE)
         labels = warp(slide.paste(box, lambda at: block(number, at)[1], IGNORE), cv2.INTER_NEAREST, (0,))
         return recolour(image, kind, rng), labels
 

@@ -39,6 +39,7 @@ class Lesson:
     example: Callable[[int, np.random.Generator], Sequence[np.ndarray]]
     validate: Callable[[], Scores]
     criteria: Callable[[int, Scores], Scores]
+    pretrained: Sequence[torch.nn.Parameter] = ()  # these learn at `encoder_rate` times the rate
 
 
 def cosine_rate(step: int, cycle_steps: int, peak: float) -> float:
@@ -60,7 +61,7 @@ def train_epochs(task: Task, lesson: Lesson, settings: Training, report: Report)
     Raises RaypathError if the training diverges or runs out of memory.
     """
     network = lesson.network.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = _optimiser(network, settings)
+    optimiser = _optimiser(lesson, settings)
     state: dict[str, Any] = {"history": [], "best": {}, "kept": {}, "difficulty": torch.zeros(lesson.examples)}
     if task.checkpoint and task.checkpoint.exists():
         state = torch.load(io.BytesIO(task.checkpoint.read_bytes()), "cpu", weights_only=True)
@@ -121,7 +122,8 @@ def _run_epoch(
     losses, hardness = [], []
     # On a CPU the network needs every core. A GPU must not wait for its next batch.
     for step, tensors in enumerate(in_order(batch, range(len(drawn)), 1 if device.type == "cpu" else task.threads + 1)):
-        optimiser.param_groups[0]["lr"] = learning_rate((epoch - 1) * len(drawn) + step, len(drawn), settings)
+        for group in optimiser.param_groups:
+            group["lr"] = group["share"] * learning_rate((epoch - 1) * len(drawn) + step, len(drawn), settings)
         loss, hard = runner(*(tensor.to(device, non_blocking=True) for tensor in tensors))
         optimiser.zero_grad()
         (loss * (mine.shape[1] * workers / drawn.shape[1])).backward()
@@ -149,8 +151,12 @@ def _finite(value: float, epoch: int) -> float:
     return value
 
 
-def _optimiser(network: torch.nn.Module, settings: Training) -> torch.optim.Optimizer:
-    rate, decay = settings.learning_rate, settings.weight_decay
+def _optimiser(lesson: Lesson, settings: Training) -> torch.optim.Optimizer:
+    rate, decay, slow = settings.learning_rate, settings.weight_decay, set(lesson.pretrained)
+    groups = [
+        {"params": [one for one in lesson.network.parameters() if one not in slow], "share": 1.0},
+        {"params": list(lesson.pretrained), "share": settings.encoder_rate},
+    ]
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(network.parameters(), rate, settings.momentum, weight_decay=decay, fused=True)
-    return torch.optim.AdamW(network.parameters(), rate, weight_decay=decay, fused=True)
+        return torch.optim.SGD(groups, rate, settings.momentum, weight_decay=decay, fused=True)
+    return torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)

@@ -27,14 +27,14 @@ class _Learner(torch.nn.Module):
         super().__init__()
         self.network, self.loss, self.target = network, recipe.training.loss, recipe.target_index
         self.register_buffer("weights", class_weights(recipe))
-        self.frozen = [network.body] if recipe.network.frozen and isinstance(network, PyramidSegmenter) else []
-        for part in self.frozen:
-            part.requires_grad_(False)
+        self.frozen = recipe.network.frozen
+        if isinstance(network, PyramidSegmenter):
+            network.freeze(len(network.reductions) if self.frozen else recipe.network.frozen_stages)
 
     def forward(self, images: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The loss, and how much of each image is wrongly taken for the target."""
-        for part in self.frozen:
-            part.eval()
+        if self.frozen:
+            self.network.get_submodule("body").eval()
         logits = self.network.run(images)[0].float()
         false = logits.detach().softmax(1)[:, self.target] * (labels.sum(1) - labels[:, self.target])
         return self.loss_of(logits, labels), false.mean((1, 2))
@@ -57,13 +57,12 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
         network.get_parameter("last.bias")[torch.from_numpy(~crops.holds[train].any(0))] = NEVER
     learner = _Learner(network, recipe)
 
-    def example(row: int, kind: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        image, labels = read(row, kind, rng)
+    def example(image: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return image, soft_labels(labels, task.classes, network.stride)
 
     def batches(rows: np.ndarray) -> Iterator[list[torch.Tensor]]:
         for part in np.split(rows, range(settings.batch_size, len(rows), settings.batch_size)):
-            arrays = zip(*(example(row, "none", rng) for row in part), strict=True)
+            arrays = zip(*(example(*read(row, "none", rng)) for row in part), strict=True)
             yield [torch.from_numpy(np.stack(array)).to(best_device()) for array in arrays]
 
     @torch.inference_mode()
@@ -99,9 +98,14 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
         return draw_batches(crops.holds[train], difficulty, steps, settings, rng)
 
     def varied(index: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
-        return example(train[index], settings.augmentation, rng)
+        image, labels = read(train[index], settings.augmentation, rng)
+        if rng.random() < settings.mixed_share:  # so that the look of a whole crop cannot decide each cell's class
+            others, rows = read(rng.choice(train), settings.augmentation, rng), rng.integers(len(image) // 2)
+            image[:rows], labels[:rows] = (other[:rows] for other in others)
+        return example(image, labels)
 
-    lesson = Lesson(learner, len(train), draw, varied, validate, criteria)
+    pretrained = list(network.body.parameters()) if isinstance(network, PyramidSegmenter) else []
+    lesson = Lesson(learner, len(train), draw, varied, validate, criteria, pretrained)
     for epoch, names in train_epochs(task, lesson, settings, report):
         usual, others = patches(train), patches(validation)
         head = fit_novelty(usual, others) if len(usual) > 1 and len(others) else {}

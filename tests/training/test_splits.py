@@ -3,8 +3,10 @@ import pytest
 
 from raypath.errors import UsageError
 from raypath.models.bundle import Seen
+from raypath.recipes.load import load_recipe
+from raypath.reports.segments import fold_table
 from raypath.store.columns import pack_columns
-from raypath.training.splits import draw_split, group_patients
+from raypath.training.splits import draw_split, group_patients, split_slides
 
 
 def core(slide, label="a", number=0, **columns):
@@ -74,3 +76,23 @@ def test_a_model_knows_which_folds_have_not_seen_a_core():
     assert seen.folds_for(core("tma", number=2, patient_id="C")) == ([0, 1], "unseen")
     assert seen.folds_for(core("tma", number=1, patient_id="recoded")) == ([0], "held_out")
     assert seen.folds_for(core("tma", number=2)) == ([0, 1], "trained")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_targets_regions_are_spread_as_evenly_as_in_the_papers_table_2(seed):
+    rng = np.random.default_rng(seed)
+    regions = rng.poisson([0, 7.6, 1.5, 3.4, 0.2, 1.4, 0], (128, 7))
+    regions[:, 0], regions[:45, 6] = 1, 1 + rng.multinomial(161 - 45, rng.dirichlet(np.ones(45) * 2))
+    slides = [core(f"s{number}", patient_id=f"P{number}") for number in range(128)]
+    parts = split_slides(slides, regions, load_recipe("ambrosini2020", {"training.seed": seed})).parts
+    table = fold_table(parts.tolist(), regions, load_recipe("ambrosini2020").classes)
+    assert sorted(row["g4_cribriform_regions"] for row in table) == [20] * 7 + [21, 161]
+    assert all(13 <= row["slides"] <= 19 and 95 <= row["g3_regions"] <= 148 for row in table[:-1])
+
+
+def test_without_a_test_fold_each_part_validates_once_and_trains_otherwise():
+    split = draw_split(cohort(16), 8, 0, test_fold=False)
+    roles = [split.roles(fold) for fold in range(split.folds)]
+    assert not split.has_test
+    assert set(sum(train for train, _, _ in roles)) == {7}
+    assert set(sum(validation for _, validation, _ in roles)) == {1}

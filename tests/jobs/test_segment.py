@@ -1,0 +1,132 @@
+"""The segmentation study from slides to scores, on images whose regions are darker than the rest."""
+
+import json
+
+import numpy as np
+import pytest
+import shapely
+from mlflow import MlflowClient
+from PIL import Image
+
+import raypath
+from raypath import UsageError
+from tests.support.slide_files import texture
+from tests.support.studies import rows, write_rows
+
+SMALL = {
+    "classes": ["other", "rare", "gland"],
+    "target": "gland",
+    "folds": 3,
+    "tissue.method": "auto",
+    "seeds": 1,
+    "network.widths": [8, 8, 8],
+    "training": {"epochs": 3, "steps": 12, "optimiser": "adamw", "learning_rate": 0.02, "alphas": [0.2, 1]},
+    "regions.min_area_mm2": 0.001,
+}
+
+
+def write_slides(folder, numbers, size=96):
+    """Slide n has a gland 32 px wide at (8n, 32), unless n is a multiple of 4. Two slides share each patient."""
+    folder.mkdir()
+    table = []
+    for number in numbers:
+        mask = np.zeros((size, size), np.uint8)
+        mask[32:64, 8 * (number % 8) :][:, :32] = 2 * (number % 4 > 0)
+        mask[:8, :8] = number == 1
+        image = texture(size, size, seed=number) // 4 + np.where(mask[..., None] == 2, (60, 20, 90), (180, 110, 160))
+        Image.fromarray(image.astype(np.uint8)).save(folder / f"s{number}.png")
+        Image.fromarray(mask).save(folder / f"m{number}.png")
+        table.append(
+            {"path": f"s{number}.png", "annotation": f"m{number}.png", "patient_id": f"P{number // 2}", "mpp": 2}
+        )
+    return table
+
+
+@pytest.fixture(scope="module")
+def glands(ray, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("glands")
+    table = write_slides(folder / "slides", range(14))
+    table[12]["annotation"] = ""
+    Image.new("RGB", (96, 96), "white").save(folder / "slides/s13.png")
+    manifest = write_rows(folder / "slides/all.csv", table)
+    raypath.run_tile(manifest, folder / "tiles", recipe="ambrosini2020", settings=SMALL, mpp=2, size=96)
+    return folder, raypath.run_train(folder / "tiles", folder / "model")
+
+
+def test_slides_without_annotations_or_tissue_are_left_out_and_an_absent_class_is_reported(glands):
+    folder, outcome = glands
+    notes = " ".join(outcome.notes)
+    assert "without an annotation file, which is never taken for a negative: s12" in notes
+    assert "without tissue: s13" in notes
+    assert "have no rare" in notes
+    splits = rows(folder / "model/splits.csv")
+    assert len(splits) == 12
+    assert len({(row["patient_id"], row["fold"]) for row in splits}) == 6
+    assert [row["gland_regions"] for row in rows(folder / "model/folds.csv")] == ["3", "3", "3", "9"]
+
+
+def test_each_slide_is_scored_by_the_fold_that_held_it_out_at_that_folds_cutoff(glands, tmp_path):
+    folder, _ = glands
+    folds = {row["slide_id"]: row["fold"] for row in rows(folder / "model/splits.csv")}
+    cutoffs = json.loads((folder / "model/bundle.json").read_text())["cutoffs"]["folds"]
+    scores = rows(folder / "model/cv/scores.csv")
+    assert {row["slide_id"]: row["model_fold"] for row in scores} == folds
+    assert {(row["exposure"], row["members"]) for row in scores} == {("held_out", "2")}
+    assert all(float(row["cutoff"]) == cutoffs[int(row["model_fold"]) - 1] for row in scores)
+    metrics = raypath.run_evaluate(folder / "model/cv", tmp_path, truth=folder / "slides/all.csv").metrics
+    assert (metrics["auc"], metrics["dice"] > 0.85) == (1, True)
+
+
+def test_mlflow_has_a_run_for_each_fold_seed_and_alpha(glands):
+    folder, outcome = glands
+    logged = json.loads((folder / "model/run.json").read_text())["mlflow"]
+    children = f"tags.`mlflow.parentRunId` = '{outcome.mlflow_run_id}' and params.alpha != ''"
+    runs = MlflowClient(logged["tracking_uri"]).search_runs([logged["experiment_id"]], children)
+    found = {tuple(run.data.params[key] for key in ("fold", "seed", "alpha")) for run in runs}
+    assert found == {(fold, "1", alpha) for fold in "123" for alpha in ("0.2", "1.0")}
+    assert all(-1 <= run.data.metrics["v"] < 0 for run in runs)
+    members = json.loads((folder / "model/bundle.json").read_text())["members"]
+    stored = list((folder / "model/members").glob("*.encoder.safetensors"))
+    assert len(stored) == len({(member["fold"], member["epoch"]) for member in members})
+
+
+def test_new_slides_get_regions_and_flags(glands, tmp_path):
+    table = write_slides(tmp_path / "new", [18, 20, 21, 22])
+    Image.new("RGB", (96, 96), "white").save(tmp_path / "new/s21.png")
+    Image.fromarray(texture(96, 96, seed=0, grain_px=2)[..., [1, 0, 1]] // 2).save(tmp_path / "new/s22.png")
+    out = tmp_path / "out"
+    outcome = raypath.run_predict(write_rows(tmp_path / "new/all.csv", table), out, model=glands[0] / "model")
+    scores = {row["slide_id"]: row for row in rows(out / "scores.csv")}
+    assert [scores[name]["positive"] for name in ("s18", "s20", "s21")] == ["true", "false", "false"]
+    assert (scores["s21"]["reason"], outcome.exit_status) == ("no tissue", 0)
+    assert "unlike the training data" in scores["s22"]["reason"]
+    assert json.loads((out / "geojson/s21.geojson").read_text())["features"] == []
+    found, true = shapely.from_geojson((out / "geojson/s18.geojson").read_text()), shapely.box(16, 32, 48, 64)
+    assert found.intersection(true).area / found.union(true).area > 0.75
+    assert float(scores["s18"]["area_mm2"]) == pytest.approx(found.area * 4e-6)
+    model = raypath.load_model(glands[0] / "model")
+    probabilities = model.predict([np.array(Image.open(tmp_path / "new/s18.png"))])
+    stored = np.array(Image.open(out / "heatmaps/s18.png")) / 65535
+    np.testing.assert_allclose(probabilities[0, 2, ::4, ::4], stored, atol=1e-3)
+
+
+def test_a_trial_spans_two_workers_with_ray_train(glands, tmp_path):
+    settings = {"folds": 1, "training.workers": 2, "training.alphas": []}
+    outcome = raypath.run_train(glands[0] / "tiles", tmp_path, settings=settings)
+    assert (outcome.metrics["members"], outcome.metrics["validation_dice"] > 0.85) == (1, True)
+    assert {row["exposure"] for row in rows(tmp_path / "cv/scores.csv")} == {"validation"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"recipe": "cribriform"}, "annotated with .*gland"),
+        ({"recipe": "colorectal-tma"}, "--recipe cribriform"),
+        ({"settings": {"target": "rare"}}, "rare is found in 1 patient"),
+        ({"settings": {"target": "other"}}, "needs a target"),
+        ({"labels": "labels.csv"}, "Leave out --labels"),
+    ],
+)
+def test_wrong_calls(glands, tmp_path, options, message):
+    with pytest.raises(UsageError, match=message):
+        raypath.run_train(glands[0] / "tiles", tmp_path, **options)
