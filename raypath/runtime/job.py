@@ -19,9 +19,9 @@ from raypath.recipes.schema import Recipe
 from raypath.reports.page import Report, render
 from raypath.runtime.chatter import chatter_to
 from raypath.runtime.cluster import ray_session
-from raypath.runtime.tracking import Run, resolve_uri, without_password
+from raypath.runtime.tracking import Run, resolve_uri
 from raypath.store.buckets import RESUMES, AccessError, StorageError
-from raypath.store.files import PathLike, as_path, on_disk
+from raypath.store.files import PathLike, as_path
 from raypath.store.ledger import SlideRecord
 from raypath.store.output import LOG_FILE, Output, claim
 
@@ -68,12 +68,9 @@ class Job:
     def mlflow(self) -> Run:
         uri = resolve_uri(self.where.tracking_uri)
         name = f"{self.output.folder.resolve().name} ({self.run['recipe']['name']})"
-        run = Run.open(uri, self.run["job"], name, self.run.get("mlflow", {}).get("run_id"))
-        self.run["mlflow"] = {
-            "tracking_uri": without_password(uri),
-            "experiment_id": run.experiment_id,
-            "run_id": run.id,
-        }
+        run = Run.open(uri, self.run["job"], name, self.output.folder, self.run.get("mlflow", {}))
+        self._stack.callback(run.close)
+        self.run["mlflow"] = run.ids
         run.log_params(self.run["recipe"] | self.run["settings"])
         return run
 
@@ -110,12 +107,11 @@ class Job:
         self.output.write("report.html", render(report, self.run, self.notes))
         for name, content in report.plot_files().items():
             self.output.write(name, content)
-            with on_disk(self.output.folder / name) as local:
-                self.mlflow.log_file(local, "plots")
+            self.mlflow.log_file(self.output.folder / name, "plots")
         self.mlflow.log_metrics(self.metrics)
         self.mlflow.log_tags({"data_fingerprint": self.run["fingerprint"], "backend": self.run.get("backend", "none")})
         self.mlflow.log_data("data", self.run["fingerprint"])
-        self.mlflow.client.log_dict(self.mlflow.id, self.run["recipe"], "recipe.yaml")
+        self.mlflow.log_dict(self.run["recipe"], "recipe.yaml")
         self.mlflow.end("FINISHED")
         self.run["state"] = "finished"
         self.output.save_run(self.run)

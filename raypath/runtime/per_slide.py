@@ -14,6 +14,7 @@ import pyarrow as pa
 from raypath.errors import RaypathError
 from raypath.runtime.cluster import has_cluster, share_cluster
 from raypath.runtime.job import Job
+from raypath.runtime.metrics import count_slides
 from raypath.runtime.progress import progress
 from raypath.runtime.resume import still_good
 from raypath.runtime.worker import Delivery, Plan, Worker
@@ -63,6 +64,7 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
                 if delivery.backend:
                     job.run["backend"] = delivery.backend
                 advance(len(records))
+                count_slides(doing, records)
         ledger.forget(output, set())  # what is left of units that Ray ran twice
     return ledger
 

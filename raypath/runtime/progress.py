@@ -8,12 +8,14 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
+from raypath.runtime.metrics import Meter
+
 _LINE_EVERY_S = 15
 
 
 @contextmanager
 def progress(doing: str, total: int, things: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with the number of `things` just finished."""
+    """Gives a function to call with the number of `things` just finished. `doing` and `things` also label metrics."""
     console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     bar = Progress(
         SpinnerColumn(),
@@ -27,6 +29,8 @@ def progress(doing: str, total: int, things: str, done: int = 0) -> Iterator[Cal
     )
     resumed, started = done, time.monotonic()
     printed = started
+    meter = Meter(doing)
+    meter.add("planned", things, total - done)
 
     def state() -> str:
         rate = (done - resumed) / max(time.monotonic() - started, 1e-6)
@@ -37,6 +41,7 @@ def progress(doing: str, total: int, things: str, done: int = 0) -> Iterator[Cal
     def advance(count: int) -> None:
         nonlocal done, printed
         done += count
+        meter.add("done", things, count)
         bar.update(task, completed=done, description=state())
         if bar.disable and time.monotonic() - printed > _LINE_EVERY_S and done < total:
             printed = time.monotonic()

@@ -4,39 +4,30 @@ import re
 import shutil
 import tempfile
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from platformdirs import user_cache_path
 
 from raypath.errors import UsageError
-from raypath.runtime.tracking import Run, connect, resolve_uri, without_password
-from raypath.store.files import PathLike, digest, local_path
+from raypath.runtime.delivery import ALIAS, MODEL_FOLDER
+from raypath.runtime.stores import connect, resolve_uri, without_password
+from raypath.runtime.tracking import Run
+from raypath.store.files import PathLike, as_path, digest
 
-ALIAS = "newest"  # MLflow reserves "latest"
-_FOLDER = "model"
 
+def register(run: Run, name: str, folder: Path, files: list[str]) -> str | None:
+    """Log a bundle's files and make them the newest version of the model `name`.
 
-def register(run: Run, name: str, folder: Path, files: list[str]) -> str:
-    """Log a bundle's files and make them the newest version of the model `name`. Returns that version's URI."""
-    from mlflow.exceptions import MlflowException
-
-    name = re.sub(r"[^\w.-]+", "-", name)
-    versions = run.client.search_model_versions(f"run_id = '{run.id}'")
-    if not versions:
-        for file in files:
-            run.log_file(folder / file, str(Path(_FOLDER, file).parent))
-        with suppress(MlflowException):  # it exists
-            run.client.create_registered_model(name)
-        source = f"{run.client.get_run(run.id).info.artifact_uri}/{_FOLDER}"
-        versions.append(run.client.create_model_version(name, source, run.id))
-        run.client.set_registered_model_alias(name, ALIAS, versions[0].version)
-    return f"models:/{versions[0].name}/{versions[0].version}"
+    Returns that version's URI, or None if MLflow is down. The model is then delivered with the rest of the log.
+    """
+    places = {folder / file: str(PurePosixPath(MODEL_FOLDER, file).parent) for file in files}
+    return run.log_model(re.sub(r"[^\w.-]+", "-", name), places)
 
 
 def model_folder(model: PathLike, tracking_uri: str | None) -> Path:
     """The folder of a model that is given by path, or by `models:/name@alias` or `models:/name/version`."""
     if not str(model).startswith("models:"):
-        return local_path(model)
+        return as_path(model)
     match = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+|latest))", str(model))
     if not match:
         raise UsageError(f"{model}: write models:/NAME@ALIAS or models:/NAME/VERSION, such as models:/demo@{ALIAS}.")
@@ -56,7 +47,7 @@ def model_folder(model: PathLike, tracking_uri: str | None) -> Path:
             scratch = tempfile.mkdtemp(dir=folder.parent)
             try:
                 with suppress(FileExistsError):
-                    Path(client.download_artifacts(str(version.run_id), _FOLDER, scratch)).rename(folder)
+                    Path(client.download_artifacts(str(version.run_id), MODEL_FOLDER, scratch)).rename(folder)
             finally:
                 shutil.rmtree(scratch)
     except MlflowException as error:

@@ -1,162 +1,155 @@
-"""MLflow: where runs are kept, and logging one. Only the driver logs."""
+"""Logging a job to MLflow. Only the driver logs, and a store that is down holds no job up."""
 
 import os
 import re
+import secrets
 import time
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from filelock import FileLock
-from platformdirs import user_data_path
-
-from raypath.errors import UsageError
+from raypath.errors import RaypathError
 from raypath.recipes.load import flatten
+from raypath.runtime.delivery import Courier, Entry
+from raypath.runtime.outbox import Outbox, keep, undelivered
+from raypath.runtime.stores import SQLITE, connect, resolve_uri, without_password
+from raypath.store.files import digest, write_atomic, write_json
+from raypath.store.output import PRIVATE, RUN_FILE, is_running, read_run
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
-_SQLITE = "sqlite:///"
-_PARENT = "mlflow.parentRunId"
-
-
-def resolve_uri(given: str | None) -> str:
-    """The store to use, as a URI that means the same in every folder. Raises UsageError for one that cannot work."""
-    uri = str(given or os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{user_data_path('raypath') / 'mlflow.db'}")
-    if uri.startswith(_SQLITE):
-        return f"{_SQLITE}{Path(uri.removeprefix(_SQLITE)).expanduser().absolute()}"
-    if not re.match(r"(https?|postgresql|mysql|mssql)(\+\w+)?://|databricks", uri):
-        raise UsageError(f"Tracking URI '{uri}': give sqlite:///PATH/mlflow.db, a database URI or a server's address.")
-    return uri
-
-
-def without_password(uri: str) -> str:
-    return re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", uri)
-
-
-def connect(uri: str) -> "MlflowClient":
-    """A client of the store, which is created if it is a new SQLite file. Raises UsageError if it is out of reach."""
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    from mlflow import MlflowClient
-
-    try:
-        if uri.startswith(_SQLITE):
-            _create(Path(uri.removeprefix(_SQLITE)))
-        client = MlflowClient(uri, uri)
-        client.search_experiments(max_results=1)
-    except Exception as error:  # each kind of store has errors of its own
-        cause = str(error).replace(uri, without_password(uri)).split("\n")[0][:300]
-        raise UsageError(f"Cannot use MLflow at {without_password(uri)}: {cause} Check --tracking-uri.") from error
-    return client
-
-
-def _create(database: Path) -> None:
-    # A database that two processes create at once, or whose creation is cut short, is broken for good.
-    from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
-
-    database.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with FileLock(f"{database}.lock"):
-        if not database.exists():
-            new = database.with_name(f"{database.name}.new")
-            new.unlink(missing_ok=True)
-            engine = create_sqlalchemy_engine(f"{_SQLITE}{new}")
-            _initialize_tables(engine)
-            engine.dispose()
-            new.replace(database)
+__all__ = ["Run", "connect", "deliver", "resolve_uri", "without_password"]
 
 
 def _key(name: str) -> str:
     return re.sub(r"[^\w\-. /]", lambda match: f"_{ord(match[0]):x}", name)[:250]
 
 
-class Run:
-    """One MLflow run."""
+def _entry(child: str, kind: str, value: Any) -> Entry:
+    return {"run": child, "kind": kind, "at": int(time.time() * 1000), "value": value}
 
-    def __init__(self, client: "MlflowClient", run_id: str, experiment_id: str) -> None:
-        self.client, self.id, self.experiment_id = client, run_id, experiment_id
+
+def _courier(uri: str, job: str, name: str, folder: Path, earlier: Mapping[str, str]) -> Courier:
+    ids = {"tracking_uri": without_password(uri), "experiment_id": "", "run_id": "", "key": secrets.token_hex(16)}
+    ids |= {part: earlier[part] for part in ("experiment_id", "run_id", "key") if part in earlier}
+    return Courier(uri, job, name, folder, ids | {"run_name": name})
+
+
+class Run:
+    """One MLflow run. Logging returns at once, and a thread delivers it in batches."""
+
+    def __init__(self, outbox: Outbox, child: str = "") -> None:
+        self._outbox, self._child = outbox, child
 
     @classmethod
-    def open(cls, uri: str, job: str, name: str, resume_id: str | None) -> "Run":
-        """Go on with the run `resume_id` if the store has it. Else start one in the job's experiment."""
-        from mlflow.exceptions import MlflowException
+    def open(cls, uri: str, job: str, name: str, folder: Path, earlier: Mapping[str, str]) -> "Run":
+        """The run of the job that writes to `folder`. It goes on with the run whose `ids` were `earlier`, if any.
 
-        client = connect(uri)
-        if resume_id:
-            try:
-                info = client.get_run(resume_id).info
-                if info.lifecycle_stage == "active":
-                    client.update_run(resume_id, status="RUNNING")
-                    return cls(client, resume_id, info.experiment_id)
-            except MlflowException:
-                pass
-        experiment_id = _experiment(client, uri, f"raypath-{job}")
-        return cls(client, client.create_run(experiment_id, run_name=name).info.run_id, experiment_id)
+        Raises UsageError if the store refuses the login, or is none. One that is down is tried again later.
+        """
+        import_module("mlflow")  # or the seconds that this takes would count against the server
+        entries = [*undelivered(folder, earlier.get("key")), _entry("", "status", "RUNNING")]
+        return cls(Outbox(_courier(uri, job, name, folder, earlier), entries, patient=uri.startswith(SQLITE)))
+
+    @property
+    def ids(self) -> dict[str, str]:
+        """What run.json keeps of the job's run. Its empty values are filled in once the store has answered."""
+        return self._outbox.courier.ids
+
+    @property
+    def id(self) -> str:
+        """Empty while the store has not been told of the run."""
+        if not self._child:
+            return self.ids["run_id"]
+        self._outbox.wait()
+        known = self._outbox.courier.runs.get(self._child)
+        return known.id if known else ""
 
     def children(self, names: Iterable[str]) -> dict[str, "Run"]:
         """The child run of each name, which a resumed job finds again."""
-        ids = {run.data.tags.get("trial"): run.info.run_id for run in self._children()}
-        own, runs = self.client.get_run(self.id).info.run_name, {}
-        for name in names:
-            if name not in ids:
-                tags = {_PARENT: self.id, "trial": name}
-                ids[name] = self.client.create_run(self.experiment_id, run_name=f"{own} {name}", tags=tags).info.run_id
-            runs[name] = Run(self.client, ids[name], self.experiment_id)
+        runs = {name: Run(self._outbox, name) for name in names}
+        for run in runs.values():
+            run.log_tags({})
         return runs
-
-    def _children(self, condition: str = "") -> list[Any]:
-        mine = f"tags.`{_PARENT}` = '{self.id}'{condition}"
-        return list(self.client.search_runs([self.experiment_id], mine, max_results=50_000))
 
     def log_params(self, params: Mapping[str, Any]) -> None:
         """MLflow cannot change a parameter, so a resumed run keeps the first value."""
-        from mlflow.entities import Param
-
-        logged = self.client.get_run(self.id).data.params
-        flat = {_key(key): str(value)[:6000] for key, value in flatten(params).items()}
-        self.client.log_batch(self.id, params=[Param(key, value) for key, value in flat.items() if key not in logged])
+        self._add("params", {_key(key): str(value)[:6000] for key, value in flatten(params).items()})
 
     def log_tags(self, tags: Mapping[str, Any]) -> None:
-        from mlflow.entities import RunTag
-
-        self.client.log_batch(self.id, tags=[RunTag(_key(key), str(value)) for key, value in flatten(tags).items()])
+        self._add("tags", {_key(key): str(value)[:8000] for key, value in flatten(tags).items()})
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int = 0) -> None:
-        """Logs the numbers among `metrics`, nested ones under dotted names."""
-        from mlflow.entities import Metric
-
-        now = int(time.time() * 1000)
-        numbers = {key: value for key, value in flatten(metrics).items() if isinstance(value, int | float)}
-        self.client.log_batch(self.id, [Metric(_key(key), float(value), now, step) for key, value in numbers.items()])
+        """Logs the numbers among `metrics`, nested ones under dotted names. What a step has already is left out."""
+        flat = flatten(metrics).items()
+        self._add("metrics", [step, {_key(key): float(value) for key, value in flat if isinstance(value, int | float)}])
 
     def log_data(self, name: str, fingerprint: str) -> None:
         """Fills the Dataset column, so that runs on the same data can be told from others at a glance."""
-        from mlflow.entities import Dataset, DatasetInput
+        self._add("data", [name, fingerprint])
 
-        self.client.log_inputs(self.id, [DatasetInput(Dataset(name, fingerprint, "code", "{}"))])
+    def log_dict(self, values: Mapping[str, Any], name: str) -> None:
+        """An artifact in YAML or JSON, as its name says."""
+        self._add("dict", [dict(values), name])
 
     def log_file(self, path: Path, folder: str | None = None) -> None:
-        self.client.log_artifact(self.id, str(path), folder)
+        """A file in the job's folder, local or remote, is read only when it is delivered."""
+        self._add("file", [self._inside(path), folder])
+
+    def log_model(self, name: str, files: Mapping[Path, str]) -> str | None:
+        """Log each file to its artifact folder, and register them. The version's URI, or None if it has to wait."""
+        self._add("model", [name, {self._inside(path): folder for path, folder in files.items()}])
+        self._outbox.wait()
+        return self._outbox.courier.model_uri
 
     def end(self, status: str) -> None:
-        self.client.set_terminated(self.id, status)
-        for run in self._children(" and attributes.status = 'RUNNING'"):
-            self.client.set_terminated(run.info.run_id, status)
+        """The job's own run also ends its children that still run, and waits for the store while that answers."""
+        self._add("status", status)
+        if not self._child:
+            self._outbox.wait()
+
+    def close(self) -> None:
+        """Stop delivering. What is left stays in the folder."""
+        self._outbox.close()
+
+    def _add(self, kind: str, value: Any) -> None:
+        self._outbox.add(_entry(self._child, kind, value))
+
+    def _inside(self, path: Path) -> str:
+        """The file's name in the job's folder. One from elsewhere is copied there, since only that folder lasts."""
+        folder = self._outbox.courier.folder.absolute()
+        name = str(path.absolute()).removeprefix(f"{folder}/")
+        if name == str(path.absolute()):
+            name = f"{PRIVATE}/artifacts/{digest(name)}/{path.name}"
+            write_atomic(folder / name, path.read_bytes())
+        return name
 
 
-def _experiment(client: "MlflowClient", uri: str, name: str) -> str:
-    from mlflow.exceptions import MlflowException
+def deliver(folder: Path, tracking_uri: str | None = None) -> bool:
+    """Send MLflow what the job in `folder` could not, and complete its run.json. Returns whether there was any.
 
-    # Without a location, a database's artifacts would land in whichever folder the command ran in.
-    home = Path(uri.removeprefix(_SQLITE)).parent if uri.startswith(_SQLITE) else user_data_path("raypath")
-    location = None if uri.startswith(("http", "databricks")) else (home / "artifacts").as_uri()
-    if (experiment := client.get_experiment_by_name(name)) is None:
-        try:
-            # This tag makes MLflow's UI open on the table of runs.
-            return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
-        except MlflowException:  # another job was quicker
-            if (experiment := client.get_experiment_by_name(name)) is None:
-                raise
-    if experiment.lifecycle_stage != "active":
-        client.restore_experiment(experiment.experiment_id)
-    return experiment.experiment_id
+    A job that is running delivers its own log. Raises RaypathError if MLflow is still down, and the log is kept.
+    """
+    run = read_run(folder, finished=False)
+    ids = run.get("mlflow", {})
+    entries = undelivered(folder, ids.get("key"))
+    if not (entries or ids.get("run_id") == "") or "part_of" in run.get("settings", {}) or is_running(folder):
+        return False
+    usual = os.environ.get("MLFLOW_TRACKING_URI", "")  # run.json holds no password
+    uri = resolve_uri(
+        tracking_uri or (usual if without_password(usual) == ids["tracking_uri"] else ids["tracking_uri"])
+    )
+    courier = _courier(uri, run["job"], ids["run_name"], folder, ids)
+    try:
+        courier.send(entries)
+    except RaypathError:
+        raise
+    except Exception as error:  # each kind of store has errors of its own
+        raise RaypathError(
+            f"MLflow at {without_password(uri)} did not take the log of {folder}: {courier.cause(error)} Try again."
+        ) from error
+    model = {"model_uri": courier.model_uri} if courier.model_uri else {}
+    write_json(folder / RUN_FILE, run | model | {"mlflow": courier.ids})
+    keep(folder, ids["key"], [])
+    if courier.refused:
+        raise RaypathError(f"MLflow has the log of {folder}, except for this: {courier.refused[0]}")
+    return True

@@ -1,0 +1,144 @@
+"""MLflow's stores: which one to use, reaching it, and telling one that is down from a call that is wrong."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from filelock import FileLock
+from platformdirs import user_data_path
+
+from raypath.errors import RaypathError, UsageError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+SQLITE = "sqlite:///"
+_DATABASES = ("postgresql", "mysql", "mssql")
+
+
+class StoreDownError(RaypathError):
+    """MLflow's server or database does not answer now, and may later."""
+
+
+def resolve_uri(given: str | None) -> str:
+    """The store to use, as a URI that means the same in every folder. Raises UsageError for one that cannot work."""
+    uri = str(given or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{user_data_path('raypath') / 'mlflow.db'}")
+    if uri.startswith(SQLITE):
+        return f"{SQLITE}{Path(uri.removeprefix(SQLITE)).expanduser().absolute()}"
+    if not (_is_address(uri) or re.match(rf"({'|'.join(_DATABASES)})(\+\w+)?://|databricks", uri)):
+        raise UsageError(
+            f"Tracking URI '{without_password(uri)}': give sqlite:///PATH/mlflow.db, a database URI or a server's "
+            "address, such as http://HOST:5000."
+        )
+    return uri
+
+
+def _is_address(uri: str) -> bool:
+    try:
+        parts = urlsplit(uri)
+        return bool(re.match(r"https?://", uri) and re.fullmatch(r"[\w.:-]+", parts.hostname or "") and parts.port != 0)
+    except ValueError:
+        return False
+
+
+def without_password(uri: str) -> str:
+    return re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", uri)
+
+
+def connect(uri: str) -> "MlflowClient":
+    """A client of the store, which is created if it is a new SQLite file. Raises as `first_contact` does."""
+    # MLflow's own patience is minutes a call. What a job fails to log it keeps, and tries again.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "60")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    from mlflow import MlflowClient
+
+    with first_contact(uri):
+        if uri.startswith(SQLITE):
+            _create(Path(uri.removeprefix(SQLITE)))
+        elif uri.startswith(_DATABASES):  # MLflow would retry even a wrong password for 100 s
+            import sqlalchemy
+
+            sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+        client = MlflowClient(uri, uri)
+        client.search_experiments(max_results=1)
+    return client
+
+
+@contextmanager
+def first_contact(uri: str) -> Iterator[None]:
+    """Raises StoreDownError if waiting may help, and else UsageError."""
+    try:
+        yield
+    except RaypathError:
+        raise
+    except Exception as error:  # each kind of store has errors of its own
+        fix = "Check --tracking-uri and the login."
+        if isinstance(error, ImportError):
+            fix = "Install the database's driver, such as psycopg for postgresql+psycopg://."
+        kind = StoreDownError if not uri.startswith(SQLITE) and _is_outage(error) else UsageError
+        raise kind(f"Cannot use MLflow at {without_password(uri)}: {explain(error, uri)} {fix}") from error
+
+
+def explain(error: BaseException, uri: str) -> str:
+    """The cause in a sentence, without the password."""
+    chain = list(_chain(error))
+    reasons = [one.strerror for one in chain if isinstance(one, OSError) and not uri.startswith(SQLITE)]
+    told = next((one for one in chain if not isinstance(one, RaypathError)), error)
+    text = next(filter(None, reasons), None) or str(told) or type(told).__name__
+    return without_password(text).split("\n")[0][:300].rstrip(".") + "."
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _is_outage(error: Exception) -> bool:
+    from requests import exceptions as http
+    from sqlalchemy.exc import OperationalError
+
+    for one in _chain(error):
+        if isinstance(one, OperationalError):
+            return not re.search(r"(?i)authenticat|password|denied|login failed|not exist|unknown data|hba", str(one))
+        if isinstance(one, http.ConnectionError | http.Timeout | http.RetryError | http.ChunkedEncodingError):
+            return not isinstance(one, http.SSLError)
+    return getattr(error, "error_code", "") == "TEMPORARILY_UNAVAILABLE" or bool(re.search(r"code 5\d\d", str(error)))
+
+
+def _create(database: Path) -> None:
+    # A database that two processes create at once, or whose creation is cut short, is broken for good.
+    from mlflow.store.db.utils import _initialize_tables, create_sqlalchemy_engine
+
+    database.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with FileLock(f"{database}.lock"):
+        if not database.exists():
+            new = database.with_name(f"{database.name}.new")
+            new.unlink(missing_ok=True)
+            engine = create_sqlalchemy_engine(f"{SQLITE}{new}")
+            _initialize_tables(engine)
+            engine.dispose()
+            new.replace(database)
+
+
+def experiment_id(client: "MlflowClient", uri: str, name: str) -> str:
+    from mlflow.exceptions import MlflowException
+
+    # Without a location, a database's artifacts would land in whichever folder the command ran in.
+    home = Path(uri.removeprefix(SQLITE)).parent if uri.startswith(SQLITE) else user_data_path("raypath")
+    location = None if uri.startswith(("http", "databricks")) else (home / "artifacts").as_uri()
+    if (experiment := client.get_experiment_by_name(name)) is None:
+        try:
+            # This tag makes MLflow's UI open on the table of runs.
+            return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+        except MlflowException:  # another job was quicker
+            if (experiment := client.get_experiment_by_name(name)) is None:
+                raise
+    if experiment.lifecycle_stage != "active":
+        client.restore_experiment(experiment.experiment_id)
+    return experiment.experiment_id
