@@ -16,7 +16,7 @@ from raypath.recipes.schema import MAIN
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.registry import register
 from raypath.runtime.trials import Trials, run_trials
-from raypath.store.files import PathLike, on_disk, remove_tree
+from raypath.store.files import PathLike, remove_tree
 from raypath.store.manifest import Inputs
 from raypath.store.tables import to_csv
 from raypath.training.features import gather
@@ -69,8 +69,7 @@ def run_train(
             report = segment.cross_validate(job, study, bundle, trials)
         else:
             report = classify.cross_validate(job, study, bundle, trials, features())
-        with on_disk(folder, bundle.files()) as local:
-            job.run["model_uri"] = register(job.mlflow, folder.resolve().name, local, bundle.files())
+        job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
         job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
         remove_tree(folder / START_FOLDER)
         next_step = command("run", "predict", "SLIDES", "--model", out, "--out", job.beside("predictions"))

@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -51,16 +51,11 @@ def real_name(path: Path) -> str:
     return str(path) if is_remote(path) else os.path.realpath(path)
 
 
-def on_disk(path: Path, names: Sequence[str] = ()) -> AbstractContextManager[Path]:
-    """A local path of a file or folder, to read inside the block. A remote one is a cached copy.
-
-    The copy of a folder has the files with these `names`, or else all that lie directly in it.
-    """
+def on_disk(path: Path) -> AbstractContextManager[Path]:
+    """A local path of a file, or of a folder's own files, to read inside the block. A remote one is a cached copy."""
     if not isinstance(path, RemotePath):
         return nullcontext(path)
-    if names or not path.is_dir():
-        return copies(path, [path / name for name in names] or [path])
-    return copies(path, [part for part in path.iterdir() if part.is_file()])
+    return copies(path, [part for part in path.iterdir() if part.is_file()] if path.is_dir() else [path])
 
 
 def for_each(place: Path, function: Callable[[Item], Done], items: Iterable[Item]) -> list[Done]:

@@ -12,7 +12,8 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 from pyarrow import fs
@@ -53,47 +54,73 @@ def environment(host, port):
 
 
 class Server:
+    """`stop` ends it for good. `outage` only takes its S3 port away for a while."""
+
     def __init__(self, folder, host, port):
         self.folder, self.host, self.port = folder, host, port
         self.environment = environment(host, port)
+        self.processes, self._warm = {}, False
 
     def start(self):
-        """Return once the bucket takes a file. After `stop`, it comes back with what it held."""
         self.folder.mkdir(parents=True, exist_ok=True)
         user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
         (self.folder / "users.json").write_text(json.dumps({"identities": [user]}))
-        ports = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
-        options = {name: self.port + number for number, name in enumerate(ports)} | {
-            "dir": self.folder,
-            "ip": self.host,
-            "ip.bind": self.host,
-            "master.telemetry": "false",
-            "master.peers": "none",
-            "master.resumeState": "false",  # else a restart waits for an election
-            "master.volumeSizeLimitMB": 256,
-            "volume.max": 100,
-            "volume.minFreeSpace": 0,
-            "s3": "true",
-            "s3.config": self.folder / "users.json",
-            "s3.port.iceberg": 0,
-        }
-        with (self.folder / "weed.log").open("ab") as log:
-            command = ["weed", "server", *(f"-{name}={value}" for name, value in options.items())]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder)
+        ports = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
+        options = {name: self.port + number for number, name in enumerate(ports, 2)}
+        options |= {"dir": self.folder, "ip": self.host, "filer": "true", "volume.max": 100, "volume.minFreeSpace": 0}
+        self._run("server", options | {"master.telemetry": "false", "master.peers": "none"})
+        self._open_gateway()
+        return self
+
+    def ready(self):
+        """After its first file, SeaweedFS 4.18 takes no other until 15 s from its start. Tests can set up meanwhile."""
+        if not self._warm:
+            self._write()
+            self._warm = True
+        return self
+
+    @contextmanager
+    def outage(self):
+        """Gives a function that kills the S3 server. It is back after the block, with all that it held."""
         try:
-            self._wait()
+            yield lambda: self._end("s3")
+        finally:
+            self._end("s3")
+            self._open_gateway()
+
+    def stop(self):
+        for part in list(self.processes):
+            self._end(part)
+        for port in range(self.port, self.port + _PORTS):
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                path.unlink(missing_ok=True)
+
+    def _run(self, part, options):
+        command = ["weed", part, f"-ip.bind={self.host}", *(f"-{name}={value}" for name, value in options.items())]
+        with (self.folder / "weed.log").open("ab") as log:
+            self.processes[part] = subprocess.Popen(command, stdout=log, stderr=log, cwd=self.folder)
+
+    def _end(self, part):
+        self.processes[part].kill()
+        self.processes[part].wait()
+
+    def _open_gateway(self):
+        options = {"port": self.port, "port.grpc": self.port + 1, "port.iceberg": 0, "config": "users.json"}
+        self._run("s3", options | {"filer": f"{self.host}:{self.port + 6}.{self.port + 7}"})
+        try:
+            self._write()
         except BaseException:
             self.stop()
             raise
         bucket.cache_clear()
-        return self
 
-    def _wait(self):
+    def _write(self):
         files = fs.S3FileSystem(
             access_key=KEY,
             secret_key=SECRET,
             region="us-east-1",
             endpoint_override=self.environment["AWS_ENDPOINT_URL"],
+            request_timeout=30,
             allow_bucket_creation=True,
             retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=1),
         )
@@ -102,20 +129,15 @@ class Server:
             try:
                 files.create_dir(BUCKET)
                 with files.open_output_stream(f"{BUCKET}/ready") as file:
-                    file.write(b"ready" * 1000)
+                    file.write(b"ready")
                 return
             except OSError:
-                if self.process.poll() is not None or time.monotonic() > deadline:
+                if any(one.poll() is not None for one in self.processes.values()) or time.monotonic() > deadline:
                     raise
                 time.sleep(0.1)
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-        for part, port in (("s3", self.port), ("filer", self.port + 6)):
-            as_path(f"/tmp/seaweedfs-{part}-{port}.sock").unlink(missing_ok=True)
-
     def new_folder(self):
+        self.ready()
         return as_path(f"s3://{BUCKET}/{secrets.token_hex(4)}")
 
     def copy(self, folder):
@@ -129,7 +151,7 @@ class Server:
 
 def start_s3(folder, host="127.0.0.1", port=None):
     """A running server that listens only at `host`, on `port` and the seven after it. Call its `stop`."""
-    return Server(folder, host, port or free_ports(host)).start()
+    return Server(folder, host, port or free_ports(host)).start().ready()
 
 
 _PORT = free_ports()
@@ -138,10 +160,10 @@ os.environ.update(environment("127.0.0.1", _PORT))
 
 @pytest.fixture(scope="session")
 def s3(pytestconfig, tmp_path_factory):
-    """One server, however many modules import this fixture."""
+    """One server, however many modules import this fixture. Write below its `new_folder()`."""
     if not shutil.which("weed"):
         pytest.skip("put SeaweedFS's `weed` on PATH to test against S3")
     if _SHARED not in pytestconfig.stash:
-        pytestconfig.stash[_SHARED] = start_s3(tmp_path_factory.mktemp("s3"), port=_PORT)
+        pytestconfig.stash[_SHARED] = Server(tmp_path_factory.mktemp("s3"), "127.0.0.1", _PORT).start()
         pytestconfig.add_cleanup(pytestconfig.stash[_SHARED].stop)
     return pytestconfig.stash[_SHARED]
