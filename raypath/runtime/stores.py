@@ -100,6 +100,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _is_outage(error: Exception) -> bool:
+    from mlflow.exceptions import RestException
     from requests import exceptions as http
     from sqlalchemy.exc import OperationalError
 
@@ -108,7 +109,9 @@ def _is_outage(error: Exception) -> bool:
             return not re.search(r"(?i)authenticat|password|denied|login failed|not exist|unknown data|hba", str(one))
         if isinstance(one, http.ConnectionError | http.Timeout | http.RetryError | http.ChunkedEncodingError):
             return not isinstance(one, http.SSLError)
-    return getattr(error, "error_code", "") == "TEMPORARILY_UNAVAILABLE" or bool(re.search(r"code 5\d\d", str(error)))
+    if isinstance(error, RestException):
+        return error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE")
+    return bool(re.search(r"error code 5\d\d", str(error)))  # a proxy's page
 
 
 def _create(database: Path) -> None:
