@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import os
 import platform
 import time
 from collections.abc import Iterator, Sequence
@@ -144,8 +145,8 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
                     job.mlflow.end("FAILED" if isinstance(error, Exception) else "KILLED")
             if isinstance(error, AccessError) and job.begun:  # no longer a wrong call: credentials can expire
                 raise StorageError(f"{error} {RESUMES}") from error
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                place = Path(error.filename).parent if error.filename else output.folder
+            if _is_full_disk(error):
+                place = Path(file).parent if (file := getattr(error, "filename", None)) else output.folder
                 raise RaypathError(f"The disk is full, writing to {place}. Free some space. {RESUMES}") from error
             if isinstance(error, RaypathError) or not isinstance(error, Exception):
                 raise
@@ -154,6 +155,12 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
                 f"The job broke off: {type(error).__name__}: {cause}\nDetails are in {output.folder / LOG_FILE}. "
                 + RESUMES
             ) from error
+
+
+def _is_full_disk(error: BaseException) -> bool:
+    """By its words, since an error that comes through Ray or PyArrow may have lost its number."""
+    words = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
+    return not isinstance(error, RaypathError) and any(one in str(error) for one in words)
 
 
 def _versions() -> dict[str, str]:

@@ -63,11 +63,12 @@ def for_each(place: Path, function: Callable[[Item], Done], items: Iterable[Item
     return list(in_order(function, items, THREADS if is_remote(place) else 1))
 
 
-def remove_tree(folder: Path) -> None:
+def remove_tree(folder: Path, must: bool = False) -> None:
+    """Unless it `must` go, what a local disk will not remove is left."""
     if isinstance(folder, RemotePath):
         folder.remove_tree()
     else:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=not must)
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:

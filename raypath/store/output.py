@@ -106,7 +106,7 @@ class Output:
                 folder.rmdir()
         for path in self.private.iterdir():
             if path.is_dir():
-                remove_tree(path)
+                remove_tree(path, must=True)
         self._list.unlink(missing_ok=True)
         (self.folder / RUN_FILE).unlink(missing_ok=True)
 
@@ -114,8 +114,8 @@ class Output:
 def _remove(path: Path) -> None:
     if not path.is_dir():
         path.unlink(missing_ok=True)
-    elif path.name == PRIVATE:
-        remove_tree(path)
+    elif path.name == PRIVATE and (is_remote(path) or not path.is_symlink()):
+        remove_tree(path, must=True)
 
 
 @contextmanager

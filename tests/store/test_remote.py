@@ -1,4 +1,3 @@
-import os
 import pickle
 import stat
 import subprocess
@@ -16,6 +15,7 @@ from raypath.cutting.describe import describe
 from raypath.errors import SlideError, UsageError
 from raypath.recipes.load import load_recipe
 from raypath.runtime.isolation import Child
+from raypath.slides.files import slide_on_disk
 from raypath.store import lease
 from raypath.store.buckets import StorageError, bucket
 from raypath.store.cache import cache_folder, locked
@@ -83,6 +83,15 @@ def test_slides_and_masks_read_as_on_disk(s3, tmp_path):
             raypath.open_slide(f"{remote}/{name}")
     with read_annotations(remote / "mask.png", blank_slide(), mask_values={0: "background", 1: "tumor"}) as labels:
         assert np.array_equal(whole(labels), mask)
+
+
+def test_a_vms_slide_brings_only_the_files_that_it_names(s3):
+    folder = s3.new_folder()
+    write_atomic(folder / "a.vms", "[Virtual Microscope Specimen]\r\nImageFile=a 1.jpg\r\nMapFile=a_map.jpg\r\n")
+    for name in ("a 1.jpg", "a_map.jpg", "b.jpg"):
+        write_atomic(folder / name, name)
+    with slide_on_disk(folder / "a.vms") as local:
+        assert sorted(path.name for path in local.parent.iterdir()) == ["a 1.jpg", "a.vms", "a_map.jpg"]
 
 
 def test_a_recipe_extends_its_neighbour(s3):
@@ -154,7 +163,7 @@ def test_on_another_machine_a_silent_lease_ends_and_its_holder_stops(s3, monkeyp
     out = s3.new_folder()
     monkeypatch.setattr(lease, "BEAT_S", 0.2)
     with claim(out, "tile", {}, False) as (first, _):
-        monkeypatch.setitem(os.environ, "RAYPATH_CACHE_DIR", str(tmp_path))
+        monkeypatch.setenv("RAYPATH_CACHE_DIR", str(tmp_path))
         with pytest.raises(UsageError, match="Another raypath job"), claim(out, "tile", {}, False):
             pass
         first.write("a", "first")
