@@ -41,13 +41,14 @@ def train_together(work: Callable[[Callable[[dict[str, Any]], None]], None], wor
             torch.distributed.destroy_process_group()
 
     resources = {"CPU": workers.cpus} | ({"GPU": 1.0} if workers.gpus else {})
+    config: Any = RunConfig(name=folder.name, callbacks=[TuneReportCallback()], **ray_storage(folder.parent))
     # TorchTrainer would open its rendezvous port on every interface.
     trainer = DataParallelTrainer(
         on_worker,
         scaling_config=ScalingConfig(
             num_workers=workers.count, use_gpu=bool(workers.gpus), resources_per_worker=resources
         ),
-        run_config=RunConfig(name=folder.name, callbacks=[TuneReportCallback()], **ray_storage(folder.parent)),
+        run_config=config,
     )
     trainer.fit()
 

@@ -39,9 +39,6 @@ def as_path(given: PathLike) -> Path:
     return RemotePath(scheme, uri[2]) / uri[3]
 
 
-local_path = as_path
-
-
 def is_remote(path: Path) -> bool:
     return isinstance(path, RemotePath)
 
