@@ -43,7 +43,7 @@ def close(outcome: "Outcome") -> None:
             if review
             else "mend the slides,"
         )
-        say(f"Next: {step} and run the command again. Only those slides are done anew.")
+        say(f"Next: {step} and run the command again. Finished work is kept.")
     else:
         say(f"Next: {outcome.next_command}")
     sys.exit(outcome.exit_status)

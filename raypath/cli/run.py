@@ -53,7 +53,7 @@ _cores = _all(
 
 @click.group()
 def run() -> None:
-    """Run a job: tile, cores, train, tune, predict or evaluate."""
+    """Run a job: tile, cores, train, tune, distill, predict or evaluate."""
 
 
 @run.command()
@@ -87,27 +87,36 @@ _study = _all(
 @click.option("--trials", type=int, default=20, show_default=True, help="Running again with more adds to them.")
 @_common
 def tune(**options: Any) -> None:
-    """Search for better settings, and write them as a recipe. DATASET is an output of `run cores`."""
+    """Search for better settings, and write them as a recipe. DATASET is an output of `run cores` or `run tile`."""
     close(raypath.run_tune(**options))
 
 
 @run.command()
 @_study
-@click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the cores.")
+@click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the data.")
 @_common
 def train(**options: Any) -> None:
-    """Train a cross-validated ensemble. DATASET is an output of `run cores`."""
+    """Train a cross-validated ensemble. DATASET is an output of `run cores` or `run tile`."""
     close(raypath.run_train(**options))
 
 
+_model = click.option("--model", required=True, help="An output of `run train`, or models:/NAME@ALIAS.")
+
+
 @run.command()
-@_all(inputs, _out)
-@click.option("--model", required=True, help="An output of `run train`, or models:/NAME@ALIAS.")
+@_all(_study, _model, _common)
+def distill(**options: Any) -> None:
+    """Teach one network to answer as an ensemble does. DATASET is usually the one that trained it."""
+    close(raypath.run_distill(**options))
+
+
+@run.command()
+@_all(inputs, _out, _model)
 @click.option("--flow", metavar="NAME", help="One of the model's flows, or all. Default: the recipe's.")
 @click.option("--exact", is_flag=True, help="Turn off each speed-up that can change a number.")
 @_all(_cores, slide_mpp, _common)
 def predict(**options: Any) -> None:
-    """Classify cores. INPUT is a dataset, a slide, a folder, a glob or a manifest."""
+    """Classify cores, or segment slides. INPUT is a dataset, a slide, a folder, a glob or a manifest."""
     close(raypath.run_predict(**options))
 
 

@@ -1,16 +1,15 @@
-"""Run an encoder on a GPU, or else in ONNX Runtime or channels-last PyTorch, whichever is faster on this machine."""
+"""Choose how to run a network by timing each way on this machine, and remember the choice."""
 
 import hashlib
-import io
 import json
 import logging
+import math
 import os
 import platform
 import time
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,59 +18,119 @@ import numpy as np
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from raypath.store.files import digest, write_atomic
+from raypath.inference.engines import Forward, export, in_onnx, in_torch, quantise
+from raypath.store.files import digest, on_disk, write_atomic
 
 if TYPE_CHECKING:
-    from torch.nn import Module as Encoder
+    from torch.nn import Module as Network
 
-Forward = Callable[[np.ndarray], list[np.ndarray]]
-
-_CPU_BATCH_PIXELS = 200_000  # a few tiles: larger batches fall out of the processor's cache
+ERROR, RANGE = "error_", "range_"  # begin the names under which a member's head keeps what training found
+_CPU_BATCH_PIXELS = 210_000  # a few tiles: larger batches fall out of the processor's cache
 _GPU_BATCH_PIXELS = 6_000_000
 _CACHE_BYTES = 3_000_000_000
+_WORTH_IT = 0.85  # what changes numbers, or starts slowly, must be clearly faster
 
 
 @dataclass(frozen=True)
 class Backend:
+    """`error` is how far it moved probabilities from fp32 on validation data."""
+
     name: str
     forward: Forward
     batch_size: int
+    error: float = 0.0
 
-    def __call__(self, tiles: Sequence[np.ndarray]) -> np.ndarray:
+    def __call__(self, tiles: Any) -> np.ndarray:
         starts = range(0, len(tiles), self.batch_size)
         return np.concatenate([self.forward(np.stack(tiles[start : start + self.batch_size]))[0] for start in starts])
 
 
-def open_backend(spec: dict[str, Any], weights: Path, threads: int, exact: bool = False) -> Backend:
-    """The timing and the ONNX file are kept in the user's cache, so that later runs need not even import PyTorch."""
-    size_px = spec["size"]
-    batch_size = max(1, _CPU_BATCH_PIXELS // size_px**2)
+def is_dear(spec: Mapping[str, Any]) -> bool:
+    """A network that needs under a gigaflop for an image gains too little from fewer bits, or from compiling."""
+    return spec.get("flops", 0) > 1e9
 
-    def load() -> "Encoder":
+
+def open_backend(
+    spec: dict[str, Any], weights: Path, threads: int, exact: bool = False, approved: Mapping[str, Any] | None = None
+) -> Backend:
+    """The fastest in fp32 or in a precision that is `approved`; or, if `exact`, plain PyTorch.
+
+    Timings and ONNX files are kept in the user's cache, so that later runs need not even import PyTorch.
+    """
+    device, approved = "cuda" if _has_gpu() else "cpu", approved or {}
+    batch_size = max(1, (_CPU_BATCH_PIXELS if device == "cpu" else _GPU_BATCH_PIXELS) // spec["size"] ** 2)
+    ways, plain = _Ways(spec, weights, threads, approved), "torch" if device == "cpu" else "cuda"
+    if exact:
+        return Backend(plain, ways.open(plain), batch_size)
+    errors = {name.removeprefix(ERROR): float(value[0]) for name, value in approved.items() if name.startswith(ERROR)}
+    names = [plain, *(["onnxruntime", "onnxruntime-int8"] if device == "cpu" else []), f"{plain}-bf16"]
+    names = [name for name in names if "-" not in name or name.partition("-")[2] in errors]
+    record = _cache() / f"{digest([platform.node(), os.cpu_count(), spec, threads, _versions()])}.json"
+    with FileLock(_cache().with_suffix(".lock")):  # the other workers wait, which also keeps the timing clean
+        seconds = json.loads(record.read_bytes()) if record.exists() else {}
+        tiles = np.random.default_rng(0).integers(0, 256, (batch_size, spec["size"], spec["size"], 3), np.uint8)
+
+        def ranked() -> list[str]:
+            if new := [name for name in names if name not in seconds]:
+                seconds.update(_time(ways.open, list(dict.fromkeys([plain, *new])), tiles))
+                write_atomic(record, json.dumps(seconds))
+            return sorted(names, key=lambda name: seconds[name] / _WORTH_IT ** name.count("-"))
+
+        if not (best := ranked()[0]).startswith("onnx") and is_dear(spec) and "stride" not in spec:
+            names.append(f"{best}-compiled")
+        name, forward = next((name, found) for name in ranked() if (found := _attempt(ways.open, name, plain)))
+    return Backend(name, forward, batch_size, max((errors.get(word, 0) for word in name.split("-")), default=0))
+
+
+@dataclass
+class _Ways:
+    spec: dict[str, Any]
+    weights: Path
+    threads: int
+    approved: Mapping[str, Any]
+
+    def open(self, name: str) -> Forward:
+        engine, *options = name.split("-")
+        if engine == "onnxruntime":
+            return in_onnx(self._graph("int8" in options), self.threads)
+        device = "cuda" if engine == "cuda" else "cpu"
+        return in_torch(self._network, self.threads, device, "bf16" in options, "compiled" in options)
+
+    @cached_property
+    def _network(self) -> "Network":
         from raypath.models.encoder import load_encoder
 
-        return load_encoder(spec, weights)
+        return load_encoder(self.spec, self.weights)
 
-    if _has_gpu():
-        return Backend("cuda", _in_torch(load(), threads, "cuda", exact), max(1, _GPU_BATCH_PIXELS // size_px**2))
-    if exact:
-        return Backend("torch", _in_torch(load(), threads, "cpu", exact), batch_size)
-    folder = user_cache_path("raypath", ensure_exists=True) / "backends"
-    versions = [version("torch"), version("onnxruntime"), version("raypath")]
-    with weights.open("rb") as file:
-        exported = folder / f"{digest([hashlib.file_digest(file, 'sha1').hexdigest(), spec, size_px, versions])}.onnx"
-    timings = folder / f"{digest([platform.node(), os.cpu_count(), spec, size_px, threads, versions])}.json"
-    with FileLock(folder.with_suffix(".lock")):  # the other workers wait, which also keeps the timing clean
-        if not timings.exists():
-            tiles = np.random.default_rng(0).integers(0, 256, (batch_size, size_px, size_px, 3), np.uint8)
-            write_atomic(timings, json.dumps(_time(load(), exported, tiles, threads)))
-        seconds = json.loads(timings.read_bytes())
-        if seconds.get("onnxruntime", np.inf) < seconds["torch"]:
-            if not exported.exists():
-                _export(load(), exported, size_px)
-            exported.touch()
-            return Backend("onnxruntime", _in_onnx(exported, threads), batch_size)
-    return Backend("torch", _in_torch(load(), threads, "cpu", exact), batch_size)
+    @cached_property
+    def _digest(self) -> str:
+        with on_disk(self.weights) as path, path.open("rb") as file:
+            return hashlib.file_digest(file, "sha1").hexdigest()
+
+    def _graph(self, int8: bool) -> Path:
+        ranges = {key.removeprefix(RANGE): one for key, one in self.approved.items() if int8 and key.startswith(RANGE)}
+        path = _cache() / f"{digest([self._digest, self.spec, _versions(), ranges])}.onnx"
+        if not path.exists():
+            if int8:
+                graph = quantise(self._graph(False).read_bytes(), ranges, self.spec["size"])
+            else:
+                graph = export(self._network, self.spec)
+            kept = 0
+            for old in sorted(path.parent.glob("*.onnx"), key=lambda file: -file.stat().st_mtime):
+                if (kept := kept + old.stat().st_size) > _CACHE_BYTES:
+                    old.unlink()
+            write_atomic(path, graph)
+        path.touch()
+        return path
+
+
+def _cache() -> Path:
+    return user_cache_path("raypath", ensure_exists=True) / "backends"
+
+
+@cache
+def _versions() -> list[str]:
+    return [version("torch"), version("onnxruntime"), version("raypath")]
 
 
 def _has_gpu() -> bool:
@@ -85,74 +144,34 @@ def _has_gpu() -> bool:
     return torch.cuda.is_available()
 
 
-def _time(encoder: "Encoder", exported: Path, tiles: np.ndarray, threads: int) -> dict[str, float]:
-    """Seconds a batch for each back end that can run this encoder and agrees with PyTorch."""
-    candidates = {"torch": _in_torch(encoder, threads, "cpu", exact=False)}
+def _attempt(open_one: Callable[[str], Forward], name: str, plain: str) -> Forward | None:
     try:
-        _export(encoder, exported, tiles.shape[1])
-        forward, expected = _in_onnx(exported, threads), candidates["torch"](tiles)
-        for ours, theirs in zip(forward(tiles), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
-        candidates["onnxruntime"] = forward
-    except Exception:  # not every network can be exported
-        logging.getLogger("raypath").info("ONNX Runtime cannot run this encoder", exc_info=True)
-    seconds = dict.fromkeys(candidates, np.inf)
+        return open_one(name)
+    except Exception:  # not every network can be exported or quantised
+        if name == plain:
+            raise
+        logging.getLogger("raypath").info("%s cannot run this network", name, exc_info=True)
+        return None
+
+
+def _time(open_one: Callable[[str], Forward], names: Sequence[str], tiles: np.ndarray) -> dict[str, float]:
+    """Seconds a batch for each back end; infinite for one that fails, or in fp32 disagrees with the first."""
+    working = {names[0]: open_one(names[0])}
+    expected = working[names[0]](tiles)
+    for name in names[1:]:
+        try:
+            found = (forward := open_one(name))(tiles)
+            for ours, theirs in zip(found, expected, strict=True) if not {"int8", "bf16"} & {*name.split("-")} else ():
+                np.testing.assert_allclose(ours, theirs, atol=1e-3 * np.abs(theirs).max())
+            working[name] = forward
+        except Exception:  # each library has its own
+            logging.getLogger("raypath").info("%s cannot run this network", name, exc_info=True)
+    seconds, deadline = dict.fromkeys(names, math.inf), time.perf_counter() + 2
     for _ in range(4):
-        for name, forward in candidates.items():
+        for name, forward in working.items():
             started = time.perf_counter()
             forward(tiles)
             seconds[name] = min(seconds[name], time.perf_counter() - started)
+        if time.perf_counter() > deadline:
+            break
     return seconds
-
-
-def _export(encoder: "Encoder", path: Path, size_px: int) -> None:
-    import torch
-
-    segments = hasattr(encoder, "stride")  # and so takes windows of any size
-    example = torch.zeros((1, 64, 64, 3) if segments else (2, size_px, size_px, 3), dtype=torch.uint8)
-    axes = {"tiles": [0, 1, 2] if segments else [0]}
-    graph: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):
-        # The tracing exporter takes a tenth of the time of the newer one.
-        torch.onnx.export(encoder, (example,), graph, input_names=["tiles"], dynamic_axes=axes, dynamo=False)
-    kept = 0
-    for old in sorted(path.parent.glob("*.onnx"), key=lambda file: -file.stat().st_mtime):
-        if (kept := kept + old.stat().st_size) > _CACHE_BYTES:
-            old.unlink()
-    write_atomic(path, graph.getvalue())
-
-
-def _in_onnx(path: Path, threads: int) -> Forward:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
-    options.add_session_config_entry("session.use_env_allocators", "1")
-    _share_onnx_memory()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    return lambda tiles: session.run(None, {"tiles": tiles})
-
-
-@cache
-def _share_onnx_memory() -> None:
-    """Each of an ensemble's networks would otherwise keep its own working memory."""
-    import onnxruntime as ort
-
-    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
-    ort.create_and_register_allocator(memory, ort.OrtArenaCfg({"arena_extend_strategy": 1}))
-
-
-def _in_torch(encoder: "Encoder", threads: int, device: str, exact: bool) -> Forward:
-    import torch
-
-    torch.set_num_threads(threads)
-    encoder.to(device).to(memory_format=torch.channels_last)
-
-    def forward(tiles: np.ndarray) -> list[np.ndarray]:
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=not exact):
-            output = encoder(torch.from_numpy(tiles).to(device))
-            return [part.cpu().numpy() for part in (output if isinstance(output, tuple) else [output])]
-
-    return forward

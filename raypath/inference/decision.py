@@ -64,6 +64,24 @@ def decide(opinion: Opinion, recipe: Recipe, sampled: bool, expected: str | None
     }
 
 
+def is_settled(opinion: Opinion, recipe: Recipe, lead: float, unanimous: bool = False) -> bool:
+    """Whether the core's class would stand even if each tile whose class leads by less than `lead` voted otherwise.
+
+    With `unanimous`, a tile's vote is also in doubt unless each draw gives it.
+    """
+    rule, tiles = recipe.decision, opinion.scores.mean(0)
+    second, first = np.sort(tiles, 1)[:, -2:].T
+    sure = (first - second >= lead) & ((opinion.scores.argmax(2) == tiles.argmax(1)).all(0) | (not unanimous))
+    if rule.target_fraction and not sure.all():
+        return False
+    if opinion.learned is not None and rule.rule == "learned":
+        return bool(np.ptp(np.sort(opinion.learned)[-2:]) >= 2 * lead)
+    votes = np.sort(np.bincount(tiles.argmax(1)[sure], minlength=len(recipe.classes)))
+    if sure.all() and votes[-1] == votes[-2]:  # the mean probabilities decide
+        return bool(np.ptp(np.sort(tiles.mean(0))[-2:]) >= lead + rule.score_margin)
+    return bool(votes[-1] > votes[-2] + np.count_nonzero(~sure) + rule.vote_margin)
+
+
 def flag(
     result: dict[str, Any], recipe: Recipe, novelty: float, sharpness: float | None, tissue: float
 ) -> dict[str, Any]:

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from raypath.inference.decision import Opinion, decide, flag
+from raypath.inference.decision import Opinion, decide, flag, is_settled
 from raypath.inference.members import Ensemble, checked_images
+from raypath.models.bundle import Member
 from raypath.models.heads import core_probabilities, logits, novelty, softmax
 from raypath.models.inputs import core_tiles, resized, sharpness
 from raypath.models.transforms import generator_for, jitter
@@ -19,16 +19,23 @@ Record = dict[str, Any]
 
 WITHOUT_RTS = "-without-RTS"
 _PIXELS_AT_ONCE = 15_000_000
+_FIRST_ENCODERS = 2  # of each network, which look at a core before the others are asked
+_FIRST_LEAD = 0.4
 
 
-@dataclass(frozen=True)
+@dataclass
 class Look:
-    """What encoders made of a core: by their file, features of shape (1 + draws, tiles, width), the first unchanged."""
+    """What the encoders of `members` made of a core's `views`: its tiles unchanged, and then each draw of them.
 
-    folds: Sequence[int]
+    `features` has an array of shape (views, tiles, width) by each encoder's file.
+    """
+
+    members: Sequence[Member]
     exposure: str
     sharpness: float | None
     features: dict[str, np.ndarray] = field(default_factory=dict)
+    views: list[list[np.ndarray]] = field(default_factory=list)
+    core_id: str = ""
 
 
 class Model(Ensemble):
@@ -42,24 +49,28 @@ class Model(Ensemble):
 
         Each image is tiled as a core is, and all members vote. There is no RTS.
         """
-        every, networks = range(len(self._bundle.seen.trained)), next(iter(self._flows.values()))
-        cores = ((image, "", (every, "")) for image in checked_images(images))
+        looks = (Look(self._members, "", None, views=[core_tiles(one, self.recipe)]) for one in checked_images(images))
         rows = []
-        for looks in self._looks(cores, draws=0):
-            for opinions in self._opinions(looks):
-                opinion = _mean([opinions[network] for network in networks])
+        for batch in self._in_batches(looks, draws=0):
+            self._complete(batch, draws=0)
+            for opinion in map(self._of_flow, self._opinions(batch)):
                 use_learned = opinion.learned is not None and self.recipe.decision.rule == "learned"
                 rows.append(opinion.learned if use_learned else opinion.scores.mean((0, 1)))
         return np.array(rows).reshape(len(rows), len(self.classes))
 
     def __call__(self, cores: list[Record]) -> list[Record]:
-        """Add result columns to the rows of present cores. Each gets only the members that its patient is new to."""
+        """Add result columns to the rows of present cores."""
         present = [core for core in cores if core["status"] == "present"]
-        wanted = ((decode(core["image"]), core["core_id"], self._bundle.seen.folds_for(core)) for core in present)
-        waiting = iter(present)
-        for looks in self._looks(wanted, self.recipe.rts):
-            self.judge(list(islice(waiting, len(looks))), looks)
+        done = 0
+        for batch in self._in_batches(map(self._prepared, present), self.recipe.rts):
+            self._complete(self._unsettled(batch), self.recipe.rts)
+            self.judge(present[done : (done := done + len(batch))], batch)
         return [{"needs_review": False, **core} for core in cores]
+
+    def look(self, core: Record, sharpness: float | None) -> Look:
+        """An empty look, for only the members that the core's patient is new to."""
+        folds, exposure = self._bundle.seen.folds_for(core)
+        return Look([one for one in self._members if one.fold in folds], exposure, sharpness, core_id=core["core_id"])
 
     def judge(self, cores: Sequence[Record], looks: Sequence[Look]) -> None:
         """Add result columns to cores whose features are at hand."""
@@ -68,51 +79,96 @@ class Model(Ensemble):
             relative = look.sharpness / floor if look.sharpness is not None and floor else None
             results: dict[str, Record] = {}
             for name, networks in self._flows.items():
-                opinion = _mean([opinions[network] for network in networks])
-                members = sum(one.network in networks and one.fold in look.folds for one in self._members)
-                choices = {name: opinion.scores[1:] if recipe.rts else opinion.scores}
+                opinion = self._of_flow(opinions, name)
+                draws = len(opinion.scores) - 1
+                # Where RTS stopped early, the unchanged view is a sample too.
+                choices = {name: opinion.scores[1:] if 0 < draws == recipe.rts else opinion.scores}
                 if recipe.rts and len(self._flows) > 1 and not results:  # it comes for free
                     choices[name + WITHOUT_RTS] = opinion.scores[:1]
                 for title, scores in choices.items():
                     sampled = bool(recipe.rts) and title == name
                     result = decide(replace(opinion, scores=scores), recipe, sampled, core["expected_label"])
                     results[title] = flag(result, recipe, opinion.novelty, relative, core["tissue_fraction"])
-                    results[title]["members"] = members
+                    results[title]["members"] = sum(one.network in networks for one in look.members)
+                    results[title]["draws"] = draws * sampled
             core |= next(iter(results.values())) | {"exposure": look.exposure}
             core["flows"] = json.dumps(results) if len(results) > 1 else None
 
-    def _looks(
-        self, cores: Iterable[tuple[np.ndarray, str, tuple[Sequence[int], str]]], draws: int
-    ) -> Iterator[list[Look]]:
-        """Looks at (image, id, (folds, exposure)), in batches, which change nothing: the id seeds the draws."""
-        batch: list[tuple[Look, list[np.ndarray]]] = []
-        pixels = 0
-        for image, core_id, folds in cores:
-            tiles, rng = core_tiles(image, self.recipe), generator_for(core_id, "rts")
-            tiles += [jitter(tile, rng) for _ in range(draws) for tile in tiles]
-            batch.append((Look(*folds, sharpness(image)), tiles))
-            if (pixels := pixels + len(tiles) * self.size_px**2) > _PIXELS_AT_ONCE:
-                yield self._encode(batch, draws)
-                batch, pixels = [], 0
-        if batch:
-            yield self._encode(batch, draws)
+    def _prepared(self, core: Record) -> Look:
+        image = decode(core["image"])
+        return replace(self.look(core, sharpness(image)), views=[core_tiles(image, self.recipe)])
 
-    def _encode(self, batch: list[tuple[Look, list[np.ndarray]]], draws: int) -> list[Look]:
-        for encoder, size in {member.encoder: member.spec["size"] for member in self._members}.items():
-            folds = {member.fold for member in self._members if member.encoder == encoder}
-            if mine := [(look, tiles) for look, tiles in batch if folds.intersection(look.folds)]:
-                features = self._backend(encoder)(resized([tile for _, tiles in mine for tile in tiles], size))
-                ends = np.cumsum([len(tiles) for _, tiles in mine])
-                for (look, _), part in zip(mine, np.split(features, ends[:-1]), strict=True):
-                    look.features[encoder] = part.reshape(1 + draws, -1, part.shape[1])
-        return [look for look, _ in batch]
+    def _in_batches(self, looks: Iterable[Look], draws: int) -> Iterator[list[Look]]:
+        batch: list[Look] = []
+        tiles = 0
+        for look in looks:
+            batch.append(look)
+            if (tiles := tiles + len(look.views[0]) * (1 + draws)) * self.size_px**2 > _PIXELS_AT_ONCE:
+                yield batch
+                batch, tiles = [], 0
+        if batch:
+            yield batch
+
+    def _unsettled(self, looks: list[Look]) -> list[Look]:
+        """Have a few encoders see each core, with one draw. Those that this leaves in doubt are returned."""
+        # Flows are run together to be compared, so none may be cut short.
+        if self._exact or len(self._flows) > 1:
+            return looks
+        voters, draws = [look.members for look in looks], min(self.recipe.rts, 1)
+        if draws == self.recipe.rts and all(len(_first(members)) == len(members) for members in voters):
+            return looks
+        for look in looks:
+            look.members = _first(look.members)
+        self._encode(looks, draws)
+        doubtful = []
+        for look, members, opinions in zip(looks, voters, self._opinions(looks), strict=True):
+            if not is_settled(self._of_flow(opinions), self.recipe, _FIRST_LEAD, unanimous=True):
+                look.members = members
+                doubtful.append(look)
+        return doubtful
+
+    def _complete(self, looks: list[Look], draws: int) -> None:
+        """Have every member see every draw; again in fp32 where fewer bits could have decided a core's class."""
+        self._encode(looks, draws)
+        rough = {file: error for look in looks for file in look.features if (error := self._backend(file).error)}
+        if not rough:
+            return
+        lead = 2 * max(rough.values()) / max(draws, 1) ** 0.5  # the errors of draws partly cancel
+        close = [
+            look
+            for look, opinions in zip(looks, self._opinions(looks), strict=True)
+            if not all(is_settled(self._of_flow(opinions, name), self.recipe, lead) for name in self._flows)
+        ]
+        for look in close:
+            look.features = {file: features for file, features in look.features.items() if file not in rough}
+        self._encode(close, draws, fp32=True)
+
+    def _encode(self, looks: list[Look], draws: int, fp32: bool = False) -> None:
+        """Add the features that are missing. A draw is seeded by the core's id, so batches change nothing."""
+        for look in (look for look in looks if len(look.views) <= draws):
+            rng = generator_for(look.core_id, "rts")
+            look.views[1:] = [[jitter(tile, rng) for tile in look.views[0]] for _ in range(draws)]
+        for file, size in {member.encoder: member.spec["size"] for member in self._members}.items():
+            mine = [look for look in looks if any(member.encoder == file for member in look.members)]
+            wanted = [(look, views) for look in mine if (views := look.views[len(look.features.get(file, ())) :])]
+            if wanted:
+                tiles = [tile for _, views in wanted for view in views for tile in view]
+                features = self._backend(file, fp32)(resized(tiles, size))
+                ends = np.cumsum([len(views) * len(views[0]) for _, views in wanted])
+                for (look, views), part in zip(wanted, np.split(features, ends[:-1]), strict=True):
+                    new = part.reshape(len(views), -1, part.shape[1])
+                    look.features[file] = np.concatenate([look.features.get(file, new[:0]), new])
+
+    def _of_flow(self, opinions: dict[str, Opinion], name: str | None = None) -> Opinion:
+        return _mean([opinions[network] for network in self._flows[name or next(iter(self._flows))]])
 
     def _opinions(self, looks: Sequence[Look]) -> list[dict[str, Opinion]]:
         """For each core, the mean of each network's members."""
         given: list[dict[str, list[Opinion]]] = [{} for _ in looks]
+        voters = [{member.name for member in look.members} for look in looks]
         for member in self._members:
             head = self._heads[member.head]
-            mine = [index for index, look in enumerate(looks) if member.fold in look.folds]
+            mine = [index for index, names in enumerate(voters) if member.name in names]
             if not mine:
                 continue
             features = [looks[index].features[member.encoder] for index in mine]
@@ -125,6 +181,13 @@ class Model(Ensemble):
                 opinion = Opinion(scores, float(distances[: one.shape[1]].mean()), learned)
                 given[index].setdefault(member.network, []).append(opinion)
         return [{network: _mean(opinions) for network, opinions in networks.items()} for networks in given]
+
+
+def _first(members: Sequence[Member]) -> list[Member]:
+    files: dict[str, list[str]] = {}
+    for network, file in dict.fromkeys((member.network, member.encoder) for member in members):
+        files.setdefault(network, []).append(file)
+    return [member for member in members if member.encoder in files[member.network][:_FIRST_ENCODERS]]
 
 
 def _mean(opinions: Sequence[Opinion]) -> Opinion:

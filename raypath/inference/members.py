@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file
+from safetensors.numpy import load
 
 from raypath.errors import RaypathError, UsageError
 from raypath.inference.backends import Backend, open_backend
 from raypath.models.bundle import Bundle
+from raypath.models.heads import Head
+from raypath.store.files import on_disk
 
 
 class Ensemble:
@@ -25,27 +28,35 @@ class Ensemble:
         self._bundle, self._exact = bundle, exact
         self._flows = {name: self.recipe.all_flows[name] for name in flows or [self.recipe.default_flow]}
         self._members = [one for one in bundle.members if any(one.network in flow for flow in self._flows.values())]
-        require_whole(bundle)
-        self._heads = {head: load_file(bundle.folder / head) for head in {member.head for member in self._members}}
-        specs = {member.encoder: member.spec for member in self._members}
-
-        @cache
-        def backend(encoder: str) -> Backend:
-            return open_backend(specs[encoder], bundle.folder / encoder, threads or os.cpu_count() or 1, exact)
-
-        self._backend = backend
+        self._heads = {head: _read_head(bundle.folder / head) for head in {member.head for member in self._members}}
+        self._threads = threads or os.cpu_count() or 1
+        self._backends: dict[tuple[str, bool], Backend] = {}
 
     @property
     def backend(self) -> str:
-        return self._backend(self._members[0].encoder).name
+        """The names of those that have run."""
+        return ", ".join(sorted({one.name for one in self._backends.values()})) or "none"
+
+    def _backend(self, encoder: str, fp32: bool = False) -> Backend:
+        if (encoder, fp32) not in self._backends:
+            own = [member for member in self._bundle.members if member.encoder == encoder]
+            approved = None if fp32 else self._heads[own[0].head]
+            path = self._bundle.folder / encoder
+            self._backends[encoder, fp32] = open_backend(own[0].spec, path, self._threads, self._exact, approved)
+        return self._backends[encoder, fp32]
 
 
-def require_whole(bundle: Bundle) -> None:
-    for path in (bundle.folder / file for file in bundle.files()[1:]):
-        try:
-            safe_open(path, "numpy")
-        except SafetensorError as error:
-            raise RaypathError(f"{path} is damaged. Copy the model again.") from error
+def _read_head(path: Path) -> Head:
+    with _undamaged(path):
+        return load(path.read_bytes())
+
+
+@contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except SafetensorError as error:
+        raise RaypathError(f"{path} is damaged. Copy the model again.") from error
 
 
 def checked_images(images: Iterable[Any], one_size: bool = False) -> Iterator[np.ndarray]:
@@ -60,3 +71,10 @@ def checked_images(images: Iterable[Any], one_size: bool = False) -> Iterator[np
         if one_size and len(shapes) > 1:
             raise UsageError(f"Expected images of one size, found {sorted(shapes)}. Predict each size apart.")
         yield image
+
+
+def require_whole(bundle: Bundle) -> None:
+    """So that a damaged model ends the job, and is not taken for a fault of each slide. Raises RaypathError."""
+    for path in (bundle.folder / file for file in bundle.files()[1:]):
+        with on_disk(path) as local, _undamaged(path):
+            safe_open(local, "numpy")

@@ -68,6 +68,14 @@ class Segmenter(Ensemble):
         """Probabilities of shape (images, classes, height, width), for RGB uint8 images of one size at `mpp`."""
         return np.array([self._all_classes(image) for image in checked_images(images, one_size=True)])
 
+    def cells(self, images: np.ndarray, stride: int) -> np.ndarray:
+        """The same for each cell of `stride` px, from one pass over images whose sides are multiples of 32."""
+        files, zoom = Counter(member.encoder for member in self._members), self._members[0].spec["stride"] / stride
+        answers = [self._backend(file)(images) for file in files]
+        mean = np.average(answers, 0, list(files.values())).astype(np.float32)
+        how = cv2.INTER_LINEAR if zoom > 1 else cv2.INTER_AREA
+        return np.array([[cv2.resize(one, None, fx=zoom, fy=zoom, interpolation=how) for one in maps] for maps in mean])
+
     def stitch(
         self, read: Callable[[Box], np.ndarray], frame: Frame, tiles: np.ndarray, tile_px: int, folds: Sequence[int]
     ) -> Generator[list[Any], None, Stitched]:
@@ -86,14 +94,14 @@ class Segmenter(Ensemble):
                 if stride > own:
                     target = cv2.resize(target, None, fx=own / stride, fy=own / stride, interpolation=cv2.INTER_AREA)
                 parts.append(np.rint(target * FULL).astype(np.uint16))
-                if head:
+                if "novelty_centre" in head:
                     distances.append(novelty(head, patch_features(window.keep(features, STEP_PX), window.stained)))
-                stitched.backend = self._backend(file).name
                 yield []
             stitched.parts.append((window.kept[1] // stride, window.kept[0] // stride, np.stack(parts)))
             stitched.novelties += [np.mean(distances, 0)] if distances else []
             if window.stained.mean() > 0.1 and (value := sharpness(window.image)) is not None:
                 stitched.sharpnesses.append(value)
+        stitched.backend = self.backend if stitched.parts else None
         return stitched
 
     def _windows(

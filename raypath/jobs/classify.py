@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from raypath.cutting.stored import read_labelled, read_stored
 from raypath.cutting.work import Work
 from raypath.evaluation.classification import headline, score_cores
 from raypath.inference.decision import UNLIKE
-from raypath.inference.ensemble import Look, Model, by_flow
+from raypath.inference.ensemble import Model, by_flow
 from raypath.inference.warnings import unlike_groups, warnings
 from raypath.jobs.results import write_results
 from raypath.jobs.study import Study
@@ -98,7 +99,7 @@ def _from_features(study: Study, bundle: Bundle, features: list[Record]) -> list
             [features[i] for i in indices[start : start + _CORES_AT_ONCE]],
         )
         looks = [
-            Look(*bundle.seen.folds_for(core), row["sharpness"], {FROZEN_ENCODER: unpack(row)[:1]})
+            replace(model.look(core, row["sharpness"]), features={FROZEN_ENCODER: unpack(row)[:1]})
             for core, row in zip(cores, rows, strict=True)
         ]
         model.judge(cores, looks)

@@ -20,7 +20,7 @@ from raypath.recipes.schema import QUICK, Recipe
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.registry import model_folder
 from raypath.store.dataset import failure_notes, is_output, open_datasets, require_resolution, require_task
-from raypath.store.files import PathLike, digest
+from raypath.store.files import PathLike
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.words import command, count, some
@@ -76,7 +76,7 @@ def run_predict(
     else:
         require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
     fixed = {
-        "model": digest(bundle.seen.salt),
+        "model": bundle.identity,
         "exact": exact,
         "flows": flows,
         **chosen.pick(*_FREE_KEYS[:-1]),

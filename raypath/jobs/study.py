@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import UsageError
+from raypath.models.bundle import Bundle
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
 from raypath.recipes.schema import CAPSNET, QUICK, SE_RESNET, Recipe
 from raypath.runtime.job import Job
@@ -50,6 +51,7 @@ class Study:
     cores: list[Record]
     split: Split
     notes: Sequence[str]
+    teacher: Bundle | None = None  # whose answers are learned in place of the labels
 
     @property
     def fingerprint(self) -> str:
@@ -79,6 +81,7 @@ class Study:
         fixed = self.recipe.model_dump(mode="json", exclude={"name", "description", "slide_timeout_s"})
         weights = [variant.network.weights for variant in variants(self.recipe).values()]
         fixed["weights_files"] = [content_digest(as_path(file)) for file in weights if file]
+        fixed |= {"teacher": self.teacher.identity} if self.teacher else {}
         return fixed | {"labelled_cores": f"{len(self.cores)} ({self.fingerprint[:12]})"}
 
     def sources(self, cores: Sequence[Record]) -> list[Source]:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from raypath.inference.backends import is_dear
 from raypath.jobs import classify, segment
 from raypath.jobs.study import Study, open_study, start_encoders
 from raypath.models.bundle import BUNDLE_FILE, Bundle, Member, Seen, read_bundle
 from raypath.recipes.load import RecipeSource, Settings, variants
 from raypath.recipes.schema import MAIN
+from raypath.reports.distilling import distilling_report
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.registry import register
 from raypath.runtime.trials import Trials, run_trials
@@ -22,6 +24,8 @@ from raypath.store.tables import to_csv
 from raypath.training.features import gather
 from raypath.training.members import START_FOLDER, TrainingData, member_files, plan_trials, read_members, train_members
 from raypath.words import command
+
+_CHECKED_CORES = 256
 
 
 def run_train(
@@ -38,9 +42,13 @@ def run_train(
 ) -> Outcome:
     """Train members for each fold and seed, and score each patient with those that held it out. Raises UsageError."""
     study = open_study(datasets, labels, recipe, settings, quick)
+    return train_study(study, Destination(out, overwrite, address, tracking_uri))
+
+
+def train_study(study: Study, where: Destination) -> Outcome:
     chosen, split, recipes = study.recipe, study.split, variants(study.recipe)
     frozen, segments = all(one.shares_encoder for one in recipes.values()), chosen.task == "segment"
-    with open_job("train", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri)) as job:
+    with open_job("train", chosen, study.settings(), where) as job:
         folder = job.output.folder.absolute()
         specs = start_encoders(job, study)
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
@@ -48,14 +56,18 @@ def run_train(
         plan = plan_trials(chosen, split.folds)
         job.output.own(file for name, trial in plan.items() for file in member_files(name, recipes[trial["network"]]))
         features = cache(lambda: classify.encode(job, study, specs[MAIN]) if frozen else [])
+        checks = frozen and is_dear(specs[MAIN])
 
         def data() -> TrainingData:
             examples = gather(features()) if frozen else study.examples(study.cores)
-            return TrainingData(folder, chosen, specs, split, study.labels, examples)
+            samples = study.images(study.among(split.roles(0)[1])[:_CHECKED_CORES]) if checks else []
+            return TrainingData(folder, chosen, specs, split, study.labels, examples, samples, study.teacher)
 
         steps = {name: 1 if frozen else one.training.epochs * one.training.snapshots for name, one in recipes.items()}
         steps = {name: steps[trial["network"]] for name, trial in plan.items()}
-        trials = run_trials(job, Trials(train_members, plan, steps, not frozen, workers=chosen.training.workers), data)
+        trials = run_trials(
+            job, Trials(train_members, plan, steps, checks or not frozen, workers=chosen.training.workers), data
+        )
         members = [member for name in plan for member in read_members(folder, name)]
         _log_alphas(job, members, trials)
 
@@ -65,15 +77,23 @@ def run_train(
         else:
             bundle = _saved(job, replace(bundle, sharpness=classify.usual_sharpness(study, features())))
         job.metrics["members"] = len(members)
-        if segments:
+        if study.teacher:  # its teacher has learned from every patient, so it has no held-out results
+            scores = trials[0]["history"][(members[0].epoch or 0) - 1]
+            job.metrics |= {
+                "agreement": scores["validation_agreement"],
+                "slides" if segments else "cores": len(study.cores),
+            }
+            job.run["fingerprint"] = study.fingerprint
+            report = distilling_report(job.metrics["agreement"], len(study.teacher.members), trials, segments)
+        elif segments:
             report = segment.cross_validate(job, study, bundle, trials)
         else:
             report = classify.cross_validate(job, study, bundle, trials, features())
         job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
         job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
         remove_tree(folder / START_FOLDER)
-        next_step = command("run", "predict", "SLIDES", "--model", out, "--out", job.beside("predictions"))
-        if segments:
+        next_step = command("run", "predict", "SLIDES", "--model", where.out, "--out", job.beside("predictions"))
+        if segments and not study.teacher:
             truth = ["--truth", study.datasets[0].folder if len(study.datasets) == 1 else "ANNOTATIONS"]
             next_step = command("run", "evaluate", job.output.folder / "cv", *truth, "--out", job.beside("scores"))
         return job.finish(report, next_step, per_second=["slides" if segments else "cores"])
@@ -108,6 +128,8 @@ def _saved(job: Job, bundle: Bundle) -> Bundle:
 
 
 def _seen(study: Study) -> Seen:
+    if study.teacher:
+        return study.teacher.seen.with_all(study.cores)
     roles = [study.split.roles(fold)[:2] for fold in range(study.split.folds)]
     if study.split.has_test:  # other folds held each patient out altogether, so those who validated are not needed
         roles = [(train | validation, np.zeros_like(train)) for train, validation in roles]

@@ -9,7 +9,7 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.models.exposure import HELD_OUT, TRAINED, UNSEEN, VALIDATION, Core, hashed, marks, probes
 from raypath.recipes.schema import Recipe
-from raypath.store.files import read_versioned
+from raypath.store.files import content_digest, digest, read_versioned
 from raypath.store.output import RUN_FILE, read_run
 
 FORMAT_VERSION = 1
@@ -52,6 +52,11 @@ class Seen:
     def from_json(cls, value: dict[str, Any]) -> "Seen":
         return cls(value["salt"], list(map(frozenset, value["trained"])), list(map(frozenset, value["validated"])))
 
+    def with_all(self, cores: Sequence[Core]) -> "Seen":
+        """Of one network that learned from all of these members, and from `cores`."""
+        own = hashed({key for core in cores for key in marks(core)}, self.salt)
+        return Seen(self.salt, [frozenset(own).union(*self.trained, *self.validated)], [frozenset()])
+
     def to_json(self) -> dict[str, Any]:
         return {"salt": self.salt, "trained": [*map(sorted, self.trained)], "validated": [*map(sorted, self.validated)]}
 
@@ -73,6 +78,11 @@ class Bundle:
     seen: Seen
     sharpness: float | None  # what nearly all training cores reach
     cutoffs: dict[str, Any] = field(default_factory=dict)  # a segmenter's, from validation slides
+
+    @property
+    def identity(self) -> str:
+        """Tells models apart under any name. A distilled one has its teacher's salt, but weights of its own."""
+        return digest([self.seen.salt, content_digest(self.folder / self.members[0].head)])
 
     def files(self) -> list[str]:
         return [BUNDLE_FILE, *sorted({file for member in self.members for file in (member.encoder, member.head)})]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from raypath.errors import RaypathError
 from raypath.models.capsnet import CapsuleEncoder
@@ -86,9 +86,9 @@ def wrap_timm(network: Any, spec: Spec) -> torch.nn.Module:
 
 
 def load_encoder(spec: Spec, path: Path) -> torch.nn.Module:
-    encoder = build_encoder(spec)
+    encoder, stored = build_encoder(spec), path.read_bytes()
     try:
-        encoder.load_state_dict(load_file(path))
+        encoder.load_state_dict(load(stored))
     except Exception as error:  # safetensors and torch each have their own
         raise RaypathError(f"{path} is damaged or belongs to another model. Copy the model again.") from error
     return encoder.eval()

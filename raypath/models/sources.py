@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from raypath.errors import UsageError
 from raypath.models.encoder import Spec, TransformersEncoder, build_encoder, wrap_timm
@@ -64,7 +65,7 @@ def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Modul
                 )
             else:
                 spec, encoder = _from_transformers(network, name)
-        with torch.inference_mode():
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
             output = encoder.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8))
         shape = {"stride": size // output[0].shape[-1]} if decoder else {"width": output.shape[1]}
     except UsageError:
@@ -75,7 +76,7 @@ def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Modul
             f"The encoder {network.encoder} could not be loaded for tiles of {size} px: {cause} Check the keys under "
             "`network`. Without a network connection, give a file with --set network.weights=FILE."
         ) from error
-    return json.loads(json.dumps(spec | {"size": size} | shape)), encoder
+    return json.loads(json.dumps(spec | {"size": size, "flops": counter.get_total_flops()} | shape)), encoder
 
 
 def _hub_file(name: str, file: str) -> dict[str, Any]:

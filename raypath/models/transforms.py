@@ -51,7 +51,7 @@ def draw_placement(kind: str, size_px: int, rng: np.random.Generator) -> np.ndar
 def recolour(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
     """Ambrosini et al. 2020 shift each channel, and then stretch its range."""
     if kind == "ambrosini":
-        shift, low, high = (rng.uniform(*limits, 3) for limits in ((-0.05, 0.05), (0, 0.1), (0.9, 1)))
+        shift, low, high = rng.uniform(-0.05, 0.05, 3), rng.uniform(0, 0.1, 3), rng.uniform(0.9, 1, 3)
         return cv2.transform(tile, np.column_stack([np.diag(1 / (high - low)), 255 * (shift - low) / (high - low)]))
     if kind == "strong":  # labs differ in lamp, white balance and saturation too
         tile = restain(tile, np.exp(rng.uniform(-0.45, 0.45, 3)), rng.uniform(-0.03, 0.03, 3))

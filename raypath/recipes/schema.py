@@ -82,6 +82,7 @@ class Training(Section):
     rate_decay: NotNegative = 5e-4
     warmup_steps: Annotated[int, Field(ge=0)] = 0
     patience: Count | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
     workers: Annotated[int, Field(ge=1, le=256)] = 1
     # For a segmenter
     encoder_rate: Positive = 1

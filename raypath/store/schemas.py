@@ -62,6 +62,7 @@ def prediction_columns(recipe: Recipe) -> pa.Schema:
             ("novelty", pa.float64()),
             ("exposure", _TEXT),
             ("members", pa.int32()),
+            ("draws", pa.int32()),
         ]
     )
 

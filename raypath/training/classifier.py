@@ -15,6 +15,7 @@ from raypath.recipes.schema import Recipe
 from raypath.store.pixels import decode
 from raypath.training.loop import Lesson, Scores, train_epochs
 from raypath.training.novelty import fit_novelty
+from raypath.training.precision import approve_classifier
 from raypath.training.trial import NEVER, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
 
 _NOVELTY_TILES = 1000
@@ -48,7 +49,6 @@ def fit_classifier(
     task: Task,
     recipe: Recipe,
     encoder: torch.nn.Module,
-    width: int,
     tiles: Sequence[bytes],
     owners: np.ndarray,
     report: Report,
@@ -59,7 +59,7 @@ def fit_classifier(
     """
     settings, labels = recipe.training, task.labels[owners]
     train, validation = (np.flatnonzero(cores[owners]) for cores in (task.train, task.validation))
-    learner = _Learner(encoder, width, task.classes)
+    learner = _Learner(encoder, task.spec["width"], task.classes)
     absent = np.where(np.isin(np.arange(task.classes), labels[train]), 0.0, NEVER)
 
     def draw(steps: int, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -69,16 +69,26 @@ def fit_classifier(
         tile = augment(decode(tiles[train[index]]), settings.augmentation, rng)
         return resized([tile], recipe.input_size)[0], labels[train[index]]
 
+    def batches(rows: np.ndarray) -> Iterator[np.ndarray]:
+        for part in np.split(rows, range(settings.batch_size, len(rows), settings.batch_size)):
+            yield np.stack(resized([decode(tiles[row]) for row in part], recipe.input_size))
+
     @torch.inference_mode()
     def encode(rows: np.ndarray) -> np.ndarray:
-        batches = np.split(rows, range(settings.batch_size, len(rows), settings.batch_size))
-        images = (np.stack(resized([decode(tiles[row]) for row in one], recipe.input_size)) for one in batches)
-        return np.concatenate([encoder(torch.from_numpy(one).to(best_device())).cpu().numpy() for one in images])
+        return np.concatenate([encoder(torch.from_numpy(one).to(best_device())).cpu().numpy() for one in batches(rows)])
+
+    def of_cores(scores: np.ndarray) -> np.ndarray:
+        return np.array([one.mean(0) for one in by_core(scores, owners[validation])])
+
+    taught = of_cores(np.concatenate([*map(task.teacher, batches(validation))])).argmax(1) if task.teacher else None
 
     def validate() -> Scores:
-        scores = softmax(logits(learner.head(absent), encode(validation)))
-        cores = np.array([one.mean(0) for one in by_core(scores, owners[validation])])
-        return loss_and_accuracy(cores, task.labels[task.validation], "validation")
+        cores = of_cores(softmax(logits(learner.head(absent), encode(validation))))
+        if taught is None:
+            return loss_and_accuracy(cores, task.labels[task.validation], "validation")
+        return loss_and_accuracy(cores, taught, "validation") | {
+            "validation_agreement": float(np.mean(cores.argmax(1) == taught))
+        }
 
     def criteria(epoch: int, scores: Scores) -> Scores:
         if settings.snapshots == 1:
@@ -94,5 +104,6 @@ def fit_classifier(
         if settings.calibrate:
             factor = best_factor(logits(head, features), labels[validation], 0.25, 4)
             head |= {name: head[name] * factor for name in ("weight", "bias")}
+        head |= approve_classifier(encoder, task.spec, head, [tiles[row] for row in validation.tolist()])
         usual = encode(np.random.default_rng(task.seed).permutation(train)[:_NOVELTY_TILES])
         yield Fitted(head | fit_novelty(usual, features), to_bytes(encoder), names, epoch)

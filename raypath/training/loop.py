@@ -13,10 +13,12 @@ import torch
 from torch import distributed
 
 from raypath.errors import RaypathError, enough_memory
+from raypath.inference.backends import is_dear
 from raypath.models.encoder import best_device
 from raypath.recipes.schema import Training
 from raypath.store.files import write_atomic
 from raypath.threads import in_order
+from raypath.training.precision import bf16_is_faster
 from raypath.training.trial import Report, Task
 
 Scores = dict[str, float]
@@ -28,9 +30,9 @@ _CHECKPOINT_COST = 0.03  # the most of the time that writing checkpoints may tak
 class Lesson:
     """What a network is to learn.
 
-    `network` takes a batch of what `example` gives, and returns the loss and how hard each example was. `draw` gives
-    an epoch's examples as (steps, batch size), knowing how hard each was when last seen. `criteria` takes an epoch,
-    from 1, and its scores; for each name that it returns, the epoch with the least value is kept.
+    `network` takes a batch of the images and labels that `example` gives, and returns the loss and how hard each was.
+    `draw` gives an epoch's examples as (steps, batch size), knowing how hard each was when last seen. `criteria` takes
+    an epoch, from 1, and its scores; for each name that it returns, the epoch with the least value is kept.
     """
 
     network: torch.nn.Module
@@ -93,7 +95,7 @@ def train_epochs(task: Task, lesson: Lesson, settings: Training, report: Report)
             _save(task.checkpoint, state | {"network": weights, "optimiser": optimiser.state_dict()})
             next_checkpoint = started + (time.monotonic() - started) / _CHECKPOINT_COST
         report(scores)
-    for number, weights in sorted(state["kept"].items()) if leads else ():
+    for number, weights in sorted(state["kept"].items()) if leads and not task.searching else ():
         network.eval().load_state_dict(weights)
         yield number, [name for name, (_, chosen) in state["best"].items() if chosen == number]
 
@@ -116,15 +118,17 @@ def _run_epoch(
 
     def batch(step: int) -> list[torch.Tensor]:
         rng = np.random.default_rng([task.seed, epoch, step, rank])
-        parts = zip(*(lesson.example(row, rng) for row in mine[step].tolist()), strict=True)
-        return [torch.from_numpy(np.stack(part)) for part in parts]
+        images, labels = map(np.stack, zip(*(lesson.example(row, rng) for row in mine[step].tolist()), strict=True))
+        return [torch.from_numpy(images), torch.from_numpy(task.teacher(images) if task.teacher else labels)]
 
+    bf16 = settings.precision == "bf16" or (settings.precision == "auto" and is_dear(task.spec) and bf16_is_faster())
     losses, hardness = [], []
     # On a CPU the network needs every core. A GPU must not wait for its next batch.
     for step, tensors in enumerate(in_order(batch, range(len(drawn)), 1 if device.type == "cpu" else task.threads + 1)):
         for group in optimiser.param_groups:
             group["lr"] = group["share"] * learning_rate((epoch - 1) * len(drawn) + step, len(drawn), settings)
-        loss, hard = runner(*(tensor.to(device, non_blocking=True) for tensor in tensors))
+        with torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            loss, hard = runner(*(tensor.to(device, non_blocking=True) for tensor in tensors))
         optimiser.zero_grad()
         (loss * (mine.shape[1] * workers / drawn.shape[1])).backward()
         optimiser.step()

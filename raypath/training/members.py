@@ -1,15 +1,20 @@
 """Plan the members of an ensemble, and train those of one network, fold and seed."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import save
 
-from raypath.models.bundle import Member
+from raypath.inference.ensemble import Model
+from raypath.inference.stitching import Segmenter
+from raypath.models.bundle import Bundle, Member
+from raypath.models.heads import Head
+from raypath.models.inputs import resized
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, MAIN, SE_RESNET, Recipe
 from raypath.store.files import write_atomic, write_json
@@ -36,6 +41,8 @@ class TrainingData:
     split: Split
     labels: np.ndarray
     cores: Examples
+    samples: Sequence[bytes] = ()  # images of the first fold's validation cores, to check a frozen encoder's precision
+    teacher: Bundle | None = None
 
 
 def start_file(recipe: Recipe, network: str) -> str | None:
@@ -64,13 +71,20 @@ def train_members(trial: dict[str, Any], data: TrainingData, report: Report, thr
     train, validation, _ = data.split.roles(trial["fold"] - 1)
     task = make_task(recipe, data.labels, train, validation, (trial["fold"], trial["seed"]), data.split.has_test)
     task = replace(task, threads=threads, checkpoint=data.folder / START_FOLDER / f"{name}.checkpoint")
+    start = data.folder / file if (file := start_file(recipe, network)) else None
+    if data.teacher:
+        task = replace(task, teacher=_answers(data.teacher, spec, threads))
+        if (first := data.teacher.members[0]).spec == spec and not start:
+            start = data.teacher.folder / first.encoder
     members = []
-    for one in fit(task, recipe, spec, data.cores, data.folder, network, report):
+    for one in fit(task, recipe, spec, data.cores, start, report):
         names = [f"{name}-{criterion}".rstrip("-") for criterion in one.chosen_by]
         head = f"members/{names[0]}.safetensors"
         encoder = f"members/{names[0]}.encoder.safetensors" if one.encoder else FROZEN_ENCODER
         if one.encoder:
             write_atomic(data.folder / encoder, one.encoder)
+        elif data.samples and trial["fold"] == trial["seed"] == 1:
+            one.head.update(_approve_frozen(data, spec, one.head, threads))
         write_atomic(data.folder / head, save(one.head))
         for title, criterion in zip(names, one.chosen_by, strict=True):
             alpha = float(criterion.removeprefix("alpha")) if criterion.startswith("alpha") else None
@@ -78,6 +92,26 @@ def train_members(trial: dict[str, Any], data: TrainingData, report: Report, thr
             members.append(asdict(Member(title, *place, spec, encoder, head, alpha, one.epoch)))
     if members:  # of several workers, only the first has any
         write_json(data.folder / TRIALS / f"{name}.members", members)
+
+
+def _answers(teacher: Bundle, spec: Spec, threads: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The teacher's probabilities for a batch, in the shape of the labels of the student whose `spec` is given."""
+    if teacher.recipe.task == "segment":
+        return partial(Segmenter(teacher, threads).cells, stride=spec["stride"])
+    # The student's tiles are shrunk already, but may be of another size than the teacher's.
+    model = Model(replace(teacher, recipe=teacher.recipe.model_copy(update={"downsample": 1})), threads)
+    return lambda tiles: model.predict(resized(list(tiles), model.size_px)).astype(np.float32)
+
+
+def _approve_frozen(data: TrainingData, spec: Spec, head: Head, threads: int) -> Head:
+    import torch
+
+    from raypath.models.encoder import load_encoder
+    from raypath.training.precision import approve_classifier
+
+    torch.set_num_threads(threads)
+    encoder = load_encoder(spec, data.folder / FROZEN_ENCODER)
+    return approve_classifier(encoder, spec, head, stored_tiles(data.samples, data.recipe)[0])
 
 
 def member_files(name: str, recipe: Recipe) -> list[str]:
@@ -103,7 +137,7 @@ def make_task(
 
 
 def fit(
-    task: Task, recipe: Recipe, spec: Spec, cores: Examples, folder: Path, network: str, report: Report
+    task: Task, recipe: Recipe, spec: Spec, cores: Examples, start: Path | None, report: Report
 ) -> Iterator[Fitted]:
     if isinstance(cores, Features):
         return iter([fit_head(task, recipe.training, cores, report)])
@@ -116,9 +150,10 @@ def fit(
     torch.set_num_threads(task.threads)
     torch.set_flush_denormal(True)  # weights that decay to nearly 0 would otherwise slow a CPU tenfold
     torch.manual_seed(task.seed)
-    encoder: Any = load_encoder(spec, folder / start) if (start := start_file(recipe, network)) else build_encoder(spec)
+    task = replace(task, spec=spec)
+    encoder: Any = load_encoder(spec, start) if start else build_encoder(spec)
     if isinstance(cores, Crops):
         return fit_segmenter(task, recipe, encoder, cores, report)
     used = np.flatnonzero(task.train | task.validation)
     tiles, owners = stored_tiles([cores[index] for index in used.tolist()], recipe)
-    return fit_classifier(task, recipe, encoder, spec["width"], tiles, used[owners], report)
+    return fit_classifier(task, recipe, encoder, tiles, used[owners], report)

@@ -16,7 +16,7 @@ from raypath.slides.grid import core_tile_counts
 from raypath.store.cache import cache_folder
 from raypath.store.files import digest, is_remote, on_disk, write_atomic
 from raypath.training.features import Featuriser, gather
-from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task
+from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task, start_file
 from raypath.training.trial import Features, Report
 from raypath.words import some
 
@@ -96,11 +96,12 @@ def try_settings(trial: dict[str, Any], data: SearchData, report: Report, thread
 
     for name, own in _searched(recipe).items():
         cores = _features(data, own, threads) if own.shares_encoder else data.images
+        start = data.folder / file if (file := start_file(own, name)) else None
         for number, validation in enumerate(data.validations):
             bests.append({})
             task = make_task(own, data.labels, ~validation, validation, [number], refit=False)
-            task = replace(task, threads=threads)
-            for _ in fit(task, own, data.specs[name], cores, data.folder, name, follow):
+            task = replace(task, threads=threads, searching=True)
+            for _ in fit(task, own, data.specs[name], cores, start, follow):
                 pass
 
 

@@ -15,6 +15,7 @@ from raypath.training.crops import Crops, crop_reader, draw_batches
 from raypath.training.loop import Lesson, Scores, train_epochs
 from raypath.training.losses import class_weights, dice_and_entropy, dice_loss, selection_value, specificity_loss
 from raypath.training.novelty import fit_novelty
+from raypath.training.precision import approve_segmenter
 from raypath.training.trial import NEVER, Fitted, Report, Task
 
 _NOVELTY_PATCHES = 2000
@@ -37,7 +38,8 @@ class _Learner(torch.nn.Module):
             self.network.get_submodule("body").eval()
         logits = self.network.run(images)[0].float()
         false = logits.detach().softmax(1)[:, self.target] * (labels.sum(1) - labels[:, self.target])
-        return self.loss_of(logits, labels), false.mean((1, 2))
+        with torch.autocast(logits.device.type, enabled=False):
+            return self.loss_of(logits, labels), false.mean((1, 2))
 
     def loss_of(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         if self.loss == "dice":
@@ -52,7 +54,8 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
     if not len(train) or not len(validation):
         raise RaypathError("Its training or validation slides hold no labelled tissue. Add slides, or lower folds.")
     validation = _sample(validation, crops.holds[validation, recipe.target_index], settings.validation_tiles)
-    network.start_afresh()
+    if not task.teacher:
+        network.start_afresh()
     with torch.no_grad():
         network.get_parameter("last.bias")[torch.from_numpy(~crops.holds[train].any(0))] = NEVER
     learner = _Learner(network, recipe)
@@ -65,20 +68,25 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
             arrays = zip(*(example(*read(row, "none", rng)) for row in part), strict=True)
             yield [torch.from_numpy(np.stack(array)).to(best_device()) for array in arrays]
 
+    taught = [task.teacher(images.cpu().numpy()) for images, _ in batches(validation)] if task.teacher else []
+
     @torch.inference_mode()
     def validate() -> Scores:
         sums = torch.zeros(5, dtype=torch.float64)
-        for images, labels in batches(validation):
+        for number, (images, labels) in enumerate(batches(validation)):
+            labels = torch.from_numpy(taught[number]).to(labels.device) if taught else labels
             logits = network.run(images)[0]
             predicted, true = logits.softmax(1), labels[:, learner.target]
             losses = [learner.loss_of(logits, labels)]
             losses += [loss(predicted, labels, learner.weights) for loss in (dice_loss, specificity_loss)]
+            true = (true >= 0.5).float() if taught else true
             called = predicted[:, learner.target] >= 0.5
             areas = [2 * (called * true).sum(), (called * labels.sum(1) + true).sum()]
             sums += torch.stack([*(loss * len(images) / len(validation) for loss in losses), *areas]).cpu()
         loss, dice, specificity, overlap, total = sums.tolist()
         values = {f"v_alpha{alpha:g}": selection_value(dice, specificity, alpha) for alpha in settings.alphas}
-        return {"validation_loss": loss, "validation_dice": overlap / total if total else 0.0, **values}
+        measure = "validation_agreement" if taught else "validation_dice"
+        return {"validation_loss": loss, measure: overlap / total if total else 0.0, **values}
 
     def criteria(epoch: int, scores: Scores) -> Scores:
         values = {name.removeprefix("v_"): value for name, value in scores.items() if name.startswith("v_")}
@@ -109,6 +117,9 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
     for epoch, names in train_epochs(task, lesson, settings, report):
         usual, others = patches(train), patches(validation)
         head = fit_novelty(usual, others) if len(usual) > 1 and len(others) else {}
+        head |= approve_segmenter(
+            network, task.spec, (read(row, "none", rng)[0] for row in validation[:16]), learner.target
+        )
         yield Fitted(head, to_bytes(network), names, epoch)
 
 

@@ -1,9 +1,10 @@
 """What every kind of trial is given and gives back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,10 @@ class Task:
     background: int | None = None
     threads: int = 1
     checkpoint: Path | None = None  # where a whole network saves its state, and resumes from
+    teacher: Callable[[np.ndarray], np.ndarray] | None = None  # its probabilities for images replace the labels
+    searching: bool = False  # then only the scores are wanted
     classifies: bool = True
+    spec: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -130,3 +130,12 @@ def test_a_trial_spans_two_workers_with_ray_train(glands, tmp_path):
 def test_wrong_calls(glands, tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         raypath.run_train(glands[0] / "tiles", tmp_path, **options)
+
+
+def test_a_distilled_network_agrees_with_its_ensemble_and_knows_all_its_patients(glands, tmp_path):
+    folder, quick = glands[0], {"training.epochs": 2, "training.steps": 10}
+    outcome = raypath.run_distill(folder / "tiles", tmp_path / "one", model=folder / "model", settings=quick)
+    assert (outcome.metrics["members"], outcome.metrics["agreement"] > 0.85) == (1, True)
+    table = [{"path": folder / "slides/s1.png", "patient_id": "P0", "mpp": 2}]
+    raypath.run_predict(write_rows(tmp_path / "old.csv", table), tmp_path / "out", model=tmp_path / "one")
+    assert [(row["exposure"], row["positive"]) for row in rows(tmp_path / "out/scores.csv")] == [("trained", "true")]

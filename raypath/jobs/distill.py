@@ -1,0 +1,69 @@
+"""`raypath run distill`: teach one network to answer as an ensemble does."""
+
+from dataclasses import replace
+from typing import Any
+
+from raypath.errors import UsageError
+from raypath.inference.members import require_whole
+from raypath.jobs.study import open_study
+from raypath.jobs.train import train_study
+from raypath.models.bundle import read_bundle
+from raypath.recipes.load import RecipeSource, Settings, load_recipe
+from raypath.recipes.schema import CAPSNET, Network, Recipe, Training
+from raypath.runtime.job import Destination, Outcome
+from raypath.runtime.registry import model_folder
+from raypath.store.dataset import require_resolution
+from raypath.store.files import PathLike
+from raypath.store.manifest import Inputs
+
+
+def run_distill(
+    datasets: Inputs,
+    out: PathLike,
+    *,
+    model: PathLike,
+    labels: PathLike | None = None,
+    recipe: RecipeSource | None = None,
+    settings: Settings = (),
+    overwrite: bool = False,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> Outcome:
+    """Train a model of one member on what `model` makes of the datasets. Raises UsageError."""
+    teacher = read_bundle(model_folder(model, tracking_uri))
+    require_whole(teacher)
+    alone = {"folds": 1, "seeds": 1, "training.snapshots": 1, "training.alphas": []}
+    study = open_study(datasets, labels, load_recipe(recipe or _student(teacher.recipe), alone), settings)
+    require_resolution(study.datasets[0], teacher.recipe.mpp, "the model")
+    student, kept = study.recipe, ("task", "classes", "target", "size", "downsample")
+    if student.pick(*kept) != teacher.recipe.pick(*kept):
+        raise UsageError(
+            f"Expected the settings of {model}, {teacher.recipe.pick(*kept)}, found {student.pick(*kept)}."
+        )
+    if student.shares_encoder or student.networks or student.network.encoder == CAPSNET or study.split.folds > 1:
+        raise UsageError(
+            "A distilled model is one whole network, on one split. Leave out the settings that change that."
+        )
+    if student.task == "segment" and student.network == teacher.recipe.network:  # it starts as one of the members
+        student = load_recipe(student, {"network.pretrained": False, "network.weights": None})
+    where = Destination(out, overwrite, address, tracking_uri)
+    return train_study(replace(study, recipe=student, teacher=teacher), where)
+
+
+def _student(teacher: Recipe) -> Recipe:
+    changes: dict[str, Any] = {
+        "name": f"{teacher.name}-distilled",
+        "tuned_on": None,
+        "rts": 0,
+        "gamma_correction": False,
+    }
+    if teacher.task == "classify":
+        changes |= {"network": Network(frozen=False), "training": Training(calibrate=False, learning_rate=1e-3)}
+        return teacher.model_copy(update=changes | {"networks": {}, "flows": {}, "flow": None})
+    best = load_recipe("cribriform").training
+    # Its crops are the teacher's, as are its colours: on others the teacher has nothing to teach.
+    usual = {key: getattr(teacher.training, key) for key in ("crop", "augmentation", "mixed_share")}
+    changes["training"] = best.model_copy(update=usual | {"epochs": 8, "hard_share": 0, "learning_rate": 1e-3})
+    if not teacher.regions.window:  # as large as the teacher's patches, but each pixel is computed about once
+        changes["regions"] = teacher.regions.model_copy(update={"window": 896, "margin": 64})
+    return teacher.model_copy(update=changes)

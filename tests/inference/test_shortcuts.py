@@ -1,0 +1,107 @@
+"""What prediction leaves out or rounds must not change a class."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save_file
+
+from raypath.inference import backends, members
+from raypath.inference.backends import Backend, open_backend
+from raypath.inference.decision import Opinion, decide, is_settled
+from raypath.inference.ensemble import Model
+from raypath.models.bundle import Bundle, Member, Seen
+from raypath.models.encoder import to_bytes
+from raypath.models.heads import logits, softmax
+from raypath.models.sources import new_encoder
+from raypath.recipes.load import load_recipe
+from raypath.store.columns import pack_columns
+from raypath.store.pixels import encode
+from raypath.training import precision
+from raypath.training.novelty import fit_novelty
+from tests.support.slide_files import texture
+
+
+@pytest.mark.parametrize("rule", [{}, {"decision.target_fraction": 0.25}, {"decision.vote_margin": 1}])
+def test_a_settled_core_keeps_its_class_under_any_error_within_the_lead(rule):
+    rng, recipe, settled = np.random.default_rng(0), load_recipe("nguyen2021", rule), 0
+    for _ in range(600):
+        scores = rng.dirichlet([0.4] * 3, (1, rng.integers(1, 7)))
+        if is_settled(Opinion(scores), recipe, 0.2):
+            settled += 1
+            moved = (Opinion(scores + rng.choice([-0.099, 0.099], scores.shape)) for _ in range(6))
+            assert {decide(one, recipe, False)["predicted"] for one in moved} == {
+                decide(Opinion(scores), recipe, False)["predicted"]
+            }
+    assert settled > 50
+
+
+@pytest.fixture
+def classify(tmp_path, monkeypatch):
+    """Four encoders that give a tile's mean colour. In int8, red comes out too high."""
+    passes = []
+
+    def backend(spec, weights, threads, exact, approved):
+        rough = approved is not None and not exact and spec["int8"]
+
+        def forward(tiles):
+            passes.append(len(tiles))
+            return [tiles.mean((1, 2)) + np.array([2.0 * rough, 0, 0])]
+
+        return Backend("int8" if rough else "fp32", forward, 8, 0.06 * rough)
+
+    def run(colours, exact, int8=False, **settings):
+        usual = np.random.default_rng(0).uniform(0, 255, (50, 3))
+        save_file({"weight": np.eye(3) / 10, "bias": np.zeros(3), **fit_novelty(usual, usual)}, tmp_path / "head")
+        chosen = [Member(name, "main", 0, 0, {"size": 32, "int8": int8}, name, "head") for name in "abcd"]
+        recipe = load_recipe("colorectal-tma", {"size": 32, **settings})
+        cores = [
+            {"core_id": f"c{at}", "slide_id": "s", "status": "present", "tissue_fraction": 1.0, **pack_columns({})}
+            | {"image": encode(np.full((32, 32, 3), colour, np.uint8), lossless=True)}
+            for at, colour in enumerate(colours)
+        ]
+        passes.clear()
+        return Model(Bundle(tmp_path, recipe, chosen, Seen.of([[]], [[]]), None), exact=exact)(cores), sum(passes)
+
+    monkeypatch.setattr(members, "open_backend", backend)
+    return run
+
+
+def test_clear_cores_stop_early_and_doubtful_ones_get_every_member_and_draw(classify):
+    colours = [(200, 100, 100), (100, 200, 100), (150, 148, 100)]
+    (quick, work), (exact, all_work) = (classify(colours, exact, rts=10) for exact in (False, True))
+    assert [(core["members"], core["draws"]) for core in quick] == [(2, 1), (2, 1), (4, 10)]
+    assert [core["predicted"] for core in quick] == [core["predicted"] for core in exact]
+    assert (quick[2], work, all_work) == (exact[2], 4 + 4 + 44, 3 * 44)
+    assert quick[0]["us_tumor"] is not None
+
+
+def test_a_close_call_in_int8_is_made_again_in_fp32(classify):
+    (clear, close), work = classify([(200, 100, 100), (150, 151, 100)], exact=False, int8=True)
+    assert (clear["predicted"], close["predicted"], work) == ("tumor", "normal", 2 + 4 + 4)
+
+
+def test_fewer_bits_are_used_only_if_they_agree_on_validation_tiles_and_are_faster(tmp_path, monkeypatch):
+    tiny = {"network.encoder": "test_resnet", "network.pretrained": False, "network.stages": [0, 1], "size": 48}
+    spec, encoder = new_encoder(load_recipe("colorectal-tma", tiny))
+    spec, weights = spec | {"flops": 1e10}, tmp_path / "weights"
+    weights.write_bytes(to_bytes(encoder))
+    tiles = [texture(48, 48, seed=seed, grain_px=2 + seed % 5) for seed in range(32)]
+    features = open_backend(spec, weights, 1, exact=True)(tiles)
+    monkeypatch.setattr(precision, "bf16_is_faster", lambda: True)
+
+    def head(gain):
+        weight = np.random.default_rng(0).normal(size=(spec["width"], 3)) * gain
+        return {"weight": weight, "bias": -features.mean(0) @ weight}
+
+    with torch.random.fork_rng():
+        calm, touchy = (
+            precision.approve_classifier(encoder, spec, head(g), [encode(t, True) for t in tiles]) for g in (1, 1e4)
+        )
+    assert touchy == {}
+    pace = {"onnxruntime-int8": 1, "onnxruntime": 2, "torch": 3, "torch-bf16": 4}
+    monkeypatch.setattr(backends, "_time", lambda _, names, tiles: {name: pace[name] for name in names})
+    assert open_backend(spec, weights, 1, approved=touchy).name == "onnxruntime"
+    quick = open_backend(spec, weights, 1, approved=calm)
+    ours, theirs = (softmax(logits(head(1), one)) for one in (quick(tiles), features))
+    assert (quick.name, quick.error) == ("onnxruntime-int8", pytest.approx(np.abs(ours - theirs).max(), abs=1e-4))
+    assert 0 < calm["error_bf16"][0] < 0.15
