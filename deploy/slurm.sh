@@ -28,8 +28,10 @@ on_every_node=(srun --overlap --nodes="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1
 "${on_every_node[@]}" mkdir -m 700 "$scratch"
 steps=()
 stop() {
-  kill "${steps[@]}" 2>/dev/null || true
-  wait
+  for step in "${steps[@]}"; do
+    kill "$step" 2>/dev/null || true
+    wait "$step" || true
+  done
   "${on_every_node[@]}" rm -rf "$scratch" || true
 }
 trap stop EXIT
@@ -43,7 +45,7 @@ if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
   others=$((SLURM_JOB_NUM_NODES - 1))
   srun --overlap --no-kill --kill-on-bad-exit=0 --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
     ray start --block --address="$RAY_ADDRESS" --temp-dir="$scratch" &
-  steps+=($!)
+  steps=($! "${steps[@]}") # they leave first: without the head, they would wait half a minute
 fi
 
 # A job shares out its work among the nodes that it finds.

@@ -91,7 +91,7 @@ class Courier:
         self.ids.update(experiment_id=run.info.experiment_id, run_id=run.info.run_id)
         mine = f"tags.`{_PARENT}` = '{run.info.run_id}'"
         children = client.search_runs([run.info.experiment_id], mine, max_results=50_000) if found else []
-        self.runs = {child.data.tags.get("trial"): _known(child) for child in children} | {"": _known(run)}
+        self.runs = {child.data.tags.get("trial", ""): _known(child) for child in children} | {"": _known(run)}
 
     def _send_run(self, name: str, entries: list[Entry], expect: Expect) -> None:
         expect(0)
@@ -124,7 +124,9 @@ class Courier:
     def _values(self, run: _Known, entries: list[Entry]) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        params, tags, metrics = {}, {}, []
+        params: dict[str, str] = {}
+        tags: dict[str, str] = {}
+        metrics = []
         for entry in entries:
             if entry["kind"] == "params":  # MLflow cannot change one, so a resumed run keeps the first value
                 params |= (new := {key: value for key, value in entry["value"].items() if key not in run.params})
@@ -157,7 +159,7 @@ class Courier:
         from mlflow.entities import Dataset, DatasetInput
 
         if kind == "data":
-            self._client.log_inputs(run.id, [DatasetInput(Dataset(*value, "code", "{}"))])
+            self._client.log_inputs(run.id, [DatasetInput(Dataset(value[0], value[1], "code", "{}"))])
         elif kind == "dict":
             self._client.log_dict(run.id, *value)
         elif kind == "file":
