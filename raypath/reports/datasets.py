@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import islice
 
-import cv2
 import numpy as np
 
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import BLUE, GREEN, STATUS_COLOURS, Colour, annotation_colour
+from raypath.reports.overlays import Canvas
 from raypath.reports.page import Picture, Report, Section
 from raypath.store.dataset import annotated_areas
 from raypath.store.ledger import Ledger, SlideRecord
@@ -18,8 +18,8 @@ from raypath.tma.corrections import CORRECTIONS_HEADER
 from raypath.words import count
 
 MAX_OVERLAYS = 120
-_MAX_OVERLAY_BYTES = 25_000_000
-_EXAMPLES = 24
+_MAX_OVERLAY_BYTES = 6_000_000  # so that the page opens quickly, and can go by mail
+_EXAMPLES, _THUMBNAIL_PX = 12, 192
 
 
 def totals(slides: Iterable[SlideRecord], *facts: str) -> Counter[str]:
@@ -34,8 +34,8 @@ def tile_report(ledger: Ledger, recipe: Recipe) -> Report:
     )
     areas = annotated_areas(slides)
     legend = {"tissue": GREEN, "tiles": BLUE} | {name: annotation_colour(name, recipe.classes) for name in areas}
-    classes = Section("Annotated area", rows=[{"class": name, "mm²": area} for name, area in areas.items()])
-    return Report("Tiles", finding, [overlays(ledger, legend), classes, slide_table(slides)])
+    classes = Section("Annotated area", rows=[{"class": name, "area_mm2": area} for name, area in areas.items()])
+    return Report("Tiles", finding, [classes, slide_table(slides), overlays(ledger, legend)])
 
 
 def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
@@ -50,15 +50,16 @@ def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
     each = max(1, _EXAMPLES // max(1, len(shards)))
     cores = (core for path, _ in shards for core in islice((c for c in read_shard(path) if c["image"]), each))
     examples = [
-        thumbnail(decode(core["image"]), ": ".join(filter(None, [core["core_id"], core["label"]])))
+        thumbnail(decode(core["image"]), ": ".join(filter(None, [core["core_id"], core["label"]])), recipe.mpp)
         for core in islice(cores, _EXAMPLES)
     ]
     sections = [
         *unsettled(ledger),
+        slide_table(slides),
         overlays(ledger, STATUS_COLOURS),
         Section("Example cores", pictures=examples, small=True),
     ]
-    return Report("Cores", finding, [*sections, slide_table(slides)])
+    return Report("Cores", finding, sections)
 
 
 def slide_count(slides: list[SlideRecord]) -> str:
@@ -66,10 +67,10 @@ def slide_count(slides: list[SlideRecord]) -> str:
     return f"{len(slides) - failed:,} of {count(len(slides), 'slide')}" if failed else count(len(slides), "slide")
 
 
-def thumbnail(image: np.ndarray, caption: str) -> Picture:
-    zoom = min(1.0, 192 / max(image.shape))
-    small = cv2.resize(image, [max(1, round(side * zoom)) for side in image.shape[1::-1]], interpolation=cv2.INTER_AREA)
-    return Picture(preview(small), caption)
+def thumbnail(image: np.ndarray, caption: str, mpp: float | None = None) -> Picture:
+    """With a scale bar, if the image's `mpp` is known."""
+    canvas = Canvas.of(image, mpp or 1, (0, 0), (1, 1), _THUMBNAIL_PX / max(image.shape[:2]))
+    return Picture(canvas.jpeg() if mpp else preview(canvas.image), caption)
 
 
 def overlays(ledger: Ledger, legend: Mapping[str, Colour], captions: Mapping[str, str] | None = None) -> Section:
@@ -84,10 +85,10 @@ def overlays(ledger: Ledger, legend: Mapping[str, Colour], captions: Mapping[str
         if size < _MAX_OVERLAY_BYTES and (ledger.folder / name).exists():
             said = f"{(captions or {}).get(slide.slide_id, '')} {slide.message}".strip()
             caption = f"{slide.slide_id}: {said}" if said else slide.slide_id
-            pictures.append(Picture((ledger.folder / name).read_bytes(), caption))
-            size += len(pictures[-1].content)
+            pictures.append(Picture(content := (ledger.folder / name).read_bytes(), caption))
+            size += len(content)
     text = f"{len(pictures)} of {len(drawn):,} pictures; all are in overlays/." if len(pictures) < len(drawn) else ""
-    return Section("Slides", text, pictures, legend=legend)
+    return Section("Overlays", text, pictures, legend=legend)
 
 
 def unsettled(ledger: Ledger) -> list[Section]:
@@ -97,16 +98,20 @@ def unsettled(ledger: Ledger) -> list[Section]:
         pictures = []
         for number, candidate in enumerate(slide.candidates, 1):
             if size < _MAX_OVERLAY_BYTES and (file := ledger.folder / candidate["picture"]).exists():
-                pictures.append(Picture(file.read_bytes(), f"{number}. {candidate['placement']}"))
-                size += len(pictures[-1].content)
+                pictures.append(Picture(content := file.read_bytes(), f"{number}. {candidate['placement']}"))
+                size += len(content)
         text = f"{slide.message} That file starts with the line: {CORRECTIONS_HEADER}"
         rows = [{"#": number, **candidate} for number, candidate in enumerate(slide.candidates, 1)]
-        sections.append(Section(f"{slide.slide_id}: choose how the map lies", text, pictures, rows, table_first=True))
+        title = f"{slide.slide_id}: choose how the map lies"
+        sections.append(Section(title, text, pictures, rows, table_first=True, wide=True))
     return sections
 
 
 def slide_table(slides: list[SlideRecord]) -> Section:
-    rows = [{"slide": s.slide_id, "status": s.status, **s.facts, "message": s.message} for s in _worst_first(slides)]
+    rows = [
+        {"slide": s.slide_id, "status": s.status.replace("_", " "), **s.facts, "message": s.message}
+        for s in _worst_first(slides)
+    ]
     return Section("Each slide", rows=rows)
 
 

@@ -11,7 +11,8 @@ from raypath.reports.page import Picture, Report, Section
 from raypath.words import count
 
 Metrics = Mapping[str, Any]
-Examples = Mapping[tuple[str, str], Sequence[tuple[str, np.ndarray]]]
+# By true and predicted class: ids with an image, or with an image and its mpp.
+Examples = Mapping[tuple[str, str], Sequence[tuple[str, np.ndarray | tuple[np.ndarray, float]]]]
 
 _COUNTS, _SCORES = ("tp", "fp", "tn", "fn"), ("recall", "precision", "f1", "accuracy")
 _LOSSES = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
@@ -22,7 +23,7 @@ def training_report(
 ) -> Report:
     unit = "patients" if metrics["patients"] else "slides"
     whose = f"validation {unit}, which also chose the model" if selected else f"held-out {unit}"
-    finding = f"Trained {count(len(trials), 'network')}. {_headline(metrics)} of {whose}."
+    finding = f"{_headline(metrics)} of {whose}. Trained {count(len(trials), 'network')}."
     sections = [_scores(metrics), Section("Flows", rows=_summaries(flows, "flow")), trials_section(trials)]
     return Report("Training", finding, [*sections, _groups(metrics)])
 
@@ -44,17 +45,22 @@ def tuning_report(trials: Sequence[Metrics], best: Metrics) -> Report:
     finding = f"The best of {count(len(trials), 'trial')} has {loss}.{kept}"
     losses = {trial["trial"]: trial["validation_loss"] for trial in trials if trial["state"] == "finished"}
     picture = Picture(plots.bars(losses, "Validation loss"), "The trials that ran to their end.", "trials")
-    return Report("Tuning", finding, [Section("Trials", "recipe.yaml holds the best.", [picture], trials)])
+    ranked = sorted(trials, key=lambda trial: losses.get(trial["trial"], np.inf))
+    text = "The best comes first, and recipe.yaml holds it. An empty setting is the recipe's own."
+    return Report("Tuning", finding, [Section("Trials", text, [picture], ranked, table_first=True)])
 
 
 def evaluation_report(metrics: Metrics, examples: Examples) -> Report:
     results = metrics.get("results", {})
     finding = f"{next(iter(results))}: " if results else ""
     sections = [_scores(metrics), *(_comparison(results, metrics["paired_tests"]) if results else [])]
+    sections += [Section("Cohorts", rows=_summaries(metrics["cohorts"], "cohort")), _groups(metrics)]
     for (true, predicted), images in examples.items():
         title = f"Right: {true}" if true == predicted else f"Wrong: {true} predicted as {predicted}"
-        sections.append(Section(title, pictures=[thumbnail(image, name) for name, image in images], small=True))
-    sections += [Section("Cohorts", rows=_summaries(metrics["cohorts"], "cohort")), _groups(metrics)]
+        pictures = [
+            thumbnail(one[0], name, one[1]) if isinstance(one, tuple) else thumbnail(one, name) for name, one in images
+        ]
+        sections.append(Section(title, pictures=pictures, small=True))
     return Report("Evaluation", f"{finding}{_headline(metrics)}.", sections)
 
 
@@ -85,15 +91,16 @@ def table_2(tests: Metrics) -> list[dict[str, Any]]:
     ]
 
 
-def _between(metrics: Metrics, key: str) -> str:
-    bounds = metrics.get("intervals", {}).get(key)
-    return f"{bounds[0]:.3f}–{bounds[1]:.3f}" if bounds else ""
+def interval(metrics: Metrics, key: str) -> str:
+    """Empty where every draw gave the same score, which shows that errors are too few, not that there are none."""
+    low, high = metrics.get("intervals", {}).get(key) or (0, 0)
+    return f"{low:.3f}–{high:.3f}" if low < high else ""
 
 
 def _headline(metrics: Metrics) -> str:
-    interval = f" (95% interval {between})" if (between := _between(metrics, "balanced_accuracy")) else ""
+    within = f" (95% interval {between})" if (between := interval(metrics, "balanced_accuracy")) else ""
     return (
-        f"Balanced accuracy {metrics['balanced_accuracy']:.3f}{interval} and accuracy {metrics['accuracy']:.3f} "
+        f"Balanced accuracy {metrics['balanced_accuracy']:.3f}{within} and accuracy {metrics['accuracy']:.3f} "
         f"on {count(metrics['cores'], 'core')}"
     )
 
@@ -103,8 +110,11 @@ def _summaries(results: Mapping[str, Metrics], what: str) -> list[dict[str, Any]
     for name, one in results.items():
         each = [group["accuracy"] for group in one[_unit(one)].values()] or [one["accuracy"]]
         row = {what: name, "cores": one["cores"], "balanced accuracy": one["balanced_accuracy"]}
-        row |= {"95% interval": _between(one, "balanced_accuracy")} if "intervals" in one else {}
-        row |= {"accuracy": one["accuracy"], f"over {_unit(one)}": f"{np.mean(each):.3f} ± {np.std(each):.3f}"}
+        row |= {"95% interval": interval(one, "balanced_accuracy")} if "intervals" in one else {}
+        row |= {
+            "accuracy": one["accuracy"],
+            f"mean ± SD over {_unit(one)}": f"{np.mean(each):.3f} ± {np.std(each):.3f}",
+        }
         rows.append(row | ({"decided": one["decided"]["coverage"]} if "decided" in one else {}))
     return rows
 
@@ -131,7 +141,7 @@ def _scores(metrics: Metrics) -> Section:
     rows = [{"class": name, **scores} for name, scores in [*metrics["classes"].items(), ("mean", metrics["macro"])]]
     for row in rows:
         if bounds := metrics.get("intervals", {}).get("classes", {}).get(row["class"]):
-            row |= {f"{key}, 95%": _between({"intervals": bounds}, key) for key in ("recall", "precision")}
+            row |= {f"{key}, 95% interval": interval({"intervals": bounds}, key) for key in ("recall", "precision")}
     text = "A class's accuracy is that of the class against the rest."
     if (decided := metrics.get("decided")) and decided["cores"]:
         text += (
@@ -139,7 +149,7 @@ def _scores(metrics: Metrics) -> Section:
         )
     if flagged := metrics.get("flagged"):
         text += f" {flagged['share']:.1%} are flagged, and {flagged['right_or_flagged']:.1%} are right or flagged."
-    return Section("Scores", text, pictures, rows)
+    return Section("Scores", text, pictures, rows, table_first=True)
 
 
 def _groups(metrics: Metrics) -> Section:
@@ -164,8 +174,9 @@ def _comparison(results: Mapping[str, Metrics], tests: Metrics) -> list[Section]
         f"Two-sided Wilcoxon signed-rank tests over {by}, of the cores right in each class and of the uncertain cores. "
         f"With Bonferroni's correction, a p-value under {tests['alpha']:.3g} is significant."
     )
+    pairs = [{key.replace("p_", "p, ", 1): value for key, value in row.items()} for row in table_2(tests)]
     return [
-        Section("Results compared", pictures=pictures, rows=_summaries(results, "result")),
+        Section("Results compared", pictures=pictures, rows=_summaries(results, "result"), table_first=True),
         Section("Each class against the rest", rows=table_1(results)),
-        Section("Paired tests", text, rows=table_2(tests)),
+        Section("Paired tests", text, rows=pairs),
     ]

@@ -14,6 +14,8 @@ from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import preview
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
+_WHITE = (255, 255, 255)
+_LEAST_PX, _BAR_PX = 160, 26  # room for a scale bar
 _CORE_PX = 64  # room for a core's name
 
 
@@ -49,20 +51,31 @@ class Canvas:
         """Words on white, centred on a pixel of the canvas."""
         (width, height), _ = cv2.getTextSize(words, _FONT, 0.42, 1)
         left, bottom = round(x - width / 2), round(y + height / 2)
-        cv2.rectangle(self.image, (left - 1, bottom - height), (left + width, bottom + 2), (255, 255, 255), -1)
+        cv2.rectangle(self.image, (left - 1, bottom - height), (left + width, bottom + 2), _WHITE, -1)
         cv2.putText(self.image, words, (left, bottom), _FONT, 0.42, colour, 1, cv2.LINE_AA)
 
     def jpeg(self) -> bytes:
-        """The picture, with a scale bar."""
+        """The picture, with a scale bar. One too small for that gets white to its right and below it."""
         height, width = self.image.shape[:2]
-        if min(width, 4 * height) >= 200:
-            power = 10 ** math.floor(math.log10(width * self.mpp / 5))
-            length_um = max(step * power for step in (1, 2, 5) if step * power <= width * self.mpp / 5)
-            length_px = round(length_um / self.mpp)
-            cv2.rectangle(self.image, (10, height - 10), (10 + length_px, height - 8), BLACK, -1)
-            words = f"{length_um / 1000:g} mm" if length_um >= 1000 else f"{length_um:g} um"
-            self.text(words, 10 + length_px / 2, height - 21)
-        return preview(self.image)
+        below = _BAR_PX if height < 2 * _BAR_PX or width < _LEAST_PX else 0
+        spare = max(0, _LEAST_PX - width)
+        image = cv2.copyMakeBorder(self.image, 0, below, 0, spare, cv2.BORDER_CONSTANT, value=_WHITE)
+        length_mm = bar_length_mm(max(width / 5, _LEAST_PX / 2) * self.mpp / 1000)
+        # Large pictures are shown smaller, so their bar is drawn larger.
+        zoom = max(1, width / 900, min(height / 1100, width / _LEAST_PX))
+        length_px, words, unit = round(length_mm * 1000 / self.mpp), f"{length_mm:g} mm", round(4 * zoom)
+        (text_px, _), _ = cv2.getTextSize(words, _FONT, 0.45 * zoom, round(zoom))
+        bottom = len(image) - unit
+        cv2.rectangle(image, (0, bottom - 5 * unit), (2 * unit + max(length_px, text_px), len(image)), _WHITE, -1)
+        image[bottom - unit + 1 : bottom, unit : unit + length_px] = BLACK
+        cv2.putText(image, words, (unit, bottom - unit - 3), _FONT, 0.45 * zoom, BLACK, round(zoom), cv2.LINE_AA)
+        return preview(image)
+
+
+def bar_length_mm(most_mm: float) -> float:
+    """The longest round length for a scale bar."""
+    power = 10.0 ** math.floor(math.log10(most_mm))
+    return max(step * power for step in (0.5, 1, 2, 5) if step * power <= most_mm)
 
 
 def draw_tiles(canvas: Canvas, mask: np.ndarray, corners: np.ndarray, tile_size: np.ndarray) -> None:

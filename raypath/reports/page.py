@@ -1,31 +1,54 @@
 """The frame of every report.html: one file, with its pictures inside it."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from raypath.recipes.load import flatten
+from raypath.reports.methods import caveat, methods, references
+from raypath.reports.tables import table
 
 MAX_TABLE_ROWS = 300
+_OPEN_PICTURES = 6  # of a longer row, the rest are folded away
+_SECRET_KEY = re.compile(r"(?i)(token|passw(or)?d|secret|credentials?|(api|access)_?key)$")
+_URI = re.compile(r"(?<=://)(?:[^\s/]*@|[^\s/:]*:\S*@)?([^\s?]*)(?:\?\S*)?")
+
+
+@dataclass(frozen=True)
+class Chart:
+    svg: bytes
+    png: bytes
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG or a JPEG. One with a `name` is also saved as plots/<name>.png."""
+    """A chart, or the bytes of an SVG, a PNG or a JPEG. One with a `name` is also saved under plots/."""
 
-    content: bytes
+    content: Chart | bytes
     caption: str
     name: str | None = None
 
     @property
-    def uri(self) -> str:
-        kind = "png" if self.content.startswith(b"\x89PNG") else "jpeg"
-        return f"data:image/{kind};base64,{base64.b64encode(self.content).decode()}"
+    def formats(self) -> dict[str, bytes]:
+        """By file ending. The page shows the first."""
+        if isinstance(self.content, Chart):
+            return {"svg": self.content.svg, "png": self.content.png}
+        return {{b"<svg": "svg", b"\x89PNG": "png"}.get(self.content[:4], "jpeg"): self.content}
+
+    @property
+    def uris(self) -> dict[str, str]:
+        return {
+            ending: f"data:image/{ending.replace('svg', 'svg+xml')};base64,{base64.b64encode(content).decode()}"
+            for ending, content in self.formats.items()
+        }
 
 
 @dataclass(frozen=True)
 class Section:
+    """Pictures are two abreast, unless `small` or `wide`. A section with neither pictures nor rows is left out."""
+
     title: str
     text: str = ""
     pictures: Sequence[Picture] = ()
@@ -33,33 +56,49 @@ class Section:
     small: bool = False
     table_first: bool = False
     legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    wide: bool = False
 
 
 @dataclass(frozen=True)
 class Report:
+    """`methods` is added to the paragraph that is made from the run."""
+
     title: str
     finding: str
     sections: Sequence[Section]
+    methods: str = ""
 
     def plot_files(self) -> dict[str, bytes]:
-        pictures = (picture for section in self.sections for picture in section.pictures)
-        return {f"plots/{picture.name}.png": picture.content for picture in pictures if picture.name}
+        named = (picture for section in self.sections for picture in section.pictures if picture.name)
+        return {f"plots/{one.name}.{ending}": content for one in named for ending, content in one.formats.items()}
 
 
 def render(report: Report, run: Mapping[str, Any], notes: Sequence[str]) -> str:
+    """The page is sent to other people, so it names no tracking server, and no URI keeps its login or query."""
     from jinja2 import Environment, PackageLoader
 
-    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    environment.filters |= {"cell": _cell, "columns": lambda rows: list({key: 0 for row in rows for key in row})}
-    details = flatten({key: run[key] for key in ("started", "recipe", "versions", "backend", "mlflow") if key in run})
+    loader = PackageLoader(__package__, ".")
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_without_logins)
+    details = flatten({key: run[key] for key in ("started", "recipe", "versions", "backend") if key in run})
+    details |= {"mlflow.run_id": run.get("mlflow", {}).get("run_id")}
+    paragraph = f"{methods(run)} {report.methods}".strip()
     return environment.get_template("page.html").render(
-        report=report, notes=notes, details=details, most=MAX_TABLE_ROWS
+        report=report,
+        sections=[(one, table(one.rows[:MAX_TABLE_ROWS])) for one in report.sections if one.pictures or one.rows],
+        run=run,
+        notes=[*filter(None, [caveat(run)]), *notes],
+        methods=paragraph,
+        references=references(paragraph),
+        details={key: _setting(key, value) for key, value in details.items() if value not in (None, "", [])},
+        open_pictures=_OPEN_PICTURES,
     )
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:.3f}" if value == 0 or abs(value) >= 0.001 else f"{value:.1e}"
-    return "" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+def _setting(key: str, value: Any) -> str:
+    if _SECRET_KEY.search(key) and isinstance(value, str):
+        return "(hidden)"
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _without_logins(value: Any) -> Any:
+    return _URI.sub(r"\1", value) if type(value) is str and "://" in value else value

@@ -32,11 +32,11 @@ def raters_section(scores: Mapping[str, Any], target: str) -> Section:
     pictures = []
     for key, verb in (("called", "calls"), ("not_called", "does not call")):
         series = {name: one[key] for name, one in model.items()}
-        png = plots.grouped_bars(series, _SHARES, f"Raters who call it {target} (%)", "Regions")
-        pictures.append(Picture(png, f"Regions that the model {verb} {target}, at each cut-off.", f"raters_{key}"))
+        chart = plots.grouped_bars(series, _SHARES, f"Raters who call it {target} (%)", "Regions")
+        pictures.append(Picture(chart, f"Regions that the model {verb} {target}, at each cut-off.", f"raters_{key}"))
     rows = [{"between": "pairs of raters", "mean κ": scores["kappa"]}]
     rows += [{"between": f"model and raters, {name}", "mean κ": one["kappa"]} for name, one in model.items()]
     text = (
         "The model calls a region if any cell in its outline reaches the cut-off. Cut-offs come from validation data."
     )
-    return Section("Raters", text, pictures, rows)
+    return Section("Raters", text, pictures, rows, table_first=True)

@@ -15,7 +15,7 @@ from raypath.store.heatmaps import Heatmap
 
 LEGEND = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY, "other class": BLACK}
 _LEAST_PX, _MOST_PX = 448, 1600
-_STRIP_PX, _KEY_PX = 56, 80
+_STRIP_PX, _KEY_PX = 68, 80
 _RING_PX = 8
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from raypath.evaluation.segmentation import VARIANTS, froc_line
 from raypath.reports import plots
 from raypath.reports.colours import BLUE, GREEN
+from raypath.reports.evaluation import interval
 from raypath.reports.page import Picture, Report, Section
 from raypath.reports.raters import raters_finding, raters_section
 from raypath.reports.scores_overlay import LEGEND
@@ -43,8 +44,8 @@ def segments_report(metrics: Metrics, slides: Sequence[Metrics], overlay: Callab
             Section("Folds", rows=_summaries(metrics["folds"], "fold")),
             Section("Ensemble against single networks", "AUC by slide, as in table3.csv.", rows=singles),
             Section("Cohorts", rows=_summaries(metrics["cohorts"], "cohort")),
-            Section("Worst slides", text, pictures, legend=LEGEND),
             Section("Slides", rows=[{key: value for key, value in row.items() if value is not None} for row in worst]),
+            Section("Worst slides", text, pictures, legend=LEGEND),
         ]
     if "raters" in metrics:
         findings.append(raters_finding(metrics["raters"]))
@@ -68,15 +69,9 @@ def _regions(metrics: Metrics, variant: str) -> str:
     return "all" if variant else f"over {metrics['min_area_mm2']:g} mm²"
 
 
-def _between(metrics: Metrics, key: str) -> str:
-    """Empty where every draw gave the same score, which shows that errors are too few, not that there are none."""
-    low, high = metrics.get("intervals", {}).get(key) or (0, 0)
-    return f"{low:.3f}–{high:.3f}" if low < high else ""
-
-
 def _finding(metrics: Metrics) -> str:
     stated = [
-        f"{name} {metrics[key]:.3f}" + (f" (95% interval {between})" if (between := _between(metrics, key)) else "")
+        f"{name} {metrics[key]:.3f}" + (f" (95% interval {between})" if (between := interval(metrics, key)) else "")
         for key, name in (("auc", "AUC"), ("dice", "Dice"))
         if metrics[key] is not None
     ]
@@ -91,19 +86,19 @@ def _finding(metrics: Metrics) -> str:
 def _scores(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
     rows = []
     for key, name in _SCORES.items():
-        row = {"score": name, "all slides": metrics[key], "95% interval": _between(metrics, key)}
+        row = {"score": name, "all slides": metrics[key], "95% interval": interval(metrics, key)}
         if (folds := metrics["over_folds"].get(key)) and folds["n"] > 1:
-            row["mean ± sd over folds"] = f"{folds['mean']:.3f} ± {folds['sd']:.3f}"
+            row["mean ± SD over folds"] = f"{folds['mean']:.3f} ± {folds['sd']:.3f}"
         rows.append(row)
     true, predicted = ([slide[key] for slide in slides] for key in ("true_mm2", "predicted_mm2"))
-    png = plots.against(true, predicted, "Annotated area (mm²)", "Predicted area (mm²)")
-    pictures = [*_roc(metrics), *_froc(metrics), Picture(png, "Area on each slide, at the stored cut-off.", "area")]
+    chart = plots.against(true, predicted, "Annotated area (mm²)", "Predicted area (mm²)")
+    pictures = [*_roc(metrics), *_froc(metrics), Picture(chart, "Area on each slide, at the stored cut-off.", "area")]
     text = (
         f"{metrics['positive_slides']:,} of {count(metrics['slides'], 'slide')} hold "
         f"{count(metrics['annotations'], 'annotation')} of {metrics['target']}. All but the AUC are at the stored "
         f"cut-off. The size filter, which Dice does not use, keeps regions {_regions(metrics, '')}."
     )
-    return Section("Scores", text, pictures, rows)
+    return Section("Scores", text, pictures, rows, table_first=True)
 
 
 def _lines(
@@ -143,14 +138,14 @@ def _froc(metrics: Metrics) -> list[Picture]:
         return []
     lines, whose = _lines(metrics, "froc", line, [fold for fold in metrics["folds"].values() if fold["annotations"]])
     next(iter(lines.values()))["dot"] = (metrics["false_regions_per_slide"], metrics["annotation_sensitivity"])
-    png = plots.bands(lines, "False regions per slide", "Sensitivity by annotation", log_x=True)
-    return [Picture(png, f"FROC: {whose}. The dot is all slides at the stored cut-off.", "froc")]
+    chart = plots.bands(lines, "False regions per slide", "Sensitivity by annotation", log_x=True)
+    return [Picture(chart, f"FROC: {whose}. The dot is all slides at the stored cut-off.", "froc")]
 
 
 def _summaries(groups: Mapping[str, Metrics], what: str) -> list[dict[str, Any]]:
     return [
         {what: name, **{key: one[key] for key in _SUMMARY}}
-        | {f"{key} interval": between for key in ("auc", "dice") if (between := _between(one, key))}
+        | {f"{key} interval": between for key in ("auc", "dice") if (between := interval(one, key))}
         | ({"no AUC, since": one["auc_reason"]} if one["auc_reason"] else {})
         for name, one in groups.items()
     ]

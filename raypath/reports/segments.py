@@ -35,9 +35,9 @@ def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) ->
     picture = plots.bars({slide["slide_id"]: slide["score"] for slide in ranked}, "Score")
     rows = [{name: slide[name] for name in _COLUMNS} for slide in ranked]
     sections = [
-        overlays(ledger, {f"probability of {recipe.target}": HEAT, "regions": OUTLINE}, captions),
-        Section("Scores", text, [Picture(picture, "The score of each slide.", "scores")], rows),
+        Section("Scores", text, [Picture(picture, "The score of each slide.", "scores")], rows, table_first=True),
         slide_table([slide for slide in ledger.slides() if slide.status != "ok" or slide.message]),
+        overlays(ledger, {f"probability of {recipe.target}": HEAT, "regions": OUTLINE}, captions),
     ]
     return Report("Predictions", finding, sections)
 
@@ -58,14 +58,14 @@ def segmenter_report(
     metrics: Mapping[str, Any], trials: Sequence[Mapping[str, Any]], table: Sequence[Record], recipe: Recipe
 ) -> Report:
     finding = (
-        f"Trained {count(len(trials), 'network')} on {count(metrics['slides'], 'slide')}, for "
-        f"{count(metrics['members'], 'member')}. Dice of {recipe.target} on the validation slides, which chose the "
-        f"cut-off of {metrics['cutoff']:.3g}: {metrics['validation_dice']:.3f}. `run evaluate` scores cv/."
+        f"Dice {metrics['validation_dice']:.3f} for {recipe.target} on the validation slides, which also chose the "
+        f"cut-off of {metrics['cutoff']:.3g}. Trained {count(len(trials), 'network')} on "
+        f"{count(metrics['slides'], 'slide')}, for {count(metrics['members'], 'member')}."
     )
     folds = [
         {"fold": row["fold"], "slides": row["slides"]}
         | {name: f"{row[f'{name}_regions']}/{row[f'{name}_slides']}" for name in recipe.classes[1:]}
         for row in table
     ]
-    text = "Each class's regions, and the slides that hold them."
+    text = "For each class, its annotated regions and the slides that hold them."
     return Report("Training", finding, [Section("Folds", text, rows=folds), trials_section(trials)])
