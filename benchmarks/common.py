@@ -1,5 +1,6 @@
 """What the benchmarks share: real tissue to pave slides with, and timing a whole command."""
 
+import itertools
 import os
 import platform
 import subprocess
@@ -21,17 +22,18 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 class Timing:
     seconds: float
     peak_mb: float  # of the largest single process
+    all_mb: float  # of all processes together, with shared pages counted once
 
 
 def real_data() -> Path:
     return Path(os.environ.get("RAYPATH_TEST_DATA") or sys.exit("Set RAYPATH_TEST_DATA to the folder of real data."))
 
 
-def paving(side_px: int, mpp: float, seed: int = 0) -> np.ndarray:
-    """A square of real H&E tiles at their true scale for `mpp`. Tiles of glass and fat are left out."""
+def paving(side_px: int, mpp: float, seed: int = 0, label: str | None = None) -> np.ndarray:
+    """A square of real H&E tiles of any `label`, at their true scale. Tiles of glass and fat are left out."""
     folder = real_data() / "colorectal-tiles"
     rows = [line.split(",") for line in (folder / "manifest.csv").read_text().splitlines()[1:]]
-    files = [folder / row[0] for row in rows if row[-1] not in ("empty", "adipose")]
+    files = [folder / row[0] for row in rows if row[-1] not in ("empty", "adipose") and label in (None, *row)]
     across = -(-round(side_px * mpp / 0.495) // 150)
     chosen = np.random.default_rng(seed).choice(files, (across, across))
     mosaic = np.vstack([np.hstack([cv2.imread(str(file), cv2.IMREAD_COLOR_RGB) for file in row]) for row in chosen])
@@ -41,13 +43,16 @@ def paving(side_px: int, mpp: float, seed: int = 0) -> np.ndarray:
 def timed(command: list, scratch: Path) -> Timing:
     """Wall time of a command with its start-up. MLflow logs to `scratch`."""
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db", "WANDB_MODE": "disabled"}
-    peak, done = 0, threading.Event()
+    peak, together, done = 0, 0, threading.Event()
 
     def watch() -> None:
-        nonlocal peak
-        while not done.wait(0.5):
+        nonlocal peak, together
+        for tick in itertools.takewhile(lambda _: not done.wait(0.5), itertools.count()):
             with suppress(psutil.Error):
-                peak = max(peak, *(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, *(one.memory_info().rss for one in family))
+                if tick % 8 == 4:  # this takes long enough to disturb the timing
+                    together = max(together, sum(one.memory_full_info().pss for one in family))
 
     started = time.perf_counter()
     process = psutil.Popen([*map(str, command)], env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -56,7 +61,7 @@ def timed(command: list, scratch: Path) -> Timing:
     done.set()
     if process.returncode:
         sys.exit(f"{command} failed:\n{output.decode()[-3000:]}")
-    return Timing(time.perf_counter() - started, peak / 1e6)
+    return Timing(time.perf_counter() - started, peak / 1e6, max(peak, together) / 1e6)
 
 
 def raypath(*words: object) -> list:

@@ -88,7 +88,14 @@ class Segmenting:
             f"disagreement/{name}.png": spread.png(),
             f"overlays/{name}.jpg": canvas.jpeg(),
         }
-        return SlideResult(result.status, result.message, result.facts, files, backend=stitched.backend)
+        return SlideResult(
+            result.status,
+            result.message,
+            result.facts,
+            files,
+            backend=stitched.backend,
+            network_seconds=stitched.seconds,
+        )
 
     def validate(self, source: Source, threads: int) -> Steps:
         """Compare a stored slide's labels with what the members of `source.options["fold"]` make of it."""

@@ -21,6 +21,7 @@ class SlideResult:
     traceback: str = ""
     details: dict[str, Any] = field(default_factory=dict)  # for later jobs, not for slides.csv
     backend: str | None = None
+    network_seconds: float = 0
 
 
 Rows = list[dict[str, Any]]

@@ -31,14 +31,21 @@ _CACHE_BYTES = 3_000_000_000
 _WORTH_IT = 0.85  # what changes numbers, or starts slowly, must be clearly faster
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backend:
-    """`error` is how far it moved probabilities from fp32 on validation data."""
+    """`error` is how far it moved probabilities from fp32 on validation data, and `seconds` how long it has run."""
 
     name: str
-    forward: Forward
+    run: Forward
     batch_size: int
     error: float = 0.0
+    seconds: float = 0.0
+
+    def forward(self, images: np.ndarray) -> list[np.ndarray]:
+        started = time.perf_counter()
+        outputs = self.run(images)
+        self.seconds += time.perf_counter() - started
+        return outputs
 
     def __call__(self, tiles: Any) -> np.ndarray:
         starts = range(0, len(tiles), self.batch_size)

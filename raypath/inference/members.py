@@ -37,6 +37,10 @@ class Ensemble:
         """The names of those that have run."""
         return ", ".join(sorted({one.name for one in self._backends.values()})) or "none"
 
+    @property
+    def network_seconds(self) -> float:
+        return sum(one.seconds for one in self._backends.values())
+
     def _backend(self, encoder: str, fp32: bool = False) -> Backend:
         if (encoder, fp32) not in self._backends:
             own = [member for member in self._bundle.members if member.encoder == encoder]

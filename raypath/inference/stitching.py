@@ -33,6 +33,7 @@ class Stitched:
     novelties: list[np.ndarray] = field(default_factory=list)
     sharpnesses: list[float] = field(default_factory=list)
     backend: str | None = None
+    seconds: float = 0  # in the networks
 
     @property
     def weights(self) -> dict[str, float]:
@@ -84,7 +85,7 @@ class Segmenter(Ensemble):
         own = stride = members[0].spec["stride"]
         while np.prod(frame.extent) > MAX_CELLS * stride**2 and stride < STEP_PX:
             stride *= 2
-        stitched = Stitched(frame, self.mpp, stride, members)
+        stitched, before = Stitched(frame, self.mpp, stride, members), self.network_seconds
         heads = {member.encoder: self._heads[member.head] for member in members}
         for window in self._windows(read, frame.extent, tiles, tile_px):
             parts, distances = [], []
@@ -101,7 +102,7 @@ class Segmenter(Ensemble):
             stitched.novelties += [np.mean(distances, 0)] if distances else []
             if window.stained.mean() > 0.1 and (value := sharpness(window.image)) is not None:
                 stitched.sharpnesses.append(value)
-        stitched.backend = self.backend if stitched.parts else None
+        stitched.backend, stitched.seconds = self.backend, self.network_seconds - before
         return stitched
 
     def _windows(

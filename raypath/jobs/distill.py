@@ -33,7 +33,7 @@ def run_distill(
     teacher = read_bundle(model_folder(model, tracking_uri))
     require_whole(teacher)
     alone = {"folds": 1, "seeds": 1, "training.snapshots": 1, "training.alphas": []}
-    study = open_study(datasets, labels, load_recipe(recipe or _student(teacher.recipe), alone), settings)
+    study = open_study(datasets, labels, load_recipe(recipe or student_recipe(teacher.recipe), alone), settings)
     require_resolution(study.datasets[0], teacher.recipe.mpp, "the model")
     student, kept = study.recipe, ("task", "classes", "target", "size", "downsample")
     if student.pick(*kept) != teacher.recipe.pick(*kept):
@@ -50,7 +50,7 @@ def run_distill(
     return train_study(replace(study, recipe=student, teacher=teacher), where)
 
 
-def _student(teacher: Recipe) -> Recipe:
+def student_recipe(teacher: Recipe) -> Recipe:
     changes: dict[str, Any] = {
         "name": f"{teacher.name}-distilled",
         "tuned_on": None,

@@ -90,7 +90,8 @@ def train_study(study: Study, where: Destination) -> Outcome:
         else:
             report = classify.cross_validate(job, study, bundle, trials, features())
         job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
-        job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
+        if job.run["model_uri"]:
+            job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
         remove_tree(folder / START_FOLDER)
         next_step = command("run", "predict", "SLIDES", "--model", where.out, "--out", job.beside("predictions"))
         if segments and not study.teacher:

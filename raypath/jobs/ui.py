@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from raypath.errors import RaypathError, UsageError
-from raypath.runtime.tracking import resolve_uri
+from raypath.runtime.tracking import deliver, resolve_uri
 from raypath.store.files import PathLike, as_path
 from raypath.store.output import read_run
 
@@ -24,6 +24,8 @@ def mlflow_ui(
     out: PathLike | None, tracking_uri: str | None, port: int | None
 ) -> Iterator[tuple[str, subprocess.Popen | None]]:
     """The link to open, and the server behind it. A store that is a server already needs none."""
+    if out:
+        deliver(as_path(out), tracking_uri)
     logged = read_run(as_path(out), finished=False)["mlflow"] if out else {}
     uri = resolve_uri(tracking_uri or logged.get("tracking_uri"))
     page = f"/#/experiments/{logged['experiment_id']}/runs" if logged else "/#/experiments"

@@ -45,6 +45,7 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
     ledger.forget(output, {slide.slide_id for slide in ledger.slides()} - good)
     job.metrics |= {"slides_done": len(todo), "slides_resumed": len(sources) - len(todo)}
     if todo:
+        backends: set[str] = set()
         by_id = {source.slide_id: source for source in todo}
         with progress(doing, len(sources), "slides", done=len(sources) - len(todo)) as advance:
             for delivery in _deliveries(job, todo, known, plan, output.folder.absolute()):
@@ -53,7 +54,6 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
                     path = str(by_id[key].path)
                     details = (result.message, result.facts, by_id[key].columns, list(result.files), result.candidates)
                     records.append(SlideRecord(key, path, fingerprints[key], result.status, *details, result.details))
-                    job.run |= {"backend": result.backend} if result.backend else {}
                     if result.traceback:
                         logging.getLogger("raypath").error("Slide %s: %s", key, result.traceback)
                 if is_remote(output.folder):
@@ -61,8 +61,10 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
                     ledger.commit_sent(output, records, files, delivery.sent)
                 else:
                     ledger.commit(output, records, delivery.staged, plan.shard_folder)
-                if delivery.backend:
-                    job.run["backend"] = delivery.backend
+                if delivery.network_seconds:
+                    backends |= set(str(delivery.backend).split(", "))
+                    job.run["backend"] = ", ".join(sorted(backends))
+                    job.metrics["network_seconds"] = job.metrics.get("network_seconds", 0) + delivery.network_seconds
                 advance(len(records))
                 count_slides(doing, records)
         ledger.forget(output, set())  # what is left of units that Ray ran twice

@@ -29,6 +29,9 @@ class Stage(Protocol):
     @property
     def backend(self) -> str: ...
 
+    @property
+    def network_seconds(self) -> float: ...
+
     def __call__(self, rows: Rows, /) -> Rows: ...
 
 
@@ -54,6 +57,7 @@ class Delivery:
     results: dict[str, SlideResult]
     staged: Path
     backend: str | None
+    network_seconds: float
     sent: str | None = None
 
 
@@ -88,6 +92,7 @@ class Worker:
                     delivery = replace(delivery, sent=new_shard(self._plan.shard_folder))
                     (self._out / delivery.sent).upload(staged / "rows")
                 return delivery
+        busy = self._stage.network_seconds if self._stage else 0
         # Ray may run a unit twice, so each attempt has a folder of its own.
         staged = self._out / STAGING / secrets.token_hex(8)
         try:
@@ -121,4 +126,7 @@ class Worker:
             copy_slides(staged / "all", staged / "rows", whole)
         elif whole:
             (staged / "all").rename(staged / "rows")
-        return Delivery(results, staged, self._stage.backend if self._stage else None)
+        if self._stage:
+            return Delivery(results, staged, self._stage.backend, self._stage.network_seconds - busy)
+        backend = next((result.backend for result in results.values() if result.backend), None)
+        return Delivery(results, staged, backend, sum(result.network_seconds for result in results.values()))

@@ -45,6 +45,8 @@ _OUR_NAMES = (
     "trials.csv",
     "table1.csv",
     "table2.csv",
+    "table3.csv",
+    "raters.csv",
 )
 
 

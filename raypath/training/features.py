@@ -27,6 +27,10 @@ class Featuriser:
         self._recipe, self._core_ids = recipe, core_ids
         self.backend = self._encode.name
 
+    @property
+    def network_seconds(self) -> float:
+        return self._encode.seconds
+
     def __call__(self, cores: list[Record]) -> list[Record]:
         return [self._row(core) for core in cores if core["core_id"] in self._core_ids]
 
