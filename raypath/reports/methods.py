@@ -27,7 +27,8 @@ _MASKS = {"auto": "raypath's tissue mask", "optical_density": "the optical densi
 def methods(run: Run) -> str:
     recipe = Recipe.model_validate(run["recipe"])
     write = {"tile": _tile, "cores": _cores, "train": _train, "tune": _tune, "predict": _predict, "evaluate": _evaluate}
-    return " ".join(filter(None, [*write[run["job"]](run, recipe), _software(run, recipe), caveat(run)]))
+    sentences = write[run["job"]](run, recipe) if "metrics" in run or run["job"] == "predict" else ()
+    return " ".join(filter(None, [*sentences, _software(run, recipe) if "versions" in run else "", caveat(run)]))
 
 
 def caveat(run: Run) -> str:

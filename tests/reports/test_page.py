@@ -86,3 +86,10 @@ def test_the_core_map_is_to_scale():
     left, right = (float(circle.get("cx")) for circle in svg.iterfind(".//{*}circle"))
     bar_mm = float(svg.find("{*}text").text.removesuffix(" mm"))
     assert (right - left) / float(svg.find("{*}rect").get("width")) * bar_mm == pytest.approx(4, rel=0.01)
+
+
+def test_a_run_without_metrics_or_versions_has_only_the_methods_of_its_report():
+    page = render(
+        Report("T", "F", [], methods="Crops were read blind."), {"job": "evaluate", "recipe": run()["recipe"]}, []
+    )
+    assert "<p>Crops were read blind.</p>" in page
