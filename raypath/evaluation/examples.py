@@ -17,6 +17,7 @@ from raypath.store.pixels import decode
 from raypath.store.shards import read_shard
 
 Core = Mapping[str, Any]
+Scaled = tuple[np.ndarray, float]  # an image and its mpp
 
 _EACH = 6
 _MOST_CELLS = 30
@@ -32,17 +33,18 @@ def pick_examples(cores: Sequence[Core]) -> dict[tuple[str, str], list[Core]]:
     return {cell: cells[cell][:_EACH] for cell in order}
 
 
-def find_images(cores: Sequence[Core], datasets: Sequence[Path], results: Sequence[Path]) -> dict[str, np.ndarray]:
+def find_images(cores: Sequence[Core], datasets: Sequence[Path], results: Sequence[Path]) -> dict[str, Scaled]:
     """By core id, from a dataset or else from the slide that a result was made of. What has gone is left out."""
     wanted = {core["core_id"]: core for core in cores}
     slides = {core["slide_id"] for core in cores}
-    images: dict[str, np.ndarray] = {}
+    images: dict[str, Scaled] = {}
     for folder in datasets:
         with _unless_gone():
-            for path, held in open_dataset(folder, "cores").ledger.shards():
+            dataset = open_dataset(folder, "cores")
+            for path, held in dataset.ledger.shards():
                 if any(slide.slide_id in slides for slide in held):
                     rows = (row for row in read_shard(path) if row["core_id"] in wanted and row["image"])
-                    images |= {row["core_id"]: decode(row["image"]) for row in rows}
+                    images |= {row["core_id"]: (decode(row["image"]), dataset.recipe.mpp) for row in rows}
     for slide in (slide for folder in results for slide in Ledger(folder).slides()):
         if missing := [
             core for key, core in wanted.items() if core["slide_id"] == slide.slide_id and key not in images
@@ -62,7 +64,7 @@ def _unless_gone() -> Iterator[None]:
             raise
 
 
-def _from_slide(path: Path, mpp: float | None, cores: Sequence[Core]) -> dict[str, np.ndarray]:
+def _from_slide(path: Path, mpp: float | None, cores: Sequence[Core]) -> dict[str, Scaled]:
     from raypath.slides.reader import open_slide
 
     images = {}
@@ -71,5 +73,5 @@ def _from_slide(path: Path, mpp: float | None, cores: Sequence[Core]) -> dict[st
             side_um, scan_mpp = float(core["diameter_mm"]) * 1000, slide.mpp_xy[0]
             side_px = max(1, min(_SIDE_PX, int(side_um / scan_mpp)))
             x, y = (float(core[axis]) - side_um / 2 / scan_mpp for axis in "xy")
-            images[core["core_id"]] = slide.read(x, y, side_px, side_px, side_um / side_px)
+            images[core["core_id"]] = slide.read(x, y, side_px, side_px, side_um / side_px), side_um / side_px
     return images

@@ -40,6 +40,7 @@ _NOTES = {
 }
 _RATED_AT = ("sensitivity_highest", "sensitivity_95", "sensitivity_85")
 _LOGGED = (
+    "used_for_selection",
     *("slides", "slides_failed", "auc", "auc_unfiltered", "dice", "sensitivity", "specificity"),
     *("annotation_sensitivity", "false_regions_per_slide", "froc_sensitivity", "over_folds", "area"),
 )

@@ -38,5 +38,7 @@ def write_part(job: Job, path: str, report: Report, facts: dict[str, Any]) -> No
     run |= {key: job.run[key] for key in _INHERITED if key in job.run} | facts
     run |= {"settings": {"part_of": job.run["job"]}}
     run |= {"splits": f"{'../' * path.count('/')}splits.csv"} if job.run["job"] == "train" else {}
+    for name, content in report.plot_files().items():
+        job.output.write(path + name, content)
     job.output.write(f"{path}report.html", render(report, run, []))
     job.output.write(f"{path}{RUN_FILE}", json.dumps(run, indent=1))

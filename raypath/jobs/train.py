@@ -52,6 +52,7 @@ def train_study(study: Study, where: Destination) -> Outcome:
         folder = job.output.folder.absolute()
         specs = start_encoders(job, study)
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
+        job.run["folds"] = split.folds
         _write_splits(job, study)
         plan = plan_trials(chosen, split.folds)
         job.output.own(file for name, trial in plan.items() for file in member_files(name, recipes[trial["network"]]))

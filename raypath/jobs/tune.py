@@ -48,6 +48,7 @@ def run_tune(
     with open_job("tune", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri)) as job:
         folder = job.output.folder.absolute()
         specs = start_encoders(job, study)
+        job.run["folds"] = split.folds
 
         def data() -> SearchData:
             ids = [core["core_id"] for core in cores]

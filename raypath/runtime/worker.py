@@ -92,7 +92,6 @@ class Worker:
                     delivery = replace(delivery, sent=new_shard(self._plan.shard_folder))
                     (self._out / delivery.sent).upload(staged / "rows")
                 return delivery
-        busy = self._stage.network_seconds if self._stage else 0
         # Ray may run a unit twice, so each attempt has a folder of its own.
         staged = self._out / STAGING / secrets.token_hex(8)
         try:
@@ -102,6 +101,7 @@ class Worker:
             raise
 
     def _cut(self, sources: Sequence[Source], staged: Path) -> Delivery:
+        busy = self._stage.network_seconds if self._stage else 0
         results: dict[str, SlideResult] = {}
         with_rows: set[str] = set()
 
