@@ -21,8 +21,10 @@ os.environ.update(
 _HOMES = {
     "RaypathError": "errors",
     "SlideError": "errors",
+    "StorageError": "store.buckets",
     "TileDataset": "store.torch_dataset",
     "UsageError": "errors",
+    "export_review": "jobs.review",
     "export_tiles": "jobs.export",
     "inspect_slides": "jobs.inspect",
     "iter_tiles": "store.tiles",
@@ -33,11 +35,13 @@ _HOMES = {
     "read_tiles": "jobs.access",
     "run_cores": "jobs.cores",
     "run_demo": "jobs.demo",
+    "run_distill": "jobs.distill",
     "run_evaluate": "jobs.evaluate",
     "run_predict": "jobs.predict",
     "run_tile": "jobs.tile",
     "run_train": "jobs.train",
     "run_tune": "jobs.tune",
+    "serve_review": "jobs.review",
 }
 __all__ = list(_HOMES)
 

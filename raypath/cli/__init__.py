@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from raypath import __version__
-from raypath.cli import run, tools
+from raypath.cli import review, run, tools
 from raypath.errors import RaypathError, UsageError
 
 
@@ -32,5 +32,5 @@ def main() -> None:
     """Computational pathology on Ray. Start with `raypath demo`."""
 
 
-for _command in (run.run, tools.demo, tools.inspect, tools.export, tools.status, tools.ui, tools.recipe):
+for _command in (run.run, review.review, tools.demo, tools.inspect, tools.export, tools.status, tools.ui, tools.recipe):
     main.add_command(_command)

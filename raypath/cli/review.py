@@ -1,0 +1,43 @@
+"""`raypath review`."""
+
+import sys
+import time
+from contextlib import suppress
+
+import click
+
+import raypath
+from raypath.cli.closing import say
+
+
+@click.command()
+@click.argument("folder", metavar="DIR")
+@click.option("--export", is_flag=True, help="Write the tables and reports of the answers so far, and start no page.")
+@click.option("--reviewer", metavar="NAME", help="Whose answers these are. Default: the page asks.")
+@click.option("--port", type=click.IntRange(1, 65535), help="Default: any free port.")
+@click.option("--annotations", metavar="PATH", help="A folder of annotation files, to show on whole slides.")
+@click.option("--corrections", metavar="FILE", help="The file that the job was run with, to carry its rows over.")
+def review(
+    folder: str, export: bool, reviewer: str | None, port: int | None, annotations: str | None, corrections: str | None
+) -> None:
+    """Check and correct a job's output in the browser."""
+    if export:
+        if port or annotations or corrections or reviewer:
+            raise click.UsageError("--export starts no page, so it goes with no other option.")
+        done = raypath.export_review(folder)
+        for line in (*(f"Note: {note}" for note in done.notes), done.summary, *map(str, done.files)):
+            say(line)
+        return
+    serving = raypath.serve_review(
+        folder, port=port, reviewer=reviewer, annotations=annotations, corrections=corrections
+    )
+    with suppress(KeyboardInterrupt), serving as page:
+        for note in page.notes:
+            say(f"Note: {note}")
+        say(f"The review is at\n{page.link}")
+        saved = f"Answers are saved in {page.answers}. " if page.answers else ""
+        say(f"{saved}Only this machine can reach the page. Press Ctrl-C to stop it.")
+        if sys.stdout.isatty():
+            click.launch(page.link)
+        while True:
+            time.sleep(3600)

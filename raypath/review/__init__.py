@@ -1,0 +1,1 @@
+"""The review page: what it shows, the answers that it keeps, and their exports."""

@@ -1,0 +1,136 @@
+"""Whole slides with a segmenter's heatmap, its regions at any cut-off, and annotations. Positions are µm."""
+
+import json
+import math
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import shapely
+
+from raypath.annotations.base import Region
+from raypath.annotations.read import find_annotation_files
+from raypath.annotations.trace import trace_regions
+from raypath.errors import UsageError
+from raypath.review.cores import Box
+from raypath.review.results import Results, UnknownError
+from raypath.review.scans import Scan, Scans
+from raypath.store.files import as_path, file_name
+from raypath.store.heatmaps import FULL, Heatmap
+from raypath.store.segments import open_segments
+
+MAX_OUTLINES = 2000
+_HEAT_PX = 4_000_000
+_SHOWN = ("score", "positive", "area_mm2", "needs_review", "reason", "cutoff", "patient_id")
+
+
+class Biopsies:
+    """Of a `tile` dataset, or of a segmenter's results. `annotations` is a file or folder, as `run tile` takes it."""
+
+    def __init__(self, results: Results, annotations: Path | None) -> None:
+        self._results = results
+        self._segments = open_segments(results.folder) if results.run["job"] == "predict" else None
+        self._rows = {row["slide_id"]: row for row in self._segments.slides} if self._segments else {}
+        scans = {key: Scan.of(row["path"], row) for key, row in self._rows.items()}
+        self._outlined: dict[str, Path] = {}
+        for ledger in results.datasets if self._segments else [results.ledger]:
+            for slide in (slide for slide in ledger.slides() if "frame" in slide.details):
+                key, details = slide.slide_id, slide.details
+                if not self._segments:
+                    scale = dict(zip(("scale_x", "scale_y"), details["frame"]["scale"], strict=True))
+                    scans[key] = Scan.of(slide.path, details | scale | {"slide_digest": details["digest"]})
+                    self._rows[key] = {"patient_id": slide.columns.get("patient_id")}
+                if key in scans and scans[key].digest == details["digest"] and "regions" in details:
+                    self._outlined[key] = ledger.folder / "geojson" / f"{file_name(key)}.geojson"
+        paths = {key: as_path(scan.path) for key, scan in scans.items()}
+        self._given, self.notes = find_annotation_files(annotations, paths) if annotations else ({}, [])
+        self.scans = Scans(scans.keys(), scans.__getitem__, results.log)
+        self._heatmap = lru_cache(2)(self._read_heatmap)
+
+    def listing(self) -> dict[str, Any]:
+        """Flagged slides first, and then by falling score."""
+        slides = [{"slide_id": key} | {name: row.get(name) for name in _SHOWN} for key, row in self._rows.items()]
+        recipe = self._results.recipe
+        return {
+            "slides": sorted(slides, key=lambda slide: (not slide["needs_review"], -(slide["score"] or 0))),
+            "target": recipe.classes[recipe.target_index] if self._segments else None,
+            "min_area_mm2": recipe.regions.min_area_mm2,
+        }
+
+    def heat(self, slide_id: str) -> tuple[bytes, Box]:
+        """A grey PNG of probabilities. Where it has to shrink, a pixel keeps its highest, so no region vanishes."""
+        heatmap, (mpp_x, mpp_y) = self._heatmap(slide_id), self.scans.scan(slide_id).mpp_xy
+        step = math.ceil(max(math.sqrt(heatmap.values.size / _HEAT_PX), max(heatmap.values.shape) / 16_000))
+        pooled = cv2.dilate(heatmap.values, np.ones((step, step), np.uint8), anchor=(0, 0))[::step, ::step]
+        (x, y), (across, down), (height, width) = heatmap.origin, heatmap.scale, pooled.shape
+        box = (x * mpp_x, y * mpp_y, width * step * across * mpp_x, height * step * down * mpp_y)
+        return cv2.imencode(".png", (pooled // 257).astype(np.uint8))[1].tobytes(), box
+
+    def regions(self, slide_id: str, cutoff: float) -> dict[str, Any]:
+        """The slide's regions at `cutoff`: their number and area, and the outlines of the largest."""
+        if not 0 < cutoff <= 1:
+            raise UsageError(f"The cut-off is {cutoff}. Give one above 0 and at most 1.")
+        part = self._heatmap(slide_id).cropped(cutoff)
+        numbers, areas = part.regions(cutoff)
+        kept = np.zeros(len(areas) + 1, bool)
+        kept[1 + np.argsort(-areas, kind="stable")[:MAX_OUTLINES]] = True
+        mask, peaks = kept[numbers], np.zeros(len(areas) + 1, np.uint16)
+        np.maximum.at(peaks, numbers[mask], part.values[mask])
+        outlines = []
+        for shape in trace_regions(mask, part.origin, part.scale):
+            column, row = ((shapely.get_coordinates(shape.point_on_surface())[0] - part.origin) // part.scale).astype(
+                int
+            )
+            number = numbers[row, column]
+            measured = {"area_mm2": float(areas[number - 1]), "peak": int(peaks[number]) / FULL}
+            outlines.append(self._outline(slide_id, Region("", shape)) | measured)
+        outlines.sort(key=lambda outline: -outline["area_mm2"])
+        return {"count": len(areas), "area_mm2": float(areas.sum()), "outlines": outlines}
+
+    def annotations(self, slide_id: str) -> list[dict[str, Any]] | None:
+        """None where the slide has no annotation file. Raises SlideError."""
+        from raypath.cutting.labels import open_labels
+
+        if slide_id in self._given:
+            source = replace(self.scans.source(slide_id), annotation=self._given[slide_id])
+            with self.scans.using(slide_id) as slide:
+                labels = open_labels(source, slide, self._results.recipe)
+                assert labels
+                with labels:
+                    regions = labels.regions()
+        elif slide_id in self._outlined and self._outlined[slide_id].is_file():
+            with self.scans.using(slide_id) as slide:
+                regions = _stored_regions(self._outlined[slide_id], slide.bounds[:2])
+        else:
+            return None
+        return sorted((self._outline(slide_id, region) for region in regions), key=lambda one: -one["area_mm2"])
+
+    def _outline(self, slide_id: str, region: Region) -> dict[str, Any]:
+        shape = shapely.transform(region.geometry, lambda points: points * self.scans.scan(slide_id).mpp_xy)
+        rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(shape))]
+        left, top, right, bottom = shape.bounds
+        return {
+            "name": region.name,
+            "box": [left, top, right - left, bottom - top],
+            "area_mm2": shape.area / 1e6,
+            "rings": [ring.round(2).ravel().tolist() for ring in rings],
+        }
+
+    def _read_heatmap(self, slide_id: str) -> Heatmap:
+        if not self._segments or slide_id not in self._rows:
+            raise UnknownError(f"The run has no heatmap of '{slide_id}'.")
+        return self._segments.heatmap(self._rows[slide_id]).cropped(0)
+
+
+def _stored_regions(path: Path, corner: tuple[int, int]) -> list[Region]:
+    """A dataset's GeoJSON is in QuPath's frame, which starts at the `corner` of the slide's bounds."""
+    return [
+        Region(
+            feature["properties"]["classification"]["name"],
+            shapely.transform(shapely.geometry.shape(feature["geometry"]), lambda points: points + corner),
+        )
+        for feature in json.loads(path.read_bytes())["features"]
+    ]

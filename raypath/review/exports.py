@@ -1,0 +1,105 @@
+"""Tables of reviewed cores: labels to train and score on, each core's final class, and each patient's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from raypath.recipes.schema import UNCERTAIN, Recipe
+from raypath.review.cores import Cores
+from raypath.review.verdicts import Verdicts, majority
+from raypath.store.shards import Record
+from raypath.store.tables import to_csv
+from raypath.words import EXCLUDE, count
+
+REVIEWED, DISPUTED, INPUT, MODEL = "review", "disputed", "input", "model"
+_PLACE = ("core_id", "slide_id", "patient_id", "cohort", "row", "column", "map_row", "map_column", "x", "y", "status")
+_REFUSED = ("core_id", "reviewer", "time", "answer", "comment", "x", "y", "cause")
+
+
+def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
+    """A row for each position. It has no column `label` or `predicted`, so no job takes it for truth or a result."""
+    answers, rows = verdicts.answers(), []
+    for core in cores.rows.values():
+        given = answers.get(core["core_id"], [])
+        final, source = _final(core, given)
+        rows.append(
+            {name: core[name] for name in _PLACE}
+            | {"final_class": final, "source": source, "model_class": core["predicted"], "reason": core["reason"]}
+            | {
+                "answers": "; ".join(f"{one['reviewer']}: {one['label']}" for one in given),
+                "comments": "; ".join(one["comment"] for one in given if one["comment"]),
+                "answered": max((one["time"] for one in given), default=None),
+                "accepted_with_page": all(one["how"] == "page" for one in given) if given else None,
+            }
+        )
+    return rows
+
+
+def _final(core: Record, answers: Sequence[Record]) -> tuple[str | None, str | None]:
+    if answers:
+        final = majority(answer["label"] for answer in answers)
+        return final, DISPUTED if final == UNCERTAIN else REVIEWED
+    if core["status"] != "present":
+        return None, None
+    if core["label"]:
+        return core["label"], INPUT
+    if core["predicted"]:
+        return UNCERTAIN if core["needs_review"] else core["predicted"], MODEL
+    return None, None
+
+
+def labels(finals: Sequence[Record], recipe: Recipe) -> str:
+    """Only what people said. A disputed core is excluded, or `train` would fall back on the dataset's label."""
+    columns = list(dict.fromkeys(["label", recipe.label_column]))
+    rows = [
+        {name: core[name] for name in ("core_id", "patient_id", "cohort", "source")}
+        | dict.fromkeys(columns, EXCLUDE if core["source"] == DISPUTED else core["final_class"])
+        for core in finals
+        if core["source"] in (REVIEWED, DISPUTED, INPUT)
+    ]
+    return to_csv(rows, ["core_id", *columns, "patient_id", "cohort", "source"])
+
+
+def patients(finals: Sequence[Record], classes: Sequence[str], target: str | None) -> list[Record]:
+    """One id in two cohorts is two patients. A majority must hold whatever the cores without a class are."""
+    groups = defaultdict(list)
+    for core in finals:
+        if core["patient_id"]:
+            groups[core["cohort"] or "", core["patient_id"]].append(core)
+    rows = []
+    for (cohort, patient_id), own in sorted(groups.items()):
+        counts = Counter(core["final_class"] or UNCERTAIN for core in own if core["status"] == "present")
+        called = [name for name in counts.elements() if name not in (UNCERTAIN, EXCLUDE)]
+        row: Record = {"patient_id": patient_id, "cohort": cohort}
+        row["final_class"] = majority(called, counts[UNCERTAIN]) if called or counts[UNCERTAIN] else None
+        if target:
+            row[f"any_{target}"] = True if counts[target] else None if counts[UNCERTAIN] or not called else False
+        row |= {"replicates_agree": len(set(called)) == 1 if len(called) > 1 else None, "cores": counts.total()}
+        row |= {f"cores_{name}": counts[name] for name in (*classes, UNCERTAIN, EXCLUDE)}
+        row |= {"reviewed": sum(core["source"] == REVIEWED for core in own)}
+        row |= {"missing": sum(core["status"] == "missing" for core in own)}
+        rows.append(row | {"core_ids": " ".join(core["core_id"] for core in own if core["status"] == "present")})
+    return rows
+
+
+def export_cores(cores: Cores, verdicts: Verdicts, recipe: Recipe) -> tuple[dict[str, bytes | str | None], str]:
+    """The content of each file, None for one that does not apply; and a summary."""
+    from raypath.review.workbook import map_workbook
+
+    finals = final_classes(cores, verdicts)
+    people = patients(finals, cores.classes, recipe.target)
+    refused = [{name: one["label" if name == "answer" else name] for name in _REFUSED} for one in verdicts.refused()]
+    files: dict[str, bytes | str | None] = {
+        "labels.csv": labels(finals, recipe),
+        "map.xlsx": map_workbook(finals, cores.classes) if any(core["row"] for core in finals) else None,
+        "patients.csv": to_csv(people) if people else None,
+        "final.csv": to_csv(finals),
+        "refused.csv": to_csv(refused) if refused else None,
+    }
+    sources = Counter(core["source"] for core in finals)
+    present = sum(core["status"] == "present" for core in finals)
+    summary = f"{sources[REVIEWED]:,} of {count(present, 'core')} reviewed."
+    if sources[DISPUTED]:
+        summary += f" Reviewers are split on {sources[DISPUTED]:,} more, which labels.csv excludes."
+    if sources[MODEL]:
+        summary += f" labels.csv leaves out the {sources[MODEL]:,} that only the model has seen."
+    return files, summary

@@ -1,0 +1,49 @@
+"""Who may talk to the server: this machine's own browser, on the page's own address, with the token."""
+
+import secrets
+
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+HOST = "127.0.0.1"
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "cache-control": "no-store",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+
+
+class Guard:
+    """The page is at `/?token=…`, and all else below `/<token>/`. A cookie would also go to every other local port."""
+
+    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
+        self._app, self._token = app, token
+        self._hosts = {f"{name}:{port}" for name in (HOST, "localhost")}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        objection = self._objection(scope)
+        await (PlainTextResponse(objection, 403) if objection else self._app)(scope, receive, send_guarded)
+
+    def _objection(self, scope: Scope) -> str | None:
+        headers = Headers(scope=scope)
+        if (host := headers.get("host")) not in self._hosts:
+            return "Refused: another Host. Use the link that `raypath review` printed, and tunnel to the same port."
+        if headers.get("origin", f"http://{host}") != f"http://{host}":
+            return "Refused: the request comes from another site."
+        given = scope["path"].partition("/")[2].partition("/")[0] or QueryParams(scope["query_string"]).get("token", "")
+        if not secrets.compare_digest(given.encode(errors="replace"), self._token.encode()):
+            return "Refused: the token is missing or old. Use the link that `raypath review` printed last."
+        return None

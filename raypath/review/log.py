@@ -1,0 +1,97 @@
+"""The answers of all reviewers: a file of JSON lines that only ever grows."""
+
+import json
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock
+
+from raypath.errors import RaypathError, UsageError
+from raypath.store.shards import Record
+from raypath.words import count
+
+FORMAT_VERSION = 1
+REVIEW = "review"
+_WAIT_S = 20
+
+
+class Log:
+    """A line is one action, so it counts whole or not at all. Any number of threads and processes may share the log."""
+
+    def __init__(self, results: Path) -> None:
+        self.folder = results / REVIEW
+        self.path = self.folder / "answers.jsonl"
+        self.lock = threading.RLock()  # also guards whatever is worked out from the entries
+        self._file_lock = FileLock(self.folder / ".lock", timeout=_WAIT_S)
+        self._entries: dict[str, list[Record]] = defaultdict(list)
+        self._spellings: dict[str, str] = {}
+        self._read_bytes = self._torn = 0
+
+    def entries(self, kind: str) -> list[Record]:
+        """The items of this kind, oldest first, each with its `reviewer` and `time`. Raises UsageError if too new."""
+        with self.lock:
+            if self.path.exists() and self.path.stat().st_size > self._read_bytes:
+                with self.path.open("rb") as file:
+                    file.seek(self._read_bytes)
+                    for line in file:
+                        if line.endswith(b"\n"):  # else it is being written, or was torn by a crash
+                            self._take(line)
+                            self._read_bytes += len(line)
+            return self._entries[kind]
+
+    def notes(self) -> list[str]:
+        cause = "A crash while saving leaves one, which the page never showed as saved."
+        return [f"Passed over {count(self._torn, 'unreadable line')} of {self.path}. {cause}"] if self._torn else []
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep all other writers out. Raises RaypathError if the folder cannot be written."""
+        try:
+            with self.lock, self._file_lock:
+                yield
+        except OSError as error:
+            cause = error.strerror or "another server holds its lock"
+            raise RaypathError(f"{self.folder} cannot be written: {cause}. Mend that, and try again.") from None
+
+    def append(self, kind: str, reviewer: str, items: Sequence[Record]) -> None:
+        """Returns once the line is on disk. Raises RaypathError."""
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        line = {"format_version": FORMAT_VERSION, "kind": kind, "reviewer": reviewer, "time": time, "items": items}
+        with self.writing(), self.path.open("a+b") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - 1))
+            mend = b"" if file.read(1) in (b"", b"\n") else b"\n"
+            file.write(mend + json.dumps(line, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+            if not size:
+                _sync_folders(self.folder, self.folder.parent)
+
+    def _take(self, text: bytes) -> None:
+        try:
+            line = json.loads(text)
+            if (found := int(line["format_version"])) > FORMAT_VERSION:
+                raise UsageError(
+                    f"{self.path} has format {found}, but this raypath reads up to {FORMAT_VERSION}. Upgrade raypath."
+                )
+            # `ann` and `Ann` are one reviewer, or she could outvote another.
+            reviewer = self._spellings.setdefault(line["reviewer"].lower(), line["reviewer"])
+            signed = {"reviewer": reviewer, "time": line["time"]}
+            self._entries[line["kind"]] += [item | signed for item in line["items"]]
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            self._torn += bool(text.strip())
+
+
+def _sync_folders(*folders: Path) -> None:
+    """A new file outlasts a power cut only once its name is on disk too."""
+    for folder in folders if os.name == "posix" else ():
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

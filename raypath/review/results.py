@@ -1,0 +1,63 @@
+"""Which folder a review is of, and the files that it may show."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from raypath.errors import UsageError
+from raypath.recipes.schema import Recipe
+from raypath.review.log import Log
+from raypath.store.files import as_path, digest, stamp
+from raypath.store.ledger import Ledger
+from raypath.store.output import RUN_FILE, read_run
+
+
+class UnknownError(UsageError):
+    """The page asked for something that the run does not have."""
+
+
+@dataclass(frozen=True)
+class Results:
+    """A finished job's folder. `version` changes whenever a job runs there again."""
+
+    folder: Path
+    run: dict[str, Any]
+    recipe: Recipe
+    version: str
+    log: Log
+
+    def is_current(self) -> bool:
+        return self.version == _version(self.folder)
+
+    def file(self, name: str) -> bytes:
+        """Raises UnknownError unless it is a file inside the folder, links followed."""
+        path = (self.folder / name).resolve()
+        if not path.is_relative_to(self.folder) or not path.is_file():
+            raise UnknownError(f"{self.folder} has no {name}. Run the job again, with --overwrite.")
+        return path.read_bytes()
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """A flow's folder has no record of slides, but the job above it has."""
+        above = self.run["settings"].get("part_of") == "predict"
+        return Ledger(self.folder.parents[1] if above else self.folder)
+
+    @cached_property
+    def datasets(self) -> list[Ledger]:
+        """Those that the results were made from, wherever a reviewer has said that they are now."""
+        moved = [entry["path"] for entry in self.log.entries("dataset")]
+        return [Ledger(as_path(path)) for path in dict.fromkeys([*self.run.get("datasets", []), *moved])]
+
+
+def open_results(folder: Path) -> Results:
+    """A model's folder stands for its cv/, so that both names lead to the same answers. Raises UsageError."""
+    version, run = _version(folder), read_run(folder)
+    if run["job"] == "train" and (folder / "cv" / RUN_FILE).is_file():
+        return open_results(folder / "cv")
+    folder = folder.resolve()
+    return Results(folder, run, Recipe.model_validate(run["recipe"]), version, Log(folder))
+
+
+def _version(folder: Path) -> str:
+    return digest(stamp(folder / RUN_FILE))

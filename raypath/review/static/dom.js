@@ -1,0 +1,89 @@
+// Building the page. Users' text only ever becomes text nodes.
+
+/** An element. `tag` may carry classes, as in "p.quiet"; children that are false, null or empty are left out. */
+export function el(tag, properties = {}, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const node = document.createElement(name);
+  node.classList.add(...classes);
+  for (const [key, value] of Object.entries(properties)) {
+    if (key === "style") Object.assign(node.style, value);
+    else if (key.includes("-")) node.setAttribute(key, value);
+    else node[key] = value;
+  }
+  return fill(node, ...children);
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren(...children.flat(2).filter((child) => child || child === 0));
+  return node;
+}
+
+/** A button that gives the keyboard back to the view after a click. */
+export function button(key, label, action, properties = {}) {
+  const onclick = (event) => {
+    if (event.detail) event.currentTarget.blur();
+    action();
+  };
+  return el(
+    "button",
+    { type: "button", onclick, ...properties },
+    key && el("kbd", { "aria-hidden": true }, key),
+    label,
+  );
+}
+
+/** A labelled list of [value, text] choices. */
+export function select(label, choices, action) {
+  const list = el(
+    "select",
+    { "aria-label": label },
+    choices.map(([value, text]) => el("option", { value }, text)),
+  );
+  list.onchange = () => {
+    list.blur();
+    action(list.value);
+  };
+  return list;
+}
+
+export function dialog(title, ...children) {
+  const node = el("dialog", { "aria-label": title, onclose: () => node.remove() }, el("h2", {}, title), ...children);
+  document.body.append(node);
+  node.showModal();
+  return node;
+}
+
+export function form(action, ...children) {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    action();
+  };
+  return el("form", { onsubmit }, ...children);
+}
+
+export function swatch(colour) {
+  return el("i.swatch", { style: { background: colour } });
+}
+
+export function facts(pairs) {
+  const known = pairs.filter(([, value]) => value || value === 0);
+  return el(
+    "dl",
+    {},
+    known.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+  );
+}
+
+export function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/** Size a canvas's pixels to its box. Returns its context, in CSS pixels, and that box's width and height. */
+export function surface(canvas) {
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return [context, width, height];
+}

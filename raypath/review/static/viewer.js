@@ -1,0 +1,197 @@
+// A canvas to pan and zoom. The world is in µm, and a box is [left, top, width, height].
+
+import { button, el, surface } from "./dom.js";
+
+const CLICK_PX = 4;
+const MOST_ZOOM = 6; // screen pixels to one of the scan
+
+export function drawScaleBar(context, width, height, scale) {
+  const mostUm = Math.min(140, width / 3) / scale;
+  const power = 10 ** Math.floor(Math.log10(mostUm));
+  const um = power * [5, 2, 1].find((step) => step * power <= mostUm * 1.0001);
+  const text = um >= 1000 ? `${um / 1000} mm` : `${Number(um.toPrecision(1))} µm`;
+  Object.assign(context, {
+    font: "11px system-ui",
+    textAlign: "left",
+    textBaseline: "alphabetic",
+    fillStyle: "#ffffffd9",
+  });
+  context.fillRect(4, height - 28, Math.max(um * scale, context.measureText(text).width) + 10, 24);
+  context.fillStyle = "#1d232a";
+  context.fillRect(9, height - 11, um * scale, 3);
+  context.fillText(text, 9, height - 15);
+}
+
+/** Stroke the current path so that it shows on tissue and on glass. */
+export function strokeWithHalo(context, colour, width, dashes = []) {
+  Object.assign(context, { strokeStyle: "#ffffffd9", lineWidth: width + 2.5, lineJoin: "round" }).stroke();
+  context.setLineDash(dashes);
+  Object.assign(context, { strokeStyle: colour, lineWidth: width }).stroke();
+  context.setLineDash([]);
+}
+
+/** Text on white, centred on a point, and squeezed to `most` pixels. */
+export function drawLabel(context, text, x, y, most = 300) {
+  Object.assign(context, { font: "600 11px system-ui", textAlign: "center", textBaseline: "middle" });
+  const width = Math.min(context.measureText(text).width, most);
+  Object.assign(context, { fillStyle: "#ffffffd9" }).fillRect(x - width / 2 - 2, y - 7, width + 4, 14);
+  Object.assign(context, { fillStyle: "#1d232a" }).fillText(text, x, y + 1, width);
+}
+
+export class Viewer {
+  centre = [0, 0];
+  scale = 1; // CSS pixels to a µm
+  size = [1, 1];
+  overlay = () => {}; // draws on top, in CSS pixels
+  onClick = () => {};
+  onGrab = () => null; // may return {move, drop}, to drag something other than the view
+  #home = null;
+  #fitted = null; // the box that the view follows, until the user moves it
+  #scene = {};
+  #frame = 0;
+
+  constructor(label) {
+    this.canvas = el("canvas", { role: "img", "aria-label": label });
+    const tools = [
+      ["−", "Zoom out", 1 / 1.6],
+      ["+", "Zoom in", 1.6],
+    ].map(([text, title, factor]) => button("", text, () => this.zoom(factor), { title }));
+    this.root = el(
+      "div.viewer",
+      {},
+      this.canvas,
+      el(
+        "div.zoom",
+        {},
+        tools,
+        button("", "Fit", () => this.fit()),
+      ),
+    );
+    new ResizeObserver(() => this.draw()).observe(this.root);
+    this.canvas.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+    this.canvas.onpointerdown = (event) => this.#drag(event);
+  }
+
+  get keys() {
+    const zoom = (key) => this.zoom(key === "-" ? 1 / 1.6 : 1.6);
+    return [
+      { on: ["+", "=", "-"], label: "+ −", does: "Zoom; so does the wheel. Drag to move", action: zoom, repeats: true },
+      { on: ["f"], label: "F", does: "Fit the picture to the window", action: () => this.fit() },
+    ];
+  }
+
+  /** A `picture` ({bitmap, box}), a `pyramid`, or both: its tiles then take over where they are finer. */
+  show(scene, refit = true) {
+    this.#scene = scene;
+    this.#home = (scene.picture ?? scene.pyramid)?.box;
+    if (refit) this.#fitted = this.#home;
+    this.draw();
+  }
+
+  fit(box = this.#home) {
+    this.#fitted = box;
+    this.redraw();
+  }
+
+  zoom(factor, at = this.size.map((side) => side / 2)) {
+    if (!this.#home) return;
+    const before = this.toWorld(...at);
+    const least = this.#scaleFor(this.#home) / 4;
+    this.scale = Math.max(least, Math.min(this.scale * factor, Math.max(MOST_ZOOM / this.#finestMpp(), 8 * least)));
+    this.#moveBy(this.toWorld(...at).map((now, axis) => before[axis] - now));
+  }
+
+  toWorld(...point) {
+    return point.map((at, axis) => this.centre[axis] + (at - this.size[axis] / 2) / this.scale);
+  }
+
+  toScreen(...point) {
+    return point.map((at, axis) => (at - this.centre[axis]) * this.scale + this.size[axis] / 2);
+  }
+
+  /** Edges land on whole device pixels, or seams would show between tiles. */
+  rectangle([left, top, width, height]) {
+    const corners = [...this.toScreen(left, top), ...this.toScreen(left + width, top + height)];
+    const [x, y, right, bottom] = corners.map((at) => Math.round(at * devicePixelRatio) / devicePixelRatio);
+    return [x, y, right - x, bottom - y];
+  }
+
+  drawImage(context, image, box) {
+    context.drawImage(image, ...this.rectangle(box));
+  }
+
+  redraw() {
+    this.#frame ||= requestAnimationFrame(() => this.draw());
+  }
+
+  draw() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+    const [context, ...size] = surface(this.canvas);
+    if (!this.#home || !size[0] || !size[1]) return;
+    this.size = size;
+    if (this.#fitted) {
+      this.centre = [0, 1].map((axis) => this.#fitted[axis] + this.#fitted[axis + 2] / 2);
+      this.scale = this.#scaleFor(this.#fitted);
+    }
+    this.#drawScene(context);
+    this.overlay(context);
+    drawScaleBar(context, ...size, this.scale);
+    this.canvas.dataset.view = JSON.stringify([...this.centre, this.scale]);
+  }
+
+  #drawScene(context) {
+    const { picture, pyramid } = this.#scene;
+    const alone = picture && this.scale > 0.9 * this.#scaleFor(picture.box); // its neighbours show on zooming out
+    context.save();
+    context.beginPath();
+    context.rect(...this.rectangle(alone || !pyramid ? picture.box : pyramid.box));
+    context.clip();
+    if (picture) this.drawImage(context, picture.bitmap, picture.box);
+    if (!alone || !this.#fitted || picture.bitmap.width < 0.5 * this.rectangle(picture.box)[2]) {
+      pyramid?.draw(context, this, alone ? picture.box[2] / picture.bitmap.width / 1.1 : Infinity, () => this.redraw());
+    }
+    context.restore();
+    if (picture && pyramid && !alone) context.strokeRect(...this.rectangle(picture.box));
+  }
+
+  #scaleFor(box) {
+    return 0.98 * Math.min(this.size[0] / box[2], this.size[1] / box[3]);
+  }
+
+  #finestMpp() {
+    const { picture, pyramid } = this.#scene;
+    return pyramid?.mpp ?? picture.box[2] / picture.bitmap.width;
+  }
+
+  #moveBy(step) {
+    this.#fitted = null;
+    this.centre = this.centre.map((at, axis) => at + step[axis]);
+    this.redraw();
+  }
+
+  #wheel(event) {
+    event.preventDefault();
+    const pixels = event.deltaY * (event.deltaMode ? 30 : event.ctrlKey ? 5 : 1); // a pinch comes with ctrlKey
+    this.zoom(2 ** (-pixels / 250), [event.offsetX, event.offsetY]);
+  }
+
+  #drag(down) {
+    if (down.button || !this.#home) return;
+    const start = this.toWorld(down.offsetX, down.offsetY);
+    const held = this.onGrab(start);
+    let moved = false;
+    this.canvas.setPointerCapture(down.pointerId);
+    this.canvas.onpointermove = (event) => {
+      moved ||= Math.hypot(event.offsetX - down.offsetX, event.offsetY - down.offsetY) > CLICK_PX;
+      const step = this.toWorld(event.offsetX, event.offsetY).map((now, axis) => now - start[axis]);
+      if (moved && held) held.move(step);
+      else if (moved) this.#moveBy(step.map((length) => -length));
+    };
+    this.canvas.onpointerup = this.canvas.onpointercancel = (event) => {
+      this.canvas.onpointermove = this.canvas.onpointerup = this.canvas.onpointercancel = null;
+      if (moved) held?.drop();
+      else if (event.type === "pointerup") this.onClick(start);
+    };
+  }
+}

@@ -1,0 +1,103 @@
+"""Reviewers' answers on cores, and the class that follows from them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from raypath.errors import UsageError
+from raypath.recipes.schema import UNCERTAIN
+from raypath.review.cores import Cores
+from raypath.review.log import Log
+from raypath.review.requests import CoreAnswers
+from raypath.review.scans import MovedError
+from raypath.store.shards import Record
+from raypath.words import EXCLUDE, count, nearest, some
+
+_KIND = "core"
+
+
+def majority(labels: Iterable[str], unknown: int = 0) -> str:
+    """The commonest label; `uncertain` on a tie, or if `unknown` more votes could make one."""
+    (first, most), (_, second), *_ = [*Counter(labels).most_common(2), ("", 0), ("", 0)]
+    return first if most > second + unknown else UNCERTAIN
+
+
+class Verdicts:
+    """Each reviewer's last answer on a core counts, unless the core is no longer the one that they saw."""
+
+    def __init__(self, cores: Cores, log: Log) -> None:
+        self._cores, self._log, self._labels = cores, log, [*cores.classes, EXCLUDE]
+        self._answers: dict[str, dict[str, Record]] = defaultdict(dict)
+        self._refused: dict[tuple[str, str], Record] = {}
+        self._taken = 0
+
+    def save(self, given: CoreAnswers) -> None:
+        """All answers or none. Raises RaypathError."""
+        items = []
+        for answer in given.answers:
+            core = self._cores.core(answer.core_id)
+            if answer.label is not None and answer.label not in self._labels:
+                raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, self._labels)}")
+            scan = self._cores.scans.scan(core["slide_id"])
+            place = {"x": core["x"], "y": core["y"], "radius_px": round(core["diameter_mm"] * 500 / max(scan.mpp_xy))}
+            items.append(answer.model_dump() | place | {"slide_digest": scan.digest})
+        self._log.append(_KIND, given.reviewer, items)
+
+    def answers(self) -> dict[str, list[Record]]:
+        with self._log.lock:
+            self._catch_up()
+            return {core_id: list(given.values()) for core_id, given in self._answers.items() if given}
+
+    def refused(self) -> list[Record]:
+        with self._log.lock:
+            self._catch_up()
+            return list(self._refused.values())
+
+    def since(self, cursor: int) -> dict[str, Any]:
+        """For the page: the cores whose answers changed after the first `cursor` entries of the log."""
+        with self._log.lock:
+            self._catch_up()
+            changed = {entry["core_id"] for entry in self._log.entries(_KIND)[max(0, cursor) : self._taken]}
+            cores = {core_id: list(self._answers[core_id].values()) for core_id in changed & self._cores.rows.keys()}
+            return {"cursor": self._taken, "cores": [_verdict(*item) for item in cores.items()]}
+
+    def notes(self) -> list[str]:
+        """On refused answers, until each of their cores has been answered anew."""
+        with self._log.lock:
+            if not (lost := [one for one in self.refused() if not self._answers.get(one["core_id"])]):
+                return []
+        causes = some((f"{one['core_id']} ({one['cause']})" for one in lost), 3)
+        return [f"Refused {count(len(lost), 'earlier answer')}: {causes}. They count nowhere; review the cores again."]
+
+    def _catch_up(self) -> None:
+        for entry in self._log.entries(_KIND)[self._taken :]:
+            self._taken += 1
+            core_id, reviewer = entry["core_id"], entry["reviewer"]
+            self._refused.pop((core_id, reviewer), None)
+            self._answers[core_id].pop(reviewer, None)
+            if entry["label"] is None:
+                continue
+            if cause := self._objection(entry):
+                self._refused[core_id, reviewer] = entry | {"cause": cause}
+            else:
+                self._answers[core_id][reviewer] = entry
+
+    def _objection(self, entry: Record) -> str | None:
+        core = self._cores.rows.get(entry["core_id"])
+        if core is None or core["status"] == "missing":
+            return "there is no such core now"
+        if math.dist((core["x"], core["y"]), (entry["x"], entry["y"])) > entry["radius_px"] / 2:
+            return "that id now means a core in another place"
+        if entry["label"] not in self._labels:
+            return f"{entry['label']} is no longer a class"
+        try:
+            same = self._cores.scans.scan(core["slide_id"]).digest == entry["slide_digest"]
+        except MovedError:
+            return "its dataset has moved, so it cannot be checked"
+        return None if same else "that id now means a core of another scan"
+
+
+def _verdict(core_id: str, answers: list[Record]) -> dict[str, Any]:
+    final = majority(answer["label"] for answer in answers) if answers else None
+    return {"core_id": core_id, "final": final, "by": [[a["reviewer"], a["label"], a["comment"]] for a in answers]}

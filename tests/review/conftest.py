@@ -1,0 +1,79 @@
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+import raypath
+from raypath.store.manifest import Source
+from tests.review.chromium import PATH, chromium
+from tests.review.outputs import RECIPE, cut, judged, renamed, write_output
+from tests.support.slide_files import texture
+from tests.support.tma_maps import write_table
+from tests.support.tma_slides import write_paved_tma
+
+
+@pytest.fixture(scope="session")
+def block(tmp_path_factory):
+    """A slide of 3 × 4 cores without r02c02, and map.csv: each row of the map is one patient."""
+    folder = tmp_path_factory.mktemp("block")
+    write_paved_tma(folder / "a.svs", texture(512, 512), 3, 4, empty={(2, 2)})
+    write_table(folder / "map.csv", [[f"P{row}"] * 4 for row in (1, 2, 3)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def slide(block):
+    """It lies turned by 180°, so the image's first row is patient P3."""
+    return cut(Source("a", block / "a.svs"), block / "map.csv", "turned-180")
+
+
+@pytest.fixture(scope="session")
+def predict():
+    """A core's class follows its row. r03c04 is the most doubtful, and then r03c03; only those are flagged."""
+
+    def prediction(row):
+        place = 4 * (row["row"] - 1) + row["column"]
+        confidence = {12: 0.45, 11: 0.55}.get(place, 0.9 + place / 200) + (row["slide_id"] != "a") / 1000
+        return judged(row, RECIPE.classes[row["row"] - 1], confidence)
+
+    return prediction
+
+
+@pytest.fixture
+def results(tmp_path, slide, predict):
+    return write_output(tmp_path / "results", [slide], predict)
+
+
+@pytest.fixture
+def two_slides(tmp_path, slide, predict):
+    slides = [renamed(slide, "a", cohort="north"), renamed(slide, "b", cohort="south")]
+    return write_output(tmp_path / "results", slides, predict)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    if not PATH:
+        pytest.skip("needs chromium on PATH")
+    expect.set_options(timeout=30_000)  # other tests share the cores
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a folder's review, or a link. Any script error, breach of the CSP or outside request fails the test."""
+    faults = []
+    with ExitStack() as stack:
+
+        def opened(target, reviewer="ann", **options):
+            if not isinstance(target, str):
+                target = stack.enter_context(raypath.serve_review(target, reviewer=reviewer, **options)).link
+            page = stack.enter_context(browser.new_page(viewport={"width": 1366, "height": 768}))
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
+            page.on("request", lambda sent: sent.url.startswith(target.split("?")[0]) or faults.append(sent.url))
+            page.goto(target)
+            return page
+
+        yield opened
+    assert not faults
