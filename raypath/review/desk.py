@@ -61,7 +61,7 @@ class Desk:
         run, folder = self.results.run, self.results.folder
         given = run["settings"].get("results") or []
         there = f" Its results can be reviewed: {some(given)}." if given else ""
-        return f"`run {run['job']}` left nothing to review here. Its findings are in {folder / 'report.html'}.{there}"
+        return f"This {run['job']} job left nothing to review. Its findings are in {folder / 'report.html'}.{there}"
 
     def overview(self) -> dict[str, Any]:
         """What every view needs. A blind reader gets neither the job's summary nor its report."""

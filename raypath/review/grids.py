@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raypath.errors import SlideError, UsageError
+from raypath.recipes.load import builtin_names
 from raypath.review.cores import Cores
 from raypath.review.requests import GridEdit
 from raypath.review.results import Results, UnknownError
@@ -112,12 +113,13 @@ class Grids:
         return [f"Refused the corrections of {some(lapsed)}, made on another scan or grid."] if lapsed else []
 
     def command(self) -> str:
-        """The job's command. Capitals stand for what a run does not record."""
+        """The job's command. Capitals stand for inputs that the run does not record; nor does it record `--set`."""
         run = self._results.run
-        given = run.get("given", {})
+        given, name = run.get("given", {}), self._results.recipe.name
         options = {
             "--out": self._results.folder,
             "--model": run.get("model"),
+            "--recipe": name if run["job"] == "cores" and name in builtin_names() else None,
             "--map": given.get("map", "MAP" if run.get("has_map") else None),
             "--orientation": given.get("orientation"),
             "--core-diameter-mm": run["settings"].get("core_diameter_mm"),

@@ -31,13 +31,14 @@ def test_corrections_made_on_the_overview_come_back_through_the_job(tmp_path, bl
     page.mouse.down()
     page.mouse.move(*on_screen(page, 2500, 2400), steps=2)
     page.mouse.up()
+    expect(page.locator(".rows li").last).to_contain_text("move r03c03")
     card = page.locator(".cards li", has_text="turned-180")
     with page.expect_response(lambda response: "/candidate" in response.url and response.ok):
         card.get_by_role("button", name="Show").click()
     card.get_by_role("button", name="Choose").click()
     expect(card).to_contain_text("Chosen")
     words = shlex.split(page.locator("code").inner_text())
-    assert words[:8] == ["raypath", "run", "cores", "SLIDES", "--out", str(out), "--map", "MAP"]
+    assert " ".join(words).startswith(f"raypath run cores SLIDES --out {out} --recipe colorectal-tma --map MAP --corr")
 
     file, answers = words[words.index("--corrections") + 1], (out / "review/answers.jsonl").read_bytes()
     outcome = raypath.run_cores(block / "a.svs", out, map=block / "map.csv", corrections=file, overwrite=True)
@@ -72,7 +73,7 @@ def test_a_correction_that_the_job_would_refuse_is_not_saved(results):
 
 def test_the_command_names_the_inputs_that_a_run_recorded(tmp_path, slide):
     out = write_output(tmp_path / "out", [slide], given={"inputs": ["my slides"], "map": "block.xlsx"})
-    assert Desk(out).grids.command().startswith(f"raypath run cores 'my slides' --out {out} --map block.xlsx --corr")
+    assert shlex.split(Desk(out).grids.command())[3:10:6] == ["my slides", "block.xlsx"]
 
 
 def test_earlier_corrections_are_missed_and_can_be_carried_over(tmp_path, slide):

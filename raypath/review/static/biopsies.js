@@ -153,7 +153,7 @@ class BiopsiesView {
     const { viewer, layers } = this;
     context.imageSmoothingEnabled = false;
     if (this.heat && layers.heatmap) viewer.drawImage(context, this.tinted, this.heat.box);
-    const current = this.stops[this.index];
+    const [current, names] = [this.stops[this.index], []];
     const outline = (shape, colour, dashes) => {
       const [x, y, width, height] = viewer.rectangle(shape.box);
       if (x > viewer.size[0] || y > viewer.size[1] || x + width < 0 || y + height < 0) return;
@@ -163,11 +163,12 @@ class BiopsiesView {
           context[at ? "lineTo" : "moveTo"](...viewer.toScreen(ring[at], ring[at + 1]));
       }
       strokeWithHalo(context, colour, shape === current ? 3 : 2, dashes);
-      if (shape.name && width > 6 * shape.name.length) drawLabel(context, shape.name, x + width / 2, y - 9);
+      if (shape.name && width > 6 * shape.name.length) names.push([shape.name, x + width / 2, y - 9]);
     };
     if (layers.annotations)
       this.annotations?.forEach((shape) => outline(shape, this.colourOf(shape), this.listing.target ? [8, 4] : []));
     if (layers.regions) this.regions?.outlines.forEach((shape) => outline(shape, OUTLINE, []));
+    for (const name of names) drawLabel(context, ...name);
   }
 
   colourOf(shape) {

@@ -14,6 +14,7 @@ export function coreFacts(book, core) {
       ),
     core.predicted && scores(book, core),
     facts([
+      ["Confidence", core.confidence?.toFixed(3)],
       ["Patient", core.patient_id],
       ["Cohort", core.cohort],
       ["Label", core.label],

@@ -131,6 +131,7 @@ class CoresView {
     if (!loaded || core !== this.current) return;
     this.viewer.show({ picture: loaded });
     this.viewer.canvas.dataset.core = core.core_id;
+    await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))); // before other work
     const ahead = [
       ...this.upcoming(this.position + 1, AHEAD),
       ...this.queue.slice(this.position + 1, this.position + 2),
@@ -188,7 +189,10 @@ class CoresView {
 
   describe(core) {
     const [name, reasons] = [this.book.classOf(core) ?? "no class", this.book.reasons(core)];
-    const note = core.final && !this.book.isOpen(core) ? "✓" : reasons.join(", ") || core.confidence?.toFixed(2);
+    const note =
+      core.final && !this.book.isOpen(core)
+        ? "✓"
+        : reasons.join(", ") || (core.predicted && `confidence ${core.confidence?.toFixed(2)}`);
     const detail = [name, note].filter(Boolean).join(" · ");
     return { title: core.core_id, detail, mark: dot(this.book, core), done: !this.book.isOpen(core) };
   }

@@ -81,9 +81,10 @@ export function count(number, noun) {
 /** Size a canvas's pixels to its box. Returns its context, in CSS pixels, and that box's width and height. */
 export function surface(canvas) {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
+  const [across, down] = [width, height].map((side) => Math.round(side * devicePixelRatio));
+  if (canvas.width !== across || canvas.height !== down) Object.assign(canvas, { width: across, height: down });
   const context = canvas.getContext("2d");
+  context.reset();
   context.scale(devicePixelRatio, devicePixelRatio);
   return [context, width, height];
 }

@@ -77,5 +77,5 @@ function draw({ canvas, picture: loaded }) {
     across * scale,
     down * scale,
   );
-  drawScaleBar(context, width * 0.8, height, scale);
+  drawScaleBar(context, Math.min(width, height) * 0.6, height, scale);
 }

@@ -244,7 +244,7 @@ function gridFacts(view) {
       el(
         "p.quiet",
         {},
-        "Run the job again as before, with this --corrections. It replaces any earlier file: to carry that over, start the review with --corrections.",
+        "Run the job again with its other options, and this --corrections. It replaces any earlier file: to carry that over, start the review with --corrections.",
       ),
       el("code", {}, listing.command),
     ],
