@@ -1,7 +1,7 @@
 """The part of `run predict` and `run train` that is a classifier's own."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from raypath.reports.page import Report
 from raypath.reports.predictions import prediction_report
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, record_slides, require_all
+from raypath.runtime.sizing import per_gpu
 from raypath.runtime.worker import Plan
 from raypath.store.manifest import Source
 from raypath.store.output import PARTS
@@ -41,9 +42,8 @@ _CORES_AT_ONCE = 512
 
 def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], work: Work) -> tuple[list[Record], Report]:
     recipe, asked = bundle.recipe, job.run["settings"]
-    stage = partial(Model, bundle, exact=asked["exact"], flows=asked["flows"])
-    plan = Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage)
-    ledger = for_each_slide(job, sources, plan, "Predicting")
+    stage = partial(Model, job.share(bundle), exact=asked["exact"], flows=asked["flows"])
+    ledger = for_each_slide(job, sources, _plan(work, bundle, stage), "Predicting")
     cores = in_slide_order(ledger.rows())
     remarks = {key: f"It is {UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
     record_slides(job, ledger, remarks)
@@ -60,7 +60,7 @@ def encode(job: Job, study: Study, spec: dict[str, Any]) -> list[Record]:
     """A frozen encoder's features, computed once for all folds and seeds."""
     weights, ids = job.output.folder.absolute() / FROZEN_ENCODER, frozenset(core["core_id"] for core in study.cores)
     stage = partial(Featuriser, spec, weights, study.recipe, ids)
-    plan = Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage)
+    plan = Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage, per_gpu([spec]))
     return _rows(job, study, study.cores, plan, "Encoding")
 
 
@@ -82,6 +82,11 @@ def cross_validate(
     job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
     job.notes += _chance_notes(flows or {"the model": scores}) + _tuning_notes(study, results)
     return training_report(scores, flows, trials, selected)
+
+
+def _plan(work: Work, bundle: Bundle, stage: Callable[[int], Model]) -> Plan:
+    recipe, sharing = bundle.recipe, per_gpu(member.spec for member in bundle.members)
+    return Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage, sharing)
 
 
 def _rows(job: Job, study: Study, cores: list[Record], plan: Plan, doing: str) -> list[Record]:
@@ -111,7 +116,7 @@ def _predict(job: Job, study: Study, bundle: Bundle) -> list[Record]:
     recipe, cores = study.recipe, study.among(study.scored)
     stage = partial(Model, bundle, flows=list(dict.fromkeys([recipe.default_flow, *recipe.all_flows])))
     work = partial(read_labelled, {core["core_id"]: core for core in cores})
-    return _rows(job, study, cores, Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage), "Scoring")
+    return _rows(job, study, cores, _plan(work, bundle, stage), "Scoring")
 
 
 def _chance_notes(flows: dict[str, dict[str, Any]]) -> list[str]:

@@ -14,6 +14,7 @@ from raypath.reports.page import Report
 from raypath.reports.segments import fold_table, segmenter_report, segments_report
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, record_slides, require_all, write_slides
+from raypath.runtime.sizing import per_gpu
 from raypath.runtime.worker import Plan
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
@@ -26,7 +27,7 @@ from raypath.training.novelty import sharpness_floor
 
 
 def predict_regions(job: Job, bundle: Bundle, sources: Sequence[Source], exact: bool) -> tuple[list[Record], Report]:
-    ledger, slides = _segment(job, Segmenting(bundle, exact), sources, "Segmenting", job.output)
+    ledger, slides = _segment(job, Segmenting(job.share(bundle), exact), sources, "Segmenting", job.output)
     record_slides(job, ledger)
     job.notes += slide_warnings(slides)
     job.metrics |= {name: sum(slide[name] for slide in slides) for name in ("positive", "needs_review", "regions")}
@@ -42,7 +43,7 @@ def calibrate(job: Job, study: Study, bundle: Bundle) -> Bundle:
         for source in study.sources(study.among(split.roles(fold)[1]))
     ]
     sources.sort(key=lambda source: str(source.file))
-    plan = Plan(Segmenting(bundle).validate, TALLIES, PARTS, recipe.slide_timeout_s, use_gpus=True)
+    plan = Plan(Segmenting(bundle).validate, TALLIES, PARTS, recipe.slide_timeout_s, per_gpu=_sharing(bundle))
     ledger = for_each_slide(job, sources, plan, "Choosing cut-offs", job.output.below(f"{PRIVATE}/validation"))
     tallies = list(require_all(ledger).rows())
     cutoffs = choose_cutoffs(tallies, split.folds)
@@ -74,10 +75,14 @@ def cross_validate(job: Job, study: Study, bundle: Bundle, trials: Sequence[dict
     return segmenter_report(job.metrics, trials, table, recipe)
 
 
+def _sharing(bundle: Bundle) -> int:
+    return per_gpu(member.spec for member in bundle.members)
+
+
 def _segment(
     job: Job, work: Segmenting, sources: Sequence[Source], doing: str, output: Output
 ) -> tuple[Ledger, list[Record]]:
-    plan = Plan(work.predict, SEGMENTS, PARTS, work.bundle.recipe.slide_timeout_s, use_gpus=True)
+    plan = Plan(work.predict, SEGMENTS, PARTS, work.bundle.recipe.slide_timeout_s, per_gpu=_sharing(work.bundle))
     ledger = for_each_slide(job, sources, plan, doing, output)
     slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
     write_segments(output, slides)

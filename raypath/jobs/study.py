@@ -203,6 +203,7 @@ def start_encoders(job: Job, study: Study) -> dict[str, dict[str, Any]]:
 
     Returns the spec of each network.
     """
+    job.check_cluster(study.sources(study.cores))
     if "encoders" not in job.run:
         from raypath.models.encoder import to_bytes
         from raypath.models.sources import new_encoder

@@ -17,6 +17,7 @@ from raypath.recipes.schema import MAIN
 from raypath.reports.distilling import distilling_report
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.registry import register
+from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
 from raypath.store.files import PathLike, remove_tree
 from raypath.store.manifest import Inputs
@@ -50,6 +51,7 @@ def train_study(study: Study, where: Destination) -> Outcome:
     frozen, segments = all(one.shares_encoder for one in recipes.values()), chosen.task == "segment"
     with open_job("train", chosen, study.settings(), where) as job:
         folder = job.output.folder.absolute()
+        teacher = job.share(study.teacher) if study.teacher else None
         specs = start_encoders(job, study)
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in study.datasets]
         job.run["folds"] = split.folds
@@ -62,13 +64,13 @@ def train_study(study: Study, where: Destination) -> Outcome:
         def data() -> TrainingData:
             examples = gather(features()) if frozen else study.examples(study.cores)
             samples = study.images(study.among(split.roles(0)[1])[:_CHECKED_CORES]) if checks else []
-            return TrainingData(folder, chosen, specs, split, study.labels, examples, samples, study.teacher)
+            return TrainingData(folder, chosen, specs, split, study.labels, examples, samples, teacher)
 
         steps = {name: 1 if frozen else one.training.epochs * one.training.snapshots for name, one in recipes.items()}
         steps = {name: steps[trial["network"]] for name, trial in plan.items()}
-        trials = run_trials(
-            job, Trials(train_members, plan, steps, checks or not frozen, workers=chosen.training.workers), data
-        )
+        sharing = per_gpu([] if frozen else specs.values(), training=True) if checks or not frozen else 0
+        work = Trials(train_members, plan, steps, sharing, workers=chosen.training.workers, brief=frozen)
+        trials = run_trials(job, work, data)
         members = [member for name in plan for member in read_members(folder, name)]
         _log_alphas(job, members, trials)
 

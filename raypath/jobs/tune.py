@@ -7,6 +7,7 @@ from raypath.jobs.study import open_study, start_encoders
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml, variants
 from raypath.reports.evaluation import tuning_report
 from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs, as_paths
@@ -54,7 +55,8 @@ def run_tune(
             ids = [core["core_id"] for core in cores]
             return SearchData(folder, chosen, specs, ids, study.examples(cores), study.labels[used], validations)
 
-        results = run_trials(job, Trials(try_settings, plan, steps, not frozen, searching=True), data)
+        sharing = 0 if frozen else per_gpu(specs.values(), training=True)
+        results = run_trials(job, Trials(try_settings, plan, steps, sharing, searching=True), data)
         rows = [
             {"trial": one["name"], "state": one["state"], **one["scores"], **plan[one["name"]]["settings"]}
             for one in results

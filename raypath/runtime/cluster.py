@@ -1,29 +1,20 @@
-"""Get a Ray to run on, and share it out among workers."""
+"""Get a Ray to run on."""
 
+import math
 import os
 import signal
 import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from raypath.errors import RaypathError
+from raypath.errors import RaypathError, UsageError
 from raypath.runtime.private import private_ray
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
-
-
-@dataclass(frozen=True)
-class Workers:
-    """How to share the cluster: `count` workers with `cpus` and `gpus` each."""
-
-    count: int
-    cpus: int
-    gpus: float = 0
 
 
 @contextmanager
@@ -61,16 +52,21 @@ def _is_running() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def share_cluster(jobs: int, use_gpus: bool = False) -> Workers:
-    """A worker per CPU or GPU. With fewer `jobs` than that, each worker gets the spare CPUs as threads."""
-    import ray
+def is_joined(address: str | None = None) -> bool:
+    """Whether jobs run on a cluster that this process has not started, and which may thus have other machines."""
+    if not _is_running():
+        return (address or os.environ.get("RAY_ADDRESS") or "local") != "local"
+    node = sys.modules["ray"]._private.worker._global_node
+    return not (node and node.is_head())
 
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = int(sum(node.get("GPU", 0) for node in nodes)) if use_gpus else 0
-    cpus = [int(node["CPU"]) for node in nodes if node.get("CPU") and (not gpus or node.get("GPU"))] or [1]
-    count = max(1, min(jobs, gpus or sum(cpus), sum(cpus)))
-    each = max(n for n in range(1, max(cpus) + 1) if sum(node // n for node in cpus) >= count)
-    return Workers(count, 1 if gpus and len(cpus) > 1 else each, 1 if gpus else 0)
+
+def number_from(variable: str, default: float) -> float:
+    """Raises UsageError unless the environment variable is unset or above 0."""
+    given = os.environ.get(variable) or default
+    with suppress(ValueError):
+        if 0 < float(given) < math.inf:
+            return float(given)
+    raise UsageError(f"{variable} is '{given}'. Give a number above 0, such as {default:g}.")
 
 
 def _join(address: str, stack: ExitStack) -> None:

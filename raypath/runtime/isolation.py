@@ -8,7 +8,9 @@ import sys
 import threading
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -17,19 +19,29 @@ from raypath.errors import RaypathError
 from raypath.store.buckets import StorageError, waits
 from raypath.store.manifest import Source
 
+_ATTEMPTS = 3  # at a slide whose reader is killed from outside
+
+
+class CutShortError(Exception):
+    """The reader was killed halfway through a slide. Drop the rows so far, and ask again."""
+
 
 class Child:
     """One process that serves slide after slide, and is replaced when it dies."""
 
     def __init__(self, work: Work, threads: int, timeout_s: float) -> None:
         self._setup, self._timeout_s = (work, threads), timeout_s
+        self._kills: Counter[str] = Counter()
         self._start()
 
     def run(self, sources: Sequence[Source]) -> Iterator[tuple[Source, Rows | SlideResult]]:
-        """For each slide in turn: its rows, a few at a time, and then its result. Raises StorageError."""
-        done = 0
+        """For each slide in turn: its rows, a few at a time, and then its result.
+
+        Raises StorageError or CutShortError.
+        """
+        done, has_rows = 0, False
         while done < len(sources):
-            self._pipe.send(sources[done:])
+            self._send(sources[done:])
             alive = True
             while alive and done < len(sources):
                 try:
@@ -38,8 +50,12 @@ class Child:
                     message, alive = self._replace(sources[done], isinstance(error, TimeoutError)), False
                 if isinstance(message, StorageError):
                     raise message
-                yield sources[done], message
-                done += isinstance(message, SlideResult)
+                if message is None and has_rows:
+                    raise CutShortError
+                if message is not None:
+                    yield sources[done], message
+                    ended = isinstance(message, SlideResult)
+                    done, has_rows = done + ended, not ended and (has_rows or bool(message))
 
     def close(self) -> None:
         self._process.kill()
@@ -52,8 +68,12 @@ class Child:
             code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({theirs.fileno()})"
             self._process = subprocess.Popen([sys.executable, "-c", code, *sys.path], pass_fds=[theirs.fileno()])
         self._pipe = Connection(ours.detach())
-        self._pipe.send(self._setup)
+        self._send(self._setup)
         self._ready = False
+
+    def _send(self, message: Any) -> None:
+        with suppress(ConnectionError):  # the next `_receive` finds it dead
+            self._pipe.send(message)
 
     def _receive(self, timeout_s: float) -> Any:
         if not self._ready:  # start-up does not count against a slide's time
@@ -62,16 +82,22 @@ class Child:
             raise TimeoutError
         return self._pipe.recv()
 
-    def _replace(self, source: Source, hung: bool) -> SlideResult:
+    def _replace(self, source: Source, hung: bool) -> SlideResult | None:
+        """The slide's failure, or None if it deserves another attempt."""
         self.close()
-        if not self._ready:
+        code, started = self._process.returncode, self._ready
+        killed = not hung and -code in (signal.SIGKILL, signal.SIGTERM)
+        self._kills[source.slide_id] += killed
+        again = killed and self._kills[source.slide_id] < _ATTEMPTS
+        if not (started or again):
             raise RaypathError("A worker could not start its slide reader. Check raypath's installation on every node.")
-        code = self._process.returncode
         self._start()
+        if again:
+            return None
         if hung:
             cause = f"reading it made no progress for {self._timeout_s:g} s. If it is only slow, raise slide_timeout_s"
-        elif code == -signal.SIGKILL:
-            cause = "its reader was killed, probably for lack of memory. Run the command again to retry it"
+        elif killed:
+            cause = f"its reader was killed {_ATTEMPTS} times, probably for lack of memory. Run the command again"
         else:
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             cause = f"it crashed the decoder ({how}). Copy or export the slide again"

@@ -3,30 +3,33 @@
 import errno
 import logging
 import os
-import platform
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from raypath import __version__
 from raypath.errors import RaypathError, UsageError
+from raypath.models.bundle import Bundle
 from raypath.recipes.schema import Recipe
 from raypath.reports.page import Report, render
 from raypath.runtime.chatter import chatter_to
-from raypath.runtime.cluster import ray_session
+from raypath.runtime.checks import Needs, check_nodes, refuse_temporary, sizes_of, software, versions, witness_in
+from raypath.runtime.cluster import is_joined, ray_session
+from raypath.runtime.registry import is_download
+from raypath.runtime.stores import SQLITE
 from raypath.runtime.tracking import Run, resolve_uri
 from raypath.store.buckets import RESUMES, AccessError, StorageError
-from raypath.store.files import PathLike, as_path
+from raypath.store.files import PathLike, as_path, for_each, remove_tree, stamps, write_atomic
 from raypath.store.ledger import SlideRecord
+from raypath.store.manifest import Source
 from raypath.store.output import LOG_FILE, Output, claim
 
-_LIBRARIES = ("ray", "mlflow", "torch", "timm", "onnxruntime", "openslide-python", "pyarrow", "numpy")
+_SAMPLED_SLIDES = 16
+_MODEL_COPY = "model"
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Job:
         self.problems: list[SlideRecord] = []
         self.metrics: dict[str, Any] = {}
         self.begun = False
+        self.needs: Needs | None = None  # of each node, on a cluster
+        self._model_files: list[Path] = []
+        self._copies: dict[Path, Path] = {}
         self.where, self._stack, self._started = where, stack, time.monotonic()
 
     @cached_property
@@ -95,8 +101,30 @@ class Job:
         """A folder to suggest for the next job's output."""
         return self.output.folder.parent / name
 
-    def start_ray(self) -> None:
+    def share(self, bundle: Bundle) -> Bundle:
+        """The model as workers are to read it. What the driver has downloaded reaches other nodes through --out."""
+        if not (is_download(bundle.folder) and is_joined(self.where.address)):
+            self._model_files += [bundle.folder / file for file in bundle.files()]
+            return bundle
+        folder = self.output.private.absolute() / _MODEL_COPY
+        self._copies = {folder / file: bundle.folder / file for file in bundle.files()}
+        return replace(bundle, folder=folder)
+
+    def check_cluster(self, sources: Sequence[Source]) -> None:
+        """Raises UsageError if a node lacks the driver's versions, --out, the model or some of `sources`."""
+        if self.needs or not is_joined(self.where.address):
+            return
         self._stack.enter_context(ray_session(self.where.address))
+        witness = self._stack.enter_context(witness_in(self.output.private.absolute()))
+        self.needs = Needs(software(), self.output.folder.absolute(), witness, _sizes(self._model_files))
+        sample = [file for source in sources[:: len(sources) // _SAMPLED_SLIDES + 1] for file in source.files]
+        check_nodes(replace(self.needs, files={**self.needs.files, **_sizes(sample)}))
+
+    def start_ray(self) -> None:
+        """Call after `begin`, when there is work for workers."""
+        self._stack.enter_context(ray_session(self.where.address))
+        copies, self._copies = self._copies, {}
+        for_each(self.output.folder, lambda path: write_atomic(path, copies[path].read_bytes()), copies)
 
     def finish(self, report: Report, next_command: str, per_second: Sequence[str] = ()) -> Outcome:
         """Write the report and close the run. The metrics named in `per_second` are also logged as rates."""
@@ -114,6 +142,7 @@ class Job:
         self.mlflow.log_data("data", self.run["fingerprint"])
         self.mlflow.log_dict(self.run["recipe"], "recipe.yaml")
         self.mlflow.end("FINISHED")
+        remove_tree(self.output.private / _MODEL_COPY)
         self.run["state"] = "finished"
         self.output.save_run(self.run)
         return Outcome(
@@ -124,7 +153,7 @@ class Job:
 @contextmanager
 def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destination) -> Iterator[Job]:
     """Claim the output folder. `settings` is all that must stay the same for a later call to resume this one."""
-    resolve_uri(where.tracking_uri)
+    notes = _check_places(where)
     with ExitStack() as stack:
         output, earlier = stack.enter_context(claim(as_path(where.out), name, settings, where.overwrite))
         stack.enter_context(chatter_to(output.folder / LOG_FILE))
@@ -133,9 +162,10 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "recipe": recipe.model_dump(mode="json"),
             "settings": settings,
-            "versions": _versions(),
+            "versions": versions(),
         }
         job = Job(output, run, where, stack)
+        job.notes += notes
         try:
             yield job
         except BaseException as error:
@@ -163,9 +193,18 @@ def _is_full_disk(error: BaseException) -> bool:
     return not isinstance(error, RaypathError) and any(one in str(error) for one in words)
 
 
-def _versions() -> dict[str, str]:
-    versions = {"raypath": __version__, "python": platform.python_version()}
-    for library in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            versions[library] = version(library)
-    return versions
+def _check_places(where: Destination) -> list[str]:
+    """Raises UsageError if the output or the log would vanish with a submitted job. Returns notes."""
+    refuse_temporary(as_path(where.out), "--out", "Give a bucket, or the absolute path of a shared folder.")
+    uri, fix = resolve_uri(where.tracking_uri), "Give an MLflow server in --tracking-uri or MLFLOW_TRACKING_URI."
+    if not uri.startswith(SQLITE):
+        return []
+    refuse_temporary(database := Path(uri.removeprefix(SQLITE)), "The MLflow store", fix)
+    chosen = where.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+    if chosen or "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ:
+        return []
+    return [f"This submitted job is logged in {database} on the driver's node, and the log ends with that node. {fix}"]
+
+
+def _sizes(files: Iterable[Path]) -> dict[Path, list[int]]:
+    return sizes_of(stamps(files))

@@ -15,6 +15,7 @@ COUNTERS = {
     "planned": ("Slides or training steps that a stage has to do, less those resumed", ("stage", "things")),
     "done": ("Slides or training steps that a stage has done", ("stage", "things")),
     "slides": ("Slides by how they ended", ("stage", "status")),
+    "trials": ("Trials by how they ended, and each time that one was lost and started again", ("stage", "status")),
     "items": ("Tiles and cores cut from slides", ("stage", "things")),
 }
 _ITEMS = {"tiles": "tiles", "present": "cores"}  # by the slide's fact that counts them

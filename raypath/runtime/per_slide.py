@@ -8,30 +8,39 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from raypath.errors import RaypathError
-from raypath.runtime.cluster import has_cluster, share_cluster
+from raypath.runtime.checks import sizes_of
+from raypath.runtime.cluster import has_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.metrics import count_slides
 from raypath.runtime.progress import progress
 from raypath.runtime.resume import still_good
+from raypath.runtime.sizing import Demand, share_cluster
+from raypath.runtime.waiting import await_node, watch_workers
 from raypath.runtime.worker import Delivery, Plan, Worker
+from raypath.store.buckets import RESUMES
 from raypath.store.columns import with_columns
 from raypath.store.files import Stamp, is_remote, stamps
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
 from raypath.store.output import Output
 from raypath.store.tables import to_csv
-from raypath.words import count
+from raypath.words import count, some
+
+if TYPE_CHECKING:
+    import ray.data
 
 _SMALL_BYTES = 1_000_000
 _UNIT_SLIDES = 256
+_LONG_BYTES = {True: 5e6, False: 2e8}  # a unit that outlasts a worker's start, with and without a network
+_RETRIES = 20  # of a unit whose worker dies. Ray also counts each call that finds it unreachable
 
 
 def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, output: Output | None = None) -> Ledger:
     """Do the slides that are new, changed or failed before, and return the record of all in the folder."""
+    job.check_cluster(sources)
     if job.where.overwrite:
         job.begin()
     output = output or job.output
@@ -127,27 +136,62 @@ def _deliveries(
     job.start_ray()
     import ray.data
 
-    use_gpus = plan.stage is not None or plan.use_gpus
-    units = _units(sources, known, share_cluster(len(sources), use_gpus).count)
-    workers = share_cluster(len(units), use_gpus)
-    blocks = ray.data.from_items([{"unit": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units))
+    await_node(plan.per_gpu > 0)
+    present = share_cluster(Demand(len(sources), plan.per_gpu)).count
+    units = _units(sources, known, present)
+    sizes = [sizes_of({file: known[file] for source in unit for file in source.files}) for unit in units]
+    are_long = min(sum(map(sum, one.values())) for one in sizes) > _LONG_BYTES[plan.per_gpu > 0]
+    workers = share_cluster(Demand(len(units), plan.per_gpu, crowd=are_long))
+    items = [{"unit": pickle.dumps(unit)} for unit in zip(units, sizes, strict=True)]
+    blocks = ray.data.from_items(items, override_num_blocks=len(units))
     # A slide has its own time limit, and Ray's would end a job that is merely long.
     blocks.context.execution_no_progress_timeout_s = -1
     answers = blocks.map_batches(
         Worker,
-        fn_constructor_args=(plan, out, workers.cpus),
+        fn_constructor_args=(plan, out, workers.threads, job.needs),
         batch_size=None,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
-            size=workers.count, max_tasks_in_flight_per_actor=2 if len(units) > 4 * workers.count else 1
+            size=workers.most, max_tasks_in_flight_per_actor=2 if len(units) > 4 * workers.most else 1
         ),
         num_cpus=workers.cpus,
         num_gpus=workers.gpus,
+        max_task_retries=_RETRIES,
     )
-    for bundle in answers.iter_internal_ref_bundles():
-        table: pa.Table
-        for table in ray.get(bundle.block_refs):
-            for answer in map(pickle.loads, table["answer"].to_pylist()):
-                if isinstance(answer, Exception):
-                    raise answer
-                yield answer
+    left = {unit[0].slide_id for unit in units}
+    for delivery in _collect(answers, str(workers)):
+        if (first := next(iter(delivery.results))) in left:  # Ray may run a unit twice
+            left.remove(first)
+            yield delivery
+    if left:
+        raise RaypathError(f"Ray ended the work before {some(sorted(left))} was done. {RESUMES}")
+
+
+def _collect(answers: "ray.data.Dataset", size: str) -> Iterator[Delivery]:
+    """Raises what a worker has answered instead, or RaypathError if there is no worker for too long."""
+    import ray
+
+    problems: list[RaypathError] = []
+    executor = answers._create_executor()  # the public iterators give no way to stop one that is waiting
+
+    def give_up(problem: RaypathError) -> None:
+        problems.append(problem)
+        executor.shutdown(force=True)
+
+    try:
+        with watch_workers("MapWorker", size, give_up):
+            for bundle in answers._build_bundle_iterator(executor):
+                for block in bundle.block_refs:
+                    while not problems and not ray.wait([block], timeout=1)[0]:  # its node may have gone
+                        pass
+                    for answer in () if problems else map(pickle.loads, ray.get(block)["answer"].to_pylist()):
+                        if isinstance(answer, Exception):
+                            raise answer
+                        yield answer
+    except Exception:
+        if not problems:
+            raise
+    finally:
+        executor.shutdown(force=True)
+    if problems:
+        raise problems[0]

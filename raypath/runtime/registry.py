@@ -24,6 +24,15 @@ def register(run: Run, name: str, folder: Path, files: list[str]) -> str | None:
     return run.log_model(re.sub(r"[^\w.-]+", "-", name), places)
 
 
+def is_download(folder: Path) -> bool:
+    """Whether `model_folder` has fetched it, into a cache that only this machine has."""
+    return folder.parent == _downloads()
+
+
+def _downloads() -> Path:
+    return user_cache_path("raypath").absolute() / "models"
+
+
 def model_folder(model: PathLike, tracking_uri: str | None) -> Path:
     """The folder of a model that is given by path, or by `models:/name@alias` or `models:/name/version`."""
     if not str(model).startswith("models:"):
@@ -41,7 +50,7 @@ def model_folder(model: PathLike, tracking_uri: str | None) -> Path:
             version = client.get_model_version(name, number)
         else:
             version = client.get_model_version_by_alias(name, alias or "latest")
-        folder = user_cache_path("raypath") / "models" / digest(version.run_id)
+        folder = _downloads() / digest(version.run_id)
         if not folder.exists():
             folder.parent.mkdir(parents=True, exist_ok=True)
             scratch = tempfile.mkdtemp(dir=folder.parent)

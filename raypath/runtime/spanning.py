@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from raypath.errors import RaypathError
-from raypath.runtime.cluster import Workers
+from raypath.runtime.sizing import Workers
 from raypath.store.remote import RemotePath
 
 _TIMEOUT = timedelta(hours=1)  # the others wait while the first worker validates

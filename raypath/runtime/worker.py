@@ -4,6 +4,7 @@ import logging
 import pickle
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -12,7 +13,8 @@ import pyarrow as pa
 
 from raypath.cutting.work import Rows, SlideResult, Work
 from raypath.errors import RaypathError
-from raypath.runtime.isolation import Child
+from raypath.runtime.checks import Needs, Sizes, require_seen
+from raypath.runtime.isolation import Child, CutShortError
 from raypath.store.cache import scratch
 from raypath.store.files import is_remote, remove_tree, write_atomic
 from raypath.store.ledger import STAGING, new_shard
@@ -44,7 +46,7 @@ class Plan:
     shard_folder: str
     timeout_s: float
     stage: Callable[[int], Stage] | None = None
-    use_gpus: bool = False  # for work that runs networks itself
+    per_gpu: int = 0  # for work that runs networks: the workers that may share a GPU
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,9 @@ class Delivery:
 
 
 class Worker:
-    def __init__(self, plan: Plan, out: Path, threads: int) -> None:
-        self._plan, self._out, self._threads = plan, out, threads
+    def __init__(self, plan: Plan, out: Path, threads: int, needs: Needs | None = None) -> None:
+        self._plan, self._out, self._threads, self._needs = plan, out, threads, needs
+        self._checked = False
         self._child = Child(plan.work, threads, plan.timeout_s)
         self._stage: Stage | None = None
 
@@ -71,7 +74,7 @@ class Worker:
         for unit in batch["unit"].to_pylist():
             answer: Delivery | RaypathError | OSError
             try:
-                answer = self.do(pickle.loads(unit))
+                answer = self._do_checked(*pickle.loads(unit))
             except (RaypathError, OSError) as error:  # raised here, Ray would bury its message in a traceback
                 logging.getLogger("raypath").exception("A unit broke off")
                 self._child.close()
@@ -81,6 +84,20 @@ class Worker:
 
     def close(self) -> None:
         self._child.close()
+
+    def _do_checked(self, sources: Sequence[Source], sizes: Sizes) -> Delivery:
+        """A node may have joined late, or lost a mount. That must not pass for a damaged slide."""
+        if not self._needs:
+            return self.do(sources)
+        if not (self._checked and is_remote(self._out)):
+            self._needs.check()
+            self._checked = True
+        require_seen({path: size for path, size in sizes.items() if not is_remote(path)})
+        delivery = self.do(sources)
+        if any(result.status == "failed" for result in delivery.results.values()):
+            self._needs.check()
+            require_seen(sizes)
+        return delivery
 
     def do(self, sources: Sequence[Source]) -> Delivery:
         if self._plan.stage and not self._stage:
@@ -101,6 +118,11 @@ class Worker:
             raise
 
     def _cut(self, sources: Sequence[Source], staged: Path) -> Delivery:
+        while True:  # the child counts the attempts
+            with suppress(CutShortError):
+                return self._cut_once(sources, staged)
+
+    def _cut_once(self, sources: Sequence[Source], staged: Path) -> Delivery:
         busy = self._stage.network_seconds if self._stage else 0
         results: dict[str, SlideResult] = {}
         with_rows: set[str] = set()

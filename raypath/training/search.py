@@ -100,7 +100,8 @@ def try_settings(trial: dict[str, Any], data: SearchData, report: Report, thread
         for number, validation in enumerate(data.validations):
             bests.append({})
             task = make_task(own, data.labels, ~validation, validation, [number], refit=False)
-            task = replace(task, threads=threads, searching=True)
+            checkpoint = data.folder / START_FOLDER / f"{trial['name']}.{name}-{number}.checkpoint"
+            task = replace(task, threads=threads, searching=True, checkpoint=checkpoint)
             for _ in fit(task, own, data.specs[name], cores, start, follow):
                 pass
 

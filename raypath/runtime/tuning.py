@@ -1,0 +1,217 @@
+"""Trials on Ray Tune: stopped early if they lag, and started again from their checkpoints if they are lost."""
+
+import logging
+import os
+import re
+import secrets
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+from unittest import mock
+
+from raypath.errors import RaypathError, UsageError
+from raypath.runtime.checks import Needs
+from raypath.runtime.cluster import is_joined
+from raypath.runtime.sizing import Demand, Workers, share_cluster
+from raypath.runtime.spanning import ray_storage, train_together
+from raypath.runtime.waiting import await_node, watch_workers
+from raypath.store.buckets import RESUMES, StorageError
+from raypath.store.files import remove_tree
+
+Scores = dict[str, float]
+# Takes a trial's parameters, the shared data, a function to report each step to, and a number of threads.
+Trainer = Callable[[dict[str, Any], Any, Callable[[Scores], None], int], None]
+
+FINISHED, STOPPED = "finished", "stopped early"
+_ATTEMPTS = 4  # in a row that bring a trial no step further
+
+
+@dataclass(frozen=True)
+class Trials:
+    """`steps` is how often each trial reports. When `searching`, a trial that lags or diverges just ends early."""
+
+    trainer: Trainer
+    parameters: Mapping[str, dict[str, Any]]
+    steps: Mapping[str, int]
+    per_gpu: int  # the trials that may share a GPU; 0 if they need none
+    searching: bool = False
+    workers: int = 1  # the devices that each trial spans
+    brief: bool = False  # not worth a new process or node
+
+
+class Record(Protocol):
+    results: dict[str, Any]
+    histories: dict[str, list[Scores]]
+
+    def step(self, name: str, step: int, scores: Scores) -> None: ...
+
+    def end(self, name: str, state: str, steps: int) -> None: ...
+
+    def count(self, status: str) -> None: ...
+
+
+def tune_all(trials: Trials, names: list[str], data: Any, folder: Path, record: Record, needs: Needs | None) -> None:
+    """Run the trials of these names until each has ended. Raises RaypathError."""
+    from ray import tune
+
+    each, at_once = _share(trials, len(names))
+    follower = _Follower(trials, record)
+
+    class Follow(tune.Callback):
+        def __reduce__(self) -> tuple[type, tuple]:
+            return tune.Callback, ()  # Tune saves its callbacks, but this one's work is bound to this process
+
+        def on_trial_result(self, iteration: int, trials: list, trial: Any, result: dict, **info: Any) -> None:
+            if "__duplicate__" not in result:  # Tune repeats a trial's last result when it ends
+                follower.hear(trial.config["trial"][0], result)
+
+        def on_trial_recover(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+            follower.lose(trial.config["trial"][0], Path(trial.error_file).read_text().rpartition("Failure # ")[2])
+
+    class Stop(tune.Stopper):
+        def __reduce__(self) -> tuple[type, tuple]:
+            return tune.Stopper, ()
+
+        def __call__(self, trial_id: str, result: dict) -> bool:
+            return "scores" in result and follower.lags(result["config"]["trial"][0], result)
+
+        def stop_all(self) -> bool:
+            return bool(follower.problems)
+
+    function = tune.with_parameters(_trial, trainer=trials.trainer, data=data, workers=each, folder=folder, needs=needs)
+    # A trial that only waits for Ray Train's workers must leave them every CPU.
+    resources = {"cpu": 0, "memory": 1e6} if trials.workers > 1 else {"cpu": each.cpus, "gpu": each.gpus}
+    tuner = tune.Tuner(
+        tune.with_resources(function, resources),
+        param_space={"trial": tune.grid_search([(name, trials.parameters[name]) for name in names])},
+        tune_config=tune.TuneConfig(
+            reuse_actors=True, max_concurrent_trials=at_once, trial_dirname_creator=lambda trial: trial.trial_id
+        ),
+        run_config=tune.RunConfig(
+            name="tune",
+            **ray_storage(folder),
+            verbose=0,
+            callbacks=[Follow()],
+            stop=Stop(),
+            failure_config=tune.FailureConfig(max_failures=-1),  # `_Follower.lose` sets the limit
+        ),
+    )
+    # Tune would take Ctrl-C for itself and return as if all were done.
+    switches = {
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "RAY_AIR_NEW_OUTPUT": "0",
+    }
+    kind, size = ("RayTrainWorker", f"{each.count} × {each}") if each.count > 1 else ("ImplicitFunc", str(each))
+    try:
+        with mock.patch.dict(os.environ, switches), watch_workers(kind, size, follower.problems.append):
+            errors = tuner.fit().errors
+    finally:
+        # In an outage this raises the StorageError that tells more than what Tune has made of it.
+        remove_tree(folder / "tune")
+    if left := [name for name in names if name not in record.results]:
+        raise [*follower.problems, *errors, RaypathError(f"Ray ended trial {left[0]} too soon. {RESUMES}")][0]
+
+
+def _share(trials: Trials, jobs: int) -> tuple[Workers, int]:
+    """The workers of one trial, and how many trials to start at once."""
+    await_node(trials.per_gpu > 0)
+    if trials.workers == 1:
+        workers = share_cluster(Demand(jobs, trials.per_gpu, crowd=not trials.brief))
+        return replace(workers, count=1), workers.count if trials.brief else workers.most
+    workers = share_cluster(Demand(jobs * trials.workers, min(1, trials.per_gpu)))
+    if workers.count < trials.workers and not is_joined():
+        raise UsageError(f"training.workers is {trials.workers}, but there are {workers.count} devices. Lower it.")
+    # Each of these that waits is a process, so a cluster is asked only to double.
+    asked = min(workers.most, 2 * workers.count)
+    return replace(workers, count=trials.workers), max(1, asked // trials.workers)
+
+
+def _trial(
+    config: dict[str, Any], trainer: Trainer, data: Any, workers: Workers, folder: Path, needs: Needs | None
+) -> None:
+    from ray import tune
+
+    name, parameters = config["trial"]
+
+    def work(report: Callable[[dict[str, Any]], None]) -> None:
+        step = 0
+
+        def on_scores(scores: Scores) -> None:
+            nonlocal step
+            report({"scores": scores, "step": (step := step + 1)})
+
+        try:
+            if needs:
+                needs.check()
+            if not (folder / f"{name}.json").exists():  # else it was lost just after its end
+                trainer({"name": name, **parameters}, data, on_scores, workers.threads)
+        except StorageError as error:  # not the trial's own end, even in a search
+            report({"outage": str(error)})
+        except RaypathError as error:
+            report({"state": str(error), "step": step})
+        else:
+            report({"state": FINISHED, "step": step})
+
+    if workers.count > 1:
+        train_together(work, workers, folder / "tune" / secrets.token_hex(8))
+    else:
+        work(tune.report)
+
+
+class _Follower:
+    """Decides what each report and each loss means. Any of `problems` ends all trials."""
+
+    def __init__(self, trials: Trials, record: Record) -> None:
+        self._trials, self._record = trials, record
+        self._losses: Counter[str] = Counter()
+        self.problems: list[RaypathError] = []
+
+    def hear(self, name: str, result: dict[str, Any]) -> None:
+        if name in self._record.results:
+            return
+        if "outage" in result:
+            self.problems.append(StorageError(result["outage"]))
+        elif "scores" in result:
+            if result["step"] > len(self._record.histories[name]):
+                self._losses[name] = 0
+            self._record.step(name, result["step"], result["scores"])
+        elif "state" in result and (result["state"] == FINISHED or self._trials.searching):
+            self._record.end(name, result["state"], result["step"])
+        elif "state" in result:
+            self._fail(f"Trial {name}: {result['state']}")
+
+    def lags(self, name: str, result: dict[str, Any]) -> bool:
+        """Past a third of its steps, a searching trial ends if two thirds of those before it did better there."""
+        step, steps, histories = result["step"], self._trials.steps[name], self._record.histories
+        if self._trials.searching and name not in self._record.results and steps <= 3 * step < 3 * steps:
+            others = [one[step - 1] for other, one in histories.items() if other != name and len(one) >= step]
+            better = sum(other["validation_loss"] < result["scores"]["validation_loss"] for other in others)
+            if len(others) >= 3 and 3 * better >= 2 * len(others):
+                self.hear(name, result)
+                self._record.end(name, STOPPED, step)
+        return name in self._record.results
+
+    def lose(self, name: str, error: str) -> None:
+        """Tune starts the trial again. A long one on spot nodes may be lost often, so only losses in a row count."""
+        logging.getLogger("raypath").warning("Trial %s was lost. Failure %s", name, error)
+        if name in self._record.results:
+            return
+        self._losses[name] += 1
+        if self._losses[name] < _ATTEMPTS:
+            self._record.count("restarted")
+            return
+        smaller = "training.batch_size, or for a segmenter training.crop"
+        if re.search(r"OutOfMemoryError|running low on memory", error):
+            cause = f"its node ran out of memory. Lower {smaller}"
+        elif re.search(r"(?i)actor.*(died|dead|unavailable)", error):
+            cause = f"its process or node died. If the system killed it for lack of memory, lower {smaller}"
+        else:
+            cause = error.strip().split("\n")[-1].rstrip(".")
+        self._fail(f"Trial {name} broke off {_ATTEMPTS} times in a row: {cause}. raypath.log has details. {RESUMES}")
+
+    def _fail(self, message: str) -> None:
+        self._record.count("failed")
+        self.problems.append(RaypathError(message))
