@@ -5,7 +5,7 @@ from functools import partial
 
 from raypath.cutting.cores import CoreOptions, cut_cores
 from raypath.errors import UsageError
-from raypath.jobs.inputs import find_slides
+from raypath.jobs.inputs import as_given, find_slides
 from raypath.jobs.maps import MapOptions, with_maps
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.reports.datasets import cores_report, totals
@@ -55,6 +55,7 @@ def run_cores(
     with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
         job.require_again("map", any("map" in source.options for source in sources))
         job.notes += notes + map_notes
+        job.run["given"] = as_given(inputs, MapOptions(map, corrections, orientation), slide_mpp)
         plan = Plan(
             partial(cut_cores, chosen, options), CORES, PARTS if detect_only else SHARDS, chosen.slide_timeout_s
         )

@@ -1,9 +1,12 @@
 """Checks of the options that several jobs share."""
 
 from dataclasses import replace
+from typing import Any
 
 from raypath.errors import UsageError
-from raypath.store.manifest import Inputs, Source, find_sources
+from raypath.jobs.maps import MapOptions
+from raypath.store.files import as_path
+from raypath.store.manifest import Inputs, Source, as_paths, find_sources
 
 
 def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], list[str]]:
@@ -12,3 +15,10 @@ def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], 
         raise UsageError(f"--slide-mpp is {slide_mpp}. Give µm per pixel, above 0 and at most 100.")
     sources, notes = find_sources(inputs)
     return [replace(source, slide_mpp=slide_mpp) for source in sources], notes
+
+
+def as_given(inputs: Inputs, maps: MapOptions, slide_mpp: float | None) -> dict[str, Any]:
+    """What the review page needs, to show the command that applies its corrections."""
+    paths = [str(path.absolute()) for path in as_paths(inputs)]
+    file = str(as_path(maps.map).absolute()) if maps.map else None
+    return {"inputs": paths, "map": file, "orientation": maps.orientation, "slide_mpp": slide_mpp}

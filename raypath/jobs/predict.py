@@ -10,7 +10,7 @@ from raypath.cutting.work import Work
 from raypath.errors import UsageError
 from raypath.inference.members import require_whole
 from raypath.jobs.classify import predict_cores
-from raypath.jobs.inputs import find_slides
+from raypath.jobs.inputs import as_given, find_slides
 from raypath.jobs.maps import MapOptions, with_maps
 from raypath.jobs.segment import predict_regions
 from raypath.models.bundle import Bundle, read_bundle
@@ -85,6 +85,7 @@ def run_predict(
     with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
         job.require_again("map", any("map" in source.options for source in sources))
         job.notes += notes + map_notes
+        job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
         if segments:
@@ -98,6 +99,8 @@ def run_predict(
         job.notes += [
             f"{count(exposures[key], noun)} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
         ]
+        if job.metrics["needs_review"]:
+            job.notes.append(f"To look at what is flagged: {command('review', out)}")
         job.mlflow.log_tags({"model": model})
         next_step = command("run", "evaluate", out, "--truth", truth, "--out", job.beside("evaluation"))
         return job.finish(report, next_step, per_second=["slides"] if segments else ["slides", "cores"])

@@ -122,6 +122,7 @@ class Grids:
             "--recipe": name if run["job"] == "cores" and name in builtin_names() else None,
             "--map": given.get("map", "MAP" if run.get("has_map") else None),
             "--orientation": given.get("orientation"),
+            "--slide-mpp": given.get("slide_mpp"),
             "--core-diameter-mm": run["settings"].get("core_diameter_mm"),
             "--corrections": self._log.folder / FILE,
         }
