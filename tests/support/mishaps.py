@@ -1,6 +1,8 @@
-"""Work on a slide that goes wrong in the way that the slide's id says."""
+"""Work on a slide, or a trial, that goes wrong in the way that its name says."""
 
 import ctypes
+import os
+import signal
 import time
 
 from raypath.cutting.work import SlideResult
@@ -13,9 +15,28 @@ def work(source, threads):
         ctypes.string_at(0)
     if source.slide_id == "hang":
         time.sleep(60)
+    if source.slide_id == "too-big" or (source.slide_id == "unlucky" and not source.path.exists()):
+        source.path.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    if source.slide_id == "unmount":
+        source.path.unlink()
+        raise SlideError("it is gone")
     if source.slide_id == "refuse":
         raise SlideError("it is upside down")
     if source.slide_id == "bug":
         raise KeyError("oops")
     yield [{"slide_id": source.slide_id}]
     return SlideResult(files={f"overlays/{source.slide_id}.jpg": b"picture"})
+
+
+def train(trial, folder, report, threads):
+    """Is killed after each step but the last. The steps that it has computed are in a file, its checkpoint."""
+    (checkpoint := folder / trial["name"]).touch()
+    for step in (1, 2, 3):
+        if is_new := str(step) not in checkpoint.read_text():
+            checkpoint.write_text(f"{checkpoint.read_text()}{step}")
+        if trial["name"] != "doomed":
+            report({"validation_loss": step})
+        if is_new and step < 3:
+            time.sleep(0.3)  # for the report to arrive
+            os.kill(os.getpid(), signal.SIGKILL)

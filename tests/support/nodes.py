@@ -57,9 +57,9 @@ class Node:
             f"mount --bind {self.disk} {cluster.disk} && mount -t tmpfs tmpfs /dev/shm && mount -o remount,bind,ro / "
             "&& echo ready && while sleep 1000; do :; done"
         )
-        self._machine = psutil.Popen([*_UNSHARE, "sh", "-c", mounts], stdout=subprocess.PIPE)
+        self._machine = psutil.Popen([*_UNSHARE, "sh", "-c", mounts], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         with self._machine.stdout as said:
-            assert said.readline()
+            assert (line := said.readline()) == b"ready\n", line
         self._init = self._machine.children()[0]
         plug = f"ip link add v{number} type veth peer name eth0 netns {self._init.pid}"
         subprocess.run(["sh", "-ec", f"{plug}; ip link set v{number} master switch up"], check=True)
