@@ -16,7 +16,7 @@ from raypath.cli.closing import say
 @click.option("--reviewer", metavar="NAME", help="Whose answers these are. Default: the page asks.")
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: any free port.")
 @click.option("--annotations", metavar="PATH", help="A folder of annotation files, to show on whole slides.")
-@click.option("--corrections", metavar="FILE", help="The file that the job was run with, to carry its rows over.")
+@click.option("--corrections", metavar="FILE", help="More corrections, to add to those of the Grids view.")
 def review(
     folder: str, export: bool, reviewer: str | None, port: int | None, annotations: str | None, corrections: str | None
 ) -> None:

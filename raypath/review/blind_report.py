@@ -83,7 +83,8 @@ def export_readings(blind: Blind, results: Results) -> tuple[dict[str, bytes | s
             "Agreement", "Cohen's κ of first labels. It is empty where both gave one label throughout.", rows=pairs
         ),
     ]
-    report = Report("Blind re-evaluation", finding if readings else "No crop has been read yet.", sections, _METHODS)
+    finding = finding if readings else "No crop has been read yet."
+    report = Report("Blind re-evaluation", finding, sections, methods=f"{_METHODS} {summary}")
     files: dict[str, bytes | str | None] = {
         "report.html": render(report, results.run, blind.notes()),
         "readings.csv": to_csv(readings, ["crop_id", "reviewer", "time", "first", "second", "confidence"]),

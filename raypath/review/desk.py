@@ -37,7 +37,8 @@ class Desk:
         self.biopsies = Biopsies(results, annotations) if job == "tile" or segmented else None
         self.cores = Cores(results) if job in ("cores", "predict") and not segmented else None
         self.verdicts = Verdicts(self.cores, results.log) if self.cores else None
-        grids = Grids(results, self.cores) if self.cores and "part_of" not in results.run["settings"] else None
+        read_slides = "part_of" not in results.run["settings"] and not results.run.get("datasets")
+        grids = Grids(results, self.cores) if self.cores and read_slides else None
         self.grids = grids if grids and grids.slides else None
         self.blind = (Blind(results) or None) if job == "evaluate" and (results.folder / KEY_FILE).is_file() else None
         self.scans: Scans | None = next((view.scans for view in (self.cores, self.biopsies) if view), None)
@@ -96,13 +97,16 @@ class Desk:
         """Write the exports beside the answers, and remove those that no longer apply. Raises RaypathError."""
         from raypath.review.blind_report import export_readings
         from raypath.review.exports import export_cores
+        from raypath.review.map_files import find_maps
 
-        log = self.results.log
+        log, notes = self.results.log, self.notes()
         if not self.cores and not self.blind:
             raise UsageError(f"{self.results.folder} takes no answers, so has none to export. See its report.html.")
         with log.writing():
             if self.cores and self.verdicts:
-                files, summary = export_cores(self.cores, self.verdicts, self.results.recipe)
+                maps, unmapped = find_maps(self.results, self.cores)
+                files, summary = export_cores(self.cores, self.verdicts, self.results.recipe, maps)
+                notes += unmapped
                 files |= {FILE: table} if self.grids and (table := self.grids.table()) else {}
             elif self.blind:
                 files, summary = export_readings(self.blind, self.results)
@@ -111,7 +115,7 @@ class Desk:
                     (log.folder / name).unlink(missing_ok=True)
                 else:
                     write_atomic(log.folder / name, content)
-        return Export([log.folder / name for name, content in files.items() if content], summary, self.notes())
+        return Export([log.folder / name for name, content in files.items() if content], summary, notes)
 
     def close(self) -> None:
         if self.scans:

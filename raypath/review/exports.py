@@ -1,10 +1,11 @@
 """Tables of reviewed cores: labels to train and score on, each core's final class, and each patient's."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from raypath.recipes.schema import UNCERTAIN, Recipe
 from raypath.review.cores import Cores
+from raypath.review.map_files import MapFile
 from raypath.review.verdicts import Verdicts, majority
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
@@ -81,7 +82,9 @@ def patients(finals: Sequence[Record], classes: Sequence[str], target: str | Non
     return rows
 
 
-def export_cores(cores: Cores, verdicts: Verdicts, recipe: Recipe) -> tuple[dict[str, bytes | str | None], str]:
+def export_cores(
+    cores: Cores, verdicts: Verdicts, recipe: Recipe, maps: Mapping[str, MapFile]
+) -> tuple[dict[str, bytes | str | None], str]:
     """The content of each file, None for one that does not apply; and a summary."""
     from raypath.review.workbook import map_workbook
 
@@ -90,7 +93,7 @@ def export_cores(cores: Cores, verdicts: Verdicts, recipe: Recipe) -> tuple[dict
     refused = [{name: one["label" if name == "answer" else name] for name in _REFUSED} for one in verdicts.refused()]
     files: dict[str, bytes | str | None] = {
         "labels.csv": labels(finals, recipe),
-        "map.xlsx": map_workbook(finals, cores.classes) if any(core["row"] for core in finals) else None,
+        "map.xlsx": map_workbook(finals, cores.classes, maps) if any(core["row"] for core in finals) else None,
         "patients.csv": to_csv(people) if people else None,
         "final.csv": to_csv(finals),
         "refused.csv": to_csv(refused) if refused else None,

@@ -1,33 +1,29 @@
 """Corrections to the cores and maps of TMA slides, kept in the file that `--corrections` reads."""
 
-import csv
-import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raypath.errors import SlideError, UsageError
-from raypath.recipes.load import builtin_names
+from raypath.errors import SlideError
 from raypath.review.cores import Cores
+from raypath.review.correction_rows import COLUMNS, from_line, parsed, read_rows, subject_of, to_row
 from raypath.review.requests import GridEdit
 from raypath.review.results import Results, UnknownError
+from raypath.review.resume import resuming
 from raypath.store.files import digest, write_atomic
 from raypath.store.tables import to_csv
-from raypath.tma.corrections import CORRECTIONS_HEADER, Correction, grid_name, placement_line, read_corrections
 from raypath.tma.edits import corrected_cores
 from raypath.tma.orientation import EIGHT
-from raypath.words import command, some
+from raypath.words import some
 
 if TYPE_CHECKING:
     from raypath.tma.layout import Layout
 
 FILE = "corrections.csv"
 _KIND = "correction"
-_COLUMNS = CORRECTIONS_HEADER.split(",")
 
 Rows = dict[str, dict[str, str]]  # of one slide, by what each corrects
 
@@ -38,9 +34,15 @@ class Grids:
     def __init__(self, results: Results, cores: Cores) -> None:
         self._results, self._log, self._cores = results, results.log, cores
         self.slides = {slide.slide_id: slide for slide in results.ledger.slides() if "rows" in slide.facts}
+        self._run_with = [
+            {"slide_id": slide_id, "subject": subject_of(row), "row": row, "grid": None}
+            for slide_id, rows in results.run.get("given", {}).get("corrections", {}).items()
+            for row in rows
+        ]
         self._detected = lru_cache(64)(self._detect)
 
     def listing(self) -> dict[str, Any]:
+        self._write_files()  # a job may have run since, with another recipe or scan
         corrections, slides = self._current()[0], sorted(self.slides.values(), key=lambda slide: slide.status == "ok")
         return {
             "slides": [
@@ -48,14 +50,14 @@ class Grids:
                 for one in slides
             ],
             "orientations": [[one.name, one.meaning] for one in EIGHT],
-            "command": self.command(),
+            "command": resuming(self._results, FILE)[0],
         }
 
     def slide(self, slide_id: str) -> dict[str, Any]:
         """The cores as the next run will have them, in level-0 pixels. Raises SlideError."""
         layout, record = self._detected(slide_id), self.slides[slide_id]
         rows = list(self._current()[0][slide_id].values())
-        corrections = _parsed(slide_id, rows)
+        corrections = parsed(slide_id, rows)
         names = {(core.x, core.y): core.name for core in corrected_cores(layout, [])}
         names |= {(one.x, one.y): one.core or "" for one in corrections if one.x is not None and one.y is not None}
         made = {(core["x"], core["y"]): core for core in self._cores.slides[slide_id]}
@@ -69,7 +71,7 @@ class Grids:
         return {
             "cores": cores,
             "corrections": rows,
-            "candidates": [one | {"row": _from_line(one["correction"])} for one in record.candidates],
+            "candidates": [one | {"row": from_line(one["correction"])} for one in record.candidates],
             "message": record.message,
             "mapped": "orientation" in record.facts,
             "diameter_mm": layout.diameter_mm,
@@ -84,10 +86,10 @@ class Grids:
     def edit(self, given: GridEdit) -> None:
         """Saves nothing that the job would refuse. Raises RaypathError."""
         slide_id, layout = given.slide_id, self._detected(given.slide_id)
-        changes: dict[str, dict[str, str] | None] = {_subject(row): None for row in given.drop}
-        changes |= {_subject(row): row for row in (_to_row(one) for one in _parsed(slide_id, given.put))}
+        changes: dict[str, dict[str, str] | None] = {subject_of(row): None for row in given.drop}
+        changes |= {subject_of(row): row for row in (to_row(one) for one in parsed(slide_id, given.put))}
         with self._log.writing():
-            corrections = _parsed(slide_id, filter(None, (self._current()[0][slide_id] | changes).values()))
+            corrections = parsed(slide_id, filter(None, (self._current()[0][slide_id] | changes).values()))
             with self._cores.scans.using(slide_id) as slide:
                 width, height = slide.dimensions
             if any(not (0 <= (one.x or 0) <= width and 0 <= (one.y or 0) <= height) for one in corrections):
@@ -97,45 +99,46 @@ class Grids:
 
     def carry_over(self, path: Path, reviewer: str) -> None:
         """Take in the rows of an earlier file, but for those that the review has already. Raises UsageError."""
-        rows = [(key, _to_row(one)) for key, corrections in read_corrections(path).items() for one in corrections]
+        rows = [(key, row) for key, own in read_rows(path).items() for row in own]
         with self._log.writing():
             known = {(entry["slide_id"], entry["subject"]) for entry in self._log.entries(_KIND)}
-            if new := [(key, _subject(row), row) for key, row in rows if (key, _subject(row)) not in known]:
+            if new := [(key, subject_of(row), row) for key, row in rows if (key, subject_of(row)) not in known]:
                 self._save(reviewer, new, old=True)
 
     def table(self) -> str | None:
         """None until something has been corrected."""
         rows = [{"slide_id": key} | row for key, own in sorted(self._current()[0].items()) for row in own.values()]
-        return to_csv(rows, _COLUMNS) if self._log.entries(_KIND) else None
+        return to_csv(rows, COLUMNS) if rows or self._log.entries(_KIND) else None
 
     def notes(self) -> list[str]:
         lapsed = self._current()[1]
         return [f"Refused the corrections of {some(lapsed)}, made on another scan or grid."] if lapsed else []
-
-    def command(self) -> str:
-        """The job's command. Capitals stand for inputs that the run does not record; nor does it record `--set`."""
-        run = self._results.run
-        given, name = run.get("given", {}), self._results.recipe.name
-        options = {
-            "--out": self._results.folder,
-            "--model": run.get("model"),
-            "--recipe": name if run["job"] == "cores" and name in builtin_names() else None,
-            "--map": given.get("map", "MAP" if run.get("has_map") else None),
-            "--orientation": given.get("orientation"),
-            "--slide-mpp": given.get("slide_mpp"),
-            "--core-diameter-mm": run["settings"].get("core_diameter_mm"),
-            "--corrections": self._log.folder / FILE,
-        }
-        words = [word for option in options.items() if option[1] for word in option]
-        words += ["--detect-only"] if run["settings"].get("detect_only") else []
-        return command("run", run["job"], *given.get("inputs", ["SLIDES"]), *words)
 
     def _save(
         self, reviewer: str, changes: Sequence[tuple[str, str, dict[str, str] | None]], old: bool = False
     ) -> None:
         items = [{"slide_id": key, "subject": what, "row": row, "grid": self._mark(key)} for key, what, row in changes]
         self._log.append(_KIND, reviewer, [item | {"carried_over": old} for item in items])
-        write_atomic(self._log.folder / FILE, self.table() or "")
+        self._write_files()
+
+    def _write_files(self) -> None:
+        """Those that the command names. Raises RaypathError."""
+        with self._log.lock:
+            if (table := self.table()) is None:
+                return
+            for name, text in ({FILE: table} | resuming(self._results, FILE)[1]).items():
+                if not (path := self._log.folder / name).is_file() or path.read_bytes() != text.encode():
+                    with self._log.writing():
+                        write_atomic(path, text)
+
+    def _entries(self) -> list[dict[str, Any]]:
+        """The log's, with the rows that the job was run with in their place in time."""
+        logged, started = list(self._log.entries(_KIND)), self._results.run["started"]
+        before = [entry for entry in logged if entry["time"] < started]
+        # A row that came from the log keeps its entry, which knows the scan that it was made on.
+        known = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in before}
+        given = [one for one in self._run_with if known.get((one["slide_id"], one["subject"])) != one["row"]]
+        return [*before, *given, *(entry for entry in logged if entry["time"] >= started)]
 
     def _mark(self, slide_id: str) -> str | None:
         if slide_id not in self.slides:
@@ -145,7 +148,7 @@ class Grids:
 
     def _current(self) -> tuple[dict[str, Rows], list[str]]:
         """The rows that hold, and the slides whose rows have lapsed."""
-        latest = {(entry["slide_id"], entry["subject"]): entry for entry in list(self._log.entries(_KIND))}
+        latest = {(entry["slide_id"], entry["subject"]): entry for entry in self._entries()}
         rows: dict[str, Rows] = defaultdict(dict)
         lapsed = set()
         for (slide_id, subject), entry in latest.items():
@@ -165,10 +168,11 @@ class Grids:
         }
         entries = [entry for entry in list(self._log.entries(_KIND)) if entry["slide_id"] == slide_id]
         before = [entry for entry in entries if entry["time"] <= self._results.run["started"] or entry["carried_over"]]
-        for state in ([], before, entries):
+        run_with = [entry for entry in self._run_with if entry["slide_id"] == slide_id]
+        for state in (run_with, before, entries):
             rows = filter(None, {entry["subject"]: entry["row"] for entry in state}.values())
             with suppress(SlideError):
-                cores = corrected_cores(layout, _parsed(slide_id, rows))
+                cores = corrected_cores(layout, parsed(slide_id, rows))
                 if made == {(one.name, round(one.x, 1), round(one.y, 1)) for one in cores if one.status != "missing"}:
                     return True
         return False
@@ -184,36 +188,3 @@ class Grids:
             rows, found = find_array(slide, scans.source(slide_id), stated_mm)
         cores = tuple(Core(*(row[name] for name in Core.__dataclass_fields__)) for row in rows)
         return Layout(cores, found.facts["diameter_mm"], found.facts["rows"], found.facts["columns"])
-
-
-def _subject(row: dict[str, str]) -> str:
-    """What a row corrects. A later row on the same subject replaces it."""
-    if row.get("core"):
-        return f"{row.get('action')} {row['core']}"
-    return f"add {row['x']} {row.get('y')}" if row.get("x") else "orientation"
-
-
-def _parsed(slide_id: str, rows: Iterable[dict[str, str]]) -> Sequence[Correction]:
-    """Through a file, so that the job's own reader judges the rows. Raises UsageError."""
-    if not (table := [row | {"slide_id": "slide"} for row in rows]):
-        return ()
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, FILE)).write_text(to_csv(table, _COLUMNS), encoding="utf-8")
-        try:
-            return read_corrections(path)["slide"]
-        except UsageError as error:
-            raise UsageError(str(error).replace(str(path), f"The corrections of {slide_id}")) from None
-
-
-def _to_row(correction: Correction) -> dict[str, str]:
-    if correction.placement:
-        return _from_line(placement_line("", correction.orientation or "", correction.placement, correction.scan or ""))
-    cells: dict[str, Any] = asdict(correction)
-    cells["position"] = correction.position and grid_name(*correction.position)
-    cells |= {axis: None if cells[axis] is None else str(round(cells[axis], 1)).removesuffix(".0") for axis in "xy"}
-    return {name: cells[name] for name in _COLUMNS[1:] if cells[name]}
-
-
-def _from_line(line: str) -> dict[str, str]:
-    cells = next(csv.reader([line]))
-    return {name: cell for name, cell in zip(_COLUMNS[1:], cells[1:], strict=True) if cell}

@@ -74,6 +74,7 @@ def _export(desk: Desk, body: bytes) -> dict[str, Any]:
         "folder": str(desk.results.log.folder),
         "files": [path.name for path in done.files],
         "summary": done.summary,
+        "notes": done.notes,
     }
 
 

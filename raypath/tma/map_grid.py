@@ -11,6 +11,7 @@ from raypath.tma.map_names import is_blank, line_number, names_control
 from raypath.words import some
 
 Cells = dict[tuple[int, int], str]  # the cells with text, by row and column of the sheet
+Places = dict[tuple[int, int], tuple[int, int]]  # the cell of the sheet, by row and column of the map
 
 _HEADER = re.compile(r"(?:(row|column|col)[ ._]*|([rcxy])(?=\d))?(\w+)(?:[.,]0*|:)?", re.IGNORECASE)
 _ASIDE = re.compile(r"(remark|comment|note|total)s?:?", re.IGNORECASE)
@@ -32,8 +33,8 @@ class _Header:
     family: tuple[str, bool]
 
 
-def read_grid(path: Path, cells: Cells) -> tuple[Cells, tuple[Line, ...], tuple[Line, ...]]:
-    """The ids by the numbers of their row and column, the rows, and the columns. Raises UsageError if in doubt."""
+def read_grid(path: Path, cells: Cells) -> tuple[Places, tuple[Line, ...], tuple[Line, ...]]:
+    """The cells with ids by the numbers of their lines, the rows, and the columns. Raises UsageError if in doubt."""
     cells = _without_captions(_without_asides(cells), 0)
     top = _find_header(cells, 0)
     left = _find_header({at: text for at, text in cells.items() if not top or at[0] > top.line}, 1)
@@ -55,7 +56,7 @@ def read_grid(path: Path, cells: Cells) -> tuple[Cells, tuple[Line, ...], tuple[
     if not ids:
         return {}, (), ()
     rows, columns = (_number_lines(ids, cells, headers[1 - axis], axis) for axis in (0, 1))
-    numbered = {(rows[row].number, columns[column].number): text for (row, column), text in ids.items()}
+    numbered = {(rows[row].number, columns[column].number): (row, column) for row, column in ids}
     return numbered, tuple(rows.values()), tuple(columns.values())
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Spot:
     column: int
     control: bool
     columns: tuple[tuple[str, str], ...]  # patient_id and the list's other columns; none for a control
+    cell: tuple[int, int] = field(default=(0, 0), compare=False, repr=False)  # in the file, from 0; in a list, (row, 0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class TmaMap:
     columns: tuple[Line, ...] = ()
     slides: dict[str, "TmaMap"] = field(default_factory=dict)
     path: str = field(default="", compare=False, repr=False)
+    reading: int = field(default=0, compare=False, repr=False)  # which of the file's `readings` holds it
+    header_row: int | None = field(default=None, compare=False, repr=False)  # of a list, from 0
 
     def for_slide(self, slide_id: str) -> "TmaMap":
         """The map of this slide. Raises SlideError if the list names slides and not this one."""
@@ -53,34 +56,36 @@ class TmaMap:
 def read_map(path: Path) -> TmaMap:
     """Read a grid or a list from CSV, TSV or a workbook. Raises UsageError, also where the file is ambiguous."""
     sheets = [_survey(path, lines) for lines in readings(path)]
-    lists = [header for header, _ in sheets if header]
-    grids = [cells for header, cells in sheets if not header and _split_rows(cells)]
+    lists = [sheet for sheet in sheets if sheet[0]]
+    grids = [cells for header, cells, _ in sheets if not header and _split_rows(cells)]
     if path.suffix.lower() in WORKBOOK_SUFFIXES and len(lists) + len(grids) > 1:
         raise UsageError(
             f"{path}: {len(lists) + len(grids)} sheets hold a table, and any could be the map. "
             "Save the map's sheet as a file of its own."
         )
     if lists:
-        return _read_list(path, lists[0])
+        return replace(_read_list(path, lists[0][0]), reading=sheets.index(lists[0]), header_row=lists[0][2])
     most = max(map(_split_rows, grids), default=0)
     grids = [cells for cells in grids if 2 * _split_rows(cells) > most]
     if len(grids) > 1:
         raise UsageError(f"{path}: its rows hold more than one kind of separator. Save the map as xlsx.")
-    ids, rows, columns = read_grid(path, grids[0]) if grids else ({}, (), ())
+    places, rows, columns = read_grid(path, grids[0]) if grids else ({}, (), ())
     if len(columns) < 2:
         raise UsageError(
             f"{path}: found no map. Give a grid of patient ids, one to a cell, or a list with the columns "
             "patient_id and position."
         )
+    ids = {at: grids[0][cell] for at, cell in places.items()}
     controls = control_names(list(ids.values()))
     spots = [
-        Spot(*at, text in controls, () if text in controls else (("patient_id", text),)) for at, text in ids.items()
+        Spot(*at, text in controls, () if text in controls else (("patient_id", text),), places[at])
+        for at, text in ids.items()
     ]
-    return _checked(path, spots, rows, columns)
+    return replace(_checked(path, spots, rows, columns), reading=[sheet[1] for sheet in sheets].index(grids[0]))
 
 
-def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells]:
-    """The names in the header of a list, or else the cells of a grid."""
+def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells, int | None]:
+    """The names in the header of a list and its row, or else the cells of a grid."""
     cells: Cells = {}
     for row, line in enumerate(lines):
         texts = {(row, column): text for column, text in enumerate(line) if text}
@@ -89,7 +94,7 @@ def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells]:
         named = names & set(_PATIENT)
         half_a_header = len(names) > 1 and (placed or named) and "pos" not in names and _all_words(names)
         if (placed and named) or half_a_header:  # reading it as a list will say what is lacking
-            return names, {}
+            return names, {}, row
         cells |= texts
         if len(cells) > MAX_GRID_CELLS:
             if _split_rows(cells):
@@ -98,7 +103,7 @@ def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells]:
                     "with the columns patient_id and position."
                 )
             break
-    return set(), cells
+    return set(), cells, None
 
 
 def _all_words(names: set[str]) -> bool:
@@ -154,7 +159,7 @@ def _list_block(path: Path, rows: list[Row], patient: str, by_lines: bool) -> Tm
         control = row[patient] in controls if said is None else said
         others = sorted((name, text) for name, text in row.cells.items() if text and name not in used)
         at = _position(row, by_lines)
-        spot = Spot(*at, control, () if control else (("patient_id", row[patient]), *others))
+        spot = Spot(*at, control, () if control else (("patient_id", row[patient]), *others), (_index(row), 0))
         if spots.setdefault(at, spot) != spot:
             raise UsageError(
                 f"{row.where}: row {at[0]}, column {at[1]} stands twice, with other values. Number the positions "
@@ -165,6 +170,10 @@ def _list_block(path: Path, rows: list[Row], patient: str, by_lines: bool) -> Tm
         numbers = sorted({at[axis] for at in spots})
         lines.append(tuple(Line(b, max(0, b - a - 1)) for a, b in pairwise(numbers[:1] + numbers)))
     return _checked(path, list(spots.values()), lines[0], lines[1])
+
+
+def _index(row: Row) -> int:
+    return int(row.where.rpartition(" ")[2]) - 1
 
 
 def _position(row: Row, by_lines: bool) -> tuple[int, int]:

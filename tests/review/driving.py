@@ -30,7 +30,9 @@ def expect_core(page, core_id):
 
 
 def saving(page, *keys):
+    """Each key waits for the picture, as a reviewer does."""
     for key in keys:
+        page.wait_for_selector("canvas[data-core], canvas[data-crop], figure[aria-busy=false], .rows li")
         page.keyboard.press(key)
     expect(page.get_by_role("status")).to_have_text("Saved")
 

@@ -81,6 +81,7 @@ def test_what_showed_as_saved_outlasts_kill_9_and_what_did_not_says_so(results, 
         page = visit(link)
         expect_core(page, "a_r03c04")
         saving(page, "2", "1")
+        expect_core(page, "a_r01c01")
         server.send_signal(signal.SIGKILL)
         server.wait()
     page.keyboard.press("3")
@@ -96,6 +97,27 @@ def test_what_showed_as_saved_outlasts_kill_9_and_what_did_not_says_so(results, 
     raypath.export_review(results)
     labels = {row["core_id"]: row["label"] for row in rows(results / "review/labels.csv")}
     assert labels == {"a_r03c04": "normal", "a_r03c03": "tumor", "a_r01c01": "other"}
+
+
+def test_no_answer_goes_to_a_core_that_was_not_on_show(results, visit):
+    page, held = visit(results), []
+    page.route(re.compile("id=a_r01c01"), lambda route: None)  # its picture never comes
+    page.reload()
+    expect_core(page, "a_r03c04")
+    page.get_by_role("button", name="normal").dblclick()
+    expect_core(page, "a_r03c03")
+    saving(page)
+    page.route(re.compile("/answers.version"), lambda route: held.append(route))
+    page.keyboard.press("1")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("That key was not taken")
+    page.keyboard.press("ArrowRight")
+    expect_core(page, "a_r01c02")
+    held.pop().abort()  # a slow save fails while another core shows
+    expect(page.get_by_role("alert")).to_contain_text("Not saved: a_r03c03.")
+    expect_core(page, "a_r01c02")
+    assert [one["core_id"] for one in logged(results)] == ["a_r03c04"]
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_two_reviewers_on_two_servers_see_that_they_are_split(results, visit):

@@ -41,7 +41,7 @@ def test_train_and_evaluate_take_the_labels_and_no_prediction_is_among_them(tmp_
         read_labels(reviewed / "final.csv")
 
 
-def test_the_map_lies_as_the_facility_drew_it(reviewed):
+def test_without_its_file_the_map_is_rebuilt(reviewed):
     (sheet,) = openpyxl.load_workbook(reviewed / "map.xlsx")
     assert [[cell.value for cell in line] for line in sheet["B3:E5"]] == [
         ["tumor", "uncertain", "other", "other"],
@@ -79,7 +79,7 @@ def test_an_answer_is_refused_once_its_id_means_another_core(results, slide, pre
         assert (cause in notes[0], labels) == (True, [])
         assert rows(results / "review/refused.csv")[0]["answer"] == "other"
     else:
-        assert (notes, len(labels)) == ([], 1)
+        assert ([note for note in notes if not note.startswith("map.xlsx")], len(labels)) == ([], 1)
 
 
 def test_a_model_s_folder_is_its_cv_with_the_dataset_s_images_wherever_that_goes(tmp_path, slide, predict):

@@ -1,9 +1,13 @@
+import json
 import shlex
+from contextlib import closing
 
 import pytest
+from click.testing import CliRunner
 from playwright.sync_api import expect
 
 import raypath
+from raypath.cli.run import run
 from raypath.review.desk import Desk
 from raypath.review.requests import GridEdit
 from raypath.store.manifest import Source
@@ -71,9 +75,29 @@ def test_a_correction_that_the_job_would_refuse_is_not_saved(results):
     desk.close()
 
 
-def test_the_command_names_the_inputs_that_a_run_recorded(tmp_path, slide):
-    out = write_output(tmp_path / "out", [slide], given={"inputs": ["my slides"], "map": "block.xlsx"})
-    assert shlex.split(Desk(out).grids.command())[3:10:6] == ["my slides", "block.xlsx"]
+def test_the_command_resumes_a_job_with_settings_and_keeps_its_corrections(tmp_path, block):
+    out, old, recipe = tmp_path / "my cores", tmp_path / "old.csv", tmp_path / "ours.yaml"
+    old.write_text("slide_id,action,core\na,remove,r01c01\n")
+    recipe.write_text("extends: colorectal-tma\nclasses: [yes, no]\n")
+    options = {"recipe": recipe, "mpp": 4, "size": 64, "settings": ["lossless=true"], "images": True}
+    raypath.run_cores(block / "a.svs", out, corrections=old, **options)
+    before = json.loads((out / "run.json").read_text())["recipe"]
+    old.unlink()
+    recipe.unlink()
+    with closing(Desk(out)) as desk:
+        assert not desk.grids.slide("a")["foreign"]
+        desk.grids.edit(GridEdit(reviewer="ann", slide_id="a", put=[{"action": "remove", "core": "r03c04"}]))
+        done = CliRunner().invoke(run, shlex.split(desk.grids.listing()["command"])[2:], catch_exceptions=False)
+    assert (done.exit_code, json.loads((out / "run.json").read_text())["recipe"]) == (0, before)
+    missing = [core["core_id"] for core in rows(out / "cores.csv") if core["status"] == "missing"]
+    assert (missing, len(list(out.glob("images/*.png")))) == (["a_r01c01", "a_r02c02", "a_r03c04"], 9)
+
+
+def test_the_command_of_a_prediction_holds_in_any_folder(tmp_path, slide, predict):
+    given, settings = {"inputs": ["/s"], "working_folder": "/work"}, {"exact": True, "flows": ["a", "b"]}
+    out = write_output(tmp_path / "out", [slide], predict, model="model", given=given, settings=settings)
+    command = Desk(out).grids.listing()["command"]
+    assert all(words in command for words in ("--model /work/model --flow all", "--exact --set stride=157"))
 
 
 def test_earlier_corrections_are_missed_and_can_be_carried_over(tmp_path, slide):

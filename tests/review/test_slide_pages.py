@@ -94,6 +94,7 @@ def test_the_blind_report_has_the_confusion_table_and_kappa(tmp_path):
     assert float(rows(tmp_path / "review/kappa.csv")[0]["κ"]) == pytest.approx(kappa)
     report = (tmp_path / "review/report.html").read_text()
     assert all(words in report for words in ("1 of 6 (17%)", "1 of 2 (50%)", f"between readers is {kappa:.2f}"))
+    assert "a confidence from 0 to 4. 4 of 4 crops read, by 2 readers." in report
 
 
 def test_a_job_with_nothing_to_review_leads_to_its_report(tmp_path, visit):

@@ -23,6 +23,8 @@ const EXPORTS = {
   "corrections.csv": "for --corrections",
 };
 
+const NAME = `reviewer${location.search}`; // by token, or a name typed for an earlier server would outrank --reviewer
+
 // A view is {root, keys}. A key is {on, label, does, action, repeats}; `action` gets the key that was pressed.
 const opened = {};
 let active = null;
@@ -68,6 +70,7 @@ async function exportAll(run) {
   const node = dialog(
     "Exported",
     el("p", {}, done.summary),
+    done.notes.map((note) => el("p.warning", {}, note)),
     blind
       ? el("p", {}, "The files give away the answers, so this page does not show them.")
       : el("ul", {}, done.files.map(item)),
@@ -80,13 +83,13 @@ function askName() {
   return new Promise((resolve) => {
     const name = el("input", { "aria-label": "Your name", required: true, maxLength: 100, pattern: ".*\\S.*" });
     const take = () => {
-      sessionStorage.reviewer = name.value.trim().replace(/\s+/g, " ");
+      sessionStorage[NAME] = name.value.trim().replace(/\s+/g, " ");
       node.close();
-      resolve(sessionStorage.reviewer);
+      resolve(sessionStorage[NAME]);
     };
     const why = el("p.quiet", {}, "It is saved with each answer. Use the same name to carry on where you stopped.");
     const node = dialog("Who is reviewing?", why, form(take, name, el("button.primary", {}, "Start")));
-    node.addEventListener("close", () => sessionStorage.reviewer || resolve(askName()));
+    node.addEventListener("close", () => sessionStorage[NAME] || resolve(askName()));
   });
 }
 
@@ -106,7 +109,7 @@ async function start() {
     ];
     return fill(document.getElementById("view"), el("section.alone", {}, parts));
   }
-  session.reviewer = sessionStorage.reviewer || run.reviewer || (answers ? await askName() : "viewer");
+  session.reviewer = sessionStorage[NAME] || run.reviewer || (answers ? await askName() : "viewer");
   const rename = () => askName().then(() => location.reload());
   fill(
     document.getElementById("actions"),

@@ -21,7 +21,7 @@ class BlindView {
   crop = null;
   draft = []; // the first label, and then the second or null
   marked = true;
-  pictureless = false;
+  pictureless = true;
   history = [];
 
   constructor(classes, { crops, mpp }) {
@@ -58,13 +58,14 @@ class BlindView {
   }
 
   async go(crop) {
-    Object.assign(this, { crop, draft: [] });
+    Object.assign(this, { crop, draft: [], pictureless: true });
+    delete this.viewer.canvas.dataset.crop;
     clear("end");
     this.viewer.show({});
     this.render();
     const { bitmap } = (await cropPicture(crop.crop_id).catch(report)) ?? {};
-    this.pictureless = !bitmap;
     if (!bitmap || crop !== this.crop) return;
+    this.pictureless = false;
     const [width, height] = [bitmap.width * this.mpp, bitmap.height * this.mpp];
     this.viewer.show({ picture: { bitmap, box: [-width / 2, -height / 2, width, height] } });
     this.viewer.canvas.dataset.crop = crop.crop_id;
@@ -86,13 +87,14 @@ class BlindView {
   }
 
   label(step, name) {
-    if (this.pictureless) return;
+    if (this.pictureless) return notice("end", "That key was not taken: a crop can be read only once it shows.");
     this.draft = step ? [this.draft[0], name === this.draft[0] ? null : name] : [name];
     this.render();
   }
 
   finish(confidence) {
     const { crop, draft } = this;
+    if (!draft.length) return;
     this.history.push([crop, { first: crop.first, second: crop.second, confidence: crop.confidence }]);
     this.send(crop, { first: draft[0], second: draft[1] ?? null, confidence });
     const [next] = this.unread();
@@ -117,8 +119,7 @@ class BlindView {
       await save("reading", { crop_id: crop.crop_id, ...reading });
       Object.assign(crop, reading);
     } catch (error) {
-      unsaved("this crop's reading", error);
-      this.go(crop);
+      unsaved(`crop ${this.crops.indexOf(crop) + 1}`, error); // the view stays, or keys would go to the wrong crop
     }
     crop.sending = false;
     this.render();

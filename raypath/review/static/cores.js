@@ -22,7 +22,7 @@ export async function coresView(run) {
 class CoresView {
   current = null; // from the map, it may be a core that is not in the queue
   position = 0;
-  pictureless = false; // then a key must not turn a prediction into an answer
+  pictured = null; // the core whose picture shows. A key must not turn another's prediction into an answer
   drafts = new Map(); // comments on cores that have no answer yet
 
   constructor(book) {
@@ -122,14 +122,15 @@ class CoresView {
   async load() {
     const core = this.current;
     this.viewer.show({}); // never one core's picture under another's name
+    this.pictured = null;
     delete this.viewer.canvas.dataset.core;
     if (!core || !this.gallery.root.hidden) return;
     const { clientWidth, clientHeight } = this.viewer.root;
     const px = Math.max(512, 256 * Math.ceil((Math.min(clientWidth, clientHeight) * devicePixelRatio) / 256));
     const loaded = await enlargement(core.core_id, px).catch(report);
-    this.pictureless = !loaded;
     if (!loaded || core !== this.current) return;
     this.viewer.show({ picture: loaded });
+    this.pictured = core;
     this.viewer.canvas.dataset.core = core.core_id;
     await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))); // before other work
     const ahead = [
@@ -144,14 +145,18 @@ class CoresView {
   answer(label) {
     const core = this.current;
     if (!core || !label) return;
-    if (this.gallery.root.hidden ? this.pictureless : !this.gallery.seen.includes(core)) {
-      return notice("end", "A core can be answered only once its picture shows.");
+    if (this.gallery.root.hidden ? this.pictured !== core : !this.gallery.seen.includes(core)) {
+      return notice("end", "That key was not taken: a core can be answered only once its picture shows.");
     }
-    this.drafts.delete(core);
-    this.book
-      .answer([[core, { label, comment: this.comment.value }]], "single")
-      .then((saved) => saved || this.go(core));
+    this.send([[core, { label, comment: this.comment.value }]], "single");
     this.moveOn();
+  }
+
+  /** If it fails, the cores are open again, but the view stays: the next key is meant for the core on show. */
+  async send(pairs, how) {
+    for (const [core] of pairs) this.drafts.delete(core);
+    if (await this.book.answer(pairs, how)) return;
+    for (const [core, { comment }] of pairs) if (comment) this.drafts.set(core, comment);
   }
 
   accept() {
@@ -160,9 +165,7 @@ class CoresView {
 
   saveComment() {
     const { label } = this.current ? this.book.mine(this.current) : {};
-    if (!label) return;
-    this.drafts.delete(this.current);
-    this.book.answer([[this.current, { label, comment: this.comment.value }]], "single");
+    if (label) this.send([[this.current, { label, comment: this.comment.value }]], "single");
   }
 
   acceptPage() {
@@ -170,7 +173,7 @@ class CoresView {
     const first = this.position - (this.position % PAGE);
     const open = this.gallery.seen.filter((core) => this.book.isOpen(core) && this.book.offer(core));
     const pairs = open.map((core) => [core, { label: this.book.offer(core), comment: this.drafts.get(core) ?? "" }]);
-    if (pairs.length) this.book.answer(pairs, "page").then((saved) => saved || this.go(open[0]));
+    if (pairs.length) this.send(pairs, "page");
     const left = this.queue.slice(first, first + PAGE).find((core) => this.book.isOpen(core));
     if (left) this.go(left);
     else this.moveOn(first + PAGE);

@@ -241,11 +241,7 @@ function gridFacts(view) {
     rows.length > 0 && [el("h3", {}, "Corrections"), el("ul.rows", {}, rows)],
     listing.slides.some((slide) => slide.corrections) && [
       el("h3", {}, "To apply them"),
-      el(
-        "p.quiet",
-        {},
-        "Run the job again with its other options, and this --corrections. It replaces any earlier file: to carry that over, start the review with --corrections.",
-      ),
+      el("p.quiet", {}, "This resumes the job, and does only the corrected slides again."),
       el("code", {}, listing.command),
     ],
   ];

@@ -4,6 +4,7 @@ import { post } from "./api.js";
 import { button, el, form } from "./dom.js";
 
 const shown = new Map();
+const lost = new Set();
 
 export function notice(kind, text, ...more) {
   clear(kind);
@@ -23,8 +24,10 @@ export function clear(kind) {
   shown.get(kind)?.remove();
 }
 
+/** Until its notice is closed, each failure is added to those before it. */
 export function unsaved(what, error) {
-  notice("unsaved", `Not saved: ${what}. ${error.message}`);
+  if (!shown.get("unsaved")?.isConnected) lost.clear();
+  notice("unsaved", `Not saved: ${[...lost.add(what)].join(", ")}. ${error.message}`);
 }
 
 export function report(error) {
