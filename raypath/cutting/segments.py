@@ -66,7 +66,7 @@ class Segmenting:
         except SlideError as error:
             raise SlideError(f"{source.path}: {error}") from None
         yield []
-        row |= judge_slide(stitched, heatmap, cutoff, recipe, bundle.sharpness)
+        row |= judge_slide(stitched, heatmap, cutoff, recipe, bundle.sharpness, bundle.cutoffs.get("novelty", 1))
         row |= {"exposure": exposure, "model_fold": folds[0] + 1 if len(own) == 1 else None, "regions": len(regions)}
         row |= {
             "area_mm2": round(sum(region.measurements["area_mm2"] for region in regions), 8),
@@ -105,6 +105,7 @@ class Segmenting:
         )
         labels = mosaic.sampled(mosaic.block_labels, IGNORE, stitched.stride)
         row = {"slide_id": source.slide_id, "fold": fold, "sharpness": max(stitched.sharpnesses, default=None)}
+        row["novelty"] = stitched.novelty
         yield [row | tally(stitched.mean(), labels, self.bundle.recipe.target_index)]
         return SlideResult()
 
@@ -122,7 +123,8 @@ def _open(source: Source, recipe: Recipe) -> Iterator[_Pixels]:
         yield _Pixels(mosaic.image, mosaic.tiles, said, lambda: mosaic_canvas(mosaic, recipe.mpp), lambda: result)
         return
     with source.open() as slide:
-        found = survey(slide, recipe)
+        # Tissue between tiles that do not touch would never be segmented.
+        found = survey(slide, recipe.model_copy(update={"stride": min(recipe.stride, recipe.size)}))
 
         def read(box: Box) -> np.ndarray:
             return slide.read(*found.frame.at(*box[:2]), box[2] - box[0], box[3] - box[1], recipe.mpp)

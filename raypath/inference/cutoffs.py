@@ -12,6 +12,8 @@ BINS = 200
 SENSITIVITIES = {"sensitivity_highest": 1.0, "sensitivity_95": 0.95, "sensitivity_85": 0.85}
 _UNKNOWN = 0.5
 _AS_GOOD = 0.001
+_USUAL_SHARE = 0.98
+_NOVELTY_ROOM = 1.25  # over the median, since a few slides understate how slides vary
 
 
 def tally(heatmap: Heatmap, labels: np.ndarray, target: int) -> dict[str, list[float]]:
@@ -41,12 +43,19 @@ def best_cutoff(tallies: Sequence[Mapping[str, Any]]) -> float:
     return float(good[len(good) // 2] / BINS) if dice.any() else _UNKNOWN
 
 
+def _novelty_limit(tallies: Sequence[Mapping[str, Any]]) -> float:
+    """Set by whole slides: the median of many patches stays far below what a single usual patch may reach."""
+    values = [one["novelty"] for one in tallies if one.get("novelty")]
+    return float(max(np.quantile(values, _USUAL_SHARE), _NOVELTY_ROOM * np.median(values))) if values else 1.0
+
+
 def choose_cutoffs(tallies: Sequence[Mapping[str, Any]], folds: int) -> dict[str, Any]:
     """Over all folds; and for each fold from its own validation slides, so that its test slides have no say."""
     peaks = np.sort([peak for one in tallies for peak in one["peaks"]])[::-1]
     found = peaks[peaks > 0]
     return {
         "dice": best_cutoff(tallies),
+        "novelty": _novelty_limit(tallies),
         "folds": [best_cutoff([one for one in tallies if one["fold"] == fold]) for fold in range(folds)],
         **{
             name: float(found[min(len(found), int(np.ceil(share * len(peaks) - 1e-9))) - 1]) if len(found) else None

@@ -44,7 +44,12 @@ def find_regions(heatmap: Heatmap, spread: Heatmap, cutoff: float, frame: Frame,
 
 
 def judge_slide(
-    stitched: Stitched, heatmap: Heatmap, cutoff: float, recipe: Recipe, sharpness_floor: float | None
+    stitched: Stitched,
+    heatmap: Heatmap,
+    cutoff: float,
+    recipe: Recipe,
+    sharpness_floor: float | None,
+    novelty_limit: float = 1,
 ) -> dict[str, Any]:
     """A slide's scores, those of each member alone, and the reasons to have a person look."""
 
@@ -57,8 +62,7 @@ def judge_slide(
     together, weights, limits = scores(heatmap), stitched.weights, recipe.review
     alone = {file: scores(stitched.single(at)) if len(weights) > 1 else together for at, file in enumerate(weights)}
     disagreement = sum(weights[file] for file in weights if positive(alone[file]) != positive(together))
-    distances = np.concatenate([[], *stitched.novelties])
-    novelty = round(float(np.median(distances)), 3) if len(distances) else None
+    novelty = None if (distance := stitched.novelty) is None else round(distance / novelty_limit, 3)
     sharpest = max(stitched.sharpnesses, default=np.inf)
     checks = {
         NO_TISSUE: not stitched.parts,

@@ -40,6 +40,12 @@ class Stitched:
         """Of each distinct network, by its file. One that several α chose counts for each."""
         return {file: times / len(self.members) for file, times in Counter(m.encoder for m in self.members).items()}
 
+    @property
+    def novelty(self) -> float | None:
+        """The median over patches; None if none is half tissue."""
+        distances = np.concatenate([[], *self.novelties])
+        return float(np.median(distances)) if len(distances) else None
+
     def mean(self) -> Heatmap:
         return self._joined(self._mean)
 
