@@ -193,8 +193,8 @@ class BiopsiesView {
       el(
         "span",
         {},
-        button("P", "Previous", () => this.visit(this.index - 1)),
-        button("N", "Next region", () => this.next(), { className: "primary" }),
+        button("P", "Previous", () => this.visit(this.index - 1), { repeats: true }),
+        button("N", "Next region", () => this.next(), { className: "primary", repeats: true }),
       ),
     );
     const names = [...new Set(annotations?.map(({ name }) => name))];

@@ -18,11 +18,11 @@ export function fill(node, ...children) {
   return node;
 }
 
-/** A button that gives the keyboard back to the view after a click. A double click acts once, not on the next core too. */
+/** A button that gives the keyboard back to the view after a click. A double click acts once, unless it `repeats`. */
 export function button(key, label, action, properties = {}) {
   const onclick = (event) => {
     if (event.detail) event.currentTarget.blur();
-    if (event.detail < 2) action();
+    if (event.detail < 2 || properties.repeats) action();
   };
   return el(
     "button",

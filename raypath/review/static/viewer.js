@@ -55,7 +55,7 @@ export class Viewer {
     const tools = [
       ["−", "Zoom out", 1 / 1.6],
       ["+", "Zoom in", 1.6],
-    ].map(([text, title, factor]) => button("", text, () => this.zoom(factor), { title }));
+    ].map(([text, title, factor]) => button("", text, () => this.zoom(factor), { title, repeats: true }));
     this.root = el(
       "div.viewer",
       {},
