@@ -53,6 +53,7 @@ setup_commands:
     echo 'export
     MLFLOW_TRACKING_URI=http://REPLACE:5000
     AWS_REGION=us-east-1
+    RAYPATH_NEEDS_GPU=1
     RAY_USAGE_STATS_ENABLED=0
     PATH=$HOME/venv/bin:$PATH' > ~/raypath.env
   - grep -q raypath.env ~/.bashrc || echo '. ~/raypath.env' >> ~/.bashrc

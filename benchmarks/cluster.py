@@ -86,8 +86,10 @@ def autoscaler(cluster: nodes.Cluster) -> None:
     }
     config = {"cluster_name": "test", "max_workers": 2, "idle_timeout_minutes": 0.3, "auth": {}}
     config |= {"available_node_types": kinds, "head_node_type": "ray.head.default"}
-    first = "f" * 51 + "0" * 5
-    config["provider"] = {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True}
+    steps = ("initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray")
+    config |= {f"{step}_commands": [] for step in steps} | {"file_mounts": {}, "cluster_synced_files": []}
+    first, provider = "f" * 51 + "0" * 5, "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+    config["provider"] = {"type": "external", "module": provider, "disable_node_updaters": True}
     config["provider"] |= {"disable_launch_config_check": True, "launch_multiple": True, "head_node_id": first}
     (path := cluster.folder / "autoscaling.json").write_text(json.dumps(config))
     switches = dict.fromkeys(("RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2", "AUTOSCALER_UPDATE_INTERVAL_S"), "1")
@@ -103,9 +105,10 @@ def autoscaler(cluster: nodes.Cluster) -> None:
         time.sleep(0.5)
         return now
 
+    settings = options(TINY | {"folds": 3, "network.frozen": False, "training.epochs": 2})
     for words in (
         ["cores", given / "manifest.csv", "--precut", "--mpp=2", "--size=48"],
-        ["train", out / "cores", *options(TINY | {"folds": 3, "network.frozen": False, "training.epochs": 2})],
+        ["train", out / "cores", *settings],
     ):
         job = head.start(*cluster.command(*words, "--out", out / words[0]))
         while job.poll() is None:
@@ -118,12 +121,15 @@ def autoscaler(cluster: nodes.Cluster) -> None:
 
 
 def scaling(cluster: nodes.Cluster, slides: int) -> None:
-    """The driver runs on the first node's core. The slides are on a shared folder, and the output goes to S3."""
+    """The driver runs on the first node's core. All files are on a shared folder: an S3 server would need a core."""
     (folder := cluster.folder / "slides").mkdir()
     first = write_slide(folder / "0.svs", paving(4096, 0.23), mpp=0.23, size=(40960, 24576), codec="jpeg")
     for number in range(1, slides):
         (folder / f"{number}.svs").hardlink_to(first)
-    out, seconds = cluster.s3.new_folder(), []
+    cluster.s3.stop()
+    out, seconds = cluster.folder / "out", []
+    out.mkdir()
+    cluster.shared.append(out)
     for name, core in zip(("head", "worker"), sorted(os.sched_getaffinity(0)), strict=False):
         cluster.add(name, core=core)
         if name == "head":  # MLflow's database is made once
@@ -159,7 +165,7 @@ def inputs(folder: Path, count: int, verb: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=["studies", "autoscaler", "scaling", "inputs"])
-    parser.add_argument("--count", type=int, help="of slides for scaling (100), or of images for inputs (100,000)")
+    parser.add_argument("--count", type=int, help="of slides for scaling (150), or of images for inputs (100,000)")
     parser.add_argument("--job", choices=["cores", "tile"], default="cores", help="for inputs")
     given = parser.parse_args()
     if given.part == "inputs":
@@ -169,7 +175,7 @@ def main() -> None:
     nodes.isolate()
     with nodes.cluster() as cluster:
         if given.part == "scaling":
-            scaling(cluster, given.count or 100)
+            scaling(cluster, given.count or 150)
         else:
             (studies if given.part == "studies" else autoscaler)(cluster)
 

@@ -30,6 +30,7 @@ spec:
               env: &environment
                 - {name: MLFLOW_TRACKING_URI, value: "http://REPLACE:5000"}
                 - {name: AWS_REGION, value: us-east-1}
+                - {name: RAYPATH_NEEDS_GPU, value: "1"}
               securityContext: &container_security
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}

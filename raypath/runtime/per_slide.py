@@ -149,7 +149,7 @@ def _deliveries(
     answers = blocks.map_batches(
         Worker,
         fn_constructor_args=(plan, out, workers.threads, job.needs),
-        batch_size=None,
+        batch_size=1,  # Ray refuses None on GPUs
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(
             size=workers.most, max_tasks_in_flight_per_actor=2 if len(units) > 4 * workers.most else 1

@@ -72,7 +72,7 @@ def await_node(can_use_gpu: bool) -> None:
 
 @contextmanager
 def watch_workers(kind: str, size: str, give_up: Callable[[RaypathError], None]) -> Iterator[None]:
-    """Calls `give_up`, on a thread, if for too long this job has no living actor whose class's name holds `kind`."""
+    """Keeps calling `give_up`, on a thread, once this job has for too long had no actor whose class is a `kind`."""
     import ray
     from ray._private.state import actors
 
@@ -80,15 +80,15 @@ def watch_workers(kind: str, size: str, give_up: Callable[[RaypathError], None])
 
     def watch() -> None:
         wait = None
-        try:
-            while not ended.wait(_POLL_S):
+        while not ended.wait(_POLL_S):
+            try:
                 if any(kind in one["ActorClassName"] for one in actors(None, job, "ALIVE").values()):
                     wait = None
                 else:
                     wait = wait or _Wait(f"room for a worker of {size}", _SILENT_S)
                     wait.go_on()
-        except RaypathError as error:
-            give_up(error)
+            except RaypathError as error:
+                give_up(error)
 
     thread = threading.Thread(target=watch, daemon=True)
     if is_joined():

@@ -54,7 +54,8 @@ class Node:
         # Without this file, a head asks cloud metadata addresses who hosts it.
         (self.disk / "ray_bootstrap_config.yaml").write_text("{}")
         mounts = (
-            f"mount --bind {self.disk} {cluster.disk} && mount -t tmpfs tmpfs /dev/shm && mount -o remount,bind,ro / "
+            "".join(f"mount --bind {folder} {folder} && " for folder in cluster.shared)
+            + f"mount --bind {self.disk} {cluster.disk} && mount -t tmpfs tmpfs /dev/shm && mount -o remount,bind,ro / "
             "&& echo ready && while sleep 1000; do :; done"
         )
         self._machine = psutil.Popen([*_UNSHARE, "sh", "-c", mounts], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -99,14 +100,16 @@ class Node:
 
 
 class Cluster:
-    """`nodes` are the running nodes by name."""
+    """`nodes` are the running nodes by name. Those that start later can also write to the folders in `shared`."""
 
     def __init__(self, folder):
-        from tests.support.s3 import Server  # importing it needs the network to be up
+        from tests.support.s3 import Server, free_ports  # importing it needs the network to be up
 
         self.folder, self.disk, self.nodes, self._numbers = folder, folder / "disk", {}, itertools.count(2)
         self.disk.mkdir()
-        self.s3 = Server(folder / "s3", _SWITCH, 8333).start()
+        self.shared = []
+        # Its sockets in /tmp are named after its ports, so these must differ from those of any other server.
+        self.s3 = Server(folder / "s3", _SWITCH, free_ports(_SWITCH)).start()
         os.environ.update(self.s3.environment)
         self.environment = self.s3.environment | {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
