@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,7 @@ class Segmenting:
         return SlideResult()
 
 
-@cache
+@lru_cache(maxsize=1)
 def _model(work: Segmenting, threads: int) -> Segmenter:
     return Segmenter(work.bundle, threads, work.exact)
 

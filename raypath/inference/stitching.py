@@ -97,7 +97,7 @@ class Segmenter(Ensemble):
             parts, distances = [], []
             for file, head in heads.items():
                 probabilities, features = self._run(file, window)
-                target = window.keep(probabilities[self.recipe.target_index], own)
+                target = window.keep(probabilities[self.recipe.target_index], own) * window.segmented(own)
                 if stride > own:
                     target = cv2.resize(target, None, fx=own / stride, fy=own / stride, interpolation=cv2.INTER_AREA)
                 parts.append(np.rint(target * FULL).astype(np.uint16))
@@ -115,7 +115,7 @@ class Segmenter(Ensemble):
         self, read: Callable[[Box], np.ndarray], extent: tuple[int, int], tiles: np.ndarray, tile_px: int
     ) -> Iterable[Window]:
         def cut(centre: Box) -> Window | None:
-            return cut_window(read, extent, centre, self.recipe, skip_glass=not self._exact)
+            return cut_window(read, extent, centre, self.recipe, trim=not self._exact)
 
         wanted = list(centres(extent, tiles, tile_px, self.recipe))
         return filter(None, in_order(cut, wanted, min(2, len(wanted)) or 1))
@@ -127,12 +127,13 @@ class Segmenter(Ensemble):
     def _all_classes(self, image: np.ndarray) -> np.ndarray:
         height, width = image.shape[:2]
         stride, files = self._members[0].spec["stride"], Counter(member.encoder for member in self._members)
-        joined = np.zeros((len(self.classes), height, width), np.float32)
-        joined[0] = 1  # glass
+        glass = np.eye(len(self.classes), dtype=np.float32)[0, :, None, None]
+        joined = np.tile(glass, (1, height, width))
         whole = np.zeros((1, 2), int), max(width, height)
         for window in self._windows(lambda box: image[box[1] : box[3], box[0] : box[2]], (width, height), *whole):
             mean = np.average([self._run(file, window)[0] for file in files], 0, list(files.values()))
             left, top, right, bottom = window.kept
             room = joined[:, top:bottom, left:right]
-            room[:] = window.keep(mean, stride).repeat(stride, 1).repeat(stride, 2)[:, : room.shape[1], : room.shape[2]]
+            mean = np.where(window.segmented(stride), window.keep(mean, stride), glass)
+            room[:] = mean.repeat(stride, 1).repeat(stride, 2)[:, : room.shape[1], : room.shape[2]]
         return joined

@@ -15,7 +15,7 @@ from raypath.inference.decision import UNLIKE
 from raypath.inference.ensemble import Model, by_flow
 from raypath.inference.warnings import unlike_groups, warnings
 from raypath.jobs.results import write_results
-from raypath.jobs.study import Study
+from raypath.jobs.study import TUNED, Study
 from raypath.models.bundle import Bundle
 from raypath.models.inputs import sharpness
 from raypath.reports.colours import STATUS_COLOURS
@@ -129,7 +129,7 @@ def _chance_notes(flows: dict[str, dict[str, Any]]) -> list[str]:
 def _tuning_notes(study: Study, results: list[Record]) -> list[str]:
     if not study.recipe.tuned_on:
         return []
-    note = "These settings come from `run tune`, so scores are a little too good for patients that it used."
+    note = TUNED
     if study.recipe.tuned_on == study.fingerprint and study.split.has_test:
         untouched = score_cores([results[index] for index in np.flatnonzero(study.split.parts == 0)])
         note += f" It never saw fold 1, whose balanced accuracy is {untouched['balanced_accuracy']:.3f}."

@@ -8,7 +8,7 @@ from raypath.cutting.segments import Segmenting
 from raypath.inference.cutoffs import choose_cutoffs, dice_at
 from raypath.inference.warnings import slide_warnings
 from raypath.jobs.results import write_part
-from raypath.jobs.study import Study
+from raypath.jobs.study import TUNED, Study
 from raypath.models.bundle import Bundle
 from raypath.reports.page import Report
 from raypath.reports.segments import fold_table, segmenter_report, segments_report
@@ -69,6 +69,7 @@ def cross_validate(job: Job, study: Study, bundle: Bundle, trials: Sequence[dict
     write_slides(output, require_all(ledger))
     facts = {"used_for_selection": not study.split.has_test, "seen": bundle.seen.to_json()}
     write_part(job, "cv/", segments_report(slides, ledger, recipe), facts)
+    job.notes += [TUNED] if recipe.tuned_on else []
     table = fold_table(study.split.names, study.regions, recipe.classes)
     job.output.write("folds.csv", to_csv(table))
     job.metrics["slides"] = len(study.cores)

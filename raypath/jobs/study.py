@@ -25,6 +25,7 @@ from raypath.training.members import start_file
 from raypath.training.splits import Split, draw_split, split_slides
 from raypath.words import count
 
+TUNED = "These settings come from `run tune`, so scores are a little too good for patients that it used."
 _QUICK_CORES = 600
 _QUICK_PIXELS = 150_000_000
 _SLIDE_DETAILS = ("slide_id", "fingerprint", "regions", "tiles")
@@ -82,7 +83,8 @@ class Study:
         weights = [variant.network.weights for variant in variants(self.recipe).values()]
         fixed["weights_files"] = [content_digest(as_path(file)) for file in weights if file]
         fixed |= {"teacher": self.teacher.identity} if self.teacher else {}
-        return fixed | {"labelled_cores": f"{len(self.cores)} ({self.fingerprint[:12]})"}
+        data = "annotated_slides" if self.recipe.task == "segment" else "labelled_cores"
+        return fixed | {data: f"{len(self.cores)} ({self.fingerprint[:12]})"}
 
     def sources(self, cores: Sequence[Record]) -> list[Source]:
         slides = {core["slide_id"] for core in cores}

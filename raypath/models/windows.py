@@ -1,7 +1,7 @@
 """The windows in which a segmenter sees a slide. Positions are output pixels from the corner of its frame."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import cv2
@@ -20,14 +20,22 @@ _PATCH_STEPS = 4  # the side of what novelty judges
 class Window:
     """The network gets `image`, whose corner is at (`left`, `top`), and its answer is kept in `kept`.
 
-    `stained` says which squares of 32 px in `kept` hold tissue.
+    `squares` says which of the image's squares of 32 px hold tissue, and which are near enough to it to be segmented.
     """
 
     image: np.ndarray
     left: int
     top: int
     kept: Box
-    stained: np.ndarray
+    squares: np.ndarray
+
+    @property
+    def stained(self) -> np.ndarray:
+        return self.keep(self.squares[0], STEP_PX)
+
+    def segmented(self, stride: int) -> np.ndarray:
+        """Which kept cells count. A network that never learned from glass may call it anything."""
+        return self.keep(self.squares[1], STEP_PX).repeat(STEP_PX // stride, 0).repeat(STEP_PX // stride, 1)
 
     def keep(self, maps: np.ndarray, stride: int) -> np.ndarray:
         left, top, right, bottom = (np.array(self.kept) - (self.left, self.top) * 2) // stride
@@ -60,10 +68,18 @@ def centres(extent: tuple[int, int], tiles: np.ndarray, tile_px: int, recipe: Re
             yield left, top, min(left + side, width), min(top + side, height)
 
 
+def patch_corners(extent: tuple[int, int], tiles: np.ndarray, tile_px: int, recipe: Recipe) -> np.ndarray:
+    """The left and top of each patch that prediction would cut."""
+    return np.array([box[:2] for box in centres(extent, tiles, tile_px, recipe)], int) - centre_and_margin(recipe)[1]
+
+
 def cut_window(
-    read: Callable[[Box], np.ndarray], extent: tuple[int, int], centre: Box, recipe: Recipe, skip_glass: bool
+    read: Callable[[Box], np.ndarray], extent: tuple[int, int], centre: Box, recipe: Recipe, trim: bool
 ) -> Window | None:
-    """The window around a centre; None if it is all glass. `read` is asked only for pixels inside `extent`."""
+    """The window around a centre; None if it is all glass. `read` is asked only for pixels inside `extent`.
+
+    With `trim`, glass at its sides is not even shown to the network.
+    """
     side, margin = centre_and_margin(recipe)
     patches = not recipe.regions.window
     if patches:  # of one size, since squeeze-and-excitation pools over all that it is given
@@ -77,17 +93,24 @@ def cut_window(
         border = cv2.BORDER_CONSTANT if patches else cv2.BORDER_REFLECT_101
         image = cv2.copyMakeBorder(image, before[1], after[1], before[0], after[0], border, value=(255, 255, 255))
     stained = stained_squares(image)
-    window = Window(image, int(box[0]), int(box[1]), centre, stained)
-    if skip_glass:
-        near = window.keep(cv2.dilate(stained.view(np.uint8), np.ones((2 * _GLASS_REACH + 1,) * 2, np.uint8)), STEP_PX)
-        x, y, width, height = np.multiply(cv2.boundingRect(np.ascontiguousarray(near)), STEP_PX).tolist()
-        if not width:
-            return None
-        centre = (centre[0] + x, centre[1] + y, centre[0] + x + width, centre[1] + y + height)
-    stained = Window(image, window.left, window.top, centre, stained).keep(stained, STEP_PX)
-    left, top, right, bottom = (box if patches else _grown(centre, margin, tuple(box))).tolist()
-    part = image[top - window.top : bottom - window.top, left - window.left : right - window.left]
-    return Window(np.ascontiguousarray(part), left, top, centre, stained)
+    near = np.ones_like(stained) if recipe.tissue.method == "none" else _near(stained)
+    whole = Window(image, int(box[0]), int(box[1]), centre, np.stack([stained, near]))
+    x, y, width, height = np.multiply(cv2.boundingRect(whole.keep(near, STEP_PX).astype(np.uint8)), STEP_PX).tolist()
+    if not width:
+        return None
+    if not trim:
+        return whole
+    centre = (centre[0] + x, centre[1] + y, centre[0] + x + width, centre[1] + y + height)
+    box = box if patches else _grown(centre, margin, tuple(box))
+    part = replace(whole, kept=tuple(box.tolist()))
+    image = part.keep(image.transpose(2, 0, 1), 1).transpose(1, 2, 0)
+    return Window(np.ascontiguousarray(image), int(box[0]), int(box[1]), centre, part.keep(whole.squares, STEP_PX))
+
+
+def _near(stained: np.ndarray) -> np.ndarray:
+    """What is close to stain, or enclosed by it as a lumen is."""
+    near = np.pad(cv2.dilate(stained.view(np.uint8), np.ones((2 * _GLASS_REACH + 1,) * 2, np.uint8)), 1)
+    return np.asarray(cv2.floodFill(near, None, (0, 0), (2,))[1][1:-1, 1:-1] != 2)
 
 
 def _grown(box: Box, margin: int, limit: tuple[int, ...]) -> np.ndarray:

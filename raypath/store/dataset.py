@@ -106,6 +106,11 @@ def require_task(datasets: Iterable[Dataset], recipe: Recipe) -> None:
             raise UsageError(
                 f"{dataset.folder} holds cores, but '{recipe.name}' segments slides. Make it with `raypath run tile`."
             )
+        if dataset.job == "tile" and dataset.recipe.stride > (size := dataset.recipe.size):
+            raise UsageError(
+                f"{dataset.folder} has gaps between its tiles, which a segmenter would take for glass. "
+                f"Tile again, with a --stride of {size} or less."
+            )
         if dataset.job == "tile" and any("frame" not in s.details for _, held in dataset.ledger.shards() for s in held):
             raise UsageError(f"{dataset.folder} does not record where its slides lie. Tile again, with --overwrite.")
 

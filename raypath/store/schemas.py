@@ -109,7 +109,7 @@ TALLIES = pa.schema(
     [
         ("slide_id", _TEXT),
         ("fold", pa.int32()),
-        ("sharpness", pa.float64()),
+        *_numbers("sharpness", "novelty"),
         *((name, pa.list_(pa.float64())) for name in ("inside", "outside", "peaks")),
     ]
 )

@@ -9,7 +9,7 @@ import numpy as np
 
 from raypath.annotations.base import IGNORE
 from raypath.models.transforms import WHITE, border, draw_placement, recolour
-from raypath.models.windows import on_grid
+from raypath.models.windows import on_grid, patch_corners
 from raypath.recipes.schema import Recipe, Training
 from raypath.slides.tissue import stained_mask
 from raypath.store.mosaic import Mosaic
@@ -54,6 +54,10 @@ def find_crops(slide: Mosaic, recipe: Recipe) -> tuple[Mosaic, np.ndarray, np.nd
         (slide.tiles[:, None] + np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2)).reshape(-1, 2), axis=0
     )
     corners = corners[(corners < slide.frame.extent).all(1)]
+    if not recipe.regions.window and not recipe.training.crop and len(corners):
+        # At a slide's edge prediction pads patches with white, which the network must have met.
+        patches = patch_corners(slide.frame.extent, slide.tiles, slide.tile_px, recipe)
+        corners = np.vstack([corners, patches[((patches < 0) | (patches + side > slide.frame.extent)).any(1)]])
     labels = slide.sampled(slide.block_labels, IGNORE, _STEP_PX)
     stained = np.ones_like(labels)
     if len(steps) > 1:
@@ -65,7 +69,7 @@ def find_crops(slide: Mosaic, recipe: Recipe) -> tuple[Mosaic, np.ndarray, np.nd
         stained = slide.sampled(stain, 0, _STEP_PX)
     holds = np.zeros((len(corners), len(recipe.classes)), bool)
     for row, (x, y) in zip(holds, corners // _STEP_PX, strict=True):
-        part = np.s_[y : y + side // _STEP_PX, x : x + side // _STEP_PX]
+        part = np.s_[max(0, y) : y + side // _STEP_PX, max(0, x) : x + side // _STEP_PX]
         row[:] = np.bincount(labels[part].ravel(), minlength=256)[: len(row)]
         row[0] &= row[1:].any() or np.count_nonzero(stained[part]) >= _LEAST_TISSUE * stained[part].size
     return slide, corners[holds.any(1)], holds[holds.any(1)]

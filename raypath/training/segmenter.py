@@ -19,6 +19,7 @@ from raypath.training.precision import approve_segmenter
 from raypath.training.trial import NEVER, Fitted, Report, Task
 
 _NOVELTY_PATCHES = 2000
+_VALIDATION_BATCH = 4  # Dice is pooled over a batch, and `tune` compares trials of any batch size
 
 
 class _Learner(torch.nn.Module):
@@ -64,7 +65,7 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
         return image, soft_labels(labels, task.classes, network.stride)
 
     def batches(rows: np.ndarray) -> Iterator[list[torch.Tensor]]:
-        for part in np.split(rows, range(settings.batch_size, len(rows), settings.batch_size)):
+        for part in np.split(rows, range(_VALIDATION_BATCH, len(rows), _VALIDATION_BATCH)):
             arrays = zip(*(example(*read(row, "none", rng)) for row in part), strict=True)
             yield [torch.from_numpy(np.stack(array)).to(best_device()) for array in arrays]
 

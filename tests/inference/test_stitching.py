@@ -85,8 +85,16 @@ def test_skipping_glass_changes_nothing_near_tissue(segmenter):
     image = np.full((1024, 1536, 3), 255, np.uint8)
     image[400:600, 700:1100] = tissue(200, 400)
     quick, exact = (stitch(segmenter(exact=exact, **{"regions.window": 512}), image) for exact in (False, True))
-    np.testing.assert_allclose(quick.mean().values[4:-4, 4:-4], exact.mean().values[4:-4, 4:-4], atol=1)
-    assert sum(part.size for _, _, part in quick.parts) < 0.3 * sum(part.size for _, _, part in exact.parts)
+    np.testing.assert_allclose(quick.mean().values, exact.mean().values, atol=1)
+    assert sum(part.size for _, _, part in quick.parts) < 0.3 * exact.mean().values.size
+
+
+def test_glass_is_never_called_but_a_wide_lumen_is(segmenter):
+    image = np.full((1280, 1280, 3), 240, np.uint8)
+    image[256:1024, 256:1024] = tissue(768, 768)
+    image[320:960, 320:960] = 240
+    usual, keeping = (stitch(segmenter(**{"tissue.method": way}), image).mean().values for way in ("auto", "none"))
+    assert (usual[8, 80], usual[80, 80] > 0, keeping[8, 80] > 0) == (0, True, True)
 
 
 def test_a_network_chosen_twice_runs_once_and_counts_twice(segmenter):
