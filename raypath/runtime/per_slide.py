@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from raypath.errors import RaypathError
 from raypath.runtime.checks import sizes_of
@@ -172,6 +172,7 @@ def _collect(answers: "ray.data.Dataset", size: str) -> Iterator[Delivery]:
     import ray
 
     problems: list[RaypathError] = []
+    block: Any
     executor = answers._create_executor()  # the public iterators give no way to stop one that is waiting
 
     def give_up(problem: RaypathError) -> None:

@@ -47,7 +47,8 @@ class _Record:
 
     def __init__(self, job: Job, trials: Trials, folder: Path, runs: dict[str, Run], results: dict[str, Any]) -> None:
         self._job, self._steps, self._folder, self._runs, self.results = job, trials.steps, folder, runs, results
-        self.histories = {name: results[name]["history"] if name in results else [] for name in trials.parameters}
+        self.histories: dict[str, list[Scores]] = {name: [] for name in trials.parameters}
+        self.histories |= {name: result["history"] for name, result in results.items()}
         self.advance: Callable[[int], None]
         self._meter = Meter(_STAGE)
 
