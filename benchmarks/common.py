@@ -75,4 +75,5 @@ def folder_bytes(folder: Path) -> int:
 def hardware() -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = next((line.split(":")[1].strip() for line in info.splitlines() if "model name" in line), platform.machine())
-    return f"{os.cpu_count()} cores of {name}" + (" with AVX-512" if "avx512f" in info else "")
+    known = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16") if flag in info.split()]
+    return f"{os.cpu_count()} cores of {name}" + f" with {', '.join(known) or 'neither AVX2 nor AVX-512'}"

@@ -22,6 +22,7 @@ from raypath.words import EXCLUDE, canonical, count, some
 Record = dict[str, Any]
 
 MAX_CLASSES = 200
+TUNED_FOLDS = "`run tune` chose the settings on all folds but the first, so the scores are a little too good."
 
 
 @dataclass(frozen=True)

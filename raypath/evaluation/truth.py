@@ -89,9 +89,8 @@ def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
 
 
 def truth_recipe(recipe: Recipe, truth: Path) -> Recipe:
-    """A dataset's names have been mapped already, and mapping them twice could undo that."""
     done = read_run(truth, "tile")["recipe"]["class_map"] if is_output(truth) else {}
-    return recipe.model_copy(update={"class_map": {k: v for k, v in recipe.class_map.items() if done.get(k) != v}})
+    return recipe.model_copy(update={"class_map": recipe.class_map_after(done)})
 
 
 def _read_truth(truth: Path, paths: dict[str, Path]) -> tuple[dict[str, Source], list[str]]:

@@ -8,7 +8,7 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.evaluation.classification import headline, score_cores
 from raypath.evaluation.examples import find_images, pick_examples
-from raypath.evaluation.matching import Results, read_all_results, with_truth
+from raypath.evaluation.matching import TUNED_FOLDS, Results, read_all_results, with_truth
 from raypath.evaluation.statistics import coverage_curve, intervals, paired_tests
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
@@ -72,9 +72,7 @@ def run_evaluate(
         if never := [name for name, one in metrics["classes"].items() if not one["tp"] + one["fn"]]:
             job.notes.append(f"Predicted, but never the truth: {some(never)}. If that is another spelling, correct it.")
         if chosen.tuned_on and first[0].splits:
-            job.notes.append(
-                "`run tune` chose the settings on all folds but the first, so the scores are a little too good."
-            )
+            job.notes.append(TUNED_FOLDS)
         job.metrics = headline(metrics)
         job.output.write("table1.csv", to_csv(table_1(scores)))
         if len(scores) > 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.evaluation.matching import group_results
+from raypath.evaluation.matching import TUNED_FOLDS, group_results
 from raypath.evaluation.raters import Ratings, agreement, is_called, read_ratings
 from raypath.evaluation.rereading import KEY_COLUMNS, MAX_CROPS, cut_crops, pick_errors
 from raypath.evaluation.segmentation import score_segments, slide_row
@@ -203,6 +203,8 @@ def _add_notes(job: Job, metrics: Record, matched: Matched, scored: dict[str, li
             f"the annotations of {metrics['target']}. That is right only if the two are names for one thing."
         )
     job.notes += matched.notes
+    if (results := matched.cases[0].segments).recipe.tuned_on and "splits" in results.run:
+        job.notes.append(TUNED_FOLDS)
     job.notes += [f"{count(metrics[key], 'slide')} {text}" for key, text in _NOTES.items() if metrics[key]]
     if metrics["slides_failed"]:
         job.notes.append(f"{count(metrics['slides_failed'], 'slide')} could not be scored. slides.csv says why.")

@@ -216,6 +216,10 @@ class Recipe(Section):
         network = self.network
         return network.capsules.input_size if network.encoder == CAPSNET else network.input_size or self.size
 
+    def class_map_after(self, done: dict[str, str]) -> dict[str, str]:
+        """What is left to rename in a dataset whose names went through `done`. Twice could swap them back."""
+        return {old: new for old, new in self.class_map.items() if done.get(old) != new}
+
     def pick(self, *keys: str) -> dict[str, Any]:
         """The named top-level keys, as JSON."""
         return self.model_dump(mode="json", include=set(keys))

@@ -58,7 +58,7 @@ def read_table(path: Path, *required: str | tuple[str, ...]) -> list[Row]:
     tables = []
     for lines in readings(path):
         for number, cells in enumerate(islice(lines, _HEADER_WITHIN), 1):
-            header = _header(cells)
+            header = header_names(cells)
             if all(set(need) & set(header) for need in needs):
                 tables.append(_rows(path, header, enumerate(lines, number + 1)))
                 break
@@ -75,7 +75,7 @@ def read_table(path: Path, *required: str | tuple[str, ...]) -> list[Row]:
     raise UsageError(f"{path}: expected a header row with {wanted}, but {found}. Add or rename the columns.")
 
 
-def _header(cells: list[str]) -> list[str]:
+def header_names(cells: list[str]) -> list[str]:
     names = [canonical(cell) for cell in cells]
     return [alias if (alias := _ALIASES.get(name)) and alias not in names else name for name in names]
 
@@ -155,7 +155,7 @@ def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]])
         raise UsageError(f"{path}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
     rows = []
     for number, cells in lines:
-        if not any(cells) or (_header(cells[:1]) == header[:1] and _header(cells) == header):
+        if not any(cells) or (header_names(cells[:1]) == header[:1] and header_names(cells) == header):
             continue
         where = f"{path}, row {number}"
         if any(cells[len(header) :]):

@@ -7,13 +7,13 @@ from itertools import pairwise
 from pathlib import Path
 
 from raypath.errors import SlideError, UsageError
-from raypath.store.tables import WORKBOOK_SUFFIXES, Row, read_table, readings
+from raypath.store.tables import WORKBOOK_SUFFIXES, Row, header_names, read_table, readings
 from raypath.tma.map_grid import Cells, Line, read_grid
 from raypath.tma.map_names import MAX_LINES, control_names, is_blank, line_number, names_control
 from raypath.words import canonical, some
 
 MAX_GRID_CELLS = 20_000
-_PATIENT = ("patient_id", "patientid", "patient")
+_PATIENT = "patient_id"
 _POSITION = ("position", "pos")
 _COLUMN = ("column", "col")
 _CONTROL = ("control", "is_control")
@@ -91,7 +91,7 @@ def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells, in
         texts = {(row, column): text for column, text in enumerate(line) if text}
         names = {canonical(text) for text in texts.values()}
         placed = names & set(_POSITION) or ("row" in names and names & set(_COLUMN))
-        named = names & set(_PATIENT)
+        named = _PATIENT in header_names(line)
         half_a_header = len(names) > 1 and (placed or named) and "pos" not in names and _all_words(names)
         if (placed and named) or half_a_header:  # reading it as a list will say what is lacking
             return names, {}, row
@@ -118,10 +118,9 @@ def _split_rows(cells: Cells) -> int:
 def _read_list(path: Path, header: set[str]) -> TmaMap:
     by_lines = "row" in header and bool(header & set(_COLUMN))
     rows = read_table(path, _PATIENT, *(("row", _COLUMN) if by_lines else (_POSITION,)))
-    patient = _PATIENT[0]
-    shared = {text for row in rows if row[patient] and not names_control(row[patient]) for text in row.cells.values()}
+    shared = {text for row in rows if row[_PATIENT] and not names_control(row[_PATIENT]) for text in row.cells.values()}
     for row in rows:
-        if not row[patient] and (
+        if not row[_PATIENT] and (
             words := [text for text in row.cells.values() if names_control(text) and text in shared]
         ):
             raise UsageError(
@@ -130,15 +129,15 @@ def _read_list(path: Path, header: set[str]) -> TmaMap:
             )
     slides: dict[str, list[Row]] = {}
     for row in rows:
-        if not is_blank(row[patient]) or _said_control(row, patient):
+        if not is_blank(row[_PATIENT]) or _said_control(row):
             slides.setdefault(row["slide_id"], []).append(row)
     if "" in slides and len(slides) > 1:
         raise UsageError(f"{slides[''][0].where}: slide_id is empty, while other rows have one. Fill it in.")
-    maps = {slide_id: _list_block(path, rows, patient, by_lines) for slide_id, rows in slides.items() or [("", [])]}
+    maps = {slide_id: _list_block(path, rows, by_lines) for slide_id, rows in slides.items() or [("", [])]}
     return maps[""] if "" in maps else TmaMap(slides=maps, path=str(path))
 
 
-def _said_control(row: Row, patient: str) -> bool | None:
+def _said_control(row: Row) -> bool | None:
     """What the columns other than the id say; None if nothing."""
     said = canonical(row[_CONTROL[0]] or row[_CONTROL[1]])
     if said in _NO:
@@ -147,19 +146,19 @@ def _said_control(row: Row, patient: str) -> bool | None:
         return True
     if not is_blank(said):
         raise UsageError(f"{row.where}: control is '{said}'. Write yes or no, or rename the column.")
-    return True if not row[patient] and any(map(names_control, row.cells.values())) else None
+    return True if not row[_PATIENT] and any(map(names_control, row.cells.values())) else None
 
 
-def _list_block(path: Path, rows: list[Row], patient: str, by_lines: bool) -> TmaMap:
-    controls = control_names([row[patient] for row in rows])
-    used = {patient, "slide_id", "row", *_COLUMN, *_POSITION, *_CONTROL}
+def _list_block(path: Path, rows: list[Row], by_lines: bool) -> TmaMap:
+    controls = control_names([row[_PATIENT] for row in rows])
+    used = {_PATIENT, "slide_id", "row", *_COLUMN, *_POSITION, *_CONTROL}
     spots: dict[tuple[int, int], Spot] = {}
     for row in rows:
-        said = _said_control(row, patient)
-        control = row[patient] in controls if said is None else said
+        said = _said_control(row)
+        control = row[_PATIENT] in controls if said is None else said
         others = sorted((name, text) for name, text in row.cells.items() if text and name not in used)
         at = _position(row, by_lines)
-        spot = Spot(*at, control, () if control else (("patient_id", row[patient]), *others), (_index(row), 0))
+        spot = Spot(*at, control, () if control else (("patient_id", row[_PATIENT]), *others), (_index(row), 0))
         if spots.setdefault(at, spot) != spot:
             raise UsageError(
                 f"{row.where}: row {at[0]}, column {at[1]} stands twice, with other values. Number the positions "

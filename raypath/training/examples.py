@@ -99,8 +99,7 @@ def annotated_slides(datasets: Sequence[Dataset], recipe: Recipe) -> tuple[list[
 def class_numbers(dataset: Dataset, recipe: Recipe) -> dict[str, int]:
     """The number in `recipe` of each class that the dataset's annotations use. Raises UsageError if one has none."""
     known = {name: number for number, name in enumerate(recipe.classes)}
-    done = dataset.recipe.class_map  # the stored names have been through this, and twice could swap them back
-    renamed = {canonical(old): canonical(new) for old, new in recipe.class_map.items() if done.get(old) != new}
+    renamed = {canonical(old): canonical(new) for old, new in recipe.class_map_after(dataset.recipe.class_map).items()}
     names = {
         name: renamed.get(name, name) for slide in dataset.ledger.slides() for name in slide.details.get("regions", ())
     }
