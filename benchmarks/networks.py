@@ -2,14 +2,18 @@
 
 import shutil
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import plain
 from inputs import biopsy, cohort, labelled_arrays
+from learning import learn, stored_tiles
 from plain import clocked
+from safetensors.numpy import save_file
 
 import raypath
+from raypath.inference.backends import ERROR
 from raypath.inference.ensemble import Model
 from raypath.inference.stitching import Segmenter
 from raypath.jobs.distill import student_recipe
@@ -19,6 +23,7 @@ from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
+from raypath.training.precision import bf16_is_faster
 
 
 def nguyen(scratch: Path) -> None:
@@ -62,10 +67,7 @@ def nguyen(scratch: Path) -> None:
 
 def untrained(folder: Path, recipe, members: int) -> Bundle:
     """Random weights cost as much as trained ones. No two members share a checkpoint, which is the slowest case."""
-    from safetensors.numpy import save_file
-
     folder.mkdir()
-    save_file({}, folder / "head")
     listed = []
     for seed in range(members):
         spec, network = new_encoder(load_recipe(recipe, {"training.seed": seed}))
@@ -74,13 +76,19 @@ def untrained(folder: Path, recipe, members: int) -> Bundle:
     return Bundle(folder, recipe, listed, Seen.of([[]], [[]]), None)
 
 
+def precisions() -> list[str]:
+    return ["fp32", "bf16"] if bf16_is_faster() else ["fp32"]
+
+
 def ambrosini(scratch: Path) -> None:
+    """With and without the approval of bf16 that training gives."""
     recipe, (image, _) = load_recipe("ambrosini2020"), biopsy(6, 0)
-    teacher = untrained(scratch / "sixteen", recipe, 16)
+    teacher, student = untrained(scratch / "sixteen", recipe, 16), untrained(scratch / "one", student_recipe(recipe), 1)
     patches = plain.patches(image, recipe.size)
     slow = clocked(plain.segment, teacher, plain.networks(teacher), patches[:4])[0] / 4 * len(patches)
     print(f"An ensemble of 16 on a biopsy of 6 mm: plain {slow:.1f} s, from 4 of its {len(patches)} patches")
-    for title, bundle in (("raypath", teacher), ("distilled", untrained(scratch / "one", student_recipe(recipe), 1))):
+    for precision, (title, bundle) in product(precisions(), (("raypath", teacher), ("distilled", student))):
+        save_file({f"{ERROR}bf16": np.array([0.01])} if precision == "bf16" else {}, bundle.folder / "head")
         model = Segmenter(bundle)
         model.predict([image[1000:1064, 1000:1064]])
         before, (seconds, _) = model.network_seconds, clocked(model.predict, [image])
@@ -88,10 +96,10 @@ def ambrosini(scratch: Path) -> None:
         print(f"  {title}: {seconds:.1f} s ({slow / seconds:.1f}x), {share:.0%} in the network; {model.backend}")
 
 
-def step(scratch: Path, steps: int = 3) -> None:
-    from learning import learn, stored_tiles
-
+def step(scratch: Path, steps: int = 4) -> None:
     recipe, (image, mask) = load_recipe("ambrosini2020", {"training.epochs": 2, "training.steps": steps}), biopsy(4, 0)
     slow = plain.train(recipe, new_encoder(recipe)[0], stored_tiles(image, mask * 6, recipe.size), steps)
-    seconds, _ = learn(recipe, image, mask * 6)
-    print(f"A step of ambrosini2020: plain {slow:.2f} s, raypath {seconds:.2f} s ({slow / seconds:.1f}x)")
+    print(f"A step of ambrosini2020: plain {slow:.2f} s")
+    for precision in precisions():
+        seconds, _ = learn(load_recipe(recipe, {"training.precision": precision}), image, mask * 6)
+        print(f"  raypath in {precision}: {seconds:.2f} s ({slow / seconds:.1f}x)")

@@ -17,6 +17,9 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
+# Without huge pages, PyTorch can spend more time on page faults than on a network.
+if os.path.exists("/sys/kernel/mm/transparent_hugepage"):  # noqa: PTH110
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 _HOMES = {
     "RaypathError": "errors",

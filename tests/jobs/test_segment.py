@@ -122,7 +122,7 @@ def test_a_tuned_recipe_trains_without_a_test_fold(glands, tmp_path):
     raypath.run_tune(glands[0] / "tiles", tmp_path / "tuned", trials=2, settings=brief)
     assert [row["state"] for row in rows(tmp_path / "tuned/trials.csv")] == ["finished"] * 2
     tuned, model = tmp_path / "tuned/recipe.yaml", tmp_path / "model"
-    raypath.run_train(glands[0] / "tiles", model, recipe=tuned, settings={"test_fold": False, "folds": 2})
+    raypath.run_train(glands[0] / "tiles", model, recipe=tuned, settings={"test_fold": False})
     assert {row["exposure"] for row in rows(model / "cv/scores.csv")} == {"validation"}
     notes = " ".join(raypath.run_evaluate(model / "cv", tmp_path / "scores", truth=glands[0] / "tiles").notes)
     assert "`run tune` chose the settings" in notes
