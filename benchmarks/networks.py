@@ -26,7 +26,7 @@ from raypath.store.pixels import decode
 from raypath.training.precision import bf16_is_faster
 
 
-def nguyen(scratch: Path) -> None:
+def train_both(scratch: Path) -> None:
     """A CPU cannot fine-tune VGG16 in minutes, so a head is fitted on the pretrained one: as dear to run."""
     with raypath.ray_session():
         raypath.run_cores(labelled_arrays(scratch / "few", 2, 3), scratch / "few-cores", recipe="nguyen2021")
@@ -35,11 +35,16 @@ def nguyen(scratch: Path) -> None:
         vgg = {"network": {"encoder": "vgg16.tv_in1k", "pooling": "native"}, "training.views": 1}
         capsnet = {
             "network": {"encoder": "capsnet", "frozen": False},
-            "training": {"epochs": 3, "steps": 30, "batch_size": 16},
+            "training": {"epochs": 4, "steps": 40, "batch_size": 16},
         }
         for name, own in (("vgg", vgg), ("capsnet", capsnet)):
             raypath.run_train(scratch / "few-cores", scratch / name, recipe="colorectal-tma", settings=shared | own)
     shutil.copytree(scratch / "capsnet/members", scratch / "vgg/capsules")
+
+
+def nguyen(scratch: Path) -> None:
+    if not (scratch / "vgg/capsules").exists():
+        train_both(scratch)
     first, second = (read_bundle(scratch / name) for name in ("vgg", "capsnet"))
     files = {key: getattr(second.members[0], key).replace("members/", "capsules/") for key in ("encoder", "head")}
     members = [
@@ -49,14 +54,13 @@ def nguyen(scratch: Path) -> None:
     both = replace(first, recipe=load_recipe("nguyen2021"), members=members)
     alone = replace(first, recipe=load_recipe("nguyen2021", {"rts": 0, "flow": "IV"}), members=members[:1])
     cores = [core for core in Ledger(scratch / "small-cores").rows() if core["image"]]
-    loaded = plain.networks(both)
-    for title, bundle, sample in (("VGG16", alone, 16), ("SVEVC with RTS", both, 2)):
-        slow = clocked(plain.classify, bundle, loaded, [decode(core["image"]) for core in cores[:sample]])[0] / sample
+    for title, bundle, sample in (("VGG16", alone, 8), ("SVEVC with RTS", both, 1)):
+        slow = plain.apart(plain.seconds_each, plain.classify, bundle, [decode(one["image"]) for one in cores[:sample]])
         model = Model(bundle)
         for member in bundle.members:
             model._backend(member.encoder), model._backend(member.encoder, fp32=True)
         seconds, rows = clocked(model, [dict(core) for core in cores])
-        early = np.mean([row["draws"] == 1 for row in rows])
+        early = np.mean([row["draws"] < bundle.recipe.rts for row in rows])
         print(
             f"{title}: plain {1 / slow:.3f} cores/s; raypath {len(cores) / seconds:.3f} "
             f"({slow * len(cores) / seconds:.1f}x) "
@@ -82,11 +86,11 @@ def precisions() -> list[str]:
 
 def ambrosini(scratch: Path) -> None:
     """With and without the approval of bf16 that training gives."""
-    recipe, (image, _) = load_recipe("ambrosini2020"), biopsy(6, 0)
+    recipe, (image, _) = load_recipe("ambrosini2020"), biopsy(4, 0)
     teacher, student = untrained(scratch / "sixteen", recipe, 16), untrained(scratch / "one", student_recipe(recipe), 1)
     patches = plain.patches(image, recipe.size)
-    slow = clocked(plain.segment, teacher, plain.networks(teacher), patches[:4])[0] / 4 * len(patches)
-    print(f"An ensemble of 16 on a biopsy of 6 mm: plain {slow:.1f} s, from 4 of its {len(patches)} patches")
+    slow = plain.apart(plain.seconds_each, plain.segment, teacher, patches[:3]) * len(patches)
+    print(f"An ensemble of 16 on a biopsy of 4 mm: plain {slow:.1f} s, from 3 of its {len(patches)} patches")
     for precision, (title, bundle) in product(precisions(), (("raypath", teacher), ("distilled", student))):
         save_file({f"{ERROR}bf16": np.array([0.01])} if precision == "bf16" else {}, bundle.folder / "head")
         model = Segmenter(bundle)
@@ -98,7 +102,7 @@ def ambrosini(scratch: Path) -> None:
 
 def step(scratch: Path, steps: int = 4) -> None:
     recipe, (image, mask) = load_recipe("ambrosini2020", {"training.epochs": 2, "training.steps": steps}), biopsy(4, 0)
-    slow = plain.train(recipe, new_encoder(recipe)[0], stored_tiles(image, mask * 6, recipe.size), steps)
+    slow = plain.apart(plain.train, recipe, new_encoder(recipe)[0], stored_tiles(image, mask * 6, recipe.size), steps)
     print(f"A step of ambrosini2020: plain {slow:.2f} s")
     for precision in precisions():
         seconds, _ = learn(load_recipe(recipe, {"training.precision": precision}), image, mask * 6)

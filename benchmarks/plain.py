@@ -1,6 +1,10 @@
 """What one would write by hand in fp32 PyTorch, over raypath's own networks. It needs neither Ray nor OpenSlide."""
 
+import os
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from unittest import mock
 
 import numpy as np
 import torch
@@ -20,6 +24,19 @@ def clocked(function, *arguments):
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter() - started, result
+
+
+def apart(function, *arguments):
+    """In a process of its own, where PyTorch allocates memory as it does without raypath."""
+    with mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="0"), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def seconds_each(loop, bundle, items: list) -> float:
+    """Of `classify` or `segment`, once its networks are loaded and warm."""
+    loaded = networks(bundle)
+    loop(bundle, loaded, items[:1])
+    return clocked(loop, bundle, loaded, items)[0] / len(items)
 
 
 def planar(images) -> torch.Tensor:

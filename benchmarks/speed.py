@@ -70,7 +70,7 @@ def whole_cohort(scratch: Path) -> None:
     model, slides = classifier(scratch), cohort(scratch / "cohort", 54)
     metrics = command("predict, 54 slides", scratch, "predict", slides, scratch / "all", "--model", model)
     bundle, cores = read_bundle(model), [decode(row["image"]) for row in islice(Ledger(scratch / "cores").rows(), 64)]
-    slow = plain.clocked(plain.classify, bundle, plain.networks(bundle), cores)[0] / len(cores) * metrics["cores"]
+    slow = plain.apart(plain.seconds_each, plain.classify, bundle, cores) * metrics["cores"]
     print(
         f"  {metrics['cores']:,} cores; the plain loop, from 64 of them: {slow:.0f} s ({slow / metrics['wall']:.1f}x)"
     )

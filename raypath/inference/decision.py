@@ -67,11 +67,11 @@ def decide(opinion: Opinion, recipe: Recipe, sampled: bool, expected: str | None
 def is_settled(opinion: Opinion, recipe: Recipe, lead: float, unanimous: bool = False) -> bool:
     """Whether the core's class would stand even if each tile whose class leads by less than `lead` voted otherwise.
 
-    With `unanimous`, a tile's vote is also in doubt unless each draw gives it.
+    With `unanimous`, a tile's class must lead by that much in each draw.
     """
     rule, tiles = recipe.decision, opinion.scores.mean(0)
-    second, first = np.sort(tiles, 1)[:, -2:].T
-    sure = (first - second >= lead) & ((opinion.scores.argmax(2) == tiles.argmax(1)).all(0) | (not unanimous))
+    views, best = opinion.scores if unanimous else tiles[None], np.eye(tiles.shape[1], dtype=bool)[tiles.argmax(1)]
+    sure = (views[:, best] - np.where(best, -np.inf, views).max(2)).min(0) >= lead
     if rule.target_fraction and not sure.all():
         return False
     if opinion.learned is not None and rule.rule == "learned":

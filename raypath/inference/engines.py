@@ -1,5 +1,6 @@
 """The ways to run a network: PyTorch, also compiled or in bf16; and ONNX Runtime, also in int8."""
 
+import copy
 import io
 import tempfile
 import warnings
@@ -23,6 +24,10 @@ def in_torch(network: "Network", threads: int, device: str, bf16: bool = False, 
     import torch
 
     torch.set_num_threads(threads)
+    if bf16:  # autocast would convert the weights again for every batch
+        for layer in (network := copy.deepcopy(network)).modules():
+            if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
+                layer.to(torch.bfloat16)
     network.to(device).to(memory_format=torch.channels_last)
     run = torch.compile(network, dynamic=True) if compiled else network
 

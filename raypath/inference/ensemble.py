@@ -20,7 +20,7 @@ Record = dict[str, Any]
 WITHOUT_RTS = "-without-RTS"
 _PIXELS_AT_ONCE = 15_000_000
 _FIRST_ENCODERS = 2  # of each network, which look at a core before the others are asked
-_FIRST_LEAD = 0.4
+_RUNGS = ((1, 0.4), (3, 0.2), (6, 0.1))  # after so many draws, the lead that settles a tile's vote
 
 
 @dataclass
@@ -110,37 +110,43 @@ class Model(Ensemble):
             yield batch
 
     def _unsettled(self, looks: list[Look]) -> list[Look]:
-        """Have a few encoders see each core, with one draw. Those that this leaves in doubt are returned."""
+        """Give cores more draws only while they are in doubt, and return those that still are."""
         # Flows are run together to be compared, so none may be cut short.
         if self._exact or len(self._flows) > 1:
             return looks
-        voters, draws = [look.members for look in looks], min(self.recipe.rts, 1)
-        if draws == self.recipe.rts and all(len(_first(members)) == len(members) for members in voters):
-            return looks
-        for look in looks:
-            look.members = _first(look.members)
-        self._encode(looks, draws)
-        doubtful = []
-        for look, members, opinions in zip(looks, voters, self._opinions(looks), strict=True):
-            if not is_settled(self._of_flow(opinions), self.recipe, _FIRST_LEAD, unanimous=True):
+        for rung, (draws, lead) in enumerate(_RUNGS):
+            voters, draws = [look.members for look in looks], min(draws, self.recipe.rts)
+            asked = voters if rung else [_first(members) for members in voters]
+            if draws == self.recipe.rts and asked == voters:
+                break
+            for look, members in zip(looks, asked, strict=True):
                 look.members = members
-                doubtful.append(look)
-        return doubtful
+            self._encode(looks, draws)
+            doubtful, lead = [], max(lead, self._rounding(looks, draws))
+            for look, members, opinions in zip(looks, voters, self._opinions(looks), strict=True):
+                if not is_settled(self._of_flow(opinions), self.recipe, lead, unanimous=True):
+                    look.members = members
+                    doubtful.append(look)
+            looks = doubtful
+        return looks
+
+    def _rounding(self, looks: list[Look], draws: int) -> float:
+        """The lead that fewer bits could have given a class. The errors of draws partly cancel."""
+        errors = [self._backend(file).error for look in looks for file in look.features]
+        return 2 * max(errors, default=0) / max(draws, 1) ** 0.5
 
     def _complete(self, looks: list[Look], draws: int) -> None:
         """Have every member see every draw; again in fp32 where fewer bits could have decided a core's class."""
         self._encode(looks, draws)
-        rough = {file: error for look in looks for file in look.features if (error := self._backend(file).error)}
-        if not rough:
+        if not (lead := self._rounding(looks, draws)):
             return
-        lead = 2 * max(rough.values()) / max(draws, 1) ** 0.5  # the errors of draws partly cancel
         close = [
             look
             for look, opinions in zip(looks, self._opinions(looks), strict=True)
             if not all(is_settled(self._of_flow(opinions, name), self.recipe, lead) for name in self._flows)
         ]
         for look in close:
-            look.features = {file: features for file, features in look.features.items() if file not in rough}
+            look.features = {file: one for file, one in look.features.items() if not self._backend(file).error}
         self._encode(close, draws, fp32=True)
 
     def _encode(self, looks: list[Look], draws: int, fp32: bool = False) -> None:

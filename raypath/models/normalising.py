@@ -16,7 +16,7 @@ class Normalising(torch.nn.Module):
             self.register_buffer(name, 255.0 * torch.tensor(values).view(1, 3, 1, 1))
 
     def normalise(self, tiles: torch.Tensor) -> torch.Tensor:
-        return (tiles.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        return (tiles.permute(0, 3, 1, 2).float() - self.mean).div_(self.std)
 
 
 def stage_reader(network: Any, stages: Sequence[int]) -> torch.nn.Module:

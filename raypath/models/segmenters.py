@@ -51,7 +51,7 @@ class _Block(nn.Module):
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         changed = self.body(maps)
-        return self.skip(maps) + changed * self.excite(functional.adaptive_avg_pool2d(changed, 1))
+        return torch.addcmul(self.skip(maps), changed, self.excite(functional.adaptive_avg_pool2d(changed, 1)))
 
 
 class SeResNet(Segmenter):

@@ -10,7 +10,7 @@ import numpy as np
 
 from raypath.models.heads import Head, core_probabilities, likeness, logits, softmax, summarise
 from raypath.recipes.schema import Training
-from raypath.training.novelty import MOST_TILES, fit_novelty, floored
+from raypath.training.novelty import MOST_TILES, fit_novelty, scale_of
 from raypath.training.trial import NEVER, Features, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
 
 _CHUNK = 8192
@@ -115,7 +115,7 @@ class _Ridge:
     ) -> "_Ridge":
         sample = features[rng.permutation(rows)[: 8 * _CHUNK]]
         centre = sample.mean(0, np.float64)
-        scale = floored(sample.std(0, np.float64)) * np.sqrt(features.shape[1] / settings.kernel_gamma)
+        scale = scale_of(sample) * np.sqrt(features.shape[1] / settings.kernel_gamma)
         landmarks = ((sample[: settings.landmarks] - centre) / scale).astype(np.float32)
         return cls(features, rows, tiles, classes, settings, {"centre": centre, "scale": scale, "landmarks": landmarks})
 

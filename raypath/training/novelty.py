@@ -14,8 +14,7 @@ _VALIDATION_SHARE = 0.98
 
 def fit_novelty(train: np.ndarray, validation: np.ndarray) -> Head:
     """The limit comes from patients that the distance was not fitted on, as new ones will be."""
-    centre, spread = train.mean(0, np.float64), train.std(0, np.float64)
-    scale = floored(spread)
+    centre, scale = train.mean(0, np.float64), scale_of(train)
     _, singular, axes = np.linalg.svd((train - centre) / scale, full_matrices=False)
     variances = singular**2 / len(train)
     rest = variances[_MOST_AXES:].sum() / max(1, train.shape[1] - _MOST_AXES)
@@ -26,9 +25,10 @@ def fit_novelty(train: np.ndarray, validation: np.ndarray) -> Head:
     return head
 
 
-def floored(spread: np.ndarray) -> np.ndarray:
-    """A feature that hardly varies in training must not blow up on other data."""
-    return np.maximum(spread, 1e-3 * spread.mean() + 1e-9)
+def scale_of(features: np.ndarray) -> np.ndarray:
+    """The spread of each. One that hardly varies, or a unit that is mostly off, must not blow up on other data."""
+    spread, mostly_off = features.std(0, np.float64), 2 * np.count_nonzero(features, 0) < len(features)
+    return np.maximum(spread, np.where(mostly_off, 1, 1e-3) * spread.mean() + 1e-9)
 
 
 def sharpness_floor(values: Sequence[float | None], tissue_fractions: Sequence[float]) -> float | None:

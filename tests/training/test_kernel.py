@@ -58,3 +58,11 @@ def test_novelty_is_the_mahalanobis_distance_and_flags_2_percent_of_validation_t
     expected = np.sqrt(np.einsum("ij,jk,ik->i", standard, precision, standard))
     np.testing.assert_allclose(distances, expected / np.quantile(expected, 0.98), rtol=1e-3)
     assert (distances > 1).sum() == 20
+
+
+def test_a_unit_that_was_off_in_training_decides_neither_class_nor_novelty():
+    labels, parts = np.arange(300) % 3, np.arange(300) // 150
+    features = np.column_stack([blobs(labels, apart=5), np.zeros(300, np.float32)])
+    head, stirred = fit(features, labels, parts), features + np.eye(9, dtype=np.float32)[8] / 20
+    np.testing.assert_allclose(softmax(logits(head, stirred)), softmax(logits(head, features)), atol=0.01)
+    assert np.mean(novelty(head, stirred) > 1) < 0.05
