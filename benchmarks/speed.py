@@ -1,11 +1,10 @@
 """Time raypath beside plain fp32 PyTorch loops over the same models and data.
 
-    python benchmarks/speed.py [jobs] [cohort] [slide] [nguyen] [ambrosini] [step]
+    python benchmarks/speed.py [jobs] [cohort] [slide] [agreement] [nguyen] [ambrosini] [step]
 
-Without a case it runs all. Slides are generated, and paved with real H&E.
+Without a case it runs all. Slides are generated, and paved with real H&E; `agreement` uses real tiles.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -15,18 +14,19 @@ from pathlib import Path
 
 import networks
 import plain
-from common import hardware, raypath, timed
+from common import hardware, raypath, real_data, timed
 from inputs import annotated_biopsies, cohort, labelled_arrays
 
 import raypath as api
 from raypath.models.bundle import read_bundle
 from raypath.store.ledger import Ledger
+from raypath.store.output import read_run
 from raypath.store.pixels import decode
 
 
 def command(title: str, scratch: Path, job: str, source: Path, out: Path, *options: object) -> dict:
     timing = timed(raypath("run", job, source, "--out", out, *options), scratch)
-    metrics = json.loads((out / "run.json").read_text())["metrics"]
+    metrics = read_run(out)["metrics"]
     busy = metrics.get("network_seconds", 0) / min(os.cpu_count(), metrics.get("slides_done") or 1)
     share = f"{busy / timing.seconds:4.0%} in the network" if busy else ""
     print(f"{title:34}{timing.seconds:7.1f} s {timing.all_mb:6.0f} MB in all  {share}", flush=True)
@@ -76,19 +76,31 @@ def whole_cohort(scratch: Path) -> None:
     )
 
 
+def against_exact(title: str, scratch: Path, source: Path, *options: object) -> None:
+    outs = [Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2)]
+    command(title, scratch, "predict", source, outs[0], *options)
+    command("  with --exact", scratch, "predict", source, outs[1], *options, "--exact")
+    usual, exact = ({row["core_id"]: row for row in Ledger(out).rows() if row["predicted"]} for out in outs)
+    same = sum(usual[key]["predicted"] == row["predicted"] for key, row in exact.items())
+    early = sum(usual[key]["draws"] < row["draws"] for key, row in exact.items())
+    print(f"  the same class for {same} of {len(exact)} cores; {early} stopped early; {read_run(outs[0])['backend']}")
+
+
 def slide(scratch: Path) -> None:
-    model, slides = classifier(scratch), cohort(scratch / "one", 1)
-    for name, options in (("usual", []), ("exact", ["--exact"])):
-        command(
-            f"predict, 1 slide of 281, {name}", scratch, "predict", slides, scratch / name, "--model", model, *options
-        )
-    usual, exact = (
-        [row["predicted"] for row in Ledger(scratch / name).rows() if row["predicted"]] for name in ("usual", "exact")
-    )
-    print(f"  the same class for {sum(a == b for a, b in zip(usual, exact, strict=True))} of {len(exact)} cores")
+    against_exact("predict, 1 slide of 281", scratch, cohort(scratch / "one", 1), "--model", classifier(scratch))
 
 
-CASES = {"jobs": jobs, "cohort": whole_cohort, "slide": slide}
+def agreement(scratch: Path) -> None:
+    """Each real tile is a core, so no majority hides a changed vote. Only members that held its patient out see it."""
+    tiles, cores = real_data() / "colorectal-tiles/manifest.csv", scratch / "real"
+    command("cores, 1,652 real tiles", scratch, "cores", tiles, cores, "--precut", "--mpp=0.495", "--size=150")
+    resnet = ["--set=network.encoder=resnet18.a1_in1k", "--set=training.views=2", "--set=training.augmentation=nguyen"]
+    for name, training, options in (("default", [], []), ("ResNet-18 with RTS", resnet, ["--set=rts=10"])):
+        command(f"train, {name}", scratch, "train", cores, scratch / name, *training)
+        against_exact(f"predict, {name}", scratch, cores, "--model", scratch / name, *options)
+
+
+CASES = {"jobs": jobs, "cohort": whole_cohort, "slide": slide, "agreement": agreement}
 CASES |= {"nguyen": networks.nguyen, "ambrosini": networks.ambrosini, "step": networks.step}
 
 if __name__ == "__main__":

@@ -95,6 +95,7 @@ def quantise(graph: bytes, ranges: Ranges, size_px: int) -> bytes:
     from onnxruntime import quantization
 
     model = onnx.load_from_string(graph)
+    quantization.quant_utils.add_pre_process_metadata(model)  # the export has folded all there is, so no warning is due
     nodes = [node for node in model.graph.node if node.op_type in _QUANTISED]
     limits = {name: ranges[name] for node in nodes for name in (node.input[0], node.output[0])}
     # What only a ReLU reads needs no room below 0.

@@ -19,6 +19,7 @@ from raypath.store.heatmaps import FULL, Heatmap
 from raypath.threads import in_order
 
 MAX_CELLS = 64_000_000
+_MAX_FINE_CELLS = 4_000_000  # those under 4 px only smooth an outline, which is not worth a large map
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Segmenter(Ensemble):
         """The target's probability under `tiles`, from the members of `folds`. It yields to show that it is alive."""
         members = [member for member in self._members if member.fold in folds]
         own = stride = members[0].spec["stride"]
-        while np.prod(frame.extent) > MAX_CELLS * stride**2 and stride < STEP_PX:
+        while np.prod(frame.extent) > (MAX_CELLS if stride >= 4 else _MAX_FINE_CELLS) * stride**2 and stride < STEP_PX:
             stride *= 2
         stitched, before = Stitched(frame, self.mpp, stride, members), self.network_seconds
         heads = {member.encoder: self._heads[member.head] for member in members}

@@ -77,16 +77,19 @@ class SeResNet(Segmenter):
 
 
 class PyramidSegmenter(Segmenter):
-    """A timm encoder, and a light feature pyramid (Lin et al. 2017) back up to `stride`."""
+    """A timm encoder, and a light feature pyramid (Lin et al. 2017) back up to `stride`.
+
+    The pyramid ends at 1/4, and finer cells are interpolated.
+    """
 
     def __init__(self, network: Any, classes: int, width: int, stride: int, stages: Sequence[int] | None) -> None:
         super().__init__(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
         known = dict(enumerate(network.feature_info))
         # Of several stages of one size, the last knows most.
-        fitting = {one["reduction"]: at for at, one in known.items() if stride <= one["reduction"] <= STEP_PX}
+        fitting = {one["reduction"]: at for at, one in known.items() if max(4, stride) <= one["reduction"] <= STEP_PX}
         chosen = list(stages or fitting.values())
         self.reductions = [known[index]["reduction"] for index in chosen]
-        self.stride = self.reductions[0]
+        self.stride = min(stride, self.reductions[0])
         self.body = stage_reader(network, chosen)
         self.laterals = nn.ModuleList(_convolution(known[index]["num_chs"], width, 1)[:2] for index in chosen)
         self.mixers = nn.ModuleList(_convolution(width, width) for _ in chosen)
@@ -100,7 +103,7 @@ class PyramidSegmenter(Segmenter):
             if coarser:
                 joined = joined + functional.interpolate(maps, scale_factor=coarser // reduction, mode="bilinear")
             maps, coarser = mixer(joined.relu()), reduction
-        return self.last(maps), stages
+        return functional.interpolate(self.last(maps), scale_factor=coarser // self.stride, mode="bilinear"), stages
 
     def freeze(self, stages: int) -> None:
         """Keep the weights that the first so many stages depend on, whatever this encoder calls them."""

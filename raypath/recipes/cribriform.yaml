@@ -7,7 +7,7 @@ classes: [other, g3, g4_fused, g4_ill_defined, g4_complex_fused, g4_glomeruloid,
 target: g4_cribriform
 mask_values: {}
 folds: 5
-network: {encoder: convnext_pico.d1_in1k, frozen: false, frozen_stages: 1}
+network: {encoder: convnext_pico.d1_in1k, frozen: false, frozen_stages: 1, output_stride: 2}
 training:
   augmentation: strong
   epochs: 12
