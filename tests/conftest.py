@@ -33,6 +33,15 @@ def private_home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def ray(private_home):
-    """One real Ray for all tests that run jobs in this process."""
-    with raypath.ray_session():
+    """One real Ray for all tests that run jobs in this process.
+
+    Starting workers is most of a small job's cost, so these get one. Commands get all, as does `all_workers`.
+    """
+    with raypath.ray_session(), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAYPATH_MAX_WORKERS", "1")
         yield
+
+
+@pytest.fixture
+def all_workers(ray, monkeypatch):
+    monkeypatch.delenv("RAYPATH_MAX_WORKERS")

@@ -46,10 +46,10 @@ def per_gpu(specs: Iterable[Mapping[str, Any]], training: bool = False) -> int:
 
 def share_cluster(demand: Demand) -> Workers:
     """On a cluster, more are asked for than fit: those that wait make an autoscaler add nodes, and then start there."""
-    if not is_joined():
-        return share(live_nodes(), demand)
-    workers = share(live_nodes(), replace(demand, crowd=False))
-    most = min(demand.jobs, math.ceil(number_from("RAYPATH_MAX_WORKERS", max(_LEAST_ASKED, 2 * workers.count))))
+    joined = is_joined()
+    workers = share(live_nodes(), replace(demand, crowd=demand.crowd and not joined))
+    limit = math.ceil(number_from("RAYPATH_MAX_WORKERS", max(_LEAST_ASKED, 2 * workers.count)))
+    most = min(demand.jobs if joined else workers.most, limit)
     return replace(workers, count=min(workers.count, most), most=most)
 
 

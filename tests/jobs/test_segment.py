@@ -110,7 +110,7 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     np.testing.assert_allclose(probabilities[0, 2, ::4, ::4], stored, atol=1e-3)
 
 
-def test_a_trial_spans_two_workers_with_ray_train(glands, tmp_path):
+def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path):
     settings = {"folds": 1, "training.workers": 2, "training.alphas": []}
     outcome = raypath.run_train(glands[0] / "tiles", tmp_path, settings=settings)
     assert (outcome.metrics["members"], outcome.metrics["validation_dice"] > 0.85) == (1, True)

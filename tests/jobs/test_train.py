@@ -110,7 +110,7 @@ def test_labels_that_cannot_be_right_are_refused(study, tmp_path, table, message
 
 
 @pytest.mark.usefixtures("ray")
-def test_the_default_recipe_on_real_tissue(real_data, tmp_path):
+def test_the_default_recipe_on_real_tissue(real_data, all_workers, tmp_path):
     manifest = real_data / "colorectal-tiles/manifest.csv"
     raypath.run_cores(manifest, tmp_path / "cores", precut=True, mpp=0.495, size=150)
     raypath.run_train(tmp_path / "cores", tmp_path / "model")

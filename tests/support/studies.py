@@ -54,7 +54,7 @@ def raypath_command(*words):
 
 def clean_environment(**changes):
     """A user's environment: without what this process has set for its own Ray."""
-    return {key: value for key, value in os.environ.items() if not key.startswith("RAY_")} | changes
+    return {key: value for key, value in os.environ.items() if not key.startswith(("RAY_", "RAYPATH_MAX_"))} | changes
 
 
 def run_cli(*words, **environment):
