@@ -137,9 +137,9 @@ def refuse_leaks(
     if leaked := [core for core in cores if _was_trained_on(core)]:
         whose = some(dict.fromkeys(core.get("patient_id") or core["slide_id"] for core in leaked))
         raise UsageError(
-            f"{where}: {count(len(leaked), noun)} come from patients or slides that the model was trained on "
-            f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, or predict with each {noun}'s "
-            "patient_id given and leave these out of the truth."
+            f"{where}: found {count(len(leaked), noun)} from patients or slides that the model was trained on "
+            f"({whose}), so a score would be too good. Evaluate the model's cv/ folder, if it has one, or predict "
+            f"with each {noun}'s patient_id given and leave these out of the truth."
         )
     for part in parts:
         _require_same_patients(part, labels, truth, noun)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from raypath.inference.engines import Forward, export, in_onnx, in_torch, quantise
@@ -73,7 +73,7 @@ def open_backend(
     names = [plain, *(["onnxruntime", "onnxruntime-int8"] if device == "cpu" else []), f"{plain}-bf16"]
     names = [name for name in names if "-" not in name or name.partition("-")[2] in errors]
     record = _cache() / f"{digest([platform.node(), os.cpu_count(), spec, threads, _versions()])}.json"
-    with FileLock(_cache().with_suffix(".lock")):  # the other workers wait, which also keeps the timing clean
+    with _lock():  # the other workers wait, which also keeps the timing clean
         seconds = json.loads(record.read_bytes()) if record.exists() else {}
         tiles = np.random.default_rng(0).integers(0, 256, (batch_size, spec["size"], spec["size"], 3), np.uint8)
 
@@ -85,7 +85,8 @@ def open_backend(
 
         if not (best := ranked()[0]).startswith("onnx") and is_dear(spec) and "stride" not in spec:
             names.append(f"{best}-compiled")
-        name, forward = next((name, found) for name in ranked() if (found := _attempt(ways.open, name, plain)))
+        names = ranked()
+    name, forward = next((name, found) for name in names if (found := _attempt(ways.open, name, plain)))
     return Backend(name, forward, batch_size, max((errors.get(word, 0) for word in name.split("-")), default=0))
 
 
@@ -117,17 +118,18 @@ class _Ways:
     def _graph(self, int8: bool) -> Path:
         ranges = {key.removeprefix(RANGE): one for key, one in self.approved.items() if int8 and key.startswith(RANGE)}
         path = _cache() / f"{digest([self._digest, self.spec, _versions(), ranges])}.onnx"
-        if not path.exists():
-            if int8:
-                graph = quantise(self._graph(False).read_bytes(), ranges, self.spec["size"])
-            else:
-                graph = export(self._network, self.spec)
-            kept = 0
-            for old in sorted(path.parent.glob("*.onnx"), key=lambda file: -file.stat().st_mtime):
-                if (kept := kept + old.stat().st_size) > _CACHE_BYTES:
-                    old.unlink()
-            write_atomic(path, graph)
-        path.touch()
+        with _lock():
+            if not path.exists():
+                if int8:
+                    graph = quantise(self._graph(False).read_bytes(), ranges, self.spec["size"])
+                else:
+                    graph = export(self._network, self.spec)
+                kept = 0
+                for old in sorted(path.parent.glob("*.onnx"), key=lambda file: -file.stat().st_mtime):
+                    if (kept := kept + old.stat().st_size) > _CACHE_BYTES:
+                        old.unlink()
+                write_atomic(path, graph)
+            path.touch()
         return path
 
 
@@ -135,9 +137,16 @@ def _cache() -> Path:
     return user_cache_path("raypath", ensure_exists=True) / "backends"
 
 
+def _lock() -> BaseFileLock:
+    return FileLock(_cache().with_suffix(".lock"), is_singleton=True)  # so that it can be taken again inside
+
+
 @cache
 def _versions() -> list[str]:
-    return [version("torch"), version("onnxruntime"), version("raypath")]
+    """All that an exported graph depends on, besides its spec and weights."""
+    code = sorted([*Path(__file__).parents[1].glob("models/*.py"), Path(__file__).with_name("engines.py")])
+    libraries = map(version, ("torch", "timm", "transformers", "onnxruntime"))
+    return [*libraries, hashlib.sha1(b"".join(file.read_bytes() for file in code)).hexdigest()]
 
 
 def _has_gpu() -> bool:

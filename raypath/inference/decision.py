@@ -75,11 +75,11 @@ def is_settled(opinion: Opinion, recipe: Recipe, lead: float, unanimous: bool = 
     if rule.target_fraction and not sure.all():
         return False
     if opinion.learned is not None and rule.rule == "learned":
-        return bool(np.ptp(np.sort(opinion.learned)[-2:]) >= 2 * lead)
-    votes = np.sort(np.bincount(tiles.argmax(1)[sure], minlength=len(recipe.classes)))
-    if sure.all() and votes[-1] == votes[-2]:  # the mean probabilities decide
-        return bool(np.ptp(np.sort(tiles.mean(0))[-2:]) >= lead + rule.score_margin)
-    return bool(votes[-1] > votes[-2] + np.count_nonzero(~sure) + rule.vote_margin)
+        return bool(np.ptp(np.sort(opinion.learned)[-2:]) >= 2 * lead and (sure.all() or len(views) == 1))
+    votes = np.bincount(tiles.argmax(1)[sure], minlength=len(recipe.classes))
+    if sure.all() and len(tied := tiles.mean(0)[votes == votes.max()]) > 1:  # their mean probabilities decide
+        return bool(np.ptp(np.sort(tied)[-2:]) >= lead + rule.score_margin)
+    return bool(np.ptp(np.sort(votes)[-2:]) > np.count_nonzero(~sure) + rule.vote_margin)
 
 
 def flag(

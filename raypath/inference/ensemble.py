@@ -131,7 +131,8 @@ class Model(Ensemble):
         return looks
 
     def _rounding(self, looks: list[Look], draws: int) -> float:
-        """The lead that fewer bits could have given a class. The errors of draws partly cancel."""
+        """The lead that fewer bits could have given a class. The errors of draws partly cancel, where they count."""
+        draws *= self.recipe.decision.rule == "votes"
         errors = [self._backend(file).error for look in looks for file in look.features]
         return 2 * max(errors, default=0) / max(draws, 1) ** 0.5
 

@@ -1,5 +1,6 @@
 """`raypath run distill`: teach one network to answer as an ensemble does."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +10,13 @@ from raypath.jobs.study import open_study
 from raypath.jobs.train import train_study
 from raypath.models.bundle import read_bundle
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
-from raypath.recipes.schema import CAPSNET, Network, Recipe, Training
+from raypath.recipes.schema import CAPSNET, QUICK, Network, Recipe, Training
 from raypath.runtime.job import Destination, Outcome
 from raypath.runtime.registry import model_folder
 from raypath.store.dataset import require_resolution
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
+from raypath.words import some
 
 
 def run_distill(
@@ -35,12 +37,14 @@ def run_distill(
     alone = {"folds": 1, "seeds": 1, "training.snapshots": 1, "training.alphas": []}
     study = open_study(datasets, labels, load_recipe(recipe or student_recipe(teacher.recipe), alone), settings)
     require_resolution(study.datasets[0], teacher.recipe.mpp, "the model")
-    student, kept = study.recipe, ("task", "classes", "target", "size", "downsample")
-    if student.pick(*kept) != teacher.recipe.pick(*kept):
-        raise UsageError(
-            f"Expected the settings of {model}, {teacher.recipe.pick(*kept)}, found {student.pick(*kept)}."
+    student, kept = study.recipe, ("task", "classes", "target", "size", "stride", "downsample")
+    if differing := [key for key in kept if student.pick(key) != teacher.recipe.pick(key)]:
+        wanted = " ".join(
+            f"--set '{key}={json.dumps(value)}'" for key, value in teacher.recipe.pick(*differing).items()
         )
-    if student.shares_encoder or student.networks or student.network.encoder == CAPSNET or study.split.folds > 1:
+        raise UsageError(f"A student needs the {some(differing)} of {model}. Add {wanted}.")
+    several = student.seeds * student.training.snapshots * study.split.folds > 1 or student.training.alphas
+    if several or student.shares_encoder or student.networks or student.network.encoder == CAPSNET:
         raise UsageError(
             "A distilled model is one whole network, on one split. Leave out the settings that change that."
         )
@@ -52,7 +56,7 @@ def run_distill(
 
 def student_recipe(teacher: Recipe) -> Recipe:
     changes: dict[str, Any] = {
-        "name": f"{teacher.name}-distilled",
+        "name": teacher.name.removesuffix(QUICK) + "-distilled" + QUICK * teacher.name.endswith(QUICK),
         "tuned_on": None,
         "rts": 0,
         "gamma_correction": False,

@@ -27,9 +27,9 @@ from raypath.words import command, count, some
 
 _FREE_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap", "slide_timeout_s")
 _EXPOSURE_NOTES = {
-    HELD_OUT: "are from patients in the training data, and got only the members that held them out.",
-    VALIDATION: "are from patients that chose the model during training, so their scores may be a little too good.",
-    TRAINED: "are from patients that every member was trained on. `run evaluate` refuses them.",
+    HELD_OUT: "from patients in the training data, and got only the members that held them out.",
+    VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
+    TRAINED: "from patients that every member was trained on. `run evaluate` refuses them.",
 }
 
 
@@ -67,6 +67,8 @@ def run_predict(
     segments = chosen.task == "segment"
     if segments and (options != CoreOptions() or maps != MapOptions()):
         raise UsageError(f"{model} segments whole slides. Leave out the options for cores and maps.")
+    if segments and chosen.rts:
+        raise UsageError("rts is a setting of classifiers, which a segmenter cannot follow. Leave it out.")
     require_whole(bundle)
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:

@@ -144,7 +144,8 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
         less = {"name": f"{recipe.name}{QUICK}", "folds": min(recipe.folds, 3), "seeds": 1, "rts": min(recipe.rts, 1)}
         training = {"views": min(recipe.training.views, 1), "epochs": 1, "steps": 8, "batch_size": 16}
         # Whole networks at full size would take an hour on a laptop.
-        small = {} if recipe.network.frozen else {"network.input_size": min(recipe.input_size, 48)}
+        frozen = load_recipe(recipe, settings).network.frozen
+        small = {} if frozen else {"network.input_size": min(recipe.input_size, 48)}
         if recipe.task == "segment":
             small = {
                 "training.epochs": 3,

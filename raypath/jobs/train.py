@@ -63,7 +63,7 @@ def train_study(study: Study, where: Destination) -> Outcome:
 
         def data() -> TrainingData:
             examples = gather(features()) if frozen else study.examples(study.cores)
-            samples = study.images(study.among(split.roles(0)[1])[:_CHECKED_CORES]) if checks else []
+            samples = study.images(study.among(split.roles(0)[2])[:_CHECKED_CORES]) if checks else []
             return TrainingData(folder, chosen, specs, split, study.labels, examples, samples, teacher)
 
         steps = {name: 1 if frozen else one.training.epochs * one.training.snapshots for name, one in recipes.items()}

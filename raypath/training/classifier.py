@@ -35,8 +35,8 @@ class _Learner(torch.nn.Module):
     def forward(self, tiles: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         features = self.encoder(tiles)
         if isinstance(self.last, CapsuleLoss):
-            return self.last(features, labels, tiles), torch.zeros_like(labels)
-        return torch.nn.functional.cross_entropy(self.last(features), labels), torch.zeros_like(labels)
+            return self.last(features, labels, tiles), labels.new_zeros(len(labels))
+        return torch.nn.functional.cross_entropy(self.last(features), labels), labels.new_zeros(len(labels))
 
     def head(self, absent: np.ndarray) -> Head:
         if isinstance(self.last, CapsuleLoss):

@@ -41,7 +41,9 @@ class TrainingData:
     split: Split
     labels: np.ndarray
     cores: Examples
-    samples: Sequence[bytes] = ()  # images of the first fold's validation cores, to check a frozen encoder's precision
+    samples: Sequence[
+        bytes
+    ] = ()  # images that the first fold's head is not fitted on, to check a frozen encoder's precision
     teacher: Bundle | None = None
 
 

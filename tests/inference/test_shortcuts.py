@@ -105,3 +105,15 @@ def test_fewer_bits_are_used_only_if_they_agree_on_validation_tiles_and_are_fast
     ours, theirs = (softmax(logits(head(1), one)) for one in (quick(tiles), features))
     assert (quick.name, quick.error) == ("onnxruntime-int8", pytest.approx(np.abs(ours - theirs).max(), abs=1e-4))
     assert 0 < calm["error_bf16"][0] < 0.15
+
+
+def test_a_tie_is_settled_only_by_the_tied_classes():
+    scores = np.array([[[0.52, 0.03, 0.45], [0.025, 0.525, 0.45]]])
+    assert not is_settled(Opinion(scores), load_recipe("nguyen2021"), 0.05)
+
+
+def test_the_learned_rule_goes_on_drawing_while_a_tile_is_unstable():
+    steady, recipe, learned = np.tile([0.9, 0.05, 0.05], (2, 4, 1)), load_recipe("colorectal-tma"), np.eye(3)[0]
+    unstable = steady.copy()
+    unstable[1, 0] = [0.1, 0.8, 0.1]
+    assert [is_settled(Opinion(one, 0, learned), recipe, 0.4, True) for one in (steady, unstable)] == [True, False]

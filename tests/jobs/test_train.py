@@ -80,6 +80,15 @@ def test_a_fine_tuned_network_learns_and_one_split_is_marked_as_used_for_selecti
             raypath.run_evaluate(results, tmp_path / "scores", truth=study / "cores")
 
 
+def test_a_classifier_is_distilled_into_one_network_that_agrees(study, tmp_path):
+    student = TINY | {"training.epochs": 25, "training.batch_size": 16, "training.learning_rate": 0.01}
+    for wrong, message in (({"seeds": 2}, "one whole network"), ({"size": 32}, "--set 'size=48'")):
+        with pytest.raises(raypath.UsageError, match=message):
+            raypath.run_distill(study / "cores", tmp_path, model=study / "model", settings=student | wrong)
+    metrics = raypath.run_distill(study / "cores", tmp_path, model=study / "model", settings=student).metrics
+    assert (metrics["members"], metrics["agreement"] > 0.8) == (1, True)
+
+
 def test_a_diverged_training_saves_no_model(study, tmp_path):
     settings = TINY | {"network.frozen": False, "folds": 1, "training.learning_rate": 1e30}
     with pytest.raises(raypath.RaypathError, match="diverged"):

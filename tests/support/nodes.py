@@ -22,7 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 _SWITCH = "10.77.0.1"
 _UNSHARE = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child"]
 # Without an address of its own, a bridge borrows a node's, and losing that node would cut the others off.
-_BRIDGE = "ip link add switch address 02:00:00:00:00:01 type bridge"
+_BRIDGE = "ip link add name switch address 02:00:00:00:00:01 type bridge"
 _NETWORK = f"ip link set lo up && {_BRIDGE} && ip addr add {_SWITCH}/24 dev switch"
 _INSIDE = "RAYPATH_TEST_ISOLATED"
 
