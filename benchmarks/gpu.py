@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [--cores 15150]
 
-It also needs timm, OpenCV, pyarrow, pydantic and raypath's other small libraries. Without a GPU it checks the CPU.
+It also needs timm, OpenCV, pyarrow, pydantic, simplejpeg and platformdirs. Without a GPU it checks the CPU.
 """
 
 import argparse
@@ -20,7 +20,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from learning import learn
 from plain import clocked
 
-from raypath.demo.histology import paint_tissue, transmittance
+from raypath.demo.brushes import transmittance
+from raypath.demo.histology import paint_tissue
 from raypath.inference.ensemble import Model
 from raypath.models.bundle import Bundle, Member, Seen
 from raypath.models.sources import new_encoder

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -145,7 +145,9 @@ def _lock() -> BaseFileLock:
 def _versions() -> list[str]:
     """All that an exported graph depends on, besides its spec and weights."""
     code = sorted([*Path(__file__).parents[1].glob("models/*.py"), Path(__file__).with_name("engines.py")])
-    libraries = map(version, ("torch", "timm", "transformers", "onnxruntime"))
+    libraries = (
+        one.version for name in ("torch", "timm", "transformers", "onnxruntime") for one in distributions(name=name)
+    )
     return [*libraries, hashlib.sha1(b"".join(file.read_bytes() for file in code)).hexdigest()]
 
 
