@@ -17,12 +17,13 @@ _NOVELTY_ROOM = 1.25  # over the median, since a few slides understate how slide
 
 
 def tally(heatmap: Heatmap, labels: np.ndarray, target: int) -> dict[str, list[float]]:
-    """The cells of the target and of other classes by probability, and the peak in each of the target's regions."""
+    """The µm² of the target and of other classes by probability, and the peak in each of the target's regions."""
     true, bins = labels == target, (heatmap.values * np.float32(BINS / (FULL + 1))).astype(np.uint8)
     numbers, areas = Heatmap(true.astype(np.uint16), heatmap.origin, heatmap.scale, heatmap.mpp).regions(0)
     peaks = np.zeros(len(areas), np.uint16)
     np.maximum.at(peaks, numbers[true] - 1, heatmap.values[true])
-    counts = (np.bincount(bins[cells], minlength=BINS).tolist() for cells in (true, ~true & (labels != IGNORE)))
+    sides = (true, ~true & (labels != IGNORE))
+    counts = ((np.bincount(bins[cells], minlength=BINS) * heatmap.mpp**2).tolist() for cells in sides)
     return dict(zip(("inside", "outside", "peaks"), (*counts, (peaks / FULL).tolist()), strict=True))
 
 

@@ -41,9 +41,7 @@ class TrainingData:
     split: Split
     labels: np.ndarray
     cores: Examples
-    samples: Sequence[
-        bytes
-    ] = ()  # images that the first fold's head is not fitted on, to check a frozen encoder's precision
+    samples: Sequence[bytes] = ()  # images held out of the first fold, to check a frozen encoder's precision
     teacher: Bundle | None = None
 
 
