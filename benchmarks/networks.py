@@ -43,8 +43,7 @@ def train_both(scratch: Path) -> None:
 
 
 def nguyen(scratch: Path) -> None:
-    if not (scratch / "vgg/capsules").exists():
-        train_both(scratch)
+    train_both(scratch)
     first, second = (read_bundle(scratch / name) for name in ("vgg", "capsnet"))
     files = {key: getattr(second.members[0], key).replace("members/", "capsules/") for key in ("encoder", "head")}
     members = [

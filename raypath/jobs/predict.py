@@ -27,7 +27,7 @@ from raypath.words import command, count, some
 
 _FREE_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap", "slide_timeout_s")
 _EXPOSURE_NOTES = {
-    HELD_OUT: "from patients in the training data, and got only the members that held them out.",
+    HELD_OUT: "from patients in the training data got only the members that held them out.",
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
     TRAINED: "from patients that every member was trained on. `run evaluate` refuses them.",
 }
