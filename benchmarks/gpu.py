@@ -23,7 +23,8 @@ from plain import clocked
 from raypath.demo.brushes import transmittance
 from raypath.demo.histology import paint_tissue
 from raypath.inference.ensemble import Model
-from raypath.models.bundle import Bundle, Member, Seen
+from raypath.models.bundle import Bundle, Member
+from raypath.models.exposure import Seen
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns

@@ -17,8 +17,9 @@ from raypath.inference.backends import ERROR
 from raypath.inference.ensemble import Model
 from raypath.inference.stitching import Segmenter
 from raypath.jobs.distill import student_recipe
-from raypath.models.bundle import Bundle, Member, Seen, read_bundle
+from raypath.models.bundle import Bundle, Member, read_bundle
 from raypath.models.encoder import to_bytes
+from raypath.models.exposure import Seen
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger

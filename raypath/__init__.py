@@ -27,6 +27,7 @@ _HOMES = {
     "StorageError": "store.buckets",
     "TileDataset": "store.torch_dataset",
     "UsageError": "errors",
+    "export_model": "jobs.export_model",
     "export_review": "jobs.review",
     "export_tiles": "jobs.export",
     "inspect_slides": "jobs.inspect",

@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home / 'mlflow.db'}")
         patch.delenv("RAY_ADDRESS", raising=False)
         yield home
@@ -45,3 +47,23 @@ def ray(private_home):
 @pytest.fixture
 def all_workers(ray, monkeypatch):
     monkeypatch.delenv("RAYPATH_MAX_WORKERS")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def footprints_are_whole():
+    """Whatever a job of these tests writes must be in its footprint, or a clash would be found too late."""
+    from raypath.runtime import job
+
+    claim = job.claim
+
+    @contextmanager
+    def checked(folder, name, settings, overwrite, footprint):
+        with claim(folder, name, settings, overwrite, footprint) as (output, earlier):
+            before = output.written.names()
+            yield output, earlier
+            new = {name for name in output.written.names() - before if not name.endswith(("run.json", ".raypath"))}
+            assert not footprint or new <= set(footprint.found_in(folder))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(job, "claim", checked)
+        yield

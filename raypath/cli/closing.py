@@ -36,14 +36,8 @@ def show(outcome: "Outcome") -> None:
 
 def close(outcome: "Outcome") -> None:
     show(outcome)
-    if outcome.problems:
-        review = any(slide.status == "needs_review" for slide in outcome.problems)
-        step = (
-            "settle each map with --orientation or --corrections, as the report shows,"
-            if review
-            else "mend the slides,"
-        )
-        say(f"Next: {step} and run the command again. Finished work is kept.")
+    if outcome.problems and all(slide.status == "failed" for slide in outcome.problems):
+        say("Next: mend the slides, and run the command again. Finished work is kept.")
     else:
         say(f"Next: {outcome.next_command}")
     sys.exit(outcome.exit_status)

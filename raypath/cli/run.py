@@ -29,7 +29,7 @@ _out = click.option("--out", metavar="DIR", required=True, help="Output folder. 
 _common = _all(
     click.option("--recipe", metavar="NAME|FILE", help="See `raypath recipe list`. Default: the input's recipe."),
     click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a recipe key; YAML value."),
-    click.option("--overwrite", is_flag=True, help="First remove what raypath wrote in --out."),
+    click.option("--overwrite", is_flag=True, help="First delete the earlier results in --out."),
     click.option("--address", help="Ray cluster. Default: RAY_ADDRESS, else a private local Ray."),
     tracking_uri,
 )
@@ -100,7 +100,9 @@ def train(**options: Any) -> None:
     close(raypath.run_train(**options))
 
 
-_model = click.option("--model", required=True, help="An output of `run train`, or models:/NAME@ALIAS.")
+_model = click.option(
+    "--model", required=True, help="An output of `run train`, an exported FILE.zip, or models:/NAME@ALIAS."
+)
 
 
 @run.command()

@@ -42,20 +42,40 @@ def inspect(inputs: tuple[str, ...], slide_mpp: float | None) -> None:
 
 
 @click.command()
-@click.argument("dataset")
-@click.option("--out", metavar="DIR", required=True, help="A new folder, which gets a folder for each class.")
+@click.argument("source", metavar="MODEL|DATASET")
+@click.option(
+    "--out",
+    metavar="FILE.zip|DIR",
+    required=True,
+    help="For a model, a new file. For a dataset, a new folder, which gets a folder for each class.",
+)
 @click.option("--slide", "slides", metavar="ID", multiple=True, help="Only this slide; may be repeated.")
 @click.option(
     "--class", "classes", metavar="NAME", multiple=True, help="Only tiles mostly of this class; may be repeated."
 )
-@click.option("--format", "kind", type=click.Choice(["png", "jpg"]), default="png", show_default=True)
+@click.option("--format", "kind", type=click.Choice(["png", "jpg"]), help="Of tiles. Default: png.")
 @click.option("--masks", metavar="DIR", help="Also write each tile's labels there, as PNG.")
+@tracking_uri
 def export(
-    dataset: str, out: str, slides: tuple[str, ...], classes: tuple[str, ...], kind: str, masks: str | None
+    source: str,
+    out: str,
+    slides: tuple[str, ...],
+    classes: tuple[str, ...],
+    kind: str | None,
+    masks: str | None,
+    tracking_uri: str | None,
 ) -> None:
-    """Write the tiles of a dataset as image files."""
-    tiles = raypath.export_tiles(dataset, out, slides=slides or None, classes=classes or None, format=kind, masks=masks)
-    say(f"{count(tiles, 'tile')} written to {out}, and listed in its tiles.csv.")
+    """Write a model as one file to share, or the tiles of a dataset as image files."""
+    from raypath.jobs.export_model import is_model
+
+    if is_model(source):
+        if slides or classes or kind or masks:
+            raise click.UsageError(f"{source} is a model. Leave out the options for tiles.")
+        raypath.export_model(source, out, tracking_uri=tracking_uri)
+        say(f"{out} holds the model and its card, and no patient id. --model and load_model take it.")
+        return
+    chosen = {"slides": slides or None, "classes": classes or None, "format": kind or "png", "masks": masks}
+    say(f"{count(raypath.export_tiles(source, out, **chosen), 'tile')} written to {out}, and listed in its tiles.csv.")
 
 
 @click.command()

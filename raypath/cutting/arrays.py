@@ -1,53 +1,77 @@
 """Find the cores of one TMA slide, give them their patients, and draw them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from raypath.cutting.work import Rows, SlideResult
+import numpy as np
+
+from raypath.cutting.work import Rows, SlideResult, Steps, resolution_facts
 from raypath.errors import SlideError
 from raypath.reports.overlays import Canvas, core_zoom, draw_cores
 from raypath.slides.reader import Slide
 from raypath.store.columns import pack_columns, tidy_columns
-from raypath.store.files import content_digest, digest, file_name
+from raypath.store.files import content_digest, file_name
 from raypath.store.manifest import Source
+from raypath.tma.basis import Basis
 
 if TYPE_CHECKING:
+    from raypath.tma.assign import Assignment
     from raypath.tma.edits import NamedCore
+    from raypath.tma.layout import Layout
 
 
-def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple[Rows, SlideResult]:
-    """A row for each position, without its image. `source.options` may hold a map, corrections and an orientation."""
-    from raypath.tma.assign import assign_cores
+@dataclass(frozen=True)
+class Detection:
+    """`layout` is in level-0 pixels, and was found in `overview`, of `mpp` µm/px."""
+
+    layout: "Layout"
+    overview: np.ndarray
+    mpp: float
+
+
+def detect_array(slide: Slide, diameter_mm: float | None) -> Detection:
+    """Raises SlideError."""
     from raypath.tma.layout import DETECTION_MPP, find_cores
 
     overview, mpp = slide.overview(DETECTION_MPP)
-    (left, top, *_), (mpp_x, mpp_y), said = slide.bounds, slide.mpp_xy, source.options
+    (left, top, *_), (mpp_x, mpp_y) = slide.bounds, slide.mpp_xy
     try:
         layout = find_cores(overview, mpp, diameter_mm)
-        placed = [replace(core, x=left + core.x * mpp / mpp_x, y=top + core.y * mpp / mpp_y) for core in layout.cores]
-        layout = replace(layout, cores=tuple(placed))
-        scan = digest([content_digest(source.path), layout.rows, layout.columns])[:6]
-        corrections = said.get("corrections", ())
-        for one in corrections:
-            if one.x is not None and not (0 <= one.x <= slide.dimensions[0] and 0 <= one.y <= slide.dimensions[1]):
-                size = " × ".join(map(str, slide.dimensions))
-                raise SlideError(
-                    f"the correction at ({one.x:.0f}, {one.y:.0f}) is outside its {size} px. Give level-0 pixels."
-                )
-        assigned = assign_cores(layout, said.get("map"), corrections, said.get("orientation"), source.slide_id, scan)
     except SlideError as error:
-        raise SlideError(f"{source.path}: {error}") from None
+        raise SlideError(f"{slide.path}: {error}") from None
+    placed = [replace(core, x=left + core.x * mpp / mpp_x, y=top + core.y * mpp / mpp_y) for core in layout.cores]
+    layout = replace(layout, cores=tuple(placed), diameter_px=layout.diameter_mm * 1000 / max(mpp_x, mpp_y))
+    return Detection(layout, overview, mpp)
+
+
+def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> Steps:
+    """Only what the slide is compared with the others of its map by."""
+    yield []
+    with source.open() as slide:
+        assigned, basis = _assign(slide, source, detect_array(slide, diameter_mm).layout)
+        return SlideResult(facts=resolution_facts(slide, source), details=_details(assigned, basis))
+
+
+def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple[Rows, SlideResult]:
+    """A row for each position, without its image.
+
+    `source.options` may hold a map, corrections, an orientation, and the verdict of the slides that share the map.
+    """
+    found = detect_array(slide, diameter_mm)
+    layout = found.layout
+    assigned, basis = _assign(slide, source, layout)
     facts: dict[str, Any] = {
         "rows": layout.rows,
         "columns": layout.columns,
         "diameter_mm": round(layout.diameter_mm, 3),
     }
     cores = [_row(core, source) | {"diameter_mm": facts["diameter_mm"]} for core in assigned.cores]
-    if "map" in said:
+    if "map" in source.options:
         facts["orientation"] = assigned.orientation or "unsettled"
 
     def picture(patients: dict[str, str]) -> bytes:
-        canvas = Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, core_zoom(layout.diameter_mm, mpp))
+        zoom = core_zoom(layout.diameter_mm, found.mpp)
+        canvas = Canvas.of(found.overview, found.mpp, slide.bounds, slide.mpp_xy, zoom)
         draw_cores(canvas, assigned.cores, layout.diameter_mm, patients)
         return canvas.jpeg()
 
@@ -63,7 +87,31 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
             {"placement": candidate.description, **fit, "correction": candidate.correction, "picture": file}
         )
     message = " ".join([*assigned.notes, *layout.notes])
-    return cores, SlideResult("ok" if assigned.settled else "needs_review", message, facts, files, candidates)
+    result = SlideResult("ok" if assigned.settled else "needs_review", message, facts, files, candidates)
+    return cores, replace(result, details=_details(assigned, basis))
+
+
+def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment", Basis]:
+    from raypath.tma.assign import assign_cores
+
+    said, (width, height) = source.options, slide.dimensions
+    tma_map, corrections = said.get("map"), said.get("corrections", ())
+    basis = Basis.of(content_digest(source.path), layout.rows, layout.columns, tma_map.mark if tma_map else "")
+    try:
+        for one in (one for one in corrections if one.x is not None and not one.lapsed_by(basis)):
+            if not (0 <= one.x <= width and 0 <= one.y <= height):
+                raise SlideError(
+                    f"the correction at ({one.x:.0f}, {one.y:.0f}) is outside its {width} × {height} px. "
+                    "Give level-0 pixels."
+                )
+        stated = (said.get("orientation"), source.slide_id, basis, said.get("verdict"))
+        return assign_cores(layout, tma_map, corrections, *stated), basis
+    except SlideError as error:
+        raise SlideError(f"{source.path}: {error}") from None
+
+
+def _details(assigned: "Assignment", basis: Basis) -> dict[str, Any]:
+    return {"basis": str(basis)} | ({"section": assigned.section.to_json()} if assigned.section else {})
 
 
 def _row(core: "NamedCore", source: Source) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from raypath.recipes.schema import UNCERTAIN
+from raypath.store.patients import patient_names, patient_of
 
 Core = Mapping[str, Any]
 
@@ -42,7 +43,10 @@ def score_cores(cores: Sequence[Core], classes: Sequence[str] = ()) -> dict[str,
         flagged = np.array([core["needs_review"] for core in cores])
         safe = flagged | [core["predicted"] == core["label"] for core in cores]
         metrics["flagged"] = {"share": float(flagged.mean()), "right_or_flagged": float(safe.mean())}
-    return metrics | {"slides": _accuracy_by(cores, "slide_id"), "patients": _accuracy_by(cores, "patient_id")}
+    called = patient_names(cores)
+    patients = [called[patient] if (patient := patient_of(core)) else None for core in cores]
+    slides = [core.get("slide_id") for core in cores]
+    return metrics | {"slides": _accuracy_by(cores, slides), "patients": _accuracy_by(cores, patients)}
 
 
 def balanced_accuracy(matrix: np.ndarray) -> float:
@@ -68,11 +72,11 @@ def _against_the_rest(matrix: np.ndarray, index: int) -> dict[str, float]:
     }
 
 
-def _accuracy_by(cores: Sequence[Core], column: str) -> dict[str, dict[str, float]]:
+def _accuracy_by(cores: Sequence[Core], names: Sequence[str | None]) -> dict[str, dict[str, float]]:
     groups = defaultdict(list)
-    for core in cores:
-        if core.get(column):
-            groups[core[column]].append(core)
+    for core, name in zip(cores, names, strict=True):
+        if name:
+            groups[name].append(core)
     return {
         name: {
             "cores": len(group),

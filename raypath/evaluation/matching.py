@@ -2,26 +2,30 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.models.bundle import Seen
-from raypath.models.exposure import TRAINED, UNSEEN, VALIDATION, patient_of
+from raypath.models.exposure import TRAINED, UNKNOWN, UNSEEN, VALIDATION, Seen
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import is_output
 from raypath.store.files import as_path
-from raypath.store.labels import Labels, require_classes, require_overlap
+from raypath.store.labels import Labels, on_same_cores, require_classes, require_overlap
 from raypath.store.output import read_run
+from raypath.store.patients import Patient, lookalike_notes, lookalikes, may_be_one, patient_names, patient_of
 from raypath.store.tables import read_table
 from raypath.words import EXCLUDE, canonical, count, some
 
 Record = dict[str, Any]
 
 MAX_CLASSES = 200
+UNKNOWN_EXPOSURE = (
+    "of unknown exposure: the model was exported, or its key was not found, so raypath cannot tell whether it learned "
+    "from their patients. The scores are fair only if you know that it did not."
+)
 TUNED_FOLDS = "`run tune` chose the settings on all folds but the first, so the scores are a little too good."
 
 
@@ -78,7 +82,7 @@ def read_results(path: Path) -> Results:
         raise UsageError(f"{folder} is a model. Its held-out results are in {folder / 'cv'}: give that folder.")
     run = read_run(folder, "predict") if folder else {}
     cores: dict[str, Record] = {}
-    for row in read_table(folder / "cores.csv" if folder else path, "core_id", "predicted"):
+    for row in read_table(folder / "cores.csv" if folder else path, "core_id", "predicted", own=bool(folder)):
         if row["predicted"]:
             if not row["core_id"] or row["core_id"] in cores:
                 raise UsageError(
@@ -94,12 +98,22 @@ def read_results(path: Path) -> Results:
     if not cores:
         raise UsageError(f"{path} holds no predictions. Check its slides.csv or its predicted column.")
     recipe = Recipe.model_validate(run["recipe"]) if run else None
-    seen = Seen.from_json(run["seen"]) if "seen" in run else None
+    seen = seen_by(run, folder) if folder else None
     splits = folder / run["splits"] if folder and "splits" in run else None
     datasets = [as_path(dataset) for dataset in run.get("datasets", [])]
     return Results(
         folder or path, list(cores.values()), recipe, seen, datasets, run.get("flow"), run.get("flows", []), splits
     )
+
+
+def seen_by(run: Mapping[str, Any], folder: Path) -> Seen | None:
+    """Whom the model of a `predict` folder has learned from. A cv/ folder lies in that model's own."""
+    if "seen" not in run:
+        return None
+    trainings = [folder.resolve().parent]
+    if (model := run.get("model")) and not model.startswith("models:"):
+        trainings.append(Path(run.get("given", {}).get("working_folder", "")) / as_path(model))
+    return Seen.from_json(run["seen"], trainings)
 
 
 def with_truth(
@@ -109,7 +123,8 @@ def with_truth(
     where = some(part.path for part in parts)
     predicted: list[Record] = [core | {"seen": part.seen} for part in parts for core in part.cores]
     unpredicted = require_overlap(labels, [core["core_id"] for core in predicted], truth)
-    labelled = [core | labels[core["core_id"]] for core in predicted if core["core_id"] in labels]
+    labels = on_same_cores(labels, predicted, truth)
+    labelled = [told(core, labels[core["core_id"]]) for core in predicted if core["core_id"] in labels]
     cores = [core for core in labelled if core["label"] != EXCLUDE]
     if not cores:
         raise UsageError(f"{truth}: every core that it shares with {where} is labelled `exclude`.")
@@ -126,12 +141,19 @@ def with_truth(
     return cores, left_out | doubts
 
 
+def told(result: Record, truth: Mapping[str, Any]) -> Record:
+    """A result with what the truth says of it. The result's own spelling of its patient stays."""
+    ours = result["patient_id"] if patient_of(result) else None
+    own = {"patient_id": ours} if ours and may_be_one(ours, truth.get("patient_id", ours)) else {}
+    return {**result, **truth, **own, "patient_was_known": bool(own)}
+
+
 def refuse_leaks(
     parts: Sequence[Results], cores: list[Record], labels: Labels, truth: Path, noun: str
 ) -> dict[str, int]:
     """Raises UsageError if the model learned from a patient of `cores`, each of which holds its model's `seen`.
 
-    Returns counts of those in doubt. A patient id that stands in two cohorts gets its cohort in front.
+    Returns counts of those in doubt.
     """
     where = some(part.path for part in parts)
     if leaked := [core for core in cores if _was_trained_on(core)]:
@@ -143,32 +165,25 @@ def refuse_leaks(
         )
     for part in parts:
         _require_same_patients(part, labels, truth, noun)
-    cohorts = defaultdict(set)
-    for core in cores:
-        cohorts[core.get("patient_id")].add(core.get("cohort", ""))
-    for core in cores:  # one id in two cohorts is two patients
-        if core.get("patient_id") and len(cohorts[core["patient_id"]]) > 1:
-            core["patient_id"] = f"{core.get('cohort', '')}/{core['patient_id']}"
     return {
         "used_for_selection": sum(core.get("exposure") == VALIDATION for core in cores),
         "without_patient": sum(core.get("exposure") == UNSEEN and not core.get("patient_id") for core in cores),
+        "exposure_unknown": sum(map(_cannot_be_checked, cores)),
     }
 
 
 def _require_same_patients(results: Results, labels: Labels, truth: Path, noun: str) -> None:
     """The truth may know the patients better than the training did, and show that its folds leaked."""
-    for core in results.cores:
-        ours, theirs = patient_of(core)[0], patient_of(labels.get(core["core_id"], {}))[0]
-        if results.recipe and ours and theirs and ours != theirs:
+    for core in results.cores if results.recipe else ():
+        ours, theirs = core.get("patient_id"), labels.get(core["core_id"], {}).get("patient_id")
+        if ours and theirs and not may_be_one(ours, theirs):
             raise UsageError(
-                f"{truth}: {noun} {core['core_id']} belongs to {labels[core['core_id']]['patient_id']} there, but to "
-                f"{core['patient_id']} in {results.path}. Correct the one that is wrong."
+                f"{truth}: {noun} {core['core_id']} belongs to {theirs} there, but to {ours} in {results.path}. "
+                "Correct the one that is wrong."
             )
-    folds = defaultdict(set)
-    for row in read_table(results.splits, f"{noun}_id", "fold") if results.splits and results.splits.exists() else ():
-        if (patient := patient_of(row.cells | labels.get(row[f"{noun}_id"], {})))[0]:
-            folds[patient].add(row["fold"])
-    if divided := [patient for (patient, _), found in folds.items() if len(found) > 1]:
+    rows = [told(row, labels.get(row[f"{noun}_id"], {})) | {"fold": row["fold"]} for row in _splits(results)]
+    newly_named = {patient_of(row) for row in rows if not row["patient_was_known"]}
+    if divided := [name for group, name in _divided(rows).items() if len(group) == 1 or newly_named & set(group)]:
         fix = "giving that table as --labels" if noun == "core" else "on slides tiled with their patient_id"
         raise UsageError(
             f"{results.path}: by {truth}, the model was trained on patients that it is scored on ({some(divided)}), "
@@ -176,11 +191,45 @@ def _require_same_patients(results: Results, labels: Labels, truth: Path, noun: 
         )
 
 
+def patient_notes(parts: Sequence[Results], scored: Sequence[Record]) -> list[str]:
+    """On ids that may be one patient. A training of format 1 may have put such ids in different folds."""
+    if divided := [name for part in parts for name in _divided(_splits(part)).values()]:
+        return [f"WARNING: ids that may be one patient lie in different folds: {some(divided)}. Train again."]
+    return lookalike_notes(scored)
+
+
+def _divided(splits: Sequence[Record]) -> dict[tuple[Patient, ...], str]:
+    """The patients, and the groups who may be one, that lie in several folds; each with its name."""
+    names, folds = patient_names(splits), defaultdict(set)
+    for row in splits:
+        folds[patient_of(row)].add(row["fold"])
+    return {
+        tuple(group): " = ".join(names[patient] for patient in group)
+        for group in [*([patient] for patient in names), *lookalikes(names)]
+        if len(set().union(*(folds[patient] for patient in group))) > 1
+    }
+
+
+def _splits(results: Results) -> list[Record]:
+    if not results.splits or not results.splits.exists():
+        return []
+    return [row.cells for row in read_table(results.splits, "fold", own=True)]
+
+
 def _was_trained_on(core: Record) -> bool:
-    seen: Seen | None = core["seen"]
+    if core.get("exposure") == TRAINED:
+        return True
     # The truth may name a patient that `predict` was not told of, and so took for a stranger.
-    revealed = seen and core.get("exposure") == UNSEEN and core.get("patient_id") and seen.folds_for(core)[1] != UNSEEN
-    return core.get("exposure") == TRAINED or bool(revealed)
+    seen: Seen | None = core["seen"]
+    if not seen or core.get("exposure") not in (UNSEEN, UNKNOWN) or not patient_of(core):
+        return False
+    return seen.folds_for(core)[1] not in (UNSEEN, UNKNOWN)
+
+
+def _cannot_be_checked(core: Record) -> bool:
+    if core.get("exposure") == UNSEEN and patient_of(core) and not core["patient_was_known"]:
+        return bool(core["seen"] and not core["seen"].key)
+    return core.get("exposure") == UNKNOWN
 
 
 def _require_shared_classes(cores: list[Record], path: str, truth: Path) -> None:

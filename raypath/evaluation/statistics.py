@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from raypath.recipes.schema import UNCERTAIN
+from raypath.store.patients import patient_of
 
 Core = Mapping[str, Any]
 
@@ -19,8 +20,7 @@ _PAPER_PAIRS = [("IV", "IC"), ("IV", "SEV"), ("IC", "SEC"), ("SEV", "SEC"), *((f
 
 def resampling_unit(core: Core) -> tuple[str, ...]:
     """The patient, or the slide where there is none."""
-    patient = core.get("patient_id")
-    return (core.get("cohort") or "", patient) if patient else (core.get("slide_id") or core["core_id"],)
+    return patient_of(core) or (core.get("slide_id") or core["core_id"],)
 
 
 def draws(units: int) -> Iterator[np.ndarray]:
@@ -96,10 +96,11 @@ def paired_tests(results: Mapping[str, Sequence[Core]], classes: Sequence[str]) 
     rows = []
     for first, second in pairs:
         others = {core["core_id"]: core for core in results[second]}
-        gains: dict[str, Counter[str]] = {name: Counter() for name in [*classes, UNCERTAIN]}
+        gains: dict[str, Counter[Any]] = {name: Counter() for name in [*classes, UNCERTAIN]}
         for core in results[first]:
             if other := others.get(core["core_id"]):
-                where, label = core.get(unit) or core["core_id"], core["label"]
+                where = patient_of(core) if unit == "patient_id" else core.get(unit) or core["core_id"]
+                label = core["label"]
                 gains[label][where] += (core["predicted"] == label) - (other["predicted"] == label)
                 gains[UNCERTAIN][where] += (core["decision"] == UNCERTAIN) - (other["decision"] == UNCERTAIN)
         rows.append(

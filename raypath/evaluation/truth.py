@@ -7,8 +7,7 @@ from pathlib import Path
 from raypath.annotations.read import find_annotation_files
 from raypath.errors import UsageError
 from raypath.evaluation.ignored import Ignored, ignored_areas
-from raypath.evaluation.matching import Results, refuse_leaks
-from raypath.models.bundle import Seen
+from raypath.evaluation.matching import Results, patient_notes, refuse_leaks, seen_by, told
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import tidy_columns
 from raypath.store.dataset import is_output, open_dataset
@@ -44,7 +43,7 @@ class Matched:
 def as_results(segments: Segments) -> Results:
     run, folder = segments.run, segments.folder
     rows = [slide | {"core_id": slide["slide_id"]} for slide in segments.slides]
-    seen = Seen.from_json(run["seen"]) if "seen" in run else None
+    seen = seen_by(run, folder)
     return Results(
         folder, rows, segments.recipe, seen, [], None, [], folder / run["splits"] if "splits" in run else None
     )
@@ -65,12 +64,12 @@ def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
     cases, unannotated = [], []
     for part, result in zip(parts, results, strict=True):
         for row in result.cores:
-            if (told := listed.get(row["slide_id"])) and told.annotation:
+            if (true := listed.get(row["slide_id"])) and true.annotation:
                 source = part.source(row)
-                path = told.path if told.path.exists() else source.path
-                known = row | labels[row["slide_id"]] | {"seen": result.seen}
-                source = replace(source, path=path, annotation=told.annotation)
-                cases.append(Case(part, known, source, ignored.get(told.slide_id)))
+                path = true.path if true.path.exists() else source.path
+                known = told(row, labels[row["slide_id"]]) | {"seen": result.seen}
+                source = replace(source, path=path, annotation=true.annotation)
+                cases.append(Case(part, known, source, ignored.get(true.slide_id)))
             else:
                 unannotated.append(row)
     annotated = [slide_id for slide_id, source in listed.items() if source.annotation]
@@ -85,7 +84,7 @@ def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
         "not_predicted": len(set(annotated) - set(paths)),
         **refuse_leaks(results, [case.row for case in cases], labels, truth, "slide"),
     }
-    return Matched(cases, unannotated, failed, counts, notes)
+    return Matched(cases, unannotated, failed, counts, notes + patient_notes(results, [case.row for case in cases]))
 
 
 def truth_recipe(recipe: Recipe, truth: Path) -> Recipe:

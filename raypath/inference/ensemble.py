@@ -13,11 +13,11 @@ from raypath.models.bundle import Member
 from raypath.models.heads import core_probabilities, logits, novelty, softmax
 from raypath.models.inputs import core_tiles, resized, sharpness
 from raypath.models.transforms import generator_for, jitter
+from raypath.recipes.schema import WITHOUT_RTS
 from raypath.store.pixels import decode
 
 Record = dict[str, Any]
 
-WITHOUT_RTS = "-without-RTS"
 _PIXELS_AT_ONCE = 15_000_000
 _FIRST_ENCODERS = 2  # of each network, which look at a core before the others are asked
 _RUNGS = ((1, 0.4), (3, 0.2), (6, 0.1))  # after so many draws, the lead that settles a tile's vote

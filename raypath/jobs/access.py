@@ -12,10 +12,9 @@ import numpy as np
 from raypath.annotations.base import IGNORE
 from raypath.inference.ensemble import Model
 from raypath.inference.stitching import Segmenter
-from raypath.models.bundle import read_bundle
 from raypath.recipes.load import load_recipe
 from raypath.runtime.cluster import ray_session
-from raypath.runtime.registry import model_folder
+from raypath.runtime.registry import open_model
 from raypath.store.dataset import open_dataset
 from raypath.store.files import PathLike
 from raypath.store.tiles import Names, ShardReader, Tile, shard_readers
@@ -29,8 +28,8 @@ _BLOCK_BYTES = 32_000_000
 def load_model(
     model: PathLike, *, flow: str | None = None, exact: bool = False, tracking_uri: str | None = None
 ) -> Model | Segmenter:
-    """A model from a `train` output folder or a `models:/name@alias` URI. It needs no Ray. Raises UsageError."""
-    bundle = read_bundle(model_folder(model, tracking_uri))
+    """From a `train` folder, an exported file or a `models:/name@alias` URI. It needs no Ray. Raises UsageError."""
+    bundle = open_model(model, tracking_uri)
     kind = Segmenter if bundle.recipe.task == "segment" else Model
     return kind(bundle, exact=exact, flows=[load_recipe(bundle.recipe, {"flow": flow} if flow else {}).default_flow])
 

@@ -5,8 +5,10 @@ from functools import partial
 
 from raypath.cutting.cores import CoreOptions, cut_cores
 from raypath.errors import UsageError
-from raypath.jobs.inputs import as_given, find_slides
-from raypath.jobs.maps import MapOptions, with_maps
+from raypath.jobs import footprints
+from raypath.jobs.arrays import Arrays
+from raypath.jobs.inputs import as_given, find_slides, ids_of
+from raypath.jobs.maps import MapOptions
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.reports.datasets import cores_report, totals
 from raypath.runtime.job import Destination, Outcome, open_job
@@ -14,8 +16,9 @@ from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
 from raypath.store.dataset import ordered_labels
 from raypath.store.files import PathLike
-from raypath.store.manifest import Inputs
+from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import PARTS, SHARDS
+from raypath.store.patients import lookalike_notes
 from raypath.store.results import in_slide_order, write_cores
 from raypath.store.schemas import CORES
 from raypath.words import command
@@ -46,16 +49,21 @@ def run_cores(
     chosen = load_recipe(recipe or "colorectal-tma", with_geometry(settings, mpp, size, stride))
     options = CoreOptions(precut, detect_only, core_diameter_mm)
     sources, notes = find_slides(inputs, slide_mpp)
-    sources, map_notes = with_maps(sources, MapOptions(map, corrections, orientation), precut)
     if images and detect_only:
         raise UsageError("--detect-only cuts no cores, so there are no images to write. Leave out one of the two.")
     if images:
         sources = [replace(source, options=source.options | {"images": True}) for source in sources]
+    maps = MapOptions(map, corrections, orientation)
+    arrays = Arrays.read(sources, maps, options)
     fixed = chosen.pick("mpp", "size", "stride", "lossless") | asdict(options)
-    with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.require_again("map", any("map" in source.options for source in sources))
-        job.notes += notes + map_notes
-        job.run["given"] = as_given(inputs, MapOptions(map, corrections, orientation), slide_mpp)
+    files = footprints.footprint(
+        footprints.of_cores(precut, images), arrays.sources, recipe, *as_paths(inputs), corrections
+    )
+    with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
+        job.ids = ids_of(arrays.sources)
+        job.notes += notes
+        job.run["given"] = as_given(inputs, maps, slide_mpp)
+        sources = arrays.ready_to_cut(job, chosen.slide_timeout_s)
         plan = Plan(
             partial(cut_cores, chosen, options), CORES, PARTS if detect_only else SHARDS, chosen.slide_timeout_s
         )
@@ -63,6 +71,7 @@ def run_cores(
         record_slides(job, ledger)
         cores = in_slide_order(ledger.rows(without=["image"]))
         write_cores(job.output, cores)
+        job.notes += lookalike_notes(cores)
         job.run |= {"classes": [], "labels": ordered_labels((core["label"] for core in cores), chosen)}
         job.metrics["cores"] = totals(ledger.slides(), "present")["present"]
         labels = [] if any(core["label"] for core in cores) else ["--labels", "LABELS.csv"]

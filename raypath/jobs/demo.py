@@ -1,6 +1,8 @@
 """`raypath demo`: generated slides through the whole pipeline."""
 
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from raypath.runtime.chatter import chatter_to
 from raypath.runtime.cluster import ray_session
 from raypath.runtime.job import Outcome
 from raypath.runtime.progress import progress
-from raypath.store.files import PathLike, as_path, is_remote, write_atomic
+from raypath.store.files import PathLike, as_path, is_remote
 from raypath.store.output import LOG_FILE
 from raypath.store.tables import to_csv
 from raypath.words import nearest
@@ -86,34 +88,49 @@ def _generate_arrays(folder: Path) -> None:
     tables = {name: folder / f"{name}-labels.csv" for name in _SLIDES}
     if all(table.exists() for table in tables.values()):
         return
-    (folder / "slides").mkdir(exist_ok=True)
     with progress("Generating", sum(map(len, _SLIDES.values())), "slides") as advance:
         for name, seeds in _SLIDES.items():
             slides, labels = [], []
             for seed in seeds:
                 slides.append({"path": f"slides/generated-{seed}.tiff"})
-                for core in write_tma_slide(folder / slides[-1]["path"], seed=seed, rows=5, columns=6):
+                with _unless_there(folder / slides[-1]["path"]) as file:
+                    cores = write_tma_slide(file, seed=seed, rows=5, columns=6)
+                for core in cores:
                     if core.label:
                         core_id = f"generated-{seed}_r{core.row:02}c{core.column:02}"
                         labels.append({"core_id": core_id, "label": core.label, "patient_id": f"G{seed}-{core.row}"})
                 advance(1)
-            write_atomic(folder / f"{name}.csv", to_csv(slides))
-            write_atomic(tables[name], to_csv(labels))
+            _write_new(folder / f"{name}.csv", to_csv(slides))
+            _write_new(tables[name], to_csv(labels))
 
 
 def _generate_biopsies(folder: Path) -> None:
     """Write slides and their ASAP annotations, with a manifest of each set. Every other slide is cribriform."""
     if all((folder / f"{name}.csv").exists() for name in _BIOPSIES):
         return
-    (folder / "slides").mkdir(exist_ok=True)
     with progress("Generating", sum(map(len, _BIOPSIES.values())), "slides") as advance:
         for name, seeds in _BIOPSIES.items():
             rows = []
             for seed in seeds:
                 path, annotation = f"slides/generated-{seed}.tiff", f"annotations/generated-{seed}.xml"
-                write_atomic(
-                    folder / annotation, to_asap(write_biopsy(folder / path, seed=seed, cribriform=seed % 2 == 0))
-                )
+                with _unless_there(folder / path) as file:
+                    regions = write_biopsy(file, seed=seed, cribriform=seed % 2 == 0)
+                _write_new(folder / annotation, to_asap(regions))
                 rows.append({"path": path, "annotation": annotation, "patient_id": f"G{seed}"})
                 advance(1)
-            write_atomic(folder / f"{name}.csv", to_csv(rows))
+            _write_new(folder / f"{name}.csv", to_csv(rows))
+
+
+@contextmanager
+def _unless_there(path: Path) -> Iterator[Path]:
+    """A file to write, which then becomes `path`. One that is there already stays, since it may have been edited."""
+    path.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        yield Path(scratch, path.name)
+        if not path.exists():
+            Path(scratch, path.name).rename(path)
+
+
+def _write_new(path: Path, text: str) -> None:
+    with _unless_there(path) as file:
+        file.write_text(text, encoding="utf-8")

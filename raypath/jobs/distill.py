@@ -6,13 +6,13 @@ from typing import Any
 
 from raypath.errors import UsageError
 from raypath.inference.members import require_whole
+from raypath.jobs import footprints
 from raypath.jobs.study import open_study
 from raypath.jobs.train import train_study
-from raypath.models.bundle import read_bundle
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import CAPSNET, QUICK, Network, Recipe, Training
 from raypath.runtime.job import Destination, Outcome
-from raypath.runtime.registry import model_folder
+from raypath.runtime.registry import open_model
 from raypath.store.dataset import require_resolution
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
@@ -32,7 +32,7 @@ def run_distill(
     tracking_uri: str | None = None,
 ) -> Outcome:
     """Train a model of one member on what `model` makes of the datasets. Raises UsageError."""
-    teacher = read_bundle(model_folder(model, tracking_uri))
+    teacher = open_model(model, tracking_uri)
     require_whole(teacher)
     alone = {"folds": 1, "seeds": 1, "training.snapshots": 1, "training.alphas": []}
     study = open_study(datasets, labels, load_recipe(recipe or student_recipe(teacher.recipe), alone), settings)
@@ -51,7 +51,8 @@ def run_distill(
     if student.task == "segment" and student.network == teacher.recipe.network:  # it starts as one of the members
         student = load_recipe(student, {"network.pretrained": False, "network.weights": None})
     where = Destination(out, overwrite, address, tracking_uri)
-    return train_study(replace(study, recipe=student, teacher=teacher), where)
+    files = study.footprint(footprints.of_train(student), recipe, labels, model)
+    return train_study(replace(study, recipe=student, teacher=teacher), where, files)
 
 
 def student_recipe(teacher: Recipe) -> Recipe:

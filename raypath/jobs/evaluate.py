@@ -8,8 +8,16 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.evaluation.classification import headline, score_cores
 from raypath.evaluation.examples import find_images, pick_examples
-from raypath.evaluation.matching import TUNED_FOLDS, Results, read_all_results, with_truth
+from raypath.evaluation.matching import (
+    TUNED_FOLDS,
+    UNKNOWN_EXPOSURE,
+    Results,
+    patient_notes,
+    read_all_results,
+    with_truth,
+)
 from raypath.evaluation.statistics import coverage_curve, intervals, paired_tests
+from raypath.jobs import footprints
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.reports.evaluation import evaluation_report, table_1, table_2
@@ -18,7 +26,7 @@ from raypath.store.dataset import is_output
 from raypath.store.files import PathLike, as_path, digest
 from raypath.store.labels import read_labels
 from raypath.store.manifest import Inputs, as_paths
-from raypath.store.output import FORMAT_VERSION, read_run
+from raypath.store.output import METRICS_VERSION, read_run
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
 from raypath.words import command, count, some
@@ -29,6 +37,7 @@ _NOTES = {
     "not_predicted": "with a label but no prediction, and not scored.",
     "used_for_selection": "from patients that chose the model during training, so the scores may be a little too good.",
     "without_patient": "without a patient_id, so only their slides were checked against the training data.",
+    "exposure_unknown": UNKNOWN_EXPOSURE,
 }
 
 
@@ -64,11 +73,15 @@ def run_evaluate(
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
     cores = next(iter(matched.values()))[0]
     fixed = {"results": [str(path.resolve()) for path in paths], "truth": str(truth.resolve())}
-    with open_job("evaluate", chosen, fixed, where) as job:
-        job.begin(fingerprint=digest([(core["core_id"], core["label"]) for core in cores]))
+    files = footprints.footprint(footprints.of_evaluate(segments=False), [], recipe, *paths, truth)
+    with open_job("evaluate", chosen, fixed, where, files) as job:
+        job.ids = {core.get("patient_id") or "" for core in cores}
+        # Without the ids, which could be guessed from their hash.
+        job.begin(fingerprint=digest([core["label"] for core in cores]))
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
         metrics: dict[str, Any] = dict(next(iter(scores.values())))
         job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]
+        job.notes += patient_notes(first, cores)
         if never := [name for name, one in metrics["classes"].items() if not one["tp"] + one["fn"]]:
             job.notes.append(f"Predicted, but never the truth: {some(never)}. If that is another spelling, correct it.")
         if chosen.tuned_on and first[0].splits:
@@ -81,7 +94,7 @@ def run_evaluate(
             metrics |= {"results": scores, "paired_tests": tests}
             job.metrics["results"] = {name: one["balanced_accuracy"] for name, one in scores.items()}
             job.output.write("table2.csv", to_csv(table_2(tests)))
-        job.output.write("metrics.json", json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1))
+        job.output.write("metrics.json", json.dumps({"format_version": METRICS_VERSION, **metrics}, indent=1))
         report = evaluation_report(metrics, _examples(cores, first, truth))
         return job.finish(report, command("ui", out), per_second=["cores"])
 

@@ -8,20 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.evaluation.matching import TUNED_FOLDS, group_results
+from raypath.evaluation.matching import TUNED_FOLDS, UNKNOWN_EXPOSURE, group_results
 from raypath.evaluation.raters import Ratings, agreement, is_called, read_ratings
 from raypath.evaluation.rereading import KEY_COLUMNS, MAX_CROPS, cut_crops, pick_errors
 from raypath.evaluation.segmentation import score_segments, slide_row
 from raypath.evaluation.slide_scores import Scored, score_slide
 from raypath.evaluation.truth import Case, Matched, as_results, match_slides, truth_recipe
+from raypath.jobs import footprints
+from raypath.jobs.inputs import ids_of
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.reports.scores_report import segments_report, table_3
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.progress import progress
+from raypath.runtime.remarks import remark_notes
 from raypath.store.files import digest, file_name, stamps
 from raypath.store.ledger import SlideRecord
-from raypath.store.output import FORMAT_VERSION
+from raypath.store.output import METRICS_VERSION
 from raypath.store.segments import Segments, open_segments
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
@@ -37,6 +40,7 @@ _NOTES = {
     "needs_review": "flagged by the model, and scored like the rest.",
     "used_for_selection": "from patients that chose the model during training, so the scores may be a little too good.",
     "without_patient": "without a patient_id, so only the files were checked against the training data.",
+    "exposure_unknown": UNKNOWN_EXPOSURE,
 }
 _RATED_AT = ("sensitivity_highest", "sensitivity_95", "sensitivity_85")
 _LOGGED = (
@@ -69,13 +73,14 @@ def evaluate_segments(
             f"{some(annotated)}. Use the same slide ids in both."
         )
     fixed = {"results": [str(folder.resolve()) for folder in opened], "truth": str(truth.resolve())}
-    with open_job("evaluate", chosen, fixed, where) as job:
+    sources = [case.source for one in matched.values() for case in one.cases]
+    touched = footprints.footprint(footprints.of_evaluate(segments=True), sources, recipe, *folders, truth, raters)
+    with open_job("evaluate", chosen, fixed, where, touched) as job:
+        job.ids = ids_of(sources)
         annotations = [(case.row["slide_id"], case.source.annotation) for case in first.cases]
         known = stamps(path for _, path in annotations if path)
         files = [(slide_id, known[path]) for slide_id, path in annotations if path]
         job.begin(fingerprint=digest(files))
-        for path in job.output.owned():  # an earlier run's crop or overlay must not pass for this one's
-            path.unlink(missing_ok=True)
         scored = {name: _score_slides(job, one, reading, ratings, one is first) for name, one in matched.items()}
         slides = next(iter(scored.values()))
         rows = _record_slides(job, first, slides)
@@ -88,7 +93,7 @@ def evaluate_segments(
         metrics["crops"] = _write_crops(job, slides, rows)
         _add_notes(job, metrics, first, scored, ratings)
         job.output.write("table3.csv", to_csv(table_3(metrics)))
-        job.output.write("metrics.json", json.dumps({"format_version": FORMAT_VERSION, **metrics}, indent=1))
+        job.output.write("metrics.json", json.dumps({"format_version": METRICS_VERSION, **metrics}, indent=1))
         job.metrics = {key: metrics[key] for key in _LOGGED}
         if rated := metrics.get("raters"):
             job.metrics["kappa"] = {"raters": rated["kappa"]} | {k: one["kappa"] for k, one in rated["model"].items()}
@@ -208,9 +213,7 @@ def _add_notes(job: Job, metrics: Record, matched: Matched, scored: dict[str, li
     job.notes += [f"{count(metrics[key], 'slide')} {text}" for key, text in _NOTES.items() if metrics[key]]
     if metrics["slides_failed"]:
         job.notes.append(f"{count(metrics['slides_failed'], 'slide')} could not be scored. slides.csv says why.")
-    if remarks := [slide for slide in slides if slide.scores and slide.message]:
-        example = f"{remarks[0].case.row['slide_id']}: {remarks[0].message}"
-        job.notes.append(f"slides.csv has remarks on {count(len(remarks), 'slide')}. {example}")
+    job.notes += remark_notes({slide.case.row["slide_id"]: slide.message for slide in slides if slide.scores})
     if lost := sorted(ratings.keys() - {slide.case.row["slide_id"] for slide in slides if slide.peaks}):
         job.notes.append(f"The ratings of {count(len(lost), 'slide')} had no result or outline: {some(lost)}.")
     if len({frozenset(s.case.row["slide_id"] for s in one if s.scores) for one in scored.values()}) > 1:

@@ -1,12 +1,13 @@
 """Checks of the options that several jobs share."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
 from raypath.jobs.maps import MapOptions
-from raypath.review.correction_rows import read_rows
 from raypath.store.files import as_path
 from raypath.store.manifest import Inputs, Source, as_paths, find_sources
 
@@ -19,10 +20,15 @@ def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], 
     return [replace(source, slide_mpp=slide_mpp) for source in sources], notes
 
 
+def ids_of(sources: Sequence[Source]) -> set[str]:
+    """What may name a patient. The id of a slide with a map names a block instead."""
+    patients = {source.columns.get("patient_id", "") for source in sources}
+    return patients | {source.slide_id for source in sources if not source.map and re.search(r"\d", source.slide_id)}
+
+
 def as_given(inputs: Inputs, maps: MapOptions, slide_mpp: float | None) -> dict[str, Any]:
     """What the review page needs, to find the maps and to show a command that resumes the job."""
     paths = [str(path.absolute()) for path in as_paths(inputs)]
     file = str(as_path(maps.map).absolute()) if maps.map else None
-    rows = read_rows(as_path(maps.corrections)) if maps.corrections else {}  # the file may not last
-    options = {"map": file, "orientation": maps.orientation, "slide_mpp": slide_mpp, "corrections": rows}
+    options = {"map": file, "orientation": maps.orientation, "slide_mpp": slide_mpp}
     return {"inputs": paths, "working_folder": str(Path.cwd()), **options}

@@ -1,15 +1,14 @@
-"""Give each TMA slide its map, its corrections and its orientation, before any work starts."""
+"""Give each TMA slide its map and its orientation, before any work starts."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from raypath.errors import SlideError, UsageError
 from raypath.store.files import PathLike, as_path
 from raypath.store.manifest import Source
 from raypath.store.tables import TABLE_SUFFIXES
-from raypath.tma.corrections import EVERY_SLIDE, corrections_for, read_corrections
 from raypath.tma.maps import read_map
 from raypath.tma.orientation import parse_orientation
 from raypath.words import count, some
@@ -33,29 +32,21 @@ def with_maps(sources: list[Source], given: MapOptions, precut: bool) -> tuple[l
     files |= {source.slide_id: source.map for source in sources if source.map}
     if orientation and not files:
         raise UsageError("--orientation says how the map lies, but there is no map. Add --map.")
-    corrections = read_corrections(as_path(given.corrections)) if given.corrections else {}
-    ids = [source.slide_id for source in sources]
     notes = []
-    if strays := sorted(corrections.keys() - {EVERY_SLIDE, *ids}):
-        if len(strays) == len(corrections):
-            raise UsageError(
-                f"{given.corrections} corrects {some(strays)}, but the slides are {some(ids)}. Use their ids."
-            )
-        notes.append(f"{given.corrections} also corrects {some(strays)}, which is not among the slides.")
-    if files and (bare := [slide_id for slide_id in ids if slide_id not in files]):
+    if files and (bare := [source.slide_id for source in sources if source.slide_id not in files]):
         notes.append(f"There is no map for {count(len(bare), 'slide')}, whose cores get no patients: {some(bare)}.")
     read = cache(read_map)
 
-    def options(slide_id: str) -> dict[str, Any]:
-        found: dict[str, Any] = {"corrections": corrections_for(corrections, slide_id)}
-        if slide_id in files:
-            try:
-                found |= {"map": read(files[slide_id]).for_slide(slide_id), "orientation": orientation}
-            except SlideError:  # the list lacks this slide, which then fails alone
-                found["map"] = read(files[slide_id])
-        return {key: value for key, value in found.items() if value}
+    def with_map(source: Source) -> Source:
+        if source.slide_id not in files:
+            return replace(source, not_found=("map",) if given.map else ())
+        tma_map = read(files[source.slide_id])
+        with suppress(SlideError):  # the list lacks this slide, which then fails alone
+            tma_map = tma_map.for_slide(source.slide_id)
+        options = {"map": tma_map} | ({"orientation": orientation} if orientation else {})
+        return replace(source, map=files[source.slide_id], options=source.options | options)
 
-    return [replace(source, options=source.options | options(source.slide_id)) for source in sources], notes
+    return [with_map(source) for source in sources], notes
 
 
 def _map_files(sources: list[Source], path: Path) -> dict[str, Path]:

@@ -1,6 +1,7 @@
 """`raypath run predict`: a model's classes of cores or regions of slides, from a dataset or straight from slides."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -9,20 +10,24 @@ from raypath.cutting.stored import read_stored
 from raypath.cutting.work import Work
 from raypath.errors import UsageError
 from raypath.inference.members import require_whole
+from raypath.jobs import footprints
+from raypath.jobs.arrays import Arrays
 from raypath.jobs.classify import predict_cores
-from raypath.jobs.inputs import as_given, find_slides
-from raypath.jobs.maps import MapOptions, with_maps
+from raypath.jobs.inputs import as_given, find_slides, ids_of
+from raypath.jobs.maps import MapOptions
 from raypath.jobs.segment import predict_regions
-from raypath.models.bundle import Bundle, read_bundle
-from raypath.models.exposure import HELD_OUT, TRAINED, VALIDATION
+from raypath.models.bundle import Bundle
+from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
 from raypath.recipes.schema import QUICK, Recipe
 from raypath.runtime.job import Destination, Outcome, open_job
-from raypath.runtime.registry import model_folder
+from raypath.runtime.registry import open_model
 from raypath.store.dataset import failure_notes, is_output, open_datasets, require_resolution, require_task
 from raypath.store.files import PathLike
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
+from raypath.store.patients import lookalike_notes, patient_of
+from raypath.store.shards import Record
 from raypath.words import command, count, some
 
 _FREE_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap", "slide_timeout_s")
@@ -30,6 +35,8 @@ _EXPOSURE_NOTES = {
     HELD_OUT: "from patients in the training data got only the members that held them out.",
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
     TRAINED: "from patients that every member was trained on. `run evaluate` refuses them.",
+    UNKNOWN: "with the exposure `unknown`: the model cannot tell whether it has learned from their patients. It was "
+    "exported, or its key is in neither its `train` folder nor your key folder.",
 }
 
 
@@ -59,8 +66,9 @@ def run_predict(
     if from_datasets and (options != CoreOptions() or maps != MapOptions() or slide_mpp):
         raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
-    sources, map_notes = with_maps(sources, maps, precut)
-    bundle = _with_settings(read_bundle(model_folder(model, tracking_uri)), recipe, settings)
+    arrays = Arrays.read(sources, maps, options)
+    sources = arrays.sources
+    bundle = _with_settings(open_model(model, tracking_uri), recipe, settings)
     flows = _flows(bundle.recipe, flow)
     bundle = replace(bundle, recipe=load_recipe(bundle.recipe, {"flow": flows[0]}))
     chosen = bundle.recipe
@@ -84,15 +92,18 @@ def run_predict(
         **chosen.pick(*_FREE_KEYS[:-1]),
         **asdict(options),
     }
-    with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.require_again("map", any("map" in source.options for source in sources))
-        job.notes += notes + map_notes
+    files = footprints.footprint(footprints.of_predict(chosen, flows), sources, recipe, *paths, model, corrections)
+    with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
+        job.ids = ids_of(sources)
+        job.notes += notes
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
         if segments:
             rows, report = predict_regions(job, bundle, sources, exact)
         else:
+            if not from_datasets:
+                sources = arrays.ready_to_cut(job, chosen.slide_timeout_s)
             rows, report = predict_cores(job, bundle, sources, work)
         if chosen.name.endswith(QUICK):
             job.notes.append("The model was trained with --quick, as a trial only.")
@@ -101,11 +112,22 @@ def run_predict(
         job.notes += [
             f"{count(exposures[key], noun)} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
         ]
+        job.notes += lookalike_notes(rows) + _resemblance_notes(bundle.seen, rows)
         if job.metrics["needs_review"]:
             job.notes.append(f"To look at what is flagged: {command('review', out)}")
-        job.mlflow.log_tags({"model": model})
+        job.mlflow.log_tags({"model": job.without_ids(model)})
         next_step = command("run", "evaluate", out, "--truth", truth, "--out", job.beside("evaluation"))
         return job.finish(report, next_step, per_second=["slides"] if segments else ["slides", "cores"])
+
+
+def _resemblance_notes(seen: Seen, rows: Sequence[Record]) -> list[str]:
+    by_patient = {patient_of(row): row for row in rows if row["exposure"] in (HELD_OUT, VALIDATION, TRAINED)}
+    if not (ids := [row["patient_id"] for row in by_patient.values() if seen.only_resembles(row)]):
+        return []
+    return [
+        f"{count(len(ids), 'patient id')} may be a training patient's, in another spelling or cohort, and counted as "
+        f"such: {some(ids)}. If they are other patients, give them clearly different ids, such as with a prefix."
+    ]
 
 
 def _with_settings(bundle: Bundle, recipe: RecipeSource | None, settings: Settings) -> Bundle:

@@ -66,7 +66,7 @@ def cross_validate(job: Job, study: Study, bundle: Bundle, trials: Sequence[dict
     """Write cv/, just as `predict` would from the dataset."""
     recipe, output = study.recipe, job.output.below("cv")
     ledger, slides = _segment(job, Segmenting(bundle), study.sources(study.among(study.scored)), "Scoring", output)
-    write_slides(output, require_all(ledger))
+    write_slides(output, require_all(ledger).slides())
     facts = {"used_for_selection": not study.split.has_test, "seen": bundle.seen.to_json()}
     write_part(job, "cv/", segments_report(slides, ledger, recipe), facts)
     job.notes += [TUNED] if recipe.tuned_on else []

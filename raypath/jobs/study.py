@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import UsageError
+from raypath.jobs.footprints import footprint
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
 from raypath.recipes.schema import CAPSNET, QUICK, SE_RESNET, Recipe
 from raypath.runtime.job import Job
 from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution, require_task, stored_rows
 from raypath.store.files import PathLike, as_path, content_digest, digest
+from raypath.store.footprint import Footprint
 from raypath.store.manifest import Inputs, Source
 from raypath.store.mosaic import Mosaic
 from raypath.store.shards import Record
@@ -74,14 +76,23 @@ class Study:
     def scored(self) -> np.ndarray:
         return np.any([self.split.roles(fold)[2] for fold in range(self.split.folds)], 0)
 
+    @property
+    def _weights_files(self) -> list[str]:
+        return [variant.network.weights for variant in variants(self.recipe).values() if variant.network.weights]
+
+    def footprint(self, writes: Sequence[str], recipe: RecipeSource | None, *given: PathLike | None) -> Footprint:
+        """`recipe` and `given` are what the call names beside the datasets."""
+        sources = [source for dataset in self.datasets for source in dataset.sources()]
+        folders = [dataset.folder for dataset in self.datasets]
+        return footprint(writes, sources, recipe, *folders, *self._weights_files, *given)
+
     def among(self, chosen: np.ndarray) -> list[Record]:
         return [self.cores[index] for index in np.flatnonzero(chosen)]
 
     def settings(self) -> dict[str, Any]:
         """All that must stay the same for a job to resume."""
         fixed = self.recipe.model_dump(mode="json", exclude={"name", "description", "slide_timeout_s"})
-        weights = [variant.network.weights for variant in variants(self.recipe).values()]
-        fixed["weights_files"] = [content_digest(as_path(file)) for file in weights if file]
+        fixed["weights_files"] = [content_digest(as_path(file)) for file in self._weights_files]
         fixed |= {"teacher": self.teacher.identity} if self.teacher else {}
         data = "annotated_slides" if self.recipe.task == "segment" else "labelled_cores"
         return fixed | {data: f"{len(self.cores)} ({self.fingerprint[:12]})"}
@@ -207,11 +218,11 @@ def start_encoders(job: Job, study: Study) -> dict[str, dict[str, Any]]:
     Returns the spec of each network.
     """
     job.check_cluster(study.sources(study.cores))
+    recipes = variants(study.recipe)
     if "encoders" not in job.run:
         from raypath.models.encoder import to_bytes
         from raypath.models.sources import new_encoder
 
-        recipes = variants(study.recipe)
         made = {name: new_encoder(recipe) for name, recipe in recipes.items()}
         job.begin(fingerprint=study.fingerprint)
         for name, (_, encoder) in made.items():
@@ -219,5 +230,6 @@ def start_encoders(job: Job, study: Study) -> dict[str, dict[str, Any]]:
                 job.output.write(file, to_bytes(encoder))
         job.run["encoders"] = {name: spec for name, (spec, _) in made.items()}
     job.begin()
+    job.output.keep(filter(None, (start_file(recipe, name) for name, recipe in recipes.items())))
     job.notes += study.notes
     return job.run["encoders"]

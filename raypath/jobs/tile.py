@@ -6,7 +6,8 @@ from pathlib import Path
 
 from raypath.annotations.read import find_annotation_files
 from raypath.cutting.tiles import cut_tiles
-from raypath.jobs.inputs import find_slides
+from raypath.jobs import footprints
+from raypath.jobs.inputs import find_slides, ids_of
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.schema import Recipe
 from raypath.reports.datasets import tile_report, totals
@@ -16,8 +17,9 @@ from raypath.runtime.worker import Plan
 from raypath.store.dataset import annotated_areas, ordered_labels
 from raypath.store.files import PathLike, as_path
 from raypath.store.ledger import SlideRecord
-from raypath.store.manifest import Inputs, Source
+from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import SHARDS
+from raypath.store.patients import lookalike_notes
 from raypath.store.schemas import BLOCKS
 from raypath.words import command, count, some
 
@@ -49,12 +51,16 @@ def run_tile(
     naming = chosen.pick("class_map", "mask_values")
     sources = [replace(source, options=naming) if source.annotation else source for source in sources]
     fixed = chosen.pick("mpp", "size", "stride", "tissue", "lossless", "classes")
-    with open_job("tile", chosen, fixed, Destination(out, overwrite, address, tracking_uri)) as job:
-        job.require_again("annotations", any(source.annotation for source in sources))
+    annotated = any(source.annotation for source in sources)
+    files = footprints.footprint(footprints.of_tile(annotated), sources, recipe, *as_paths(inputs))
+    with open_job("tile", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
+        job.require_again("annotations", annotated)
+        job.ids = ids_of(sources)
         job.notes += notes
         plan = Plan(partial(cut_tiles, chosen), BLOCKS, SHARDS, chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Tiling")
         record_slides(job, ledger)
+        job.notes += lookalike_notes(slide.columns for slide in ledger.slides())
         job.run |= _names(ledger.slides(), chosen)
         job.metrics |= totals(ledger.slides(), "tiles", "tissue_mm2")
         next_step = f"in Python, raypath.iter_tiles({str(out)!r})"
@@ -66,7 +72,11 @@ def run_tile(
 def _with_annotations(sources: list[Source], path: Path) -> tuple[list[Source], list[str]]:
     """A manifest's annotation column comes first."""
     found, notes = find_annotation_files(path.absolute(), {source.slide_id: source.path for source in sources})
-    return [replace(source, annotation=source.annotation or found.get(source.slide_id)) for source in sources], notes
+    files = [source.annotation or found.get(source.slide_id) for source in sources]
+    return [
+        replace(source, annotation=file, not_found=() if file else ("annotation",))
+        for source, file in zip(sources, files, strict=True)
+    ], notes
 
 
 def _names(slides: list[SlideRecord], recipe: Recipe) -> dict[str, list[str]]:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from raypath.inference.backends import is_dear
-from raypath.jobs import classify, segment
+from raypath.jobs import classify, footprints, segment
 from raypath.jobs.study import Study, open_study, start_encoders
-from raypath.models.bundle import BUNDLE_FILE, Bundle, Member, Seen, read_bundle
+from raypath.models.bundle import BUNDLE_FILE, Bundle, Member, read_bundle
+from raypath.models.exposure import Seen
+from raypath.models.keys import KEY_FILE
 from raypath.recipes.load import RecipeSource, Settings, variants
 from raypath.recipes.schema import MAIN
 from raypath.reports.distilling import distilling_report
@@ -20,6 +22,7 @@ from raypath.runtime.registry import register
 from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
 from raypath.store.files import PathLike, remove_tree
+from raypath.store.footprint import Footprint
 from raypath.store.manifest import Inputs
 from raypath.store.tables import to_csv
 from raypath.training.features import gather
@@ -43,13 +46,14 @@ def run_train(
 ) -> Outcome:
     """Train members for each fold and seed, and score each patient with those that held it out. Raises UsageError."""
     study = open_study(datasets, labels, recipe, settings, quick)
-    return train_study(study, Destination(out, overwrite, address, tracking_uri))
+    files = study.footprint(footprints.of_train(study.recipe), recipe, labels)
+    return train_study(study, Destination(out, overwrite, address, tracking_uri), files)
 
 
-def train_study(study: Study, where: Destination) -> Outcome:
+def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
     chosen, split, recipes = study.recipe, study.split, variants(study.recipe)
     frozen, segments = all(one.shares_encoder for one in recipes.values()), chosen.task == "segment"
-    with open_job("train", chosen, study.settings(), where) as job:
+    with open_job("train", chosen, study.settings(), where, files) as job:
         folder = job.output.folder.absolute()
         teacher = job.share(study.teacher) if study.teacher else None
         specs = start_encoders(job, study)
@@ -57,7 +61,9 @@ def train_study(study: Study, where: Destination) -> Outcome:
         job.run["folds"] = split.folds
         _write_splits(job, study)
         plan = plan_trials(chosen, split.folds)
-        job.output.own(file for name, trial in plan.items() for file in member_files(name, recipes[trial["network"]]))
+        job.output.promise(
+            file for name, trial in plan.items() for file in member_files(name, recipes[trial["network"]])
+        )
         features = cache(lambda: classify.encode(job, study, specs[MAIN]) if frozen else [])
         checks = frozen and is_dear(specs[MAIN])
 
@@ -75,6 +81,8 @@ def train_study(study: Study, where: Destination) -> Outcome:
         _log_alphas(job, members, trials)
 
         bundle = Bundle(folder, chosen, members, _seen(study), None)
+        job.output.receive(bundle.files()[1:])
+        job.output.keep(bundle.files())
         if segments:
             bundle = _saved(job, segment.calibrate(job, study, bundle))
         else:
@@ -95,6 +103,8 @@ def train_study(study: Study, where: Destination) -> Outcome:
         job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
         if job.run["model_uri"]:
             job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
+        share = command("export", where.out, "--out", job.beside(f"{folder.name}.zip"))
+        job.notes.append(f"{job.output.folder} is a study record, and names patients. To share the model: {share}")
         remove_tree(folder / START_FOLDER)
         next_step = command("run", "predict", "SLIDES", "--model", where.out, "--out", job.beside("predictions"))
         if segments and not study.teacher:
@@ -126,7 +136,8 @@ def _log_alphas(job: Job, members: Sequence[Member], trials: Sequence[dict[str, 
 
 
 def _saved(job: Job, bundle: Bundle) -> Bundle:
-    if not (bundle.folder / BUNDLE_FILE).exists():  # a new salt would make it another model
+    if not (bundle.folder / BUNDLE_FILE).exists():  # a new key would make it another model
+        job.output.write(KEY_FILE, str(bundle.seen.key))
         job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
     return read_bundle(bundle.folder, finished=False)
 

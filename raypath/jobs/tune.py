@@ -3,6 +3,7 @@
 import numpy as np
 
 from raypath.errors import RaypathError, UsageError
+from raypath.jobs import footprints
 from raypath.jobs.study import open_study, start_encoders
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml, variants
 from raypath.reports.evaluation import tuning_report
@@ -46,7 +47,8 @@ def run_tune(
     steps = {
         name: trial_steps(load_recipe(chosen, trial["settings"]), len(validations)) for name, trial in plan.items()
     }
-    with open_job("tune", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri)) as job:
+    files = study.footprint(footprints.of_tune(), recipe, labels)
+    with open_job("tune", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri), files) as job:
         folder = job.output.folder.absolute()
         specs = start_encoders(job, study)
         job.run["folds"] = split.folds

@@ -11,6 +11,7 @@ UNCERTAIN = "uncertain"
 QUICK = "-quick"  # ends the recipe name of a model that is only a trial
 CAPSNET = "capsnet"
 SE_RESNET = "se_resnet"
+WITHOUT_RTS = "-without-RTS"  # ends the name of a flow that is scored on the unchanged tiles too
 MAIN = "main"  # the one network and the one flow of a recipe that names none
 
 Share = Annotated[float, Field(ge=0, le=1)]

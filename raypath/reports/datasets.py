@@ -100,7 +100,10 @@ def unsettled(ledger: Ledger) -> list[Section]:
             if size < _MAX_OVERLAY_BYTES and (file := ledger.folder / candidate["picture"]).exists():
                 pictures.append(Picture(content := file.read_bytes(), f"{number}. {candidate['placement']}"))
                 size += len(content)
-        text = f"{slide.message} That file starts with the line: {CORRECTIONS_HEADER}"
+        text = (
+            f"{slide.message} Choose a placement with `raypath review`, or copy its line into a --corrections file, "
+            f"which starts with the line: {CORRECTIONS_HEADER}"
+        )
         rows = [{"#": number, **candidate} for number, candidate in enumerate(slide.candidates, 1)]
         title = f"{slide.slide_id}: choose how the map lies"
         sections.append(Section(title, text, pictures, rows, table_first=True, wide=True))

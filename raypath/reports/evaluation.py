@@ -33,7 +33,7 @@ def trials_section(trials: Sequence[Metrics]) -> Section:
     pictures = []
     for key, label in _LOSSES.items() if histories else ():
         lines = {name: (range(1, len(steps) + 1), [step[key] for step in steps]) for name, steps in histories.items()}
-        pictures.append(Picture(plots.curves(lines, "Epoch", label), f"{label} of each trial.", key))
+        pictures.append(Picture(plots.curves(lines, "Epoch", label), f"{label} of each trial.", key, anonymous=True))
     return Section("Trials", "", pictures, [{"trial": trial["name"], **trial["scores"]} for trial in trials])
 
 
@@ -44,7 +44,9 @@ def tuning_report(trials: Sequence[Metrics], best: Metrics) -> Report:
     loss = f"a validation loss of {best['validation_loss']:.3f}{before}"
     finding = f"The best of {count(len(trials), 'trial')} has {loss}.{kept}"
     losses = {trial["trial"]: trial["validation_loss"] for trial in trials if trial["state"] == "finished"}
-    picture = Picture(plots.bars(losses, "Validation loss"), "The trials that ran to their end.", "trials")
+    picture = Picture(
+        plots.bars(losses, "Validation loss"), "The trials that ran to their end.", "trials", anonymous=True
+    )
     ranked = sorted(trials, key=lambda trial: losses.get(trial["trial"], np.inf))
     text = "The best comes first, and recipe.yaml holds it. An empty setting is the recipe's own."
     return Report("Tuning", finding, [Section("Trials", text, [picture], ranked, table_first=True)])
@@ -126,7 +128,11 @@ def _unit(metrics: Metrics) -> str:
 
 def _scores(metrics: Metrics) -> Section:
     matrix = plots.confusion(metrics["confusion"]["counts"], metrics["confusion"]["classes"])
-    pictures = [Picture(matrix, "Cores by true and predicted class, shaded by the share of each row.", "confusion")]
+    pictures = [
+        Picture(
+            matrix, "Cores by true and predicted class, shaded by the share of each row.", "confusion", anonymous=True
+        )
+    ]
     by = _unit(metrics)
     if accuracies := {name: group["accuracy"] for name, group in metrics[by].items()}:
         pictures.append(Picture(plots.bars(accuracies, "Accuracy"), f"Accuracy by {by[:-1]}.", f"accuracy_by_{by}"))
@@ -137,7 +143,7 @@ def _scores(metrics: Metrics) -> Section:
         if curve
     }:
         caption = "The accuracy of the most confident cores, by their share of all."
-        pictures.append(Picture(plots.curves(lines, "Coverage", "Accuracy"), caption, "coverage"))
+        pictures.append(Picture(plots.curves(lines, "Coverage", "Accuracy"), caption, "coverage", anonymous=True))
     rows = [{"class": name, **scores} for name, scores in [*metrics["classes"].items(), ("mean", metrics["macro"])]]
     for row in rows:
         if bounds := metrics.get("intervals", {}).get("classes", {}).get(row["class"]):

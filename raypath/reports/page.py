@@ -24,11 +24,15 @@ class Chart:
 
 @dataclass(frozen=True)
 class Picture:
-    """A chart, or the bytes of an SVG, a PNG or a JPEG. One with a `name` is also saved under plots/."""
+    """A chart, or the bytes of an SVG, a PNG or a JPEG. One with a `name` is also saved under plots/.
+
+    Only one that is `anonymous`, showing no id of a patient, slide or core, goes to MLflow too.
+    """
 
     content: Chart | bytes
     caption: str
     name: str | None = None
+    anonymous: bool = False
 
     @property
     def formats(self) -> dict[str, bytes]:
@@ -68,8 +72,9 @@ class Report:
     sections: Sequence[Section]
     methods: str = ""
 
-    def plot_files(self) -> dict[str, bytes]:
-        named = (picture for section in self.sections for picture in section.pictures if picture.name)
+    def plot_files(self, anonymous_only: bool = False) -> dict[str, bytes]:
+        pictures = (picture for section in self.sections for picture in section.pictures)
+        named = (picture for picture in pictures if picture.name and (picture.anonymous or not anonymous_only))
         return {f"plots/{one.name}.{ending}": content for one in named for ending, content in one.formats.items()}
 
 

@@ -33,7 +33,13 @@ def prediction_report(cores: Sequence[Record], classes: Sequence[str], more: Seq
     ]
     text = "A cross marks a core to review. An empty ring is a missing core or a control."
     sections = [
-        Section("Classes", "", [Picture(bars, "Cores by predicted class.", "classes")], totals, table_first=True),
+        Section(
+            "Classes",
+            "",
+            [Picture(bars, "Cores by predicted class.", "classes", anonymous=True)],
+            totals,
+            table_first=True,
+        ),
         Section("Cores to review", rows=[{name: core[name] for name in columns} for core in flagged]),
         Section("Predicted class of each core", text, maps, legend=colours),
     ]

@@ -33,7 +33,9 @@ def raters_section(scores: Mapping[str, Any], target: str) -> Section:
     for key, verb in (("called", "calls"), ("not_called", "does not call")):
         series = {name: one[key] for name, one in model.items()}
         chart = plots.grouped_bars(series, _SHARES, f"Raters who call it {target} (%)", "Regions")
-        pictures.append(Picture(chart, f"Regions that the model {verb} {target}, at each cut-off.", f"raters_{key}"))
+        pictures.append(
+            Picture(chart, f"Regions that the model {verb} {target}, at each cut-off.", f"raters_{key}", anonymous=True)
+        )
     rows = [{"between": "pairs of raters", "mean κ": scores["kappa"]}]
     rows += [{"between": f"model and raters, {name}", "mean κ": one["kappa"]} for name, one in model.items()]
     text = (

@@ -92,7 +92,11 @@ def _scores(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
         rows.append(row)
     true, predicted = ([slide[key] for slide in slides] for key in ("true_mm2", "predicted_mm2"))
     chart = plots.against(true, predicted, "Annotated area (mm²)", "Predicted area (mm²)")
-    pictures = [*_roc(metrics), *_froc(metrics), Picture(chart, "Area on each slide, at the stored cut-off.", "area")]
+    pictures = [
+        *_roc(metrics),
+        *_froc(metrics),
+        Picture(chart, "Area on each slide, at the stored cut-off.", "area", anonymous=True),
+    ]
     text = (
         f"{metrics['positive_slides']:,} of {count(metrics['slides'], 'slide')} hold "
         f"{count(metrics['annotations'], 'annotation')} of {metrics['target']}. All but the AUC are at the stored "
@@ -126,7 +130,11 @@ def _roc(metrics: Metrics) -> list[Picture]:
     if not metrics["roc"]:
         return []
     lines, whose = _lines(metrics, "roc", line, [fold for fold in metrics["folds"].values() if fold["roc"]])
-    return [Picture(plots.bands(lines, "False positive rate", "Sensitivity by slide"), f"ROC: {whose}.", "roc")]
+    return [
+        Picture(
+            plots.bands(lines, "False positive rate", "Sensitivity by slide"), f"ROC: {whose}.", "roc", anonymous=True
+        )
+    ]
 
 
 def _froc(metrics: Metrics) -> list[Picture]:
@@ -139,7 +147,7 @@ def _froc(metrics: Metrics) -> list[Picture]:
     lines, whose = _lines(metrics, "froc", line, [fold for fold in metrics["folds"].values() if fold["annotations"]])
     next(iter(lines.values()))["dot"] = (metrics["false_regions_per_slide"], metrics["annotation_sensitivity"])
     chart = plots.bands(lines, "False regions per slide", "Sensitivity by annotation", log_x=True)
-    return [Picture(chart, f"FROC: {whose}. The dot is all slides at the stored cut-off.", "froc")]
+    return [Picture(chart, f"FROC: {whose}. The dot is all slides at the stored cut-off.", "froc", anonymous=True)]
 
 
 def _summaries(groups: Mapping[str, Metrics], what: str) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ class Blind:
 
     def __init__(self, results: Results) -> None:
         self._results, self._log, self.classes = results, results.log, results.recipe.classes
-        rows = read_table(results.folder / KEY_FILE, "crop_id", "kind", "initial_label")
+        rows = read_table(results.folder / KEY_FILE, "crop_id", "kind", "initial_label", own=True)
         self._key = {row["crop_id"]: row.cells for row in rows}
 
     def __len__(self) -> int:

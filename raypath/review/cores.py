@@ -11,6 +11,7 @@ import cv2
 from raypath.errors import RaypathError
 from raypath.review.results import Results, UnknownError
 from raypath.review.scans import MovedError, Scan, Scans, jpeg
+from raypath.store.columns import SCAN_MARK, scan_mark
 from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
 from raypath.store.schemas import CORES
@@ -55,6 +56,13 @@ class Cores:
             raise UnknownError(f"The run has no core '{core_id}'.")
         return self.rows[core_id]
 
+    def scan_mark(self, core: Record) -> str | None:
+        """Results of format 1 hold none, so there it takes the dataset. None if that has moved."""
+        try:
+            return core[SCAN_MARK] or scan_mark(self.scans.scan(core["slide_id"]).digest)
+        except MovedError:
+            return None
+
     def table(self) -> dict[str, Any]:
         """All cores for the page, and the order in which to review those that are present."""
         columns = [*_TEXT, "label", *_WHOLE, *_REAL, *(_JUDGED if self.predicted else ()), *self._scores]
@@ -96,11 +104,11 @@ class Cores:
         else:
             found = [
                 row.cells | {name: _number(row[name]) for name in (*_WHOLE, *_REAL)}
-                for row in read_table(folder / "cores.csv", "core_id")
+                for row in read_table(folder / "cores.csv", "core_id", own=True)
             ]
         spelt = cache(canonical)
         return [
-            {name: row.get(name) or None for name in _TEXT}
+            {name: row.get(name) or None for name in (*_TEXT, SCAN_MARK)}
             | {name: row.get(name) for name in (*_WHOLE, *_REAL, *self._scores)}
             | {name: row.get(name) if self.predicted else None for name in _JUDGED}
             | {"label": spelt(row.get(given) or "") or None}

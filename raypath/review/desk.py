@@ -9,14 +9,15 @@ from raypath.reports.colours import annotation_colour, class_colours
 from raypath.review.biopsies import Biopsies
 from raypath.review.blind import KEY_FILE, Blind
 from raypath.review.cores import Cores
-from raypath.review.grids import FILE, Grids
+from raypath.review.grids import Grids
 from raypath.review.requests import NewFolder
 from raypath.review.results import Results, open_results
 from raypath.review.scans import Scans
 from raypath.review.verdicts import Verdicts
-from raypath.store.files import as_path, write_atomic
+from raypath.store.files import as_path
 from raypath.store.ledger import Ledger
 from raypath.store.output import RUN_FILE
+from raypath.store.patients import lookalike_notes
 from raypath.words import count, some
 
 
@@ -36,7 +37,7 @@ class Desk:
         segmented = job == "predict" and results.recipe.task == "segment"
         self.biopsies = Biopsies(results, annotations) if job == "tile" or segmented else None
         self.cores = Cores(results) if job in ("cores", "predict") and not segmented else None
-        self.verdicts = Verdicts(self.cores, results.log) if self.cores else None
+        self.verdicts = Verdicts(self.cores, results.log, results.run["started"]) if self.cores else None
         read_slides = "part_of" not in results.run["settings"] and not results.run.get("datasets")
         grids = Grids(results, self.cores) if self.cores and read_slides else None
         self.grids = grids if grids and grids.slides else None
@@ -104,18 +105,23 @@ class Desk:
             raise UsageError(f"{self.results.folder} takes no answers, so has none to export. See its report.html.")
         with log.writing():
             if self.cores and self.verdicts:
+                self.verdicts.require_checked()
                 maps, unmapped = find_maps(self.results, self.cores)
                 files, summary = export_cores(self.cores, self.verdicts, self.results.recipe, maps)
-                notes += unmapped
-                files |= {FILE: table} if self.grids and (table := self.grids.table()) else {}
+                notes += unmapped + lookalike_notes(self.cores.rows.values())
             elif self.blind:
                 files, summary = export_readings(self.blind, self.results)
-            for name, content in files.items():
-                if content is None:
-                    (log.folder / name).unlink(missing_ok=True)
-                else:
-                    write_atomic(log.folder / name, content)
-        return Export([log.folder / name for name, content in files.items() if content], summary, notes)
+            with self.results.exporting() as written:
+                unwanted = [name for name, content in files.items() if content is None and written.lists(name)]
+                wanted = {name: content for name, content in files.items() if content is not None}
+                written.require_unchanged([*wanted, *unwanted])
+                written.remove(unwanted)
+                written.write(wanted)
+            paths = [log.folder / name for name in wanted]
+            if self.grids:
+                self.grids.synchronise()
+                paths += [self.grids.file.path] if self.grids.file.path.is_file() else []
+        return Export(paths, summary, notes)
 
     def close(self) -> None:
         if self.scans:

@@ -7,12 +7,16 @@ from raypath.recipes.schema import UNCERTAIN, Recipe
 from raypath.review.cores import Cores
 from raypath.review.map_files import MapFile
 from raypath.review.verdicts import Verdicts, majority
+from raypath.store.columns import SCAN_MARK
+from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
 from raypath.words import EXCLUDE, count
 
 REVIEWED, DISPUTED, INPUT, MODEL = "review", "disputed", "input", "model"
 _PLACE = ("core_id", "slide_id", "patient_id", "cohort", "row", "column", "map_row", "map_column", "x", "y", "status")
+# The last three show whether an id still means the core that was labelled.
+_OF_LABELS = ("patient_id", "cohort", "source", "x", "y", SCAN_MARK)
 _REFUSED = ("core_id", "reviewer", "time", "answer", "comment", "x", "y", "cause")
 
 
@@ -24,6 +28,7 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
         final, source = _final(core, given)
         rows.append(
             {name: core[name] for name in _PLACE}
+            | {SCAN_MARK: cores.scan_mark(core)}
             | {"final_class": final, "source": source, "model_class": core["predicted"], "reason": core["reason"]}
             | {
                 "answers": "; ".join(f"{one['reviewer']}: {one['label']}" for one in given),
@@ -52,25 +57,25 @@ def labels(finals: Sequence[Record], recipe: Recipe) -> str:
     """Only what people said. A disputed core is excluded, or `train` would fall back on the dataset's label."""
     columns = list(dict.fromkeys(["label", recipe.label_column]))
     rows = [
-        {name: core[name] for name in ("core_id", "patient_id", "cohort", "source")}
+        {name: core[name] for name in ("core_id", *_OF_LABELS)}
         | dict.fromkeys(columns, EXCLUDE if core["source"] == DISPUTED else core["final_class"])
         for core in finals
         if core["source"] in (REVIEWED, DISPUTED, INPUT)
     ]
-    return to_csv(rows, ["core_id", *columns, "patient_id", "cohort", "source"])
+    return to_csv(rows, ["core_id", *columns, *_OF_LABELS])
 
 
 def patients(finals: Sequence[Record], classes: Sequence[str], target: str | None) -> list[Record]:
     """One id in two cohorts is two patients. A majority must hold whatever the cores without a class are."""
     groups = defaultdict(list)
     for core in finals:
-        if core["patient_id"]:
-            groups[core["cohort"] or "", core["patient_id"]].append(core)
+        if patient := patient_of(core):
+            groups[patient.cohort, patient.id].append(core)
     rows = []
-    for (cohort, patient_id), own in sorted(groups.items()):
+    for _, own in sorted(groups.items()):
         counts = Counter(core["final_class"] or UNCERTAIN for core in own if core["status"] == "present")
         called = [name for name in counts.elements() if name not in (UNCERTAIN, EXCLUDE)]
-        row: Record = {"patient_id": patient_id, "cohort": cohort}
+        row: Record = {"patient_id": own[0]["patient_id"], "cohort": own[0]["cohort"] or ""}
         row["final_class"] = majority(called, counts[UNCERTAIN]) if called or counts[UNCERTAIN] else None
         if target:
             row[f"any_{target}"] = True if counts[target] else None if counts[UNCERTAIN] or not called else False

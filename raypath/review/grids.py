@@ -1,20 +1,34 @@
 """Corrections to the cores and maps of TMA slides, kept in the file that `--corrections` reads."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raypath.errors import SlideError
+from raypath.errors import RaypathError, SlideError, UsageError
 from raypath.review.cores import Cores
-from raypath.review.correction_rows import COLUMNS, from_line, parsed, read_rows, subject_of, to_row
+from raypath.review.corrections_file import CorrectionsFile, Rows
+from raypath.review.log import CORRECTIONS_FILE
 from raypath.review.requests import GridEdit
 from raypath.review.results import Results, UnknownError
 from raypath.review.resume import resuming
-from raypath.store.files import digest, write_atomic
-from raypath.store.tables import to_csv
+from raypath.store.written import InTheWayError
+from raypath.tma.basis import Basis
+from raypath.tma.correction_rows import (
+    TextRow,
+    basis_of,
+    decision_in,
+    from_line,
+    parsed,
+    read_rows,
+    rows_of_run,
+    subject_of,
+    to_row,
+)
+from raypath.tma.corrections import FIRST_USED_ON, MADE_ON
 from raypath.tma.edits import corrected_cores
 from raypath.tma.orientation import EIGHT
 from raypath.words import some
@@ -22,10 +36,9 @@ from raypath.words import some
 if TYPE_CHECKING:
     from raypath.tma.layout import Layout
 
-FILE = "corrections.csv"
 _KIND = "correction"
 
-Rows = dict[str, dict[str, str]]  # of one slide, by what each corrects
+Changes = Mapping[tuple[str, str], TextRow | None]  # by slide id and subject; None drops a row
 
 
 class Grids:
@@ -34,29 +47,31 @@ class Grids:
     def __init__(self, results: Results, cores: Cores) -> None:
         self._results, self._log, self._cores = results, results.log, cores
         self.slides = {slide.slide_id: slide for slide in results.ledger.slides() if "rows" in slide.facts}
-        self._run_with = [
-            {"slide_id": slide_id, "subject": subject_of(row), "row": row, "grid": None}
-            for slide_id, rows in results.run.get("given", {}).get("corrections", {}).items()
+        self.file = CorrectionsFile(results.log.folder)
+        self._run_with: list[dict[str, Any]] = [
+            {"slide_id": slide_id, "subject": subject_of(row), "row": _with_basis(row, row.get(FIRST_USED_ON))}
+            for slide_id, rows in rows_of_run(results.run, results.ledger).items()
             for row in rows
         ]
-        self._detected = lru_cache(64)(self._detect)
+        self._detected, self._basis = lru_cache(64)(self._detect), cache(self._find_basis)
 
     def listing(self) -> dict[str, Any]:
-        self._write_files()  # a job may have run since, with another recipe or scan
-        corrections, slides = self._current()[0], sorted(self.slides.values(), key=lambda slide: slide.status == "ok")
+        with suppress(RaypathError):  # `notes` tells of a file that cannot be read, and an edit of any other failure
+            self.synchronise()  # a job may have run since, or a person typed into the file
+        counts = Counter(slide_id for slide_id, _ in self._current())
+        slides = sorted(self.slides.values(), key=lambda slide: slide.status == "ok")
         return {
             "slides": [
-                {"slide_id": one.slide_id, "status": one.status, "corrections": len(corrections[one.slide_id])}
-                for one in slides
+                {"slide_id": one.slide_id, "status": one.status, "corrections": counts[one.slide_id]} for one in slides
             ],
             "orientations": [[one.name, one.meaning] for one in EIGHT],
-            "command": resuming(self._results, FILE)[0],
+            "command": resuming(self._results, CORRECTIONS_FILE)[0],
         }
 
     def slide(self, slide_id: str) -> dict[str, Any]:
         """The cores as the next run will have them, in level-0 pixels. Raises SlideError."""
         layout, record = self._detected(slide_id), self.slides[slide_id]
-        rows = list(self._current()[0][slide_id].values())
+        rows, lapsed = self._of_slide(slide_id, self._current())
         corrections = parsed(slide_id, rows)
         names = {(core.x, core.y): core.name for core in corrected_cores(layout, [])}
         names |= {(one.x, one.y): one.core or "" for one in corrections if one.x is not None and one.y is not None}
@@ -71,6 +86,7 @@ class Grids:
         return {
             "cores": cores,
             "corrections": rows,
+            "lapsed": lapsed,
             "candidates": [one | {"row": from_line(one["correction"])} for one in record.candidates],
             "message": record.message,
             "mapped": "orientation" in record.facts,
@@ -86,78 +102,108 @@ class Grids:
     def edit(self, given: GridEdit) -> None:
         """Saves nothing that the job would refuse. Raises RaypathError."""
         slide_id, layout = given.slide_id, self._detected(given.slide_id)
-        changes: dict[str, dict[str, str] | None] = {subject_of(row): None for row in given.drop}
-        changes |= {subject_of(row): row for row in (to_row(one) for one in parsed(slide_id, given.put))}
-        with self._log.writing():
-            corrections = parsed(slide_id, filter(None, (self._current()[0][slide_id] | changes).values()))
+        changes: dict[tuple[str, str], TextRow | None] = {(slide_id, subject_of(row)): None for row in given.drop}
+        changes |= {(slide_id, subject_of(row)): row for row in map(to_row, parsed(slide_id, given.put))}
+        with self._log.lock:
+            self._take_in_typed()
+            after = {key: row for key, row in (self._current() | changes).items() if row}
+            corrections = parsed(slide_id, self._of_slide(slide_id, after)[0])
             with self._cores.scans.using(slide_id) as slide:
                 width, height = slide.dimensions
             if any(not (0 <= (one.x or 0) <= width and 0 <= (one.y or 0) <= height) for one in corrections):
                 raise SlideError("That point is outside the slide.")
             corrected_cores(layout, corrections)
-            self._save(given.reviewer, [(slide_id, subject, row) for subject, row in changes.items()])
+            self._save(given.reviewer, changes)
+            self.synchronise()
 
     def carry_over(self, path: Path, reviewer: str) -> None:
         """Take in the rows of an earlier file, but for those that the review has already. Raises UsageError."""
-        rows = [(key, row) for key, own in read_rows(path).items() for row in own]
+        rows = {(key, subject_of(row)): row for key, own in read_rows(path).items() for row in own}
         with self._log.writing():
+            self._take_in_typed()
             known = {(entry["slide_id"], entry["subject"]) for entry in self._log.entries(_KIND)}
-            if new := [(key, subject_of(row), row) for key, row in rows if (key, subject_of(row)) not in known]:
-                self._save(reviewer, new, old=True)
+            self._save(reviewer, {key: row for key, row in rows.items() if key not in known}, old=True)
+            self.synchronise()
 
-    def table(self) -> str | None:
-        """None until something has been corrected."""
-        rows = [{"slide_id": key} | row for key, own in sorted(self._current()[0].items()) for row in own.values()]
-        return to_csv(rows, COLUMNS) if rows or self._log.entries(_KIND) else None
+    def synchronise(self) -> None:
+        """Take in what was typed into the file, and write the files that the command names. Raises RaypathError."""
+        with self._log.lock:
+            self._take_in_typed()
+            current = self._current()
+            if not current and not self._log.entries(_KIND):
+                return
+            in_file = {key: self._stamped(key[0], row) for key, row in self.file.rows().items()}
+            if in_file != current or not self.file.path.is_file():
+                by_slide = defaultdict(list)
+                for (slide_id, _), row in current.items():
+                    by_slide[slide_id].append(row)
+                with self._log.writing():
+                    self.file.write(by_slide)
+            for name, text in resuming(self._results, CORRECTIONS_FILE)[1].items():
+                if not (path := self._log.folder / name).is_file() or path.read_bytes() != text.encode():
+                    with self._results.exporting() as written, suppress(InTheWayError):  # a person's own edit stays
+                        written.write({name: text})
 
     def notes(self) -> list[str]:
-        lapsed = self._current()[1]
-        return [f"Refused the corrections of {some(lapsed)}, made on another scan or grid."] if lapsed else []
+        notes = []
+        try:
+            self.file.typed()
+        except UsageError as error:
+            notes.append(f"{error} Until then, no correction can be saved.")
+        current = self._current()
+        if lapsed := sorted({slide_id for slide_id, _ in current if self._of_slide(slide_id, current)[1]}):
+            notes.append(f"Refused the corrections of {some(lapsed)}, made on another scan, grid or map.")
+        return notes
 
-    def _save(
-        self, reviewer: str, changes: Sequence[tuple[str, str, dict[str, str] | None]], old: bool = False
-    ) -> None:
-        items = [{"slide_id": key, "subject": what, "row": row, "grid": self._mark(key)} for key, what, row in changes]
-        self._log.append(_KIND, reviewer, [item | {"carried_over": old} for item in items])
-        self._write_files()
+    def _take_in_typed(self) -> None:
+        if self.file.typed() is None:
+            return
+        with self._log.writing():  # another server may have been writing it
+            typed, current = self.file.typed() or {}, self._current()
+            self._save(CORRECTIONS_FILE, {key: row for key, row in typed.items() if _differs(row, current.get(key))})
+            self.file.take_as_known()
 
-    def _write_files(self) -> None:
-        """Those that the command names. Raises RaypathError."""
-        with self._log.lock:
-            if (table := self.table()) is None:
-                return
-            for name, text in ({FILE: table} | resuming(self._results, FILE)[1]).items():
-                if not (path := self._log.folder / name).is_file() or path.read_bytes() != text.encode():
-                    with self._log.writing():
-                        write_atomic(path, text)
+    def _save(self, reviewer: str, changes: Changes, old: bool = False) -> None:
+        items = [
+            {"slide_id": slide_id, "subject": subject, "row": row and self._stamped(slide_id, row), "carried_over": old}
+            for (slide_id, subject), row in changes.items()
+        ]
+        if items:
+            self._log.append(_KIND, reviewer, items)
 
-    def _entries(self) -> list[dict[str, Any]]:
-        """The log's, with the rows that the job was run with in their place in time."""
-        logged, started = list(self._log.entries(_KIND)), self._results.run["started"]
+    def _stamped(self, slide_id: str, row: TextRow) -> TextRow:
+        """A row that states no basis is made on the slide as the page shows it."""
+        basis = self._basis(slide_id)
+        return _with_basis(row, str(basis) if basis else None)
+
+    def _find_basis(self, slide_id: str) -> Basis | None:
+        return basis_of(self.slides[slide_id], self._results.ledger) if slide_id in self.slides else None
+
+    def _logged(self) -> list[dict[str, Any]]:
+        """Format 1 kept the scan's mark beside the row, as `grid`."""
+        entries = list(self._log.entries(_KIND))
+        for index, entry in enumerate(entries):
+            if entry["row"] and "grid" in entry:
+                row = to_row(parsed(entry["slide_id"], [entry["row"]])[0])
+                entries[index] = entry | {"row": _with_basis(row, entry["grid"] and f"scan={entry['grid'][:6]}")}
+        return entries
+
+    def _current(self) -> Rows:
+        """The log's rows, with those that the job was run with in their place in time. Lapsed ones are among them."""
+        logged, started = self._logged(), self._results.run["started"]
         before = [entry for entry in logged if entry["time"] < started]
-        # A row that came from the log keeps its entry, which knows the scan that it was made on.
+        # A row that came from the log keeps its entry, which knows what it was made on.
         known = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in before}
-        given = [one for one in self._run_with if known.get((one["slide_id"], one["subject"])) != one["row"]]
-        return [*before, *given, *(entry for entry in logged if entry["time"] >= started)]
+        given = [one for one in self._run_with if _differs(one["row"], known.get((one["slide_id"], one["subject"])))]
+        entries = [*before, *given, *(entry for entry in logged if entry["time"] >= started)]
+        latest = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in entries}
+        return {key: row for key, row in latest.items() if row}
 
-    def _mark(self, slide_id: str) -> str | None:
-        if slide_id not in self.slides:
-            return None
-        facts = self.slides[slide_id].facts
-        return digest([self._cores.scans.scan(slide_id).digest, facts["rows"], facts["columns"]])
-
-    def _current(self) -> tuple[dict[str, Rows], list[str]]:
-        """The rows that hold, and the slides whose rows have lapsed."""
-        latest = {(entry["slide_id"], entry["subject"]): entry for entry in self._entries()}
-        rows: dict[str, Rows] = defaultdict(dict)
-        lapsed = set()
-        for (slide_id, subject), entry in latest.items():
-            marks = {entry["grid"], self._mark(slide_id)} - {None}
-            if entry["row"] and len(marks) > 1:
-                lapsed.add(slide_id)
-            elif entry["row"]:
-                rows[slide_id][subject] = entry["row"]
-        return rows, sorted(lapsed)
+    def _of_slide(self, slide_id: str, rows: Rows) -> tuple[list[TextRow], list[TextRow]]:
+        """Its rows that hold, and those that have lapsed, as the job tells them apart."""
+        own, basis = [row for (key, _), row in rows.items() if key == slide_id], self._basis(slide_id)
+        lapsed = [row for row in own if basis and parsed(slide_id, [row])[0].lapsed_by(basis)]
+        return [row for row in own if row not in lapsed], lapsed
 
     def _explained(self, slide_id: str, layout: "Layout") -> bool:
         """Whether the run's cores follow from corrections that the review has, or had when the run began."""
@@ -166,11 +212,11 @@ class Grids:
             for core in self._cores.slides[slide_id]
             if core["status"] != "missing"
         }
-        entries = [entry for entry in list(self._log.entries(_KIND)) if entry["slide_id"] == slide_id]
+        entries = self._logged()
         before = [entry for entry in entries if entry["time"] <= self._results.run["started"] or entry["carried_over"]]
-        run_with = [entry for entry in self._run_with if entry["slide_id"] == slide_id]
-        for state in (run_with, before, entries):
-            rows = filter(None, {entry["subject"]: entry["row"] for entry in state}.values())
+        for state in (self._run_with, before, entries):
+            latest = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in state}
+            rows = self._of_slide(slide_id, {key: row for key, row in latest.items() if row})[0]
             with suppress(SlideError):
                 cores = corrected_cores(layout, parsed(slide_id, rows))
                 if made == {(one.name, round(one.x, 1), round(one.y, 1)) for one in cores if one.status != "missing"}:
@@ -178,13 +224,23 @@ class Grids:
         return False
 
     def _detect(self, slide_id: str) -> "Layout":
-        from raypath.cutting.arrays import find_array
-        from raypath.tma.layout import Core, Layout
+        from raypath.cutting.arrays import detect_array
 
         if slide_id not in self.slides:
             raise UnknownError(f"The run has no array '{slide_id}'.")
-        scans, stated_mm = self._cores.scans, self._results.run["settings"].get("core_diameter_mm")
-        with scans.using(slide_id) as slide:
-            rows, found = find_array(slide, scans.source(slide_id), stated_mm)
-        cores = tuple(Core(*(row[name] for name in Core.__dataclass_fields__)) for row in rows)
-        return Layout(cores, found.facts["diameter_mm"], found.facts["rows"], found.facts["columns"])
+        with self._cores.scans.using(slide_id) as slide:
+            layout = detect_array(slide, self._results.run["settings"].get("core_diameter_mm")).layout
+        rounded = (replace(core, x=round(core.x, 1), y=round(core.y, 1)) for core in layout.cores)  # as in cores.csv
+        return replace(layout, cores=tuple(rounded))
+
+
+def _with_basis(row: TextRow, basis: str | None) -> TextRow:
+    basis = row.get(MADE_ON) or basis
+    return decision_in(row) | ({MADE_ON: basis} if basis else {})
+
+
+def _differs(row: TextRow | None, known: TextRow | None) -> bool:
+    """A row that leaves out the basis of a known one does not renew it."""
+    if not row or not known:
+        return row != known
+    return row != known and row != decision_in(known)

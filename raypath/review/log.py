@@ -17,6 +17,7 @@ from raypath.words import count
 
 FORMAT_VERSION = 1
 REVIEW = "review"
+CORRECTIONS_FILE = "corrections.csv"
 _WAIT_S = 20
 
 
@@ -26,6 +27,7 @@ class Log:
     def __init__(self, results: Path) -> None:
         self.folder = results / REVIEW
         self.path = self.folder / "answers.jsonl"
+        self.record = self.folder / ".written.txt"  # of the exports
         self.lock = threading.RLock()  # also guards whatever is worked out from the entries
         self._file_lock = FileLock(self.folder / ".lock", timeout=_WAIT_S)
         self._entries: dict[str, list[Record]] = defaultdict(list)
@@ -70,6 +72,7 @@ class Log:
             file.flush()
             os.fsync(file.fileno())
             if not size:
+                self.record.touch()  # tells this review from one of format 1, which kept no record
                 _sync_folders(self.folder, self.folder.parent)
 
     def _take(self, text: bytes) -> None:

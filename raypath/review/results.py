@@ -1,5 +1,7 @@
 """Which folder a review is of, and the files that it may show."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +13,12 @@ from raypath.review.log import Log
 from raypath.store.files import as_path, digest, stamp
 from raypath.store.ledger import Ledger
 from raypath.store.output import RUN_FILE, read_run
+from raypath.store.written import BY_NAME, Written
+
+_EXPORTS = (
+    *("labels.csv", "map.xlsx", "patients.csv", "final.csv", "refused.csv", "recipe.yaml"),
+    *("report.html", "readings.csv", "confusion.csv", "kappa.csv"),
+)
 
 
 class UnknownError(UsageError):
@@ -34,8 +42,20 @@ class Results:
         """Raises UnknownError unless it is a file inside the folder, links followed."""
         path = (self.folder / name).resolve()
         if not path.is_relative_to(self.folder) or not path.is_file():
-            raise UnknownError(f"{self.folder} has no {name}. Run the job again, with --overwrite.")
+            raise UnknownError(f"{self.folder} has no {name}. Restore it, or run the job again.")
         return path.read_bytes()
+
+    @contextmanager
+    def exporting(self) -> Iterator[Written]:
+        """The files beside the answers, with all other writers kept out. Raises RaypathError."""
+        with self.log.writing():
+            # A review of format 1 kept no record, so there the exports are known by their names.
+            is_old = not self.log.record.exists() and (self.log.path.exists() or self.run["format_version"] == 1)
+            written = Written(self.log.folder, self.log.record)
+            if is_old:
+                written.announce({name: BY_NAME for name in _EXPORTS if (self.log.folder / name).exists()})
+            yield written
+            written.save()
 
     @cached_property
     def ledger(self) -> Ledger:

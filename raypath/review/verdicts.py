@@ -10,11 +10,12 @@ from raypath.recipes.schema import UNCERTAIN
 from raypath.review.cores import Cores
 from raypath.review.log import Log
 from raypath.review.requests import CoreAnswers
-from raypath.review.scans import MovedError
+from raypath.store.columns import scan_mark
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, nearest, some
 
 _KIND = "core"
+_UNCHECKED = "its dataset has moved, so it cannot be checked"
 
 
 def majority(labels: Iterable[str], unknown: int = 0) -> str:
@@ -26,7 +27,8 @@ def majority(labels: Iterable[str], unknown: int = 0) -> str:
 class Verdicts:
     """Each reviewer's last answer on a core counts, unless the core is no longer the one that they saw."""
 
-    def __init__(self, cores: Cores, log: Log) -> None:
+    def __init__(self, cores: Cores, log: Log, started: str) -> None:
+        self._started = started  # of the job: a later answer was given on these very cores
         self._cores, self._log, self._labels = cores, log, [*cores.classes, EXCLUDE]
         self._answers: dict[str, dict[str, Record]] = defaultdict(dict)
         self._refused: dict[tuple[str, str], Record] = {}
@@ -62,13 +64,24 @@ class Verdicts:
             cores = {core_id: list(self._answers[core_id].values()) for core_id in changed & self._cores.rows.keys()}
             return {"cursor": self._taken, "cores": [_verdict(*item) for item in cores.items()]}
 
+    def require_checked(self) -> None:
+        """Raises UsageError if an export would lose answers that may well hold."""
+        if unchecked := sum(one["cause"] == _UNCHECKED for one in self.refused()):
+            raise UsageError(
+                f"The dataset has moved, so {count(unchecked, 'answer')} cannot be checked, and nothing was exported. "
+                "Move it back, or open the review's page and give its new folder there."
+            )
+
     def notes(self) -> list[str]:
         """On refused answers, until each of their cores has been answered anew."""
         with self._log.lock:
-            if not (lost := [one for one in self.refused() if not self._answers.get(one["core_id"])]):
+            if not (lost := [one for one in self.refused() if self._is_lost(one)]):
                 return []
         causes = some((f"{one['core_id']} ({one['cause']})" for one in lost), 3)
         return [f"Refused {count(len(lost), 'earlier answer')}: {causes}. They count nowhere; review the cores again."]
+
+    def _is_lost(self, refused: Record) -> bool:
+        return refused["cause"] != _UNCHECKED and not self._answers.get(refused["core_id"])
 
     def _catch_up(self) -> None:
         for entry in self._log.entries(_KIND)[self._taken :]:
@@ -91,11 +104,9 @@ class Verdicts:
             return "that id now means a core in another place"
         if entry["label"] not in self._labels:
             return f"{entry['label']} is no longer a class"
-        try:
-            same = self._cores.scans.scan(core["slide_id"]).digest == entry["slide_digest"]
-        except MovedError:
-            return "its dataset has moved, so it cannot be checked"
-        return None if same else "that id now means a core of another scan"
+        if not (mark := self._cores.scan_mark(core)):
+            return None if entry["time"] >= self._started else _UNCHECKED
+        return None if mark == scan_mark(entry["slide_digest"]) else "that id now means a core of another scan"
 
 
 def _verdict(core_id: str, answers: list[Record]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,12 +25,17 @@ from raypath.runtime.stores import SQLITE
 from raypath.runtime.tracking import Run, resolve_uri
 from raypath.store.buckets import RESUMES, AccessError, StorageError
 from raypath.store.files import PathLike, as_path, for_each, remove_tree, stamps, write_atomic
+from raypath.store.footprint import Footprint
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Source
 from raypath.store.output import LOG_FILE, Output, claim
+from raypath.store.written import InTheWayError
+from raypath.words import command
 
 _SAMPLED_SLIDES = 16
 _MODEL_COPY = "model"
+_PATH_SETTINGS = ("results", "truth")  # a file is often named after its patient
+_SHORTEST_ID = 3  # a shorter one is in many a folder's name by chance
 
 
 @dataclass(frozen=True)
@@ -60,8 +66,13 @@ class Destination:
 
 
 class Job:
-    def __init__(self, output: Output, run: dict[str, Any], where: Destination, stack: ExitStack) -> None:
-        self.output, self.run = output, run
+    """`earlier` is the run.json that the folder held, also where `--overwrite` replaces that run."""
+
+    def __init__(
+        self, output: Output, run: dict[str, Any], earlier: dict[str, Any], where: Destination, stack: ExitStack
+    ) -> None:
+        self.output, self.run, self.earlier = output, run, earlier
+        self.ids: set[str] = set()  # of patients and their slides. Fill it before `begin`, to keep them out of MLflow
         self.notes: list[str] = []
         self.problems: list[SlideRecord] = []
         self.metrics: dict[str, Any] = {}
@@ -74,17 +85,32 @@ class Job:
     @cached_property
     def mlflow(self) -> Run:
         uri = resolve_uri(self.where.tracking_uri)
-        name = f"{self.output.folder.resolve().name} ({self.run['recipe']['name']})"
+        name = f"{self.without_ids(self.output.folder.resolve().name)} ({self.run['recipe']['name']})"
         run = Run.open(uri, self.run["job"], name, self.output.folder, self.run.get("mlflow", {}))
         self._stack.callback(run.close)
         self.run["mlflow"] = run.ids
-        run.log_params(self.run["recipe"] | self.run["settings"])
+        settings = {key: value for key, value in self.run["settings"].items() if key not in _PATH_SETTINGS}
+        run.log_params(self.run["recipe"] | settings)
         return run
 
+    def without_ids(self, path: object) -> str:
+        """A path as MLflow may have it. People name folders after a patient or a slide."""
+        text = str(path)
+        for name in (name for name in self.ids if len(name) >= _SHORTEST_ID and name.casefold() in text.casefold()):
+            text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "…", text, flags=re.IGNORECASE)
+        return text
+
     def begin(self, **facts: Any) -> None:
-        """Call once the call is known to be right, before the folder changes: it then counts as unfinished."""
-        tags = {"out": self.output.folder.resolve(), "mlflow.source.name": f"raypath run {self.run['job']}"}
-        self.mlflow.log_tags(tags | {"versions": self.run["versions"]})
+        """Call once the call is known to be right, before the folder changes: it then counts as unfinished.
+
+        Raises UsageError if a file was edited that the output has not been told to `keep`.
+        """
+        if not self.begun:
+            self.output.require_replaceable()
+        tags = {"out": self.without_ids(self.output.folder.resolve())}
+        self.mlflow.log_tags(
+            tags | {"mlflow.source.name": f"raypath run {self.run['job']}", "versions": self.run["versions"]}
+        )
         if self.where.overwrite and not self.begun:
             self.output.clear()
         self.run |= {"state": "running", **facts}
@@ -94,8 +120,13 @@ class Job:
     def require_again(self, what: str, given: bool) -> None:
         """Leaving out a map or annotations on a rerun would strip every slide of them, and is more likely a slip."""
         if self.run.get(f"has_{what}") and not given:
-            raise UsageError(f"{self.output.folder} was made with --{what}. Give it again, or add --overwrite.")
+            raise UsageError(f"{self.output.folder} was made with --{what}. Give it again, or choose another --out.")
         self.run[f"has_{what}"] = given
+
+    @property
+    def review_command(self) -> str:
+        """Opens the page that settles a slide's map: that of the dataset, if the slides were cut before."""
+        return " or ".join(command("review", folder) for folder in self.run.get("datasets") or [self.output.folder])
 
     def beside(self, name: str) -> Path:
         """A folder to suggest for the next job's output."""
@@ -130,12 +161,15 @@ class Job:
         """Write the report and close the run. The metrics named in `per_second` are also logged as rates."""
         seconds = time.monotonic() - self._started
         self.metrics["seconds"] = round(seconds, 2)
+        if any(slide.status == "needs_review" for slide in self.problems):
+            next_command = self.review_command
         if not self.metrics.get("slides_resumed"):
             self.metrics |= {f"{name}_per_second": round(self.metrics[name] / seconds, 2) for name in per_second}
         self.run |= {"summary": report.finding, "metrics": self.metrics, "next_command": next_command}
         self.output.write("report.html", render(report, self.run, self.notes))
-        for name, content in report.plot_files().items():
-            self.output.write(name, content)
+        self.output.write_all(report.plot_files())
+        self.output.remove_stale()
+        for name in report.plot_files(anonymous_only=True):
             self.mlflow.log_file(self.output.folder / name, "plots")
         self.mlflow.log_metrics(self.metrics)
         self.mlflow.log_tags({"data_fingerprint": self.run["fingerprint"], "backend": self.run.get("backend", "none")})
@@ -151,20 +185,22 @@ class Job:
 
 
 @contextmanager
-def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destination) -> Iterator[Job]:
+def open_job(
+    name: str, recipe: Recipe, settings: dict[str, Any], where: Destination, footprint: Footprint | None = None
+) -> Iterator[Job]:
     """Claim the output folder. `settings` is all that must stay the same for a later call to resume this one."""
     notes = _check_places(where)
     with ExitStack() as stack:
-        output, earlier = stack.enter_context(claim(as_path(where.out), name, settings, where.overwrite))
+        output, earlier = stack.enter_context(claim(as_path(where.out), name, settings, where.overwrite, footprint))
         stack.enter_context(chatter_to(output.folder / LOG_FILE))
-        run = earlier | {
+        run = ({} if where.overwrite else earlier) | {
             "job": name,
             "started": datetime.now(UTC).isoformat(timespec="seconds"),
             "recipe": recipe.model_dump(mode="json"),
             "settings": settings,
             "versions": versions(),
         }
-        job = Job(output, run, where, stack)
+        job = Job(output, run, earlier, where, stack)
         job.notes += notes
         try:
             yield job
@@ -175,6 +211,8 @@ def open_job(name: str, recipe: Recipe, settings: dict[str, Any], where: Destina
                     job.mlflow.end("FAILED" if isinstance(error, Exception) else "KILLED")
             if isinstance(error, AccessError) and job.begun:  # no longer a wrong call: credentials can expire
                 raise StorageError(f"{error} {RESUMES}") from error
+            if isinstance(error, InTheWayError) and job.begun:  # it came while the job ran
+                raise RaypathError(f"{error} {RESUMES}") from error
             if _is_full_disk(error):
                 place = Path(file).parent if (file := getattr(error, "filename", None)) else output.folder
                 raise RaypathError(f"The disk is full, writing to {place}. Free some space. {RESUMES}") from error

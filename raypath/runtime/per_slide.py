@@ -6,6 +6,7 @@ import os
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from raypath.runtime.cluster import has_cluster
 from raypath.runtime.job import Job
 from raypath.runtime.metrics import count_slides
 from raypath.runtime.progress import progress
+from raypath.runtime.remarks import remark_notes
 from raypath.runtime.resume import still_good
 from raypath.runtime.sizing import Demand, share_cluster
 from raypath.runtime.waiting import await_node, watch_workers
@@ -23,14 +25,19 @@ from raypath.runtime.worker import Delivery, Plan, Worker
 from raypath.store.buckets import RESUMES
 from raypath.store.columns import with_columns
 from raypath.store.files import Stamp, is_remote, stamps
-from raypath.store.ledger import Ledger, SlideRecord
-from raypath.store.manifest import Source
+from raypath.store.ledger import Ledger, SlideRecord, shard_stem
+from raypath.store.manifest import Fingerprint, Source
 from raypath.store.output import Output
+from raypath.store.remote import THREADS
 from raypath.store.tables import to_csv
-from raypath.words import count, some
+from raypath.store.written import ANY_ENDING
+from raypath.threads import in_order
+from raypath.words import some
 
 if TYPE_CHECKING:
     import ray.data
+
+    from raypath.cutting.work import SlideResult
 
 _SMALL_BYTES = 1_000_000
 _UNIT_SLIDES = 256
@@ -40,44 +47,84 @@ _RETRIES = 20  # of a unit whose worker dies. Ray also counts each call that fin
 
 def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, output: Output | None = None) -> Ledger:
     """Do the slides that are new, changed or failed before, and return the record of all in the folder."""
+    output = output or job.output
+    backlog = _find_backlog(job, sources, output)
+    job.notes += backlog.notes
+    output.keep(backlog.ledger.files(without=backlog.outdated))
+    job.begin(slides=len(backlog.ledger.slides()) - len(backlog.outdated) + len(backlog.todo))
+    job.metrics |= {"slides_done": len(backlog.todo), "slides_resumed": len(sources) - len(backlog.todo)}
+    _work_off(job, backlog, plan, doing, output)
+    output.keep(backlog.ledger.files())
+    return backlog.ledger
+
+
+def preview_slides(job: Job, sources: Sequence[Source], plan: Plan, doing: str, name: str) -> Ledger:
+    """The same for a first look at slides, which is kept in the private folder `name` and changes no result."""
+    output = Output(job.output.private / name, job.output)
+    backlog = _find_backlog(job, sources, output)
+    _work_off(job, backlog, plan, doing, output)
+    return backlog.ledger
+
+
+@dataclass(frozen=True)
+class _Backlog:
+    """`todo` are the slides to do, of `given`. `outdated` are the ids of those in the ledger that have to go."""
+
+    ledger: Ledger
+    given: int
+    todo: Sequence[Source]
+    outdated: set[str]
+    stamps: Mapping[Path, Stamp]
+    fingerprints: Mapping[str, Fingerprint]
+    notes: Sequence[str]
+
+
+def _find_backlog(job: Job, sources: Sequence[Source], output: Output) -> _Backlog:
     job.check_cluster(sources)
     if job.where.overwrite:
         job.begin()
-    output = output or job.output
     ledger = Ledger(output.folder)
     known = stamps(file for source in sources for file in source.files)
-    fingerprints = {source.slide_id: source.fingerprint(known) for source in sources}
+    # An annotation in a bucket is fetched for its fingerprint.
+    threads = THREADS if any(source.annotation and is_remote(source.annotation) for source in sources) else 1
+    fingerprints = dict(in_order(lambda source: (source.slide_id, source.fingerprint(known)), sources, threads))
     good, notes = still_good(ledger, sources, fingerprints)
-    job.notes += notes
     todo = [source for source in sources if source.slide_id not in good]
-    job.begin(slides=len(good) + len(todo))
-    ledger.forget(output, {slide.slide_id for slide in ledger.slides()} - good)
-    job.metrics |= {"slides_done": len(todo), "slides_resumed": len(sources) - len(todo)}
-    if todo:
-        backends: set[str] = set()
-        by_id = {source.slide_id: source for source in todo}
-        with progress(doing, len(sources), "slides", done=len(sources) - len(todo)) as advance:
-            for delivery in _deliveries(job, todo, known, plan, output.folder.absolute()):
-                records = []
-                for key, result in delivery.results.items():
-                    path = str(by_id[key].path)
-                    details = (result.message, result.facts, by_id[key].columns, list(result.files), result.candidates)
-                    records.append(SlideRecord(key, path, fingerprints[key], result.status, *details, result.details))
-                    if result.traceback:
-                        logging.getLogger("raypath").error("Slide %s: %s", key, result.traceback)
-                if is_remote(output.folder):
-                    files = {name: data for one in delivery.results.values() for name, data in one.files.items()}
-                    ledger.commit_sent(output, records, files, delivery.sent)
-                else:
-                    ledger.commit(output, records, delivery.staged, plan.shard_folder)
-                if delivery.network_seconds:
-                    backends |= set(str(delivery.backend).split(", "))
-                    job.run["backend"] = ", ".join(sorted(backends))
-                    job.metrics["network_seconds"] = job.metrics.get("network_seconds", 0) + delivery.network_seconds
-                advance(len(records))
-                count_slides(doing, records)
-        ledger.forget(output, set())  # what is left of units that Ray ran twice
-    return ledger
+    outdated = {slide.slide_id for slide in ledger.slides()} - good
+    return _Backlog(ledger, len(sources), todo, outdated, known, fingerprints, notes)
+
+
+def _work_off(job: Job, backlog: _Backlog, plan: Plan, doing: str, output: Output) -> None:
+    ledger, by_id = backlog.ledger, {source.slide_id: source for source in backlog.todo}
+    ledger.forget(output, backlog.outdated)
+    if not backlog.todo:
+        return
+    if is_remote(output.folder):
+        plan = replace(plan, shard_stem=shard_stem(plan.shard_folder))
+        output.promise([plan.shard_stem + ANY_ENDING])
+    backends: set[str] = set()
+    with progress(doing, backlog.given, "slides", done=backlog.given - len(backlog.todo)) as advance:
+        for delivery in _deliveries(job, backlog.todo, backlog.stamps, plan, output.folder.absolute()):
+            records = [_record(by_id[key], backlog.fingerprints[key], one) for key, one in delivery.results.items()]
+            if is_remote(output.folder):
+                files = {name: data for one in delivery.results.values() for name, data in one.files.items()}
+                ledger.commit_sent(output, records, files, delivery.sent)
+            else:
+                ledger.commit(output, records, delivery.staged, plan.shard_folder)
+            if delivery.network_seconds:
+                backends |= set(str(delivery.backend).split(", "))
+                job.run["backend"] = ", ".join(sorted(backends))
+                job.metrics["network_seconds"] = job.metrics.get("network_seconds", 0) + delivery.network_seconds
+            advance(len(records))
+            count_slides(doing, records)
+    ledger.forget(output, set())  # what is left of units that Ray ran twice
+
+
+def _record(source: Source, fingerprint: Fingerprint, result: "SlideResult") -> SlideRecord:
+    if result.traceback:
+        logging.getLogger("raypath").error("Slide %s: %s", source.slide_id, result.traceback)
+    details = (result.message, result.facts, source.columns, list(result.files), result.candidates, result.details)
+    return SlideRecord(source.slide_id, str(source.path), str(fingerprint), result.status, *details)
 
 
 def require_all(ledger: Ledger) -> Ledger:
@@ -87,26 +134,26 @@ def require_all(ledger: Ledger) -> Ledger:
     return ledger
 
 
-def write_slides(output: Output, ledger: Ledger, more: Mapping[str, str] | None = None) -> None:
-    """Write slides.csv, with `more` to say about some slides."""
+def write_slides(output: Output, slides: Sequence[SlideRecord]) -> None:
     rows = []
-    for slide in ledger.slides():
-        message = f"{(more or {}).get(slide.slide_id, '')} {slide.message}".strip()
-        ours = {"slide_id": slide.slide_id, "path": slide.path, "status": slide.status, "message": message}
+    for slide in slides:
+        ours = {"slide_id": slide.slide_id, "path": slide.path, "status": slide.status, "message": slide.message}
         rows.append(with_columns(ours | slide.facts, slide.columns))
     output.write("slides.csv", to_csv(rows))
 
 
 def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = None) -> None:
-    """Write slides.csv, and put the slides' outcome on the job."""
-    slides = ledger.slides()
-    write_slides(job.output, ledger, more)
+    """Write slides.csv, with `more` to say about some slides, and put the slides' outcome on the job."""
+    slides = []
+    for slide in ledger.slides():
+        settling = f"To settle it: {job.review_command}" if slide.status == "needs_review" else ""
+        message = " ".join(filter(None, [(more or {}).get(slide.slide_id), slide.message, settling]))
+        slides.append(replace(slide, message=message))
+    write_slides(job.output, slides)
     job.run["fingerprint"] = ledger.fingerprint()
     job.problems = [slide for slide in slides if slide.status != "ok"]
     job.metrics |= {"slides": len(slides), "slides_failed": sum(slide.status == "failed" for slide in slides)}
-    if remarks := [slide for slide in slides if slide.status == "ok" and slide.message]:
-        first = remarks[0]
-        job.notes.append(f"slides.csv has remarks on {count(len(remarks), 'slide')}. {first.slide_id}: {first.message}")
+    job.notes += remark_notes({slide.slide_id: slide.message for slide in ledger.slides() if slide.status == "ok"})
 
 
 def _units(sources: Sequence[Source], known: Mapping[Path, Stamp], cpus: int) -> list[list[Source]]:

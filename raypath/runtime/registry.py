@@ -1,18 +1,20 @@
-"""Model bundles in MLflow's registry."""
+"""Find the model that a user names, and put models into MLflow's registry."""
 
 import re
-import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from platformdirs import user_cache_path
 
 from raypath.errors import UsageError
+from raypath.models.archive import unpack_archive
+from raypath.models.bundle import Bundle, read_bundle
 from raypath.runtime.delivery import ALIAS, MODEL_FOLDER
 from raypath.runtime.stores import connect, resolve_uri, without_password
 from raypath.runtime.tracking import Run
-from raypath.store.files import PathLike, as_path, digest
+from raypath.store.files import PathLike, as_path, content_digest, digest, stamp
 
 
 def register(run: Run, name: str, folder: Path, files: list[str]) -> str | None:
@@ -25,19 +27,41 @@ def register(run: Run, name: str, folder: Path, files: list[str]) -> str | None:
 
 
 def is_download(folder: Path) -> bool:
-    """Whether `model_folder` has fetched it, into a cache that only this machine has."""
+    """Whether `open_model` has fetched or unpacked it, into a cache that only this machine has."""
     return folder.parent == _downloads()
+
+
+def open_model(model: PathLike, tracking_uri: str | None) -> Bundle:
+    """From a `train` folder, an exported file, `models:/name@alias` or `models:/name/version`. Raises UsageError."""
+    if str(model).startswith("models:"):
+        return _registered(str(model), tracking_uri)
+    path = as_path(model)
+    if not path.is_file():
+        return read_bundle(path)
+    return read_bundle(_cached(digest([content_digest(path), stamp(path)]), partial(unpack_archive, path)))
 
 
 def _downloads() -> Path:
     return user_cache_path("raypath").absolute() / "models"
 
 
-def model_folder(model: PathLike, tracking_uri: str | None) -> Path:
-    """The folder of a model that is given by path, or by `models:/name@alias` or `models:/name/version`."""
-    if not str(model).startswith("models:"):
-        return as_path(model)
-    match = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+|latest))", str(model))
+def _cached(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder of the cache, which `fill` makes if it is not there yet."""
+    folder = _downloads() / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            fill(filled := Path(scratch, MODEL_FOLDER))
+            try:
+                filled.rename(folder)
+            except OSError:
+                if not folder.exists():  # else another job was quicker
+                    raise
+    return folder
+
+
+def _registered(model: str, tracking_uri: str | None) -> Bundle:
+    match = re.fullmatch(r"models:/([^/@]+)(?:@(.+)|/(\d+|latest))", model)
     if not match:
         raise UsageError(f"{model}: write models:/NAME@ALIAS or models:/NAME/VERSION, such as models:/demo@{ALIAS}.")
     from mlflow.exceptions import MlflowException
@@ -50,18 +74,15 @@ def model_folder(model: PathLike, tracking_uri: str | None) -> Path:
             version = client.get_model_version(name, number)
         else:
             version = client.get_model_version_by_alias(name, alias or "latest")
-        folder = _downloads() / digest(version.run_id)
-        if not folder.exists():
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            scratch = tempfile.mkdtemp(dir=folder.parent)
-            try:
-                with suppress(FileExistsError):
-                    Path(client.download_artifacts(str(version.run_id), MODEL_FOLDER, scratch)).rename(folder)
-            finally:
-                shutil.rmtree(scratch)
+        run_id = str(version.run_id)
+
+        def download(folder: Path) -> None:
+            client.download_artifacts(run_id, folder.name, str(folder.parent))
+
+        folder, training = _cached(digest(run_id), download), client.get_run(run_id).data.tags.get("out")
     except MlflowException as error:
         raise UsageError(
             f"{model} is not in MLflow at {without_password(uri)}: {error.message}. "
             "`raypath ui` lists the models; --tracking-uri chooses another store."
         ) from None
-    return folder
+    return read_bundle(folder, trainings=[as_path(training)] if training else [])

@@ -14,8 +14,8 @@ from raypath.recipes.load import flatten
 from raypath.runtime.delivery import Courier, Entry
 from raypath.runtime.outbox import Outbox, keep, undelivered
 from raypath.runtime.stores import SQLITE, connect, resolve_uri, without_password
-from raypath.store.files import digest, write_atomic, write_json
-from raypath.store.output import PRIVATE, RUN_FILE, is_running, read_run
+from raypath.store.files import digest, write_atomic
+from raypath.store.output import PRIVATE, Output, is_running, read_run
 
 __all__ = ["Run", "connect", "deliver", "resolve_uri", "without_password"]
 
@@ -148,7 +148,7 @@ def deliver(folder: Path, tracking_uri: str | None = None) -> bool:
             f"MLflow at {without_password(uri)} did not take the log of {folder}: {courier.cause(error)} Try again."
         ) from error
     model = {"model_uri": courier.model_uri} if courier.model_uri else {}
-    write_json(folder / RUN_FILE, run | model | {"mlflow": courier.ids})
+    Output(folder).save_run(run | model | {"mlflow": courier.ids})
     keep(folder, ids["key"], [])
     if courier.refused:
         raise RaypathError(f"MLflow has the log of {folder}, except for this: {courier.refused[0]}")

@@ -5,7 +5,7 @@ import pickle
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -21,6 +21,7 @@ from raypath.store.ledger import STAGING, new_shard
 from raypath.store.manifest import Source
 from raypath.store.remote import RemotePath
 from raypath.store.shards import Record, copy_slides, write_shard
+from raypath.store.written import checksum
 
 _STAGE_ROWS = 64
 
@@ -47,20 +48,22 @@ class Plan:
     timeout_s: float
     stage: Callable[[int], Stage] | None = None
     per_gpu: int = 0  # for work that runs networks: the workers that may share a GPU
+    shard_stem: str = ""  # in a bucket: how the driver has promised that the shards' names begin
 
 
 @dataclass(frozen=True)
 class Delivery:
     """A finished unit. Its shard and files wait in `staged` until the driver commits them.
 
-    A bucket can only copy, not move. There the shard is `sent` under its last name, and the files are in `results`.
+    A bucket can only copy, not move. There the shard is `sent` under its last name, which is given with its checksum,
+    and the files are in `results`.
     """
 
     results: dict[str, SlideResult]
     staged: Path
     backend: str | None
     network_seconds: float
-    sent: str | None = None
+    sent: dict[str, str] = field(default_factory=dict)
 
 
 class Worker:
@@ -106,8 +109,9 @@ class Worker:
             with scratch() as staged:
                 delivery = self._cut(sources, staged)
                 if (staged / "rows").exists():
-                    delivery = replace(delivery, sent=new_shard(self._plan.shard_folder))
-                    (self._out / delivery.sent).upload(staged / "rows")
+                    shard = new_shard(self._plan.shard_stem)
+                    (self._out / shard).upload(staged / "rows")
+                    delivery = replace(delivery, sent={shard: checksum(shard, staged / "rows")})
                 return delivery
         # Ray may run a unit twice, so each attempt has a folder of its own.
         staged = self._out / STAGING / secrets.token_hex(8)

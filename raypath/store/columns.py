@@ -4,14 +4,21 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from raypath.store.patients import plain
 from raypath.words import canonical
 
 KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
+SCAN_MARK = "scan_mark"
+
+
+def scan_mark(slide_digest: str | None) -> str | None:
+    """Tells a scan from another of the same name. The letter keeps a spreadsheet from reading it as a number."""
+    return slide_digest and f"s{slide_digest[:12]}"
 
 
 def tidy_columns(columns: dict[str, str]) -> dict[str, str]:
     """Classes in one spelling, and no patient called `#N/A`."""
-    if columns.get("patient_id", "").casefold() in ("#n/a", "n/a", "na", "-", "?"):
+    if "patient_id" in columns and plain(columns["patient_id"]) in ("", "#n/a", "n/a", "na", "-", "?"):
         columns = columns | {"patient_id": ""}
     return columns | {name: canonical(columns[name]) for name in ("label", "expected_label") if name in columns}
 

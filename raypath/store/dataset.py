@@ -112,7 +112,7 @@ def require_task(datasets: Iterable[Dataset], recipe: Recipe) -> None:
                 f"Tile again, with a --stride of {size} or less."
             )
         if dataset.job == "tile" and any("frame" not in s.details for _, held in dataset.ledger.shards() for s in held):
-            raise UsageError(f"{dataset.folder} does not record where its slides lie. Tile again, with --overwrite.")
+            raise UsageError(f"{dataset.folder} does not record where its slides lie. Tile again, into another --out.")
 
 
 def failure_notes(datasets: Iterable[Dataset]) -> list[str]:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from raypath.errors import UsageError
 from raypath.store.cache import copies
@@ -22,6 +22,7 @@ Stamp = list[tuple[int, int]]
 
 _LISTED_FROM = 20  # files of one remote folder, from which listing it beats asking for each
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 15
+_HASHED_WHOLE_BYTES = 32_000_000
 _UNFINISHED = ".raypath-tmp"
 
 
@@ -156,10 +157,23 @@ def content_digest(path: Path) -> str:
 
 
 def _samples(path: Path) -> bytes:
-    size = path.stat().st_size
-    samples = [str(size).encode()]
     with path.open("rb") as file:
-        for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
-            file.seek(offset)
-            samples.append(file.read(_SAMPLE_BYTES))
+        return sampled_bytes(file, path.stat().st_size)
+
+
+def sampled_bytes(file: BinaryIO, size: int) -> bytes:
+    samples = [str(size).encode()]
+    for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+        file.seek(offset)
+        samples.append(file.read(_SAMPLE_BYTES))
     return b"".join(samples)
+
+
+def whole_digest(path: Path) -> str:
+    """A hash of all of a small file, and the `content_digest` of a large one. Empty if it cannot be read."""
+    try:
+        if path.stat().st_size > _HASHED_WHOLE_BYTES:
+            return content_digest(path)
+        return hashlib.sha256(path.read_bytes()).hexdigest()[:24]
+    except OSError:
+        return ""

@@ -1,46 +1,111 @@
 """Labels of cores: from a table, a manifest or a dataset."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from raypath.errors import UsageError
 from raypath.slides.files import slide_name
-from raypath.store.columns import tidy_columns, unpack_columns
+from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
 from raypath.store.ledger import Ledger
 from raypath.store.output import read_run
 from raypath.store.tables import Row, read_table
-from raypath.words import EXCLUDE, canonical, some
+from raypath.words import EXCLUDE, canonical, count, some
 
-Labels = dict[str, dict[str, str]]
+Labels = dict[str, dict[str, Any]]
 
 _DETAILS = ("patient_id", "cohort", "fold")
+_MARK = re.compile(r"s[0-9a-f]{12}")
+_ORIGIN = "labelled_on"  # the scan's mark, x and y, each of which may be None
+_SAME_PLACE = 0.5  # of the distance between cores: nearer than this, a centre that was corrected is still that core's
+_SAMPLED_CORES = 50
 
 
 def read_labels(path: Path, column: str = "label") -> Labels:
-    """By core id: its `label`, and its `patient_id`, `cohort` and `fold` where they are given. Raises UsageError."""
+    """By core id: its `label`, and its `patient_id`, `cohort` and `fold` where they are given. Raises UsageError.
+
+    Pass them through `on_same_cores` before they are used.
+    """
     if path.is_dir() and is_output(path):
         read_run(path, "cores")
-        rows = [(core["core_id"], unpack_columns(core)) for core in Ledger(path).rows(without=["image"])]
+        rows = [
+            (core["core_id"], unpack_columns(core), [scan_mark(core["slide_digest"]), core["x"], core["y"]])
+            for core in Ledger(path).rows(without=["image"])
+        ]
     elif path.is_dir():
         raise UsageError(f"{path} is a folder, but no dataset. Give a table with core_id and {column}.")
     else:
         # In a manifest of single cores, the slide's id is the core's.
         rows = [
-            (_core_id(row, column), tidy_columns(row.cells))
+            (_core_id(row, column), tidy_columns(row.cells), _origin(row))
             for row in read_table(path, ("core_id", "slide_id", "path"), column)
         ]
     labels: Labels = {}
-    for core_id, cells in rows:
+    for core_id, cells, origin in rows:
         if cells.get(column):
-            given = {"label": canonical(cells[column])} | {key: cells[key] for key in _DETAILS if cells.get(key)}
-            if labels.setdefault(core_id, given) != given:
-                first, second = (" ".join(entry.values()) for entry in (labels[core_id], given))
+            given: dict[str, Any] = {"label": canonical(cells[column])}
+            given |= {key: cells[key] for key in _DETAILS if cells.get(key)}
+            given[_ORIGIN] = origin
+            first, second = (_said(entry) for entry in (labels.setdefault(core_id, given), given))
+            if first != second:
                 raise UsageError(f"{path}: core {core_id} stands twice, as '{first}' and as '{second}'. Keep one.")
     if not labels:
         raise UsageError(f"{path} holds no labels. Fill in its {column} column.")
     return labels
+
+
+def _said(entry: Mapping[str, Any]) -> str:
+    return " ".join(value for key, value in entry.items() if key != _ORIGIN)
+
+
+def _origin(row: Row) -> list[Any]:
+    """Only in a table that raypath began: in any other, x and y may mean something else."""
+    mark = row[SCAN_MARK] if _MARK.fullmatch(row[SCAN_MARK]) else None
+    is_ours = "core_id" in row.cells and (mark or "diameter_mm" in row.cells)
+    return [mark, *(row.number(axis) if is_ours else None for axis in "xy")]
+
+
+def on_same_cores(labels: Labels, cores: Sequence[Mapping[str, Any]], path: Path) -> Labels:
+    """The labels, less where each was given. Raises UsageError if an id has come to mean another core since."""
+    spacings = _spacings(cores)
+    changed = {}
+    for core in (core for core in cores if core["core_id"] in labels):
+        mark, x, y = labels[core["core_id"]][_ORIGIN]
+        now = core.get(SCAN_MARK) or scan_mark(core.get("slide_digest"))
+        if mark and now and mark != now:
+            changed[core["core_id"]] = "on another scan"
+        elif None not in (x, y) and core.get("x") and core["slide_id"] in spacings:
+            distance = math.dist((x, y), (float(core["x"]), float(core["y"])))
+            if distance > _SAME_PLACE * spacings[core["slide_id"]]:
+                changed[core["core_id"]] = "in another place"
+    if changed:
+        examples = some((f"{core_id} ({where})" for core_id, where in changed.items()), 3)
+        raise UsageError(
+            f"{path}: {count(len(changed), 'id')} no longer mean the cores that were labelled: {examples}. Label them "
+            f"again. If you have checked that they are the same tissue, empty their {SCAN_MARK}, x and y in a table."
+        )
+    return {core_id: {k: v for k, v in given.items() if k != _ORIGIN} for core_id, given in labels.items()}
+
+
+def _spacings(cores: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """For each slide of several cores with known centres: the usual distance to the nearest one, in pixels."""
+    centres = defaultdict(list)
+    for core in cores:
+        with suppress(KeyError, TypeError, ValueError):  # a table from elsewhere
+            centres[core["slide_id"]].append(complex(float(core["x"]), float(core["y"])))
+    spacings = {}
+    for slide_id, points in centres.items():
+        if len(points) > 1:
+            distances = abs(np.subtract.outer(points[:_SAMPLED_CORES], points))
+            spacings[slide_id] = float(np.median(np.partition(distances, 1, axis=1)[:, 1]))
+    return spacings
 
 
 def _core_id(row: Row, column: str) -> str:

@@ -6,13 +6,13 @@ next one finds each slide either whole or not at all.
 
 import json
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from raypath.store.files import digest, for_each, remove_tree, stamps, write_atomic
-from raypath.store.output import PARTS, PRIVATE, SHARDS, Output
+from raypath.store.output import PARTS, PRIVATE, UNITS, Output
 from raypath.store.shards import Record, copy_slides, read_shard
 
 Status = Literal["ok", "needs_review", "failed"]
@@ -48,7 +48,7 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.staging = folder / STAGING
-        self._records = folder / PRIVATE / "units"
+        self._records = folder / UNITS
         self.units = {unit.name: unit for unit in for_each(folder, _read_unit, self._records.glob("*.json")) if unit}
 
     def slides(self) -> list[SlideRecord]:
@@ -83,49 +83,59 @@ class Ledger:
             for slide in units[path].slides
         }
 
+    def files(self, without: Container[str] = ()) -> list[str]:
+        """The names of the slides' files and shards, less those that would go with the slides `without`."""
+        names: list[str] = []
+        for unit in self.units.values():
+            kept = [slide for slide in unit.slides if slide.slide_id not in without]
+            names += [name for slide in kept for name in slide.files]
+            if unit.shard and len(kept) == len(unit.slides):
+                names.append(unit.shard)
+        return names
+
     def commit(self, output: Output, slides: Sequence[SlideRecord], staged: Path, shard_folder: str) -> None:
         """Move what a worker left in `staged` into place, and then record it."""
-        shard = new_shard(shard_folder) if (staged / "rows").exists() else None
-        moves = {file: file for slide in slides for file in slide.files} | ({"rows": shard} if shard else {})
-        output.own(moves.values())
-        for old, new in moves.items():
-            (self.folder / new).parent.mkdir(parents=True, exist_ok=True)
-            (staged / old).replace(self.folder / new)
+        shard = new_shard(shard_stem(shard_folder)) if (staged / "rows").exists() else None
+        moves = {file: staged / file for slide in slides for file in slide.files}
+        output.move_in(moves | ({shard: staged / "rows"} if shard else {}))
         self._add(shard, slides)
         remove_tree(staged)
 
     def commit_sent(
-        self, output: Output, slides: Sequence[SlideRecord], files: Mapping[str, bytes], shard: str | None
+        self, output: Output, slides: Sequence[SlideRecord], files: Mapping[str, bytes], sent: Mapping[str, str]
     ) -> None:
-        """Write the slides' files, and then record them with a shard that a worker has put in its place already."""
-        output.own([*files, *filter(None, [shard])])
-        for_each(self.folder, lambda name: write_atomic(self.folder / name, files[name]), files)
+        """Write the slides' files, and then record them with the shard that a worker has `sent`, by its checksum."""
+        output.receive(sent, sent)
+        output.write_all(files)
         output.require_lease()
-        self._add(shard, slides)
+        self._add(next(iter(sent), None), slides)
 
     def forget(self, output: Output, slide_ids: set[str]) -> None:
-        """Remove these slides with their rows and files, and all that an interrupted job left unrecorded."""
+        """Remove these slides with their rows and files, and what an interrupted job left unrecorded in private."""
         output.require_lease()
         for unit in list(self.units.values()):
             kept = [slide for slide in unit.slides if slide.slide_id not in slide_ids]
             gone = [slide for slide in unit.slides if slide.slide_id in slide_ids]
+            if not gone:
+                continue
             if not kept:
                 (self._records / f"{unit.name}.json").unlink()
                 del self.units[unit.name]
             elif unit.shard and any(slide.status != "failed" for slide in gone):
-                shard = new_shard(str(Path(unit.shard).parent))
-                output.own([shard])
+                output.promise([shard := new_shard(shard_stem(str(Path(unit.shard).parent)))])
                 copy_slides(self.folder / unit.shard, self.folder / shard, {slide.slide_id for slide in kept})
+                output.receive([shard])
                 self._save(Unit(unit.name, shard, _size(self.folder / shard), kept))
-            elif gone:
+            else:
                 self._save(replace(unit, slides=kept))
-            for file in (file for slide in gone for file in slide.files):
-                (self.folder / file).unlink(missing_ok=True)
+            unused = [file for slide in gone for file in slide.files]
+            if unit.shard and (not kept or self.units[unit.name].shard != unit.shard):
+                unused.append(unit.shard)
+            output.remove(unused)
         recorded = {path for path, _ in self.shards()}
         output.require_lease()
-        for folder in (SHARDS, PARTS):
-            for path in set((self.folder / folder).glob(f"part-{'[0-9a-f]' * 16}.parquet")) - recorded:
-                path.unlink(missing_ok=True)
+        for path in set((self.folder / PARTS).glob("part-*.parquet")) - recorded:
+            path.unlink(missing_ok=True)
         remove_tree(self.staging)
 
     def _add(self, shard: str | None, slides: Sequence[SlideRecord]) -> None:
@@ -136,8 +146,13 @@ class Ledger:
         self.units[unit.name] = unit
 
 
-def new_shard(folder: str) -> str:
-    return f"{folder}/part-{secrets.token_hex(8)}.parquet"
+def shard_stem(folder: str) -> str:
+    """How the names of one job's shards begin."""
+    return f"{folder}/part-{secrets.token_hex(4)}"
+
+
+def new_shard(stem: str) -> str:
+    return f"{stem}{secrets.token_hex(4)}.parquet"
 
 
 def _read_unit(path: Path) -> Unit | None:

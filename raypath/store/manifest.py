@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from raypath.errors import UsageError
 from raypath.slides.files import pick_slides, slide_name, walk
 from raypath.store.columns import tidy_columns
-from raypath.store.files import PathLike, Stamp, as_path, digest, real_name, stamps
+from raypath.store.files import PathLike, Stamp, as_path, digest, real_name, whole_digest
 from raypath.store.remote import RemotePath
 from raypath.store.tables import TABLE_SUFFIXES, Row, read_table
 from raypath.words import count, some
@@ -23,6 +23,21 @@ Inputs = PathLike | Sequence[PathLike]
 
 MAX_ID_BYTES = 200
 _OWN_COLUMNS = ("path", "slide_id", "mpp", "annotation", "map")
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Changes when a slide, a file that belongs to it, or what was said about it changes."""
+
+    stamped: str  # by the files' names, sizes and times
+    annotation: str = ""  # by that file's content, since an edit can keep its size and time
+
+    def __str__(self) -> str:
+        return self.stamped + self.annotation
+
+    def matches(self, recorded: str) -> bool:
+        """Format 1 recorded no content."""
+        return recorded in (str(self), self.stamped)
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class Source:
     slide_mpp: float | None = None
     options: dict[str, Any] = field(default_factory=dict)  # whatever else decides this slide's result
     shard: Path | None = None  # where a dataset holds it, to be read in place of the slide
+    not_found: tuple[str, ...] = ()  # `annotation` or `map`, if a folder of those has none for this slide
 
     @property
     def file(self) -> Path:
@@ -52,15 +68,14 @@ class Source:
     def files(self) -> list[Path]:
         return [self.file, self.annotation] if self.annotation else [self.file]
 
-    def fingerprint(self, known: Mapping[Path, Stamp] | None = None) -> str:
-        """Changes when the slide, a file that belongs to it, or what was said about it changes.
+    def fingerprint(self, known: Mapping[Path, Stamp]) -> Fingerprint:
+        """`known` has the `stamps` of its `files`.
 
-        `slide_mpp` is no part of it, since it matters only to slides that state no resolution. `known` has the
-        `stamps` of its `files`.
+        `slide_mpp` is no part of it, since it matters only to slides that state no resolution.
         """
-        known = known or stamps(self.files)
         files = [(real_name(path), known[path]) if path else None for path in (self.file, self.annotation)]
-        return digest([files, self.mpp, self.columns, self.options])
+        stamped = digest([files, self.mpp, self.columns, self.options])
+        return Fingerprint(stamped, whole_digest(self.annotation) if self.annotation else "")
 
 
 def as_paths(inputs: Inputs) -> list[Path]:

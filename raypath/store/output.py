@@ -1,8 +1,12 @@
-"""A job's output folder: who may write to it, what was written, and its run.json."""
+"""A job's output folder: who may write to it, what was written, and its run.json.
 
-import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+A job replaces or removes only files that raypath wrote and nobody has edited since. What is in `.raypath` is its own.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,124 +18,168 @@ from raypath.store.files import (
     for_each,
     is_remote,
     read_versioned,
+    real_name,
     remove_tree,
     remove_unfinished,
     write_atomic,
-    write_json,
 )
+from raypath.store.footprint import Footprint
 from raypath.store.lease import is_leased, lease
+from raypath.store.written import BY_NAME, InTheWayError, Written, checksum
 from raypath.words import some
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+METRICS_VERSION = 1  # of metrics.json
 RUN_FILE = "run.json"
 PRIVATE = ".raypath"
 SHARDS = "shards"
 PARTS = f"{PRIVATE}/parts"  # shards that are no dataset
+UNITS = f"{PRIVATE}/units"
 TRIALS = f"{PRIVATE}/trials"
 LOG_FILE = "raypath.log"
-_OUR_NAMES = (
-    "report.html",
-    "slides.csv",
-    "cores.csv",
-    "scores.csv",
-    "regions.csv",
-    "members.csv",
-    "folds.csv",
-    "cores.parquet",
-    "splits.csv",
-    "metrics.json",
-    "bundle.json",
-    "recipe.yaml",
-    "trials.csv",
-    "table1.csv",
-    "table2.csv",
-    "table3.csv",
-    "raters.csv",
-)
+_RECORD = f"{PRIVATE}/files.txt"
 
 
 class Output:
-    """Lists each file before writing it, so that `--overwrite` removes those and no others."""
+    """Names are relative to `folder`. Whatever would replace or remove somebody's file raises InTheWayError."""
 
     def __init__(self, folder: Path, parent: "Output | None" = None) -> None:
-        self.folder, self._parent = folder, parent
-        self.private = folder / PRIVATE
-        self._list = self.private / "files.txt"
-        self._lists = self.private / "files"  # a bucket cannot append, so there each addition is a file
+        self.folder, self.private = folder, folder / PRIVATE
+        self._top: Output = parent._top if parent else self
+        self._prefix = f"{folder.relative_to(self._top.folder)}/" if parent else ""
+        self._current: set[str] = {RUN_FILE}  # of the top folder: what belongs to this run's results
         # Raises StorageError once another job has taken over a remote folder.
         self.require_lease: Callable[[], None] = parent.require_lease if parent else lambda: None
+
+    @cached_property
+    def written(self) -> Written:
+        return Written(self.folder, self.folder / _RECORD) if self._top is self else self._top.written
+
+    def below(self, name: str) -> "Output":
+        """A subfolder with a record of slides of its own."""
+        self.require_lease()
+        self.written.announce({f"{self._prefix}{name}/{PRIVATE}": BY_NAME})
+        return Output(self.folder / name, self)
 
     def write(self, name: str, content: bytes | str) -> None:
         self.write_all({name: content})
 
     def write_all(self, files: Mapping[str, bytes | str]) -> None:
-        self.own(files)
-        for_each(self.folder, lambda name: write_atomic(self.folder / name, files[name]), files)
-
-    def below(self, name: str) -> "Output":
-        """A subfolder with a record of slides of its own."""
-        self.own([f"{name}/{PRIVATE}"])
-        return Output(self.folder / name, self)
-
-    def own(self, names: Iterable[str]) -> None:
-        if self._parent:
-            self._parent.own(f"{self.folder.relative_to(self._parent.folder)}/{name}" for name in names)
-            return
         self.require_lease()
-        lines = "".join(f"{name}\n" for name in names)
-        if not is_remote(self.folder):
-            with self._list.open("a", encoding="utf-8") as file:
-                file.write(lines)
-        elif lines:
-            write_atomic(self._lists / f"{secrets.token_hex(8)}.txt", lines)
+        recorded = self._recorded(files)
+        self.written.write({full: files[name] for name, full in recorded.items()})
+        for name in files.keys() - recorded.keys():
+            write_atomic(self.folder / name, files[name])
+        self.keep(files)
 
-    def owned(self) -> set[Path]:
-        lists = [*self._lists.glob("*.txt"), *([self._list] if self._list.exists() else [])]
-        names = "\n".join(for_each(self.folder, lambda path: path.read_text(encoding="utf-8"), lists)).split("\n")
-        # The folder may have come from someone else, so the list is not trusted to stay inside it.
-        return {self.folder / name for name in names if name and name[0] != "/" and ".." not in Path(name).parts}
+    def move_in(self, files: Mapping[str, Path]) -> None:
+        """Give each local file its name in the folder."""
+        checksums = {full: checksum(full, files[name]) for name, full in self._recorded(files).items()}
+        self.written.require_unchanged(checksums)
+        self.written.announce(checksums)
+        for name, path in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(self.folder / name)
+        self.written.confirm(checksums)
+
+    def promise(self, names: Iterable[str]) -> None:
+        """Workers may now write these files. They are known by name only, until `receive` is called."""
+        self.require_lease()
+        new = self._recorded(names).values()
+        self.written.announce({name: BY_NAME for name in new if not self.written.lists(name)})
+
+    def receive(self, names: Iterable[str], known: Mapping[str, str] | None = None) -> None:
+        """Record what workers have written under promised names. `known` has checksums that they sent along."""
+        recorded = self._recorded(names)
+        waiting = set(self.written.unconfirmed(recorded.values()))
+        new = [name for name, full in recorded.items() if full in waiting]
+        found = for_each(self.folder, lambda name: (known or {}).get(name) or checksum(name, self.folder / name), new)
+        checksums = {recorded[name]: one for name, one in zip(new, found, strict=True)}
+        self.require_lease()
+        self.written.announce(checksums)
+        self.written.confirm(checksums)
+
+    def keep(self, names: Iterable[str]) -> None:
+        """These files of an earlier call belong to this run's results too."""
+        self._top._current.update(self._recorded(names).values())
+
+    def remove(self, names: Collection[str]) -> None:
+        self.require_lease()
+        recorded = self._recorded(names)
+        self.written.remove(recorded.values())
+        for name in set(names) - recorded.keys():
+            (self.folder / name).unlink(missing_ok=True)
+
+    def require_replaceable(self) -> None:
+        """Raises InTheWayError if a file was edited that this run may replace or remove: any that is not kept."""
+        self.written.require_unchanged(self._stale())
+
+    def remove_stale(self) -> None:
+        """Remove what earlier calls wrote, and this run has neither written again nor kept."""
+        self._remove(self._stale())
+        self.written.save()
 
     def save_run(self, run: dict[str, Any]) -> None:
+        """A job carries on what run.json says, so an edit of that file is no reason to stop."""
         self.require_lease()
-        write_json(self.folder / RUN_FILE, {"format_version": FORMAT_VERSION, **run})
+        run = {"format_version": FORMAT_VERSION} | run | {"format_version": FORMAT_VERSION}
+        content = (json.dumps(run, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+        self.written.announce(checksums := {RUN_FILE: checksum(RUN_FILE, content)})
+        write_atomic(self.folder / RUN_FILE, content)
+        self.written.confirm(checksums)
 
     def clear(self) -> None:
         """Remove what an earlier job wrote."""
+        self._current = {RUN_FILE}
+        self.written.require_unchanged(self._stale())
         if (self.folder / RUN_FILE).exists():  # a kill halfway through must not leave a folder that looks whole
             self.save_run(read_run(self.folder, finished=False) | {"state": "stopped", "settings": {}})
-        owned = self.owned()
-        for_each(self.folder, _remove, owned)
-        folders = {path.parent for path in owned if not is_remote(path)}
-        for folder in sorted(folders - {self.folder}, reverse=True):
-            remove_unfinished(folder)
-            with suppress(OSError):  # it holds the user's files too
-                folder.rmdir()
+        for private in (self.folder / name for name in self.written.names() if name.endswith(f"/{PRIVATE}")):
+            if private.is_dir() and (is_remote(private) or not private.is_symlink()):
+                remove_tree(private, must=True)
+        self._remove(self._stale())
         for path in self.private.iterdir():
             if path.is_dir():
                 remove_tree(path, must=True)
-        self._list.unlink(missing_ok=True)
         (self.folder / RUN_FILE).unlink(missing_ok=True)
+        (self.folder / _RECORD).unlink(missing_ok=True)
+        del self.written
+
+    def _recorded(self, names: Iterable[str]) -> dict[str, str]:
+        """Each name as the top folder's record has it. Those in a private folder need none."""
+        return {name: self._prefix + name for name in names if not _is_private(self._prefix + name)}
+
+    def _stale(self) -> set[str]:
+        return {name for name in self.written.names() - self._top._current if not _is_private(name)}
+
+    def _remove(self, names: set[str]) -> None:
+        self.require_lease()
+        self.written.remove(names)
+        if is_remote(self.folder):
+            return
+        for folder in sorted({above for name in names for above in Path(name).parents[:-1]}, reverse=True):
+            remove_unfinished(self.folder / folder)
+            with suppress(OSError):  # it holds other files too
+                (self.folder / folder).rmdir()
 
 
-def _remove(path: Path) -> None:
-    if not path.is_dir():
-        path.unlink(missing_ok=True)
-    elif path.name == PRIVATE and (is_remote(path) or not path.is_symlink()):
-        remove_tree(path, must=True)
+def _is_private(name: str) -> bool:
+    return PRIVATE in name.split("/")
 
 
 @contextmanager
-def claim(folder: Path, job: str, settings: dict[str, Any], overwrite: bool) -> Iterator[tuple[Output, dict[str, Any]]]:
-    """Lock `folder` for a job, and give the run that it resumes (empty if none). Raises UsageError.
+def claim(
+    folder: Path, job: str, settings: dict[str, Any], overwrite: bool, footprint: Footprint | None = None
+) -> Iterator[tuple[Output, dict[str, Any]]]:
+    """Lock `folder` for a job, and give the run that was there (empty if none). Raises UsageError.
 
     With `overwrite` nothing is removed yet: the job calls `Output.clear` once it is sure to run.
     """
-    output = Output(folder)
-    if (folder / RUN_FILE).exists():
-        read_run(folder, finished=False)
-    elif taken := [name for name in _OUR_NAMES if (folder / name).is_file()]:
-        raise UsageError(f"{folder} holds {some(taken)}, which raypath did not write. Choose another --out.")
-    lock = ExitStack()
+    footprint = footprint or Footprint()
+    _require_own_folder(folder)
+    if not (folder / PRIVATE).exists():  # so that a refused call leaves nothing behind
+        _check(Output(folder), job, settings, overwrite, footprint)
+    output, lock = Output(folder), ExitStack()
     try:
         if is_remote(folder):
             output.require_lease = lock.enter_context(lease(output.private))
@@ -143,14 +191,57 @@ def claim(folder: Path, job: str, settings: dict[str, Any], overwrite: bool) -> 
     except OSError as error:
         raise UsageError(f"{folder}: cannot write there ({error.strerror}). Choose another --out.") from None
     with lock:
-        earlier = read_run(folder, finished=False) if not overwrite and (folder / RUN_FILE).exists() else {}
-        if earlier and (changes := _changes({"job": earlier["job"], **earlier["settings"]}, {"job": job, **settings})):
-            raise UsageError(
-                f"{folder} was made with other settings: {changes}. Choose another --out, or add --overwrite."
-            )
-        for parent in () if is_remote(folder) else {folder, *(path.parent for path in output.owned())}:
+        earlier = _check(output, job, settings, overwrite, footprint)
+        for parent in () if is_remote(folder) else {folder, *((folder / n).parent for n in output.written.names())}:
             remove_unfinished(parent)
         yield output, earlier
+
+
+def _require_own_folder(folder: Path) -> None:
+    """Raises UsageError if `folder` is a part of another job's output, such as a model's cv/."""
+    above, below = folder.resolve(), ""
+    while above.parent != above:
+        above, below = above.parent, f"{above.name}/{below}"
+        names: set[str] = set()
+        if not is_remote(above):  # rights to a bucket may end at --out
+            with suppress(OSError):
+                names = Written(above, above / _RECORD).names()
+        if _is_private(below) or any(name.startswith(below) for name in names):
+            raise UsageError(f"{folder} is a part of the output in {real_name(above)}. Choose another --out.")
+
+
+def _check(output: Output, job: str, settings: dict[str, Any], overwrite: bool, footprint: Footprint) -> dict[str, Any]:
+    """The run that the folder holds. Raises UsageError if this job cannot write there."""
+    folder, written = output.folder, output.written
+    footprint.require_apart(folder, written, PRIVATE)
+    earlier = read_run(folder, finished=False) if (folder / RUN_FILE).exists() else {}
+    if "part_of" in earlier.get("settings", {}):
+        raise UsageError(f"{folder} is a part of another job's output. Choose another --out.")
+    log = folder / LOG_FILE
+    if not earlier and not output.private.exists() and log.exists() and log.stat().st_size:
+        raise InTheWayError(f"{log} is in the way, and no job wrote it here. Move or rename it, and try again.")
+    if not overwrite:
+        _require_resumable(output, earlier, job, settings)
+    unlisted = [name for name in footprint.found_in(folder) if not written.lists(name) and name != RUN_FILE]
+    written.require_unchanged([*unlisted, *written.names() & {RUN_FILE}] if overwrite else unlisted)
+    return earlier
+
+
+def _require_resumable(output: Output, earlier: dict[str, Any], job: str, settings: dict[str, Any]) -> None:
+    folder = output.folder
+    if not earlier:
+        # Finished slides and trials would pass for results of these settings.
+        if any(any((folder / done).glob("*.json")) for done in (UNITS, TRIALS)):
+            raise UsageError(
+                f"{folder} holds results, but not their {RUN_FILE}. Put that back, or choose another --out."
+            )
+    elif earlier["job"] != job:
+        raise UsageError(f"{folder} holds the output of `run {earlier['job']}`. Choose another --out for `run {job}`.")
+    elif changes := _changes(earlier["settings"], settings):
+        raise UsageError(
+            f"{folder} was made with other settings: {changes}. Choose another --out to keep both results. "
+            "With --overwrite, those that are there would be deleted."
+        )
 
 
 def is_running(folder: Path) -> bool:
@@ -184,5 +275,5 @@ def _lock(folder: Path) -> FileLock:
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
     was, now = flatten(old), flatten(new)
-    keys = ["job"] if was["job"] != now["job"] else [key for key in now | was if was.get(key) != now.get(key)]
+    keys = [key for key in now | was if was.get(key) != now.get(key)]
     return some((f"{key} was {was.get(key)} and is now {now.get(key)}" for key in keys), most=8)

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from raypath.errors import RaypathError
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS, Colour, class_colours
-from raypath.store.columns import unpack_columns, with_columns
+from raypath.store.columns import SCAN_MARK, scan_mark, unpack_columns, with_columns
 from raypath.store.files import file_name
 from raypath.store.output import Output
 from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns
@@ -38,9 +38,12 @@ def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None =
     """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, for the predictions of a `recipe`."""
     classes = recipe.classes if recipe else ()
     mapped = [*MAP_COLUMNS, ("patient_id", pa.string())] if any(core["mapped"] for core in cores) else []
-    ours = pa.schema([*CORE_COLUMNS, *mapped, *(prediction_columns(recipe) if recipe else [])])
+    ours = pa.schema(
+        [*CORE_COLUMNS, *mapped, *(prediction_columns(recipe) if recipe else []), (SCAN_MARK, pa.string())]
+    )
     names = ours.names
-    rows = [with_columns({name: core[name] for name in names}, unpack_columns(core)) for core in cores]
+    marked = (core | {SCAN_MARK: scan_mark(core["slide_digest"])} for core in cores)
+    rows = [with_columns({name: core[name] for name in names}, unpack_columns(core)) for core in marked]
     output.write(f"{folder}cores.csv", to_csv(rows, names))
     if classes:
         theirs = [(name, pa.string()) for name in {name: 0 for row in rows for name in row} if name not in names]

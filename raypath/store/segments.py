@@ -35,7 +35,7 @@ class Segments:
         path = self.folder / kind / f"{file_name(slide['slide_id'])}.png"
         stored = path.read_bytes() if path.is_file() else b"0"
         if (values := cv2.imdecode(np.frombuffer(stored, np.uint8), cv2.IMREAD_UNCHANGED)) is None:
-            raise UsageError(f"{path} is missing or damaged. Run `run predict` again, with --overwrite.")
+            raise UsageError(f"{path} is missing or damaged. Restore it, or predict again into another --out.")
         return Heatmap(values, (slide["x"], slide["y"]), (slide["scale_x"], slide["scale_y"]), slide["cell_um"])
 
     def source(self, slide: Record) -> Source:

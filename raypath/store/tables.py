@@ -1,12 +1,9 @@
 """Tables as people save them (CSV, TSV, xlsx) in, and CSV out. Every cell is read as text."""
 
 import csv
-import datetime
 import io
 import math
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -14,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.store.cells import Cell, cell_name, shown, spoilt_id
+from raypath.store.workbooks import WORKBOOK_SUFFIXES, read_sheets
 from raypath.words import canonical, some
 
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 256_000_000
-MAX_SHEET_CELLS = 10_000_000
 _HEADER_WITHIN = 50
+_ID_COLUMNS = ("patient_id", "slide_id", "core_id", "cohort")  # read as their cells show them
 # A patient column that went unnoticed would put patients on both sides of a split.
 _ALIASES = {"patientid": "patient_id", "patient": "patient_id", "slideid": "slide_id", "coreid": "core_id"}
 # A spreadsheet would run such a cell as a formula; an apostrophe in front keeps it text.
@@ -48,10 +46,11 @@ class Row:
         return value
 
 
-def read_table(path: Path, *required: str | tuple[str, ...]) -> list[Row]:
+def read_table(path: Path, *required: str | tuple[str, ...], own: bool = False) -> list[Row]:
     """The rows under the first header that has the `required` columns; a tuple asks for any one of its names.
 
-    Title rows, empty rows and repeats of the header are passed over. Raises UsageError.
+    Title rows, empty rows and repeats of the header are passed over. Raises UsageError, also for an id that a
+    spreadsheet has spoilt, unless the table is raypath's `own`.
     """
     needs = [(need,) if isinstance(need, str) else need for need in required]
     seen: list[str] = []
@@ -60,7 +59,7 @@ def read_table(path: Path, *required: str | tuple[str, ...]) -> list[Row]:
         for number, cells in enumerate(islice(lines, _HEADER_WITHIN), 1):
             header = header_names(cells)
             if all(set(need) & set(header) for need in needs):
-                tables.append(_rows(path, header, enumerate(lines, number + 1)))
+                tables.append(_rows(path, header, enumerate(lines, number + 1), own))
                 break
             if number == 1 and len(cells) > len(seen):
                 seen = cells
@@ -89,7 +88,8 @@ def readings(path: Path) -> Iterator[Iterator[list[str]]]:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        yield from _sheets(path, content)
+        for _, rows in read_sheets(path, content):
+            yield ([_text(cell) for cell in cells] for cells in rows)
         return
     from charset_normalizer import from_bytes
 
@@ -107,52 +107,19 @@ def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
             # A quote that is never closed takes every later row into its cell.
             if cells and cells[-1].count("\n") > 1 and text.count('"') % 2 and text.endswith(cells[-1]):
                 raise csv.Error("a cell runs on to the end of the file")
-            yield [_text(cell) for cell in cells]
+            yield [_text(cell.strip()) for cell in cells]
     except csv.Error as error:
         raise UsageError(f"{path}, row {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
 
-def _sheets(path: Path, content: bytes) -> Iterator[Iterator[list[str]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        _check_extent(path, content)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        for name in book.sheet_names:
-            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-            yield ([_text(cell) for cell in cells] for cells in rows)
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path}: this workbook cannot be read ({error}). Save it again as xlsx or CSV.") from None
+def _text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _check_extent(path: Path, content: bytes) -> None:
-    """A sheet is read as a rectangle, so one stray cell far out would take gigabytes."""
-    if not content.startswith(b"PK"):
-        return
-    with zipfile.ZipFile(io.BytesIO(content)) as book:
-        if sum(part.file_size for part in book.infolist()) > 8 * MAX_TABLE_BYTES:
-            raise UsageError(f"{path}: it unpacks to over {8 * MAX_TABLE_BYTES // 10**9} GB. Save the table as CSV.")
-        for name in (name for name in book.namelist() if name.startswith("xl/worksheets/")):
-            with book.open(name) as sheet:
-                last = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,7})"', sheet.read(4096))
-            columns = sum((letter - 64) * 26**power for power, letter in enumerate(last[1][::-1])) if last else 0
-            if last and columns * int(last[2]) > MAX_SHEET_CELLS:
-                raise UsageError(
-                    f"{path}: a sheet reaches to cell {(last[1] + last[2]).decode()}, past {MAX_SHEET_CELLS:,} cells. "
-                    "Delete the rows and columns outside the table, or save it as CSV."
-                )
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    text = cell.isoformat() if isinstance(cell, datetime.date) else str(cell).strip()
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
-
-
-def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]]) -> list[Row]:
+def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]], own: bool) -> list[Row]:
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise UsageError(f"{path}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
+    id_columns = [(column, name) for column, name in enumerate(header) if name in _ID_COLUMNS]
     rows = []
     for number, cells in lines:
         if not any(cells) or (header_names(cells[:1]) == header[:1] and header_names(cells) == header):
@@ -163,8 +130,20 @@ def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]])
                 f"{where}: it has {len(cells)} cells, but the header has {len(header)}. "
                 "Put quotes around values that hold the separator, such as a decimal comma."
             )
-        rows.append(Row({name: cell for name, cell in zip(header, cells, strict=False) if name}, where))
+        texts = {name: str(cell) for name, cell in zip(header, cells, strict=False) if name}
+        for column, name in (one for one in id_columns if one[0] < len(cells)):
+            if not own and (cause := _spoilt(name, cells[column])):
+                raise UsageError(f"{path}, cell {cell_name(number - 1, column)}: the {name} {cause}.")
+            texts[name] = shown(cells[column])
+        rows.append(Row(texts, where))
     return rows
+
+
+def _spoilt(column: str, cell: str) -> str | None:
+    """A slide or a cohort may well be named after a day."""
+    if column == "patient_id" or (column != "cohort" and (isinstance(cell, Cell) or "E+" in cell)):
+        return spoilt_id(cell)
+    return None
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]], first: Sequence[str] = ()) -> str:

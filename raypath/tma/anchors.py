@@ -3,6 +3,7 @@
 From each anchor the numbers run on until the next, and from the first one backwards as well.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +13,9 @@ from raypath.tma.corrections import Anchors
 from raypath.tma.lattice import Lattice
 from raypath.tma.matching import Block, Placement
 from raypath.tma.orientation import Orientation
+from raypath.tma.sections import Place
+
+_ONE_PITCH = 1.25  # at the most
 
 
 def _map_lines(block: Block, orientation: Orientation, axis: int) -> tuple[list[int], int]:
@@ -40,6 +44,35 @@ def from_anchors(
             raise SlideError(f"The placement in the corrections {cause}. Copy a line from the report.")
         axes.append(lines)
     return Placement(orientation, (axes[0], axes[1]))
+
+
+def from_places(places: Sequence[Place], orientation: Orientation, lattice: Lattice, block: Block) -> Placement | None:
+    """The placement that puts each core at its place in the map, where it has one. None if there is no such."""
+    known = [index for index, place in enumerate(places) if place and lattice.cells[index, 0] >= 0]
+    if not known:
+        return None
+    axes = []
+    for axis in (0, 1):
+        numbers, step = _map_lines(block, orientation, axis)
+        wanted = np.array([places[index] for index in known])[:, axis ^ orientation.swapped]
+        pairs = sorted(set(zip(lattice.cells[known, axis].tolist(), map(numbers.index, wanted.tolist()), strict=True)))
+        if (np.diff(pairs, axis=0) * (1, orientation.steps[axis]) <= 0).any():
+            return None
+        image, lines = lattice.numbers[axis].tolist(), np.full(len(lattice.numbers[axis]), -1)
+        for line, index in pairs:
+            lines[line] = index
+        # Beyond the outermost known lines the numbers run on, as far as no gap comes between.
+        for (line, index), outward in ((pairs[0], -1), (pairs[-1], 1)):
+            anchor = ((image[line], numbers[index]),)
+            while 0 <= line + outward < len(lines) and _are_neighbours(lattice.at[axis], line, line + outward):
+                line += outward
+                lines[line] = _follow(anchor, image[line], numbers, step)
+        axes.append(lines)
+    return with_empty_lines(Placement(orientation, (axes[0], axes[1])), lattice, block)
+
+
+def _are_neighbours(at: np.ndarray, first: int, second: int) -> bool:
+    return bool(abs(at[first] - at[second]) < _ONE_PITCH)
 
 
 def to_anchors(placement: Placement, lattice: Lattice, block: Block) -> tuple[Anchors, Anchors]:

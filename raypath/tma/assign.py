@@ -1,4 +1,4 @@
-"""Give each core of a slide its patient, or nobody where the map could lie in more than one way."""
+"""Give each core of a slide its patient: where the glass agrees with the map in one way only, or a person says how."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from raypath.tma.anchors import from_anchors, to_anchors, with_empty_lines
+from raypath.tma.agreement import find_disagreement
+from raypath.tma.anchors import from_anchors, from_places, to_anchors, with_empty_lines
+from raypath.tma.basis import Basis
+from raypath.tma.blocks import Lead, Objection, Verdict
 from raypath.tma.corrections import EVERY_SLIDE, Correction, placement_line
-from raypath.tma.edits import NamedCore, corrected_cores
+from raypath.tma.edits import NamedCore, corrected_cores, grid_centres, to_pitches
 from raypath.tma.lattice import Lattice, lay_lattice
 from raypath.tma.maps import TmaMap, extent
 from raypath.tma.matching import (
@@ -25,13 +28,14 @@ from raypath.tma.matching import (
     weigh,
 )
 from raypath.tma.orientation import Orientation, orientation_named
+from raypath.tma.sections import Section, Standing
 from raypath.words import count, some
 
 if TYPE_CHECKING:
     from raypath.tma.layout import Layout
 
 MAX_CANDIDATES = 8
-_CHOOSE = "No patient is assigned. Copy the line of the right candidate into the --corrections file."
+NO_PATIENTS = "No patient is assigned."
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Assignment:
     notes: tuple[str, ...] = ()
     candidates: tuple[Candidate, ...] = ()
     orientation: str | None = None
+    section: Section | None = None  # with a map: the slide as it stands without the others of its block
 
 
 @dataclass(frozen=True)
@@ -64,80 +69,161 @@ class _Slide:
     evidence: Evidence
 
 
+@dataclass(frozen=True)
+class _Judgement:
+    """The best placement with its rivals, and why it cannot be accepted, if so."""
+
+    placements: list[Placement]
+    problems: list[str]
+    standing: Standing
+
+
 def assign_cores(
     layout: "Layout",
     tma_map: TmaMap | None,
     corrections: Sequence[Correction],
     orientation: str | None,
     slide_id: str = "SLIDE_ID",
-    scan: str = "",
+    basis: Basis | None = None,
+    verdict: Verdict | None = None,
 ) -> Assignment:
     """Correct the cores and match them to the map. The layout and the corrections are both in level-0 pixels.
 
-    An orientation in the corrections wins over `orientation`. A map that does not fit leaves the slide unsettled.
-    `scan` marks this scan and its grid. It goes into the candidates' lines, and a line with another mark is not obeyed.
+    An orientation in the corrections wins over `orientation`. A correction that was made on another `basis` is not
+    obeyed, and leaves the slide unsettled. `verdict` is what the other slides with this map say about this one.
     Raises SlideError for a correction that cannot be applied, and for a list of other slides than `slide_id`.
     """
+    basis = basis or Basis()
+    lapsed = _lapsed_note(corrections, basis)
+    corrections = [correction for correction in corrections if not correction.lapsed_by(basis)]
     cores = corrected_cores(layout, corrections)
     if tma_map is None:
-        return Assignment(tuple(cores), True)
+        return Assignment(tuple(cores), not lapsed, tuple(lapsed))
     tma_map = tma_map.for_slide(slide_id)
     lattice, block = lay_lattice(layout, cores), lay_block(tma_map)
     slide = _Slide(cores, lattice, tma_map, block, weigh(cores, lattice, block))
-    said = min((c for c in corrections if c.orientation), key=lambda c: c.slide_id == EVERY_SLIDE, default=None)
-    name = said.orientation if said else orientation
-    stated = orientation_named(name) if name else None
-    stale = bool(said and said.scan and said.scan != scan)
-    if said and said.placement and stated and not stale:
-        return _settle(slide, from_anchors(said.placement, stated, lattice, block))
     if not len(slide.evidence.cells):
         return Assignment(tuple(cores), False, ("The corrections leave no core to match with the map.",))
 
-    placements, problem = _judge(slide, None if stale else stated)
-    if stale:
-        problem = "The placement in the corrections was chosen on another scan or grid of this slide."
-    if not problem:
-        return _settle(slide, with_empty_lines(placements[0], lattice, block))
+    said = min((c for c in corrections if c.orientation), key=lambda c: c.slide_id == EVERY_SLIDE, default=None)
+    own = said if said and said.slide_id != EVERY_SLIDE else None
+    name = said.orientation if said else orientation
+    stated = orientation_named(name) if name else None
+    if own and own.placement and stated:
+        judged = _Judgement([from_anchors(own.placement, stated, lattice, block)], [], Standing.CONFIRMED)
+    else:
+        judged = _judge(slide, stated, lapsed)
+    if own and judged.standing == Standing.FITS:
+        judged = replace(judged, standing=Standing.ORIENTED)
+    section = _section(slide, layout, judged)
+    if isinstance(verdict, Objection):
+        judged = replace(judged, problems=[verdict.reason, *judged.problems])
+    elif isinstance(verdict, Lead):
+        judged = _follow(slide, verdict, judged, own.orientation if own else None, lapsed)
+
+    if not judged.problems:
+        return replace(_settle(slide, judged.placements[0], lapsed), section=section)
     shapes = (
         f"The slide has {count(sum(core.status != 'missing' for core in cores), 'core')} in {layout.rows} × "
         f"{layout.columns} positions, and the map has {len(tma_map.spots):,} in {extent(tma_map.rows)} × "
         f"{extent(tma_map.columns)}."
     )
-    candidates = tuple(_candidate(slide, placement, slide_id, scan) for placement in placements)
-    return Assignment(tuple(cores), False, (problem, shapes, _CHOOSE), candidates)
+    candidates = tuple(_candidate(slide, placement, slide_id, basis) for placement in judged.placements)
+    return Assignment(tuple(cores), False, (*judged.problems, shapes, NO_PATIENTS), candidates, section=section)
 
 
-def _judge(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement], str]:
-    """The best placement with its rivals, and why it cannot be accepted, if so."""
+def _lapsed_note(corrections: Sequence[Correction], basis: Basis) -> list[str]:
+    if not (changes := [change for correction in corrections if (change := correction.lapsed_by(basis))]):
+        return []
+    return [
+        f"Not obeyed: {count(len(changes), 'correction')} made on {changes[0]}. "
+        f"Drop them, or if they still hold, set their made_on to '{basis}'."
+    ]
+
+
+def _judge(slide: _Slide, stated: Orientation | None, lapsed: list[str]) -> _Judgement:
+    placements, doubt = _rivals(slide, stated)
+    placements = [with_empty_lines(placement, slide.lattice, slide.block) for placement in placements]
+    best = next(placement for placement in placements if stated in (None, placement.orientation))
+    disagreement = find_disagreement(slide.cores, slide.lattice, slide.block, best)
+    problems = [*lapsed, *_unplaced_note(slide.tma_map), *filter(None, [doubt]), *disagreement.sentences()]
+    if disagreement.on_blanks:
+        return _Judgement(placements, problems, Standing.CONTRADICTS_MAP)
+    return _Judgement(placements, problems, Standing.OPEN if problems else Standing.FITS)
+
+
+def _unplaced_note(tma_map: TmaMap) -> list[str]:
+    if not tma_map.unplaced:
+        return []
+    return [f"These cells of the map may stand for cores, but lie outside its grid: {some(tma_map.unplaced)}."]
+
+
+def _rivals(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement], str | None]:
+    """The best placement with those that it does not clearly beat, and the doubt that this leaves."""
     block, evidence = slide.block, slide.evidence
     ranked = search(slide.lattice, block, evidence)
     tried = [(cost, placement) for cost, placement in ranked if placement]
     allowed = [(cost, placement) for cost, placement in tried if stated in (None, placement.orientation)]
     least, best = allowed[0]
-    chosen, limit = [best], dearest_rival(best, least, block, evidence)
-
-    def strays(placement: Placement) -> int:
-        return int(((placement.look_up(block.kinds, evidence.cells) < CONTROL) & evidence.whole).sum())
+    chosen, limit = [best], dearest_rival(least, evidence)
 
     for cost, rival in allowed[1:]:
         if cost > limit or len(chosen) == MAX_CANDIDATES:
             break
-        if stated and not strays(best) and strays(rival) > 1:
-            continue  # a shift would need both a lost line and unlisted cores, exactly on the grid
-        if lead(best, rival, block, evidence) < DECISIVE and all(
+        if lead(best, rival, block, evidence, with_markers=True) < DECISIVE and all(
             lead(other, rival, block, evidence) < np.inf for other in chosen
         ):
             chosen.append(rival)
     free = tried[0][1]
     if stated and DECISIVE <= lead(free, best, block, evidence) < np.inf and fits(free, block, evidence, stated=True):
-        problem = f"The orientation is given as {stated.name}, but the cores fit {free.orientation.name} better."
-        return [free, *chosen][:MAX_CANDIDATES], problem
+        doubt = f"The orientation is given as {stated.name}, but the cores fit {free.orientation.name} better."
+        return [free, *chosen][:MAX_CANDIDATES], doubt
     if not fits(best, block, evidence, stated=stated is not None):
         return chosen, "The map does not fit the slide. Check that it is this block's map, and correct the cores."
+    if len(chosen) > 1 and all(lead(best, rival, block, evidence) >= DECISIVE for rival in chosen[1:]):
+        return chosen, "All that shows how the map lies could as well be a marker that it omits, or a lost core."
     if len(chosen) > 1 or any(cost < least + DECISIVE for cost, placement in ranked if placement is None):
-        doubt = ", shifted by a row or column" if stated else ""
-        return chosen, f"The map fits the slide in more than one way{doubt}."
-    return chosen, ""
+        shifted = ", shifted by a row or column" if stated else ""
+        return chosen, f"The map fits the slide in more than one way{shifted}."
+    return chosen, None
+
+
+def _follow(slide: _Slide, given: Lead, alone: _Judgement, own: str | None, lapsed: list[str]) -> _Judgement:
+    """Lay the map as on the leading section. That leaves no doubt of the shift, so a lost outer line is no matter."""
+    if own not in (None, given.orientation):
+        problem = (
+            f"Its orientation is given as {own}, but going by its section {given.leader} it is {given.orientation}."
+        )
+        return replace(alone, problems=[problem])
+    places = dict(given.places)
+    wanted = [places.get(core.name) for core in slide.cores]
+    placement = from_places(wanted, orientation_named(given.orientation), slide.lattice, slide.block)
+    if placement is None:
+        return replace(alone, problems=[f"Its cores do not lie in the order of those of its section {given.leader}."])
+    excused = {name for name, place in given.places if place is None and given.confirmed}
+    disagreement = replace(
+        find_disagreement(slide.cores, slide.lattice, slide.block, placement, excused), empty_lines=[]
+    )
+    others = [one for one in alone.placements if lead(placement, one, slide.block, slide.evidence) < np.inf]
+    return _Judgement([placement, *others][:MAX_CANDIDATES], [*lapsed, *disagreement.sentences()], alone.standing)
+
+
+def _section(slide: _Slide, layout: "Layout", judged: _Judgement) -> Section:
+    lattice, matrix = slide.lattice, to_pitches(grid_centres(layout))
+    directions = matrix / np.linalg.norm(matrix, axis=0)
+    cores = slide.cores if judged.problems else _placed(slide, judged.placements[0])
+    kept = [at for at, core in enumerate(cores) if core.status != "missing" and lattice.cells[at, 0] >= 0]
+    kept = [at for at in kept if lattice.exact[at]]
+    measures = np.full((len(kept), 6), np.nan)
+    for row, core in enumerate(cores[at] for at in kept):
+        if core.row is not None and core.tissue_fraction is not None:
+            place, lean = np.array([core.x, core.y]) @ matrix, np.array(core.lean) @ directions
+            measures[row] = [*place, *lean, core.tissue_fraction, np.log(max(core.darkness, 1))]
+    section = Section([cores[at].name for at in kept], lattice.cells[kept], lattice.at, measures, slide.tma_map.mark)
+    if judged.problems:
+        return replace(section, standing=judged.standing)
+    places = [cores[at].place for at in kept]
+    return replace(section, standing=judged.standing, orientation=judged.placements[0].orientation.name, places=places)
 
 
 def _placed(slide: _Slide, placement: Placement) -> list[NamedCore]:
@@ -155,9 +241,8 @@ def _placed(slide: _Slide, placement: Placement) -> list[NamedCore]:
     return cores
 
 
-def _settle(slide: _Slide, placement: Placement) -> Assignment:
-    cores = _placed(slide, placement)
-    notes = [f"The map lies {placement.orientation.name}."]
+def _settle(slide: _Slide, placement: Placement, notes: list[str]) -> Assignment:
+    cores, notes = _placed(slide, placement), list(notes)
     if nameless := [core.name for core in cores if core.status == "present" and not core.columns]:
         notes.append(f"The map has no patient for {count(len(nameless), 'core')}: {some(nameless)}.")
     met = {(core.map_row, core.map_column) for core in cores}
@@ -168,10 +253,9 @@ def _settle(slide: _Slide, placement: Placement) -> Assignment:
     return Assignment(tuple(cores), True, tuple(notes), (), placement.orientation.name)
 
 
-def _candidate(slide: _Slide, placement: Placement, slide_id: str, scan: str) -> Candidate:
-    placement = with_empty_lines(placement, slide.lattice, slide.block)
+def _candidate(slide: _Slide, placement: Placement, slide_id: str, basis: Basis) -> Candidate:
     cores = [core for core in _placed(slide, placement) if core.status != "missing"]
-    patients = {core.name: core.columns["patient_id"] for core in cores if core.columns}
+    patients = {core.name: core.columns["patient_id"] for core in cores if "patient_id" in core.columns}
     matched = int((placement.look_up(slide.block.kinds, slide.evidence.cells) >= CONTROL).sum())
     turn = placement.orientation
     example = "".join(f"; {name} is {patient}" for name, patient in list(patients.items())[:1])
@@ -181,5 +265,5 @@ def _candidate(slide: _Slide, placement: Placement, slide_id: str, scan: str) ->
         len(slide.evidence.cells) - matched,
         len(slide.tma_map.spots) - matched,
         patients,
-        placement_line(slide_id, turn.name, to_anchors(placement, slide.lattice, slide.block), scan),
+        placement_line(slide_id, turn.name, to_anchors(placement, slide.lattice, slide.block), basis),
     )

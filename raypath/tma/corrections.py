@@ -1,12 +1,13 @@
 """Read the table with which a user corrects cores, and says how a map lies on a slide."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.store.tables import Row, read_table, to_csv
+from raypath.tma.basis import Basis, split_basis
 from raypath.tma.map_names import MAX_LINES
 from raypath.tma.orientation import parse_orientation
 from raypath.words import canonical, nearest
@@ -15,7 +16,8 @@ EVERY_SLIDE = "*"
 MAX_CORRECTIONS = 3000  # for one slide
 _COLUMNS = ("slide_id", "action", "core", "x", "y", "position", "status", "orientation", "placement")
 CORRECTIONS_HEADER = ",".join(_COLUMNS)
-_SCAN = re.compile(r"\s*scan=(\w+)")
+MADE_ON = "made_on"
+FIRST_USED_ON = "first_used_on"  # only in run.json
 _FIELDS = {  # what each action needs, and what else it may have
     "add": (("x", "y"), ("position", "status")),
     "remove": (("core",), ()),
@@ -41,13 +43,24 @@ class Correction:
     status: str | None = None
     orientation: str | None = None
     placement: tuple[Anchors, Anchors] | None = None  # for the image's rows, and for its columns
-    scan: str | None = None  # marks the scan and grid that the placement was chosen on
+    made_on: Basis | None = None
+    # Stands in for `made_on` from the second run on. It is no part of a slide's fingerprint, as it changes no result.
+    first_used_on: Basis | None = field(default=None, repr=False, compare=False)
+
+    def lapsed_by(self, now: Basis) -> str | None:
+        """What has changed since it was made, if it no longer holds."""
+        basis = self.made_on or self.first_used_on
+        return basis.change_to(now) if basis else None
 
 
 def read_corrections(path: Path) -> dict[str, tuple[Correction, ...]]:
     """The corrections by slide id, with those for all slides under `*`. Raises UsageError."""
+    return collect_corrections(read_table(path, "slide_id", "action"))
+
+
+def collect_corrections(rows: Iterable[Row]) -> dict[str, tuple[Correction, ...]]:
     slides: dict[str, dict[object, Correction]] = {}
-    for row in read_table(path, "slide_id", "action"):
+    for row in rows:
         correction = _parse(row)
         known = slides.setdefault(correction.slide_id, {})
         subject = (correction.core, correction.action) if correction.core else (correction.x, correction.y)
@@ -65,15 +78,18 @@ def corrections_for(table: Mapping[str, Sequence[Correction]], slide_id: str) ->
     return own if any(correction.orientation for correction in own) else (*table.get(EVERY_SLIDE, ()), *own)
 
 
-def placement_line(slide_id: str, orientation: str, placement: tuple[Anchors, Anchors], scan: str = "") -> str:
-    """The row under CORRECTIONS_HEADER that states this placement."""
-    words = [
+def placement_text(placement: tuple[Anchors, Anchors]) -> str:
+    return " ".join(
         f"{letter}{line}={'none' if number is None else number}"
         for letter, anchors in zip("rc", placement, strict=True)
         for line, number in anchors
-    ]
-    words += [f"scan={scan}"] if scan else []
-    row = {"slide_id": slide_id, "action": "placement", "orientation": orientation, "placement": " ".join(words)}
+    )
+
+
+def placement_line(slide_id: str, orientation: str, placement: tuple[Anchors, Anchors], basis: Basis) -> str:
+    """The row under CORRECTIONS_HEADER that states this placement."""
+    text = f"{placement_text(placement)} {basis}".strip()
+    row = {"slide_id": slide_id, "action": "placement", "orientation": orientation, "placement": text}
     return to_csv([row], _COLUMNS).removeprefix(CORRECTIONS_HEADER).strip("\n")
 
 
@@ -98,6 +114,10 @@ def _parse(row: Row) -> Correction:
         )
     if canonical(given["status"]) not in ("", "control", "present"):
         raise UsageError(f"{row.where}: status is '{given['status']}'. Write control or present.")
+    made_on, rest = split_basis(row[MADE_ON])
+    if rest:
+        raise UsageError(f"{row.where}: {MADE_ON} is '{row[MADE_ON]}'. Copy it from the slide's message, or empty it.")
+    chosen_on, placement = split_basis(given["placement"])  # a line of the report has it there
     for name in "xy":
         if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[name]):
             raise UsageError(f"{row.where}: {name} is '{row[name]}', which may be in thousands. Write whole pixels.")
@@ -110,10 +130,9 @@ def _parse(row: Row) -> Correction:
         _position(row, given["position"]) if given["position"] else None,
         canonical(given["status"]) or None,
         parse_orientation(given["orientation"], row.where) if given["orientation"] else None,
-        _placement(Row(row.cells | {"placement": _SCAN.sub("", row["placement"])}, row.where))
-        if given["placement"]
-        else None,
-        found[1] if (found := _SCAN.search(row["placement"])) else None,
+        _placement(Row(row.cells | {"placement": placement}, row.where)) if given["placement"] else None,
+        made_on or chosen_on,
+        split_basis(row[FIRST_USED_ON])[0],
     )
 
 

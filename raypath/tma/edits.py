@@ -13,6 +13,8 @@ from raypath.tma.corrections import Correction, grid_name
 if TYPE_CHECKING:
     from raypath.tma.layout import Layout
 
+_CLOSEST = 0.85  # in diameters, between the centres of cores that touch and are a little squeezed
+
 
 @dataclass(frozen=True)
 class NamedCore:
@@ -29,6 +31,13 @@ class NamedCore:
     map_column: int | None = None
     columns: dict[str, str] = field(default_factory=dict)  # patient_id and the map's other columns
     status_stated: bool = False  # by the user, so that the map does not change it
+    darkness: float = 0
+    lean: tuple[float, float] = (0, 0)
+
+    @property
+    def place(self) -> tuple[int, int] | None:
+        """Its row and column in the map."""
+        return None if self.map_row is None or self.map_column is None else (self.map_row, self.map_column)
 
 
 def grid_centres(layout: "Layout") -> np.ndarray:
@@ -55,7 +64,7 @@ def corrected_cores(layout: "Layout", corrections: Sequence[Correction]) -> list
     detected = {}
     for found in layout.cores:
         name = grid_name(found.row, found.column) if found.row and found.column else f"x{next(off_grid):02}"
-        detected[name] = NamedCore(name, found.x, found.y, found.row, found.column, found.status, found.tissue_fraction)
+        detected[name] = NamedCore(name, **vars(found))
     cores = {name: core for name, core in detected.items() if core.status != "missing"}
     for correction in sorted(corrections, key=lambda correction: correction.action != "move"):
         if correction.core:
@@ -63,7 +72,8 @@ def corrected_cores(layout: "Layout", corrections: Sequence[Correction]) -> list
     kept = list(cores.values())
     for correction in corrections:
         if correction.action == "add":
-            kept.append(_added(layout, kept, correction))
+            kept.append(_added(layout, correction))
+    _require_apart(layout, kept)
     named = {name: replace(core, status="missing", tissue_fraction=0.0) for name, core in detected.items() if core.row}
     for core in kept:
         if core.name in named and named[core.name].status != "missing":
@@ -92,17 +102,26 @@ def _renamed(core: NamedCore, position: tuple[int, int] | None, status: str | No
     return replace(core, status=status, status_stated=True) if status else core
 
 
-def _added(layout: "Layout", others: list[NamedCore], correction: Correction) -> NamedCore:
+def _require_apart(layout: "Layout", cores: list[NamedCore]) -> None:
+    """One piece of tissue must not get two patients. Raises SlideError if a core was put onto another."""
+    centres = np.reshape([(core.x, core.y) for core in cores], (-1, 2))
+    for index, core in enumerate(cores):
+        if core.tissue_fraction is not None:
+            continue
+        distances = np.linalg.norm(centres - centres[index], axis=1)
+        distances[index] = np.inf
+        if distances.min() < _CLOSEST * layout.diameter_px:
+            raise SlideError(
+                f"The corrections put a core at ({core.x:.0f}, {core.y:.0f}), where {cores[distances.argmin()].name} "
+                "already is. Two cores cannot share tissue: remove one, or rename them to swap them."
+            )
+
+
+def _added(layout: "Layout", correction: Correction) -> NamedCore:
     """A new core takes the position that it lies on. Off the grid it is named after its centre."""
     x, y = correction.x or 0.0, correction.y or 0.0
     centres = grid_centres(layout)
     matrix = to_pitches(centres)
-    apart = np.linalg.norm((np.reshape([(core.x, core.y) for core in others], (-1, 2)) - (x, y)) @ matrix, axis=1)
-    if (apart < 0.3).any():
-        raise SlideError(
-            f"The corrections add a core at ({x:.0f}, {y:.0f}), where {others[apart.argmin()].name} already is. "
-            "Use move or rename for that core."
-        )
     distance = abs((centres - (x, y)) @ matrix).max(axis=2)
     row, column = divmod(int(distance.argmin()), layout.columns)
     position = correction.position or ((row + 1, column + 1) if distance.min() < 0.4 else None)

@@ -10,7 +10,7 @@ from raypath.errors import SlideError
 from raypath.tma.controls import find_controls
 from raypath.tma.grid import Grid, assign, fit_grid
 from raypath.tma.numbering import Gap, measure_spacing, number_lines
-from raypath.tma.pieces import tissue_fraction
+from raypath.tma.pieces import stain_spread, tissue_fraction
 from raypath.tma.search import Survey, look_again, survey_slide
 
 DETECTION_MPP = 20.0
@@ -33,6 +33,8 @@ class Core:
     column: int | None
     status: Status
     tissue_fraction: float
+    darkness: float = 0  # of its tissue, in grey levels below the glass
+    lean: tuple[float, float] = (0, 0)  # where in the disc its stain is centred, in radii
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Layout:
     columns: int
     notes: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    diameter_px: float = 0
 
 
 def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) -> Layout:
@@ -67,9 +70,11 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
         array = _arrange(survey, np.vstack([survey.points, *fragments]))
 
     def core(centre: np.ndarray, row: int | None, column: int | None, status: Status) -> Core:
-        fraction = 0.0 if status == "missing" else tissue_fraction(survey.foreground.mask, centre, survey.radius_px)
-        x, y = (centre + 0.5) * scale
-        return Core(float(x), float(y), row, column, status, round(fraction, 3))
+        x, y = ((centre + 0.5) * scale).tolist()
+        if status == "missing":
+            return Core(x, y, row, column, status, 0.0)
+        fraction = round(tissue_fraction(survey.foreground.mask, centre, survey.radius_px), 3)
+        return Core(x, y, row, column, status, fraction, *stain_spread(survey.foreground, centre, survey.radius_px))
 
     rows, columns = array.present.shape
     on_grid = [
@@ -83,7 +88,7 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     notes = _write_notes(cores, array.gaps)
     if diameter_mm is not None and abs(measured_mm / diameter_mm - 1) > 0.15:
         notes += (f"The cores measure {measured_mm:.2f} mm across, and {diameter_mm:g} mm was declared.",)
-    return Layout(cores, diameter_mm or measured_mm, rows, columns, notes, array.gaps)
+    return Layout(cores, diameter_mm or measured_mm, rows, columns, notes, array.gaps, 2 * survey.radius_px * scale)
 
 
 @dataclass(frozen=True)

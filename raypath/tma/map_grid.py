@@ -7,7 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.tma.map_names import is_blank, line_number, names_control
+from raypath.tma.map_names import is_blank, line_number, names_control, shape
 from raypath.words import some
 
 Cells = dict[tuple[int, int], str]  # the cells with text, by row and column of the sheet
@@ -27,15 +27,24 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Grid:
+    places: Places  # of the cells with ids
+    rows: tuple[Line, ...]
+    columns: tuple[Line, ...]
+    unplaced: Cells  # left out, though they may stand for cores
+
+
+@dataclass(frozen=True)
 class _Header:
     line: int
     numbers: dict[int, int]
     family: tuple[str, bool]
 
 
-def read_grid(path: Path, cells: Cells) -> tuple[Places, tuple[Line, ...], tuple[Line, ...]]:
-    """The cells with ids by the numbers of their lines, the rows, and the columns. Raises UsageError if in doubt."""
-    cells = _without_captions(_without_asides(cells), 0)
+def read_grid(path: Path, cells: Cells) -> Grid:
+    """Raises UsageError if in doubt."""
+    everything = _without_asides(cells)
+    cells = _without_captions(everything, 0)
     top = _find_header(cells, 0)
     left = _find_header({at: text for at, text in cells.items() if not top or at[0] > top.line}, 1)
     headers: list[_Header | None]
@@ -54,10 +63,24 @@ def read_grid(path: Path, cells: Cells) -> tuple[Places, tuple[Line, ...], tuple
     cells = _without_captions(_without_captions(cells, 0), 1)
     ids = {at: text for at, text in cells.items() if not is_blank(text)}
     if not ids:
-        return {}, (), ()
+        return Grid({}, (), (), {})
     rows, columns = (_number_lines(ids, cells, headers[1 - axis], axis) for axis in (0, 1))
     numbered = {(rows[row].number, columns[column].number): (row, column) for row, column in ids}
-    return numbered, tuple(rows.values()), tuple(columns.values())
+    left_out = {at: text for at, text in everything.items() if at not in cells and not is_blank(text)}
+    return Grid(numbered, tuple(rows.values()), tuple(columns.values()), _may_be_cores(left_out, ids))
+
+
+def _may_be_cores(left_out: Cells, ids: Cells) -> Cells:
+    """Of the cells that were taken for captions or headers: those like an id or a control."""
+    shapes = {shape(text) for text in ids.values()} - {"9", "a"}
+    found: Cells = {}
+    for row, line in _lines(left_out, 0).items():
+        if not any(_CAPTION.match(text) for text in line.values()):
+            like = (
+                at for at, text in line.items() if names_control(text) or (shape(text) in shapes and not _label(text))
+            )
+            found |= {(row, column): line[column] for column in like}
+    return found
 
 
 def _lines(cells: Cells, axis: int) -> dict[int, dict[int, str]]:
@@ -65,10 +88,6 @@ def _lines(cells: Cells, axis: int) -> dict[int, dict[int, str]]:
     for at in sorted(cells, key=lambda at: (at[axis], at[1 - axis])):
         lines.setdefault(at[axis], {})[at[1 - axis]] = cells[at]
     return lines
-
-
-def _shape(text: str) -> str:
-    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", text))
 
 
 def _without_asides(cells: Cells) -> Cells:
@@ -85,18 +104,18 @@ def _without_captions(cells: Cells, axis: int) -> Cells:
     lines = _lines(cells, axis)
     longest = max(map(len, lines.values()), default=0)
     body = [text for line in lines.values() if 2 * len(line) > longest for text in line.values() if not is_blank(text)]
-    shapes = {shape for shape, times in Counter(map(_shape, body)).items() if times > 0.15 * len(body)}
+    shapes = {one for one, times in Counter(map(shape, body)).items() if times > 0.15 * len(body)}
     ids_like_captions = sum(bool(_CAPTION.match(text)) for text in body) > 0.3 * len(body)
 
     def is_caption(line: dict[int, str], *, outer: bool) -> bool:
         texts = [text for text in line.values() if not is_blank(text) and not names_control(text)]
         named = [not ids_like_captions and bool(_CAPTION.match(text)) for text in texts]
-        foreign = [_shape(text) not in shapes for text in texts]
+        foreign = [shape(text) not in shapes for text in texts]
         if not texts or not outer or _sequence(line):
             return bool(texts) and all(named)
         words = any(" " in text or (len(text) > 3 and text.isalpha()) for text in texts)
         short = 2 * len(line) <= longest or len(line) == 1
-        return (named[0] and (short or all(foreign) or len(line) == 2)) or (short and words and all(foreign))
+        return (named[0] and (short or all(foreign) or len(line) == 2)) or (len(line) == 1 and words and all(foreign))
 
     dropped = {index for index, line in lines.items() if is_caption(line, outer=False)}
     for order in (list(lines), list(lines)[::-1]):

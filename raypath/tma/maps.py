@@ -7,9 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from raypath.errors import SlideError, UsageError
-from raypath.store.tables import WORKBOOK_SUFFIXES, Row, header_names, read_table, readings
+from raypath.store.cells import cell_name, shown, spoilt_id
+from raypath.store.files import digest
+from raypath.store.tables import Row, header_names, read_table, readings
+from raypath.store.workbooks import WORKBOOK_SUFFIXES
 from raypath.tma.map_grid import Cells, Line, read_grid
-from raypath.tma.map_names import MAX_LINES, control_names, is_blank, line_number, names_control
+from raypath.tma.map_names import MAX_LINES, control_names, is_blank, is_ditto, line_number, names_control
 from raypath.words import canonical, some
 
 MAX_GRID_CELLS = 20_000
@@ -39,9 +42,16 @@ class TmaMap:
     rows: tuple[Line, ...] = ()
     columns: tuple[Line, ...] = ()
     slides: dict[str, "TmaMap"] = field(default_factory=dict)
+    unplaced: tuple[str, ...] = ()  # cells that may stand for a core, but lie outside the grid as it was read
     path: str = field(default="", compare=False, repr=False)
     reading: int = field(default=0, compare=False, repr=False)  # which of the file's `readings` holds it
     header_row: int | None = field(default=None, compare=False, repr=False)  # of a list, from 0
+
+    @property
+    def mark(self) -> str:
+        """Changes with who is where, and not with the file's name, form or other columns."""
+        spots = [(spot.row, spot.column, dict(spot.columns).get("patient_id")) for spot in self.spots]
+        return digest([spots, self.rows, self.columns])[:6]
 
     def for_slide(self, slide_id: str) -> "TmaMap":
         """The map of this slide. Raises SlideError if the list names slides and not this one."""
@@ -69,19 +79,24 @@ def read_map(path: Path) -> TmaMap:
     grids = [cells for cells in grids if 2 * _split_rows(cells) > most]
     if len(grids) > 1:
         raise UsageError(f"{path}: its rows hold more than one kind of separator. Save the map as xlsx.")
-    places, rows, columns = read_grid(path, grids[0]) if grids else ({}, (), ())
-    if len(columns) < 2:
+    grid = read_grid(path, {at: shown(cell) for at, cell in grids[0].items()} if grids else {})
+    if len(grid.columns) < 2:
         raise UsageError(
             f"{path}: found no map. Give a grid of patient ids, one to a cell, or a list with the columns "
             "patient_id and position."
         )
-    ids = {at: grids[0][cell] for at, cell in places.items()}
+    for cell in grid.places.values():
+        if cause := spoilt_id(grids[0][cell]):
+            raise UsageError(f"{path}, cell {cell_name(*cell)}: {cause}.")
+    ids = {at: shown(grids[0][cell]) for at, cell in grid.places.items()}
     controls = control_names(list(ids.values()))
     spots = [
-        Spot(*at, text in controls, () if text in controls else (("patient_id", text),), places[at])
+        Spot(*at, text in controls, () if text in controls else (("patient_id", text),), grid.places[at])
         for at, text in ids.items()
     ]
-    return replace(_checked(path, spots, rows, columns), reading=[sheet[1] for sheet in sheets].index(grids[0]))
+    unplaced = tuple(f"{cell_name(*at)} ({text})" for at, text in grid.unplaced.items())
+    reading = [sheet[1] for sheet in sheets].index(grids[0])
+    return replace(_checked(path, spots, grid.rows, grid.columns), unplaced=unplaced, reading=reading)
 
 
 def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells, int | None]:
@@ -208,10 +223,10 @@ def _checked(path: Path, spots: list[Spot], rows: tuple[Line, ...], columns: tup
 
 def _doubt(text: str, ids: set[str]) -> str | None:
     """Why this text is likely no patient, and the fix."""
-    if not any(character.isalnum() for character in text):
-        return "has no letter or digit. If it means the same as its neighbour, write that id out"
-    if re.fullmatch(r"(19|20)\d\d-[01]\d-[0-3]\d(T.*)?", text):
-        return "looks like a date that a spreadsheet made of it. Format the cells as text, and type it again"
+    if is_ditto(text):
+        return (
+            "has no letter or digit, or is a word for ditto. If it means the same as its neighbour, write that id out"
+        )
     if text == "0" and "1" not in ids:
         return "may stand for an empty position. Leave such cells empty"
     return None

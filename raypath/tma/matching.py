@@ -7,6 +7,7 @@ Costs are negative log odds. Axis 0 counts rows and axis 1 counts columns.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,9 +20,12 @@ from raypath.tma.orientation import EIGHT, Orientation
 BLANK, BESIDE_CONTROL, CONTROL, PATIENT = range(4)
 DECISIVE = 6.0  # odds of 400 to 1: one whole core on a blank is enough, and one remnant is not
 _WHOLE, _REMNANT = 6.2, 2.0  # against tissue on a blank: 1 blank in 500 has a whole core, and 1 in 8 a speck
-_FEW = 4  # controls seldom come in larger groups
 _LOST_LINE = 2.0  # twice this at the edge, where it changes the shape of the array
 _DISTRUST = 3  # cores that only the rival explains show that the map is not to be trusted, so they count this much
+_MOST_MARKERS = 3  # side by side at the edge, that a map may omit
+_MARKERS = 2.0  # against such a group: 1 map in 8 omits its markers
+_LINE_TORN_OFF = 3.6  # against the loss of a whole line: 1 section in 36. With markers, that is still not decisive
+WHOLE_FRACTION = 0.36  # of its disc: a piece with more tissue than this is a core, and no debris
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,24 @@ class Block:
     owners: np.ndarray  # one number for each set of columns, or -1
     numbers: tuple[np.ndarray, np.ndarray]
     blanks: tuple[np.ndarray, np.ndarray]  # blank lines up to each line
+
+    @cached_property
+    def marker_places(self) -> np.ndarray:
+        """Where labs put markers: outside the patients' lines, and in the blanks at the ends of the outer ones.
+
+        A map's only few blanks count too, wherever they are side by side: lost cores would look the same.
+        """
+        patients = self.kinds == PATIENT
+        places = ~np.outer(patients.any(axis=1), patients.any(axis=0))
+        for axis in (0, 1):
+            lines, marks = np.moveaxis(patients, axis, 0), np.moveaxis(places, axis, 0)
+            for outer in np.flatnonzero(lines.any(axis=1))[[0, -1]]:
+                first, last = np.flatnonzero(lines[outer])[[0, -1]]
+                marks[outer, :first] = marks[outer, last + 1 :] = True
+        blanks = np.argwhere(self.kinds[:-1, :-1] < CONTROL)
+        if 0 < len(blanks) <= _MOST_MARKERS and np.ptp(blanks, axis=0).sum() < len(blanks):
+            places[*blanks.T] = True
+        return places
 
 
 @dataclass(frozen=True)
@@ -91,7 +113,7 @@ def weigh(cores: Sequence[NamedCore], lattice: Lattice, block: Block) -> Evidenc
     if not (block.kinds == CONTROL).any():
         blank[control] /= 2  # many maps leave their controls out
     costs = np.column_stack([blank, np.where(control, 2, blank), np.zeros(len(seen)), control])
-    return Evidence(lattice.cells[seen], costs, stray > 0.8 * _WHOLE, control, loss)
+    return Evidence(lattice.cells[seen], costs, fractions >= WHOLE_FRACTION, control, loss)
 
 
 def search(lattice: Lattice, block: Block, evidence: Evidence) -> list[tuple[float, Placement | None]]:
@@ -130,37 +152,45 @@ def search(lattice: Lattice, block: Block, evidence: Evidence) -> list[tuple[flo
     return sorted(ranked, key=lambda entry: entry[0])
 
 
-def dearest_rival(best: Placement, cost: float, block: Block, evidence: Evidence) -> float:
-    """The cost above which `best`, which costs `cost`, has a decisive lead."""
-    return _DISTRUST * cost + DECISIVE + float(evidence.costs[_may_be_unlisted(best, block, evidence), BLANK].sum())
+def dearest_rival(cost: float, evidence: Evidence) -> float:
+    """The cost above which the best placement, which costs `cost`, has a decisive lead."""
+    return _DISTRUST * cost + DECISIVE + _MOST_MARKERS * float(evidence.costs[:, BLANK].max())
 
 
-def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence) -> float:
-    """By how much `best` beats `rival`; infinite if no core would get another patient."""
+def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence, *, with_markers: bool = False) -> float:
+    """By how much `best` beats `rival`; infinite if no core would get another patient.
+
+    `with_markers` allows for a few markers that the map omits, and that `best` takes for patients.
+    """
     ours, theirs = (placement.look_up(block.owners, evidence.cells) for placement in (best, rival))
     if not ((ours != theirs) & (ours >= 0) & (theirs >= 0)).any():
         return np.inf
     gain = np.r_[rival.costs(block, evidence) - best.costs(block, evidence), rival.spacing_cost - best.spacing_cost]
-    left_out = (rival.lines[0][evidence.cells[:, 0]] < 0) | (rival.lines[1][evidence.cells[:, 1]] < 0)
-    doubtful = np.flatnonzero(_may_be_unlisted(best, block, evidence) & left_out & (gain[:-1] > 0))
-    gain[doubtful] = _REMNANT / max(1, len(doubtful))
+    if with_markers:
+        markers = _marker_group(best, rival, gain[:-1], block, evidence)
+        explanation = _MARKERS + _LINE_TORN_OFF * (_lines_met(rival, evidence) < _lines_met(best, evidence))
+        gain[markers] = np.minimum(gain[markers], explanation / max(1, len(markers)))
     (our_lines, our_losses), (their_lines, their_losses) = (_losses(placement, block) for placement in (best, rival))
     # One lost line that fills a gap is likelier than a lost edge with single losses beside it, but never decisive.
     thrift = np.clip(2 * (their_losses - our_losses), 0, 4) * (our_lines > their_lines)
     return float(np.where(gain > 0, gain, _DISTRUST * gain).sum() + thrift)
 
 
-def _may_be_unlisted(placement: Placement, block: Block, evidence: Evidence) -> np.ndarray:
-    """The few cores of an outer line where the map has many patients: they may be controls that it leaves out."""
-    doubtful = np.zeros(len(evidence.cells), bool)
+def _marker_group(best: Placement, rival: Placement, gain: np.ndarray, block: Block, evidence: Evidence) -> np.ndarray:
+    """The cores that speak most against `rival`, among those that would then lie side by side where markers are put."""
+    is_taken_for_patient = best.look_up(block.kinds, evidence.cells) == PATIENT
+    suspects = np.flatnonzero((gain > 0) & is_taken_for_patient & rival.look_up(block.marker_places, evidence.cells))
+    groups = [suspects[:0]]
     for axis in (0, 1):
-        lines = placement.lines[axis][evidence.cells[:, axis]]
-        patients = (placement.turned(block.kinds) == PATIENT).sum(axis=1 - axis)
-        for edge in {lines.max(), lines.min(initial=lines.max(), where=lines >= 0)}:
-            members = lines == edge
-            if (members & evidence.whole).sum() <= min(_FEW, patients[edge] / 2, patients[edge] - 3):
-                doubtful |= members
-    return doubtful
+        across, along = evidence.cells[suspects, axis], evidence.cells[suspects, 1 - axis]
+        for line, start in zip(across, along, strict=True):
+            groups.append(suspects[(across == line) & (along >= start) & (along < start + _MOST_MARKERS)])
+    return max(groups, key=lambda group: gain[group].sum())
+
+
+def _lines_met(placement: Placement, evidence: Evidence) -> int:
+    """How many lines of the map have a core on the slide."""
+    return sum(len(set(placement.lines[axis][evidence.cells[:, axis]].tolist()) - {-1}) for axis in (0, 1))
 
 
 def _losses(placement: Placement, block: Block) -> tuple[int, int]:

@@ -17,6 +17,11 @@ class Orientation:
         corner = f"{'top' if self.steps[0] > 0 else 'bottom'} {'left' if self.steps[1] > 0 else 'right'}"
         return f"the map starts at the {corner}, and its rows {'stand upright' if self.swapped else 'lie across'}"
 
+    def then(self, turn: "Orientation") -> "Orientation":
+        """How the map lies on an image that is made from this one by `turn`."""
+        steps = tuple(turn.steps[axis] * self.steps[axis ^ turn.swapped] for axis in (0, 1))
+        return next(one for one in EIGHT if (one.swapped, one.steps) == (self.swapped ^ turn.swapped, steps))
+
 
 EIGHT = (
     Orientation("as-mapped", False, (1, 1)),

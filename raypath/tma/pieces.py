@@ -99,3 +99,17 @@ def tissue_fraction(mask: np.ndarray, centre: np.ndarray, radius_px: float) -> f
     """The share of the disc at `centre` that `mask` covers."""
     shape = disc(radius_px)
     return float((window(mask, centre, len(shape) // 2) * shape).sum() / shape.sum())
+
+
+def stain_spread(foreground: Foreground, centre: np.ndarray, radius_px: float) -> tuple[float, tuple[float, float]]:
+    """How dark the tissue in the disc at `centre` is, and the x and y of its centre of mass from there, in radii."""
+    shape = disc(1.15 * radius_px)
+    reach = len(shape) // 2
+    tissue = window(foreground.mask, centre, reach) * shape
+    # The root keeps a few brown cells from outweighing the rest, which every stain shows.
+    weights = np.sqrt(window(foreground.darkness, centre, reach).clip(min=0)) * tissue
+    if (total := float(weights.sum())) <= 0:
+        return 0, (0, 0)
+    offsets = np.arange(-reach, reach + 1)
+    x, y = (np.array([weights.sum(axis=0), weights.sum(axis=1)]) @ offsets / total + np.rint(centre) - centre).tolist()
+    return (total / float(tissue.sum())) ** 2, (x / radius_px, y / radius_px)

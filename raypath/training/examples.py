@@ -11,7 +11,8 @@ from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import pack_columns, unpack_columns
 from raypath.store.dataset import Dataset
-from raypath.store.labels import read_labels, require_classes, require_overlap
+from raypath.store.labels import on_same_cores, read_labels, require_classes, require_overlap
+from raypath.store.patients import may_be_one
 from raypath.store.results import in_slide_order
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, canonical, count, some
@@ -25,17 +26,19 @@ def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Rec
     cores = in_slide_order(core for dataset in datasets for core in dataset.ledger.rows(without=["image"]))
     given, notes = {}, []
     if labels:
-        given = read_labels(labels, recipe.label_column)
+        given = on_same_cores(read_labels(labels, recipe.label_column), cores, labels)
         if unmatched := require_overlap(given, [core["core_id"] for core in cores], labels):
             notes.append(f"{count(len(unmatched), 'label')} in {labels} match no core: {some(unmatched)}.")
     present = [core for core in cores if core["status"] == "present"]
     for core in present:
         columns, new = unpack_columns(core), given.get(core["core_id"], {})
-        if columns.get("patient_id") and new.get("patient_id", columns["patient_id"]) != columns["patient_id"]:
-            raise UsageError(
-                f"{labels}: core {core['core_id']} belongs to {new['patient_id']} there, but to "
-                f"{columns['patient_id']} in the dataset. Correct the one that is wrong."
-            )
+        if columns.get("patient_id") and "patient_id" in new:
+            if not may_be_one(new["patient_id"], columns["patient_id"]):
+                raise UsageError(
+                    f"{labels}: core {core['core_id']} belongs to {new['patient_id']} there, but to "
+                    f"{columns['patient_id']} in the dataset. Correct the one that is wrong."
+                )
+            new = new | {"patient_id": columns["patient_id"]}  # the table may have been through a spreadsheet
         core |= pack_columns(columns | {"label": canonical(columns.get(recipe.label_column, ""))} | new)
     where = str(labels or some(dataset.folder for dataset in datasets))
     require_classes((core["label"] for core in present), recipe.classes, where)

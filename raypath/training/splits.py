@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from raypath.errors import UsageError
-from raypath.models.exposure import Core, Key, marks, probes
+from raypath.models.exposure import Core, Mark, marks, probes
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns
+from raypath.store.patients import lookalike_notes, patient_of
 from raypath.words import count, some
 
 
@@ -54,7 +55,7 @@ def group_patients(cores: Sequence[Core]) -> np.ndarray:
             index = parent[index]
         return index
 
-    marked: dict[Key, list[int]] = defaultdict(list)
+    marked: dict[Mark, list[int]] = defaultdict(list)
     for index, core in enumerate(cores):
         for key in marks(core):
             marked[key].append(index)
@@ -88,8 +89,8 @@ def _split(
     patients = int(groups.max()) + 1
     if patients < 2:
         raise UsageError(
-            f"All labelled {thing}s are from one {noun}, counting those who share an identical image as one; expected "
-            f"at least 2, so that one can be held out. Add slides, or name the patients in a patient_id column."
+            f"All labelled {thing}s are from one {noun}, counting those with like ids or an identical image as one; "
+            f"expected at least 2, so that one can be held out. Add slides, or name the patients in patient_id."
         )
     counts = np.zeros((patients, len(classes)), int)
     np.add.at(counts, groups, held)
@@ -100,8 +101,8 @@ def _split(
                 f"The class {classes[index]} is found in {count(found, noun)}; expected at least 2, one to learn it "
                 f"and one to test it. Add {noun}s, or {other}."
             )
-    notes = []
-    if unnamed := sum(not core["patient_id"] for core in cores):
+    notes = lookalike_notes(cores)
+    if unnamed := sum(not patient_of(core) for core in cores):
         notes.append(
             f"{count(unnamed, thing)} without a patient_id are split by slide. A patient on two slides would then "
             "be on both sides, and the scores too good."
@@ -152,7 +153,9 @@ def _given_parts(cores: Sequence[Core], given: list[str], groups: np.ndarray) ->
     first: dict[int, int] = {}
     for index, group in enumerate(groups.tolist()):
         if given[other := first.setdefault(group, index)] != given[index]:
-            whose = cores[index]["patient_id"] or cores[index]["slide_id"]
+            whose = " or ".join(
+                dict.fromkeys(cores[at]["patient_id"] or cores[at]["slide_id"] for at in (other, index))
+            )
             raise UsageError(
                 f"The fold column puts {whose} in folds {given[other]} ({cores[other]['core_id']}) and "
                 f"{given[index]} ({cores[index]['core_id']}). Keep each patient in one fold, or remove the column."

@@ -14,8 +14,9 @@ from raypath.cutting.segments import Segmenting
 from raypath.inference import members
 from raypath.inference.backends import Backend
 from raypath.inference.cutoffs import choose_cutoffs
-from raypath.models.bundle import Bundle, Member, Seen
+from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import to_bytes
+from raypath.models.exposure import Seen
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.dataset import open_dataset

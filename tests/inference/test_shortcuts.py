@@ -9,8 +9,9 @@ from raypath.inference import backends, members
 from raypath.inference.backends import Backend, open_backend
 from raypath.inference.decision import Opinion, decide, is_settled
 from raypath.inference.ensemble import Model
-from raypath.models.bundle import Bundle, Member, Seen
+from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import to_bytes
+from raypath.models.exposure import Seen
 from raypath.models.heads import logits, softmax
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe

@@ -13,7 +13,8 @@ from raypath.inference import members, stitching
 from raypath.inference.backends import Backend
 from raypath.inference.cutoffs import choose_cutoffs, tally
 from raypath.inference.regions import find_regions, judge_slide
-from raypath.models.bundle import Bundle, Member, Seen
+from raypath.models.bundle import Bundle, Member
+from raypath.models.exposure import Seen
 from raypath.recipes.load import load_recipe
 from raypath.slides.frame import Frame
 from raypath.store.heatmaps import FULL, Heatmap

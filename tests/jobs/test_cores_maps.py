@@ -29,16 +29,15 @@ def patients(out, slide_id, shape):
     return found.tolist()
 
 
-def test_serial_sections_share_a_map_however_each_lies(tmp_path):
-    sections = {"plain": NOTCHED, "turned": np.rot90(NOTCHED), "mirrored": NOTCHED[:, ::-1]}
-    slides = [write_section(tmp_path / f"{name}.svs", ids) for name, ids in sections.items()]
-    write_table(tmp_path / "map.xlsx", [["Block 7"], [], *NOTCHED.tolist()])
-    outcome = raypath.run_cores(slides, tmp_path / "out", map=tmp_path / "map.xlsx", images=True)
-    assert outcome.exit_status == 0
-    for name, ids in sections.items():
-        assert patients(tmp_path / "out", name, ids.shape) == ids.tolist()
-    assert len(list((tmp_path / "out/images").iterdir())) == 3 * 16
-    with Image.open(tmp_path / "out/images/plain_r01c01.jpg") as image:
+def test_the_map_is_found_however_the_slide_lies_and_each_core_can_be_written_as_a_file(tmp_path):
+    section = np.rot90(np.where(NOTCHED == "101", "", NOTCHED))
+    write_table(tmp_path / "map.xlsx", [["Block 7"], [], *np.rot90(section, -1).tolist()])
+    slide = write_section(tmp_path / "s.svs", section)
+    outcome = raypath.run_cores(slide, tmp_path / "out", map=tmp_path / "map.xlsx", images=True)
+    assert (outcome.exit_status, outcome.notes) == (0, [])
+    assert patients(tmp_path / "out", "s", section.shape) == section.tolist()
+    assert len(list((tmp_path / "out/images").iterdir())) == 15
+    with Image.open(tmp_path / "out/images/s_r01c01.jpg") as image:
         assert image.size[0] == pytest.approx(340, abs=15)
 
 
@@ -46,7 +45,9 @@ def test_a_full_rectangle_gets_no_patients_until_a_line_of_the_report_settles_it
     write_section(tmp_path / "a.svs", IDS[::-1, ::-1])
     write_section(tmp_path / "b.svs", IDS, seed=1)
     write_table(tmp_path / "map.csv", IDS.tolist())
-    table = [{"path": f"{name}.svs", "map": "map.csv", "patient_id": "block 7", "label": "tumor"} for name in "ab"]
+    write_table(tmp_path / "b.csv", np.char.add("b", IDS).tolist())
+    maps = {"a": "map.csv", "b": "b.csv"}
+    table = [{"path": f"{name}.svs", "map": maps[name], "patient_id": "block 7", "label": "tumor"} for name in "ab"]
     manifest, out = write_rows(tmp_path / "slides-in.csv", table), tmp_path / "out"
     first = raypath.run_cores(manifest, out)
     assert (first.exit_status, [slide.status for slide in first.problems]) == (3, ["needs_review"] * 2)
@@ -72,7 +73,8 @@ def test_a_full_rectangle_gets_no_patients_until_a_line_of_the_report_settles_it
 
     third = raypath.run_cores(manifest, out, corrections=tmp_path / "fix.csv", orientation="as-mapped")
     assert third.exit_status == 0
-    assert (patients(out, "a", IDS.shape), patients(out, "b", IDS.shape)) == (IDS[::-1, ::-1].tolist(), IDS.tolist())
+    assert patients(out, "a", IDS.shape) == IDS[::-1, ::-1].tolist()
+    assert patients(out, "b", IDS.shape) == np.char.add("b", IDS).tolist()
 
 
 def test_predict_takes_the_map_and_leaves_controls_and_empty_positions_unclassified(study, tmp_path):
@@ -81,7 +83,9 @@ def test_predict_takes_the_map_and_leaves_controls_and_empty_positions_unclassif
     section = np.where(NOTCHED == "102", "", NOTCHED)
     write_table(tmp_path / "map.csv", ids.tolist())
     slide = write_section(tmp_path / "s.svs", section)
-    raypath.run_predict(slide, tmp_path / "out", model=study / "model", map=tmp_path / "map.csv")
+    raypath.run_predict(
+        slide, tmp_path / "out", model=study / "model", map=tmp_path / "map.csv", orientation="as-mapped"
+    )
     cores = {
         core["core_id"]: (core["status"], core["patient_id"], bool(core["predicted"]))
         for core in rows(tmp_path / "out/cores.csv")

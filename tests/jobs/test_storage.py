@@ -90,6 +90,13 @@ def test_an_outage_breaks_the_job_off_and_the_same_command_resumes(s3, ray, tmp_
     assert raypath.export_tiles(str(out), str(exported)) == len(list(exported.glob("*/*.png"))) == len(tiles(out))
 
     (out / "shards/notes.txt").write_bytes(b"mine")
+    (out / "geojson/a.geojson").write_bytes(b"corrected")
+    with pytest.raises(UsageError, match=r"geojson/a\.geojson is in the way, and it was edited"):
+        raypath.run_tile(str(slides), str(out), annotations=str(slides), overwrite=True)
+    (out / "geojson/a.geojson").unlink()
+    (exported / "overlays/a.jpg").write_bytes(b"mine")
+    with pytest.raises(UsageError, match=r"overlays/a\.jpg is in the way, and raypath did not write it"):
+        raypath.run_tile(str(slides), str(exported))
     Output(out).clear()
     assert [path.name for path in out.glob("**") if path.is_file()] == ["raypath.log", "notes.txt"]
     assert not Ledger(out).units

@@ -1,6 +1,7 @@
 import json
 import shlex
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -111,9 +112,10 @@ def test_earlier_corrections_are_missed_and_can_be_carried_over(tmp_path, slide)
     assert desk.grids.slide("a")["foreign"]
     desk.grids.carry_over(old, "ann")
     assert not desk.grids.slide("a")["foreign"]
-    assert read_corrections(out / "review/corrections.csv") == read_corrections(old)
+    carried = read_corrections(out / "review/corrections.csv")
+    assert carried | {"a": (replace(carried["a"][0], made_on=None),)} == read_corrections(old)
     desk.close()
 
     write_output(out, [(source, [core | {"slide_digest": "rescanned"} for core in cores], result)])
     assert "Refused the corrections of a" in raypath.export_review(out).notes[0]
-    assert read_corrections(out / "review/corrections.csv").keys() == {"*", "z"}
+    assert read_corrections(out / "review/corrections.csv") == carried  # the job refuses them too

@@ -86,15 +86,16 @@ def random_occupancy(rng, rows, columns):
     return occupied
 
 
-def draw_tma(occupied, distortion=None, *, seed, extra=()):
+def draw_tma(occupied, distortion=None, *, seed, extra=(), block=None):
     """Draw a core wherever the boolean grid `occupied` is true. `extra` adds cores at (row, column), counted from 0,
-    which may be fractions and lie outside the grid."""
+    which may be fractions and lie outside the grid. Sections with one `block` seed share most of their cores' offsets,
+    damage and shades."""
     look = distortion or Distortion()
     rng = np.random.default_rng(seed)
     occupied = np.asarray(occupied, bool)
     radius_px = look.diameter_mm * 500 / look.mpp
     places = np.vstack([np.argwhere(np.ones_like(occupied)), np.reshape(extra, (-1, 2))])
-    points = _positions(rng, places, occupied.shape, look) * 2 * radius_px * look.pitch
+    points = _positions(rng, places, occupied.shape, look, block) * 2 * radius_px * look.pitch
     margin_px = radius_px + (2600 if look.pen or look.scale_bar or look.black_margin else 900) / look.mpp
     extent = np.ptp(points, axis=0)
     size = np.maximum(extent + 2 * margin_px, np.array(look.glass_mm) * 1000 / look.mpp).astype(int)
@@ -102,15 +103,16 @@ def draw_tma(occupied, distortion=None, *, seed, extra=()):
 
     image = np.empty((size[1], size[0], 3), np.uint8)
     image[:] = np.clip(look.glass + rng.normal(0, 0.5, (size[0], 1)), 0, 255).round()  # a scanner's faint stripes
-    for point in points[np.append(occupied.ravel(), np.ones(len(extra), bool))]:
-        damage = rng.choice(look.damage) if rng.random() < look.damaged else None
-        _absorb(image, point, _core(rng, point % 1, radius_px, look.stain, damage))
+    for index in np.flatnonzero(np.append(occupied.ravel(), np.ones(len(extra), bool))):
+        own = rng if block is None or rng.random() < 0.3 else np.random.default_rng([block, index])
+        damage = own.choice(look.damage) if own.random() < look.damaged else None
+        _absorb(image, points[index], _core(own, points[index] % 1, radius_px, look.stain, damage))
     _add_clutter(rng, image, look)
     centres = points[: occupied.size].reshape(*occupied.shape, 2)
     return Overview(image, look.mpp, centres, occupied, radius_px, points[occupied.size :])
 
 
-def _positions(rng, places, shape, look):
+def _positions(rng, places, shape, look, block):
     steps = places.astype(float)
     for axis, size in enumerate(look.sector):
         if size:
@@ -118,7 +120,11 @@ def _positions(rng, places, shape, look):
     y, x = steps.T
     y = y * look.row_pitch + look.wave * np.sin(2 * np.pi * x / rng.uniform(7, 14) + rng.uniform(0, 7) + 0.1 * y)
     spots = (x + look.shear * y + 1j * y) * np.exp(1j * np.radians(look.rotation_deg))
-    return np.column_stack([spots.real, spots.imag]) + rng.normal(0, look.jitter, (len(spots), 2))
+    if block is None:
+        return np.column_stack([spots.real, spots.imag]) + rng.normal(0, look.jitter, (len(spots), 2))
+    punched = np.random.default_rng(block).normal(0, look.jitter, (len(spots), 2)) @ (1, 1j)
+    spots += punched * np.exp(1j * np.radians(look.rotation_deg))
+    return np.column_stack([spots.real, spots.imag]) + rng.normal(0, look.jitter / 2, (len(spots), 2))
 
 
 def _core(rng, offset, radius_px, stain, damage):

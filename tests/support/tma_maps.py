@@ -3,6 +3,7 @@
 import csv
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from raypath.tma.layout import Core, Layout
@@ -36,16 +37,11 @@ def is_asymmetric(ids):
     return sum(np.array_equal(turn(filled), filled) for turn in TURNS.values()) == 1
 
 
-def shows_asymmetry(ids, section):
-    """Whether the cores left on the glass fit on the block's positions in only one way, whatever the turn and shift."""
-    found = np.argwhere(section != "")
-    found -= found.min(axis=0)
-    ways = set()
-    for turn in TURNS.values():
-        turned = turn(ids)
-        for shift in np.ndindex(*np.maximum(0, turned.shape - found.max(axis=0))):
-            ways.add(tuple(turned[*(found + shift).T]))
-    return sum("" not in way for way in ways) == 1
+def count_cues(ids):
+    """The separate patches of blanks in a block that no turn leaves as it is. A line of markers has one beside it."""
+    filled = ids != ""
+    blanks = ~filled[np.ix_(filled.any(axis=1), filled.any(axis=0))]
+    return cv2.connectedComponents(blanks.astype(np.uint8))[0] - 1 if is_asymmetric(ids) else 0
 
 
 def write_table(path, rows, separator=","):
@@ -92,7 +88,7 @@ def plain_layout(section, *, fractions=None, gaps=(), controls=()):
         for r, c in np.ndindex(section.shape)
     ]
     cores += [Core(100.0 * column, 100.0 * row, None, None, "control", 0.95) for row, column in controls]
-    return Layout(tuple(cores), 0.6, *section.shape, gaps=tuple(gaps))
+    return Layout(tuple(cores), 0.6, *section.shape, gaps=tuple(gaps), diameter_px=70)
 
 
 def row_gap(after, width, empty_lines=0):
@@ -146,10 +142,18 @@ def random_case(seed):
         ids[0, :size] = CONTROLS[:size]
     if design != "orientation cores" and rng.random() < 0.15:
         ids = np.vstack([np.full((1, columns), "", object), ids])
-    section = np.where(rng.random(ids.shape) < rng.uniform(0, 0.3 if rng.random() < 0.2 else 0.15), "", ids)
+    section = with_losses(rng, ids)
     if rng.random() < 0.08:  # a fold, or the edge of the scan, takes a whole row
         section[rng.choice([0, rng.integers(len(ids))])] = ""
+    return on_glass(rng, design, ids, section, seed)
 
+
+def with_losses(rng, ids):
+    return np.where(rng.random(ids.shape) < rng.uniform(0, 0.3 if rng.random() < 0.2 else 0.15), "", ids)
+
+
+def on_glass(rng, design, ids, section, seed):
+    """The case of a map and a section of the same shape, in any orientation and distortion."""
     orientation = str(rng.choice(list(TURNS)))
     turn, look = TURNS[orientation], random_distortion(rng)
     section = turn(section)

@@ -16,7 +16,9 @@ from tests.support.tma_maps import (
     random_case,
     row_gap,
     write_map,
+    write_table,
 )
+from tests.support.tma_slips import SLIPS, leaves_a_trace, slip_case
 
 
 @pytest.fixture
@@ -55,9 +57,13 @@ def test_an_empty_first_row_shifts_nobody(map_of, blank_in_map):
     if blank_in_map:
         ids[0] = ""
     result = assign_cores(plain_layout(section), map_of(ids), (), None)
-    assert given(result) == truth(section)
-    assert result.cores[0].map_row == 2
-    assert any("no place for 8 positions" in note for note in result.notes) != blank_in_map
+    if blank_in_map:
+        assert given(result) == truth(section)
+        assert result.cores[0].map_row == 2
+    else:
+        assert given(result) == {}
+        assert "The map's row 1 has 8 cores, and the slide has 0 there." in result.notes
+        assert result.candidates[0].patients == truth(section)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -101,16 +107,58 @@ def test_a_full_rectangle_assigns_nobody_and_each_candidates_line_settles_it(map
         assert given(assign_cores(layout, tma_map, corrections, "turned-180")) == candidate.patients
 
 
-def test_one_blank_corner_settles_unless_another_corner_is_lost_or_a_speck(map_of):
-    ids = full_block(5, 7)
-    ids[0, 0] = ""
+@pytest.mark.parametrize("blanks", [np.s_[0, 0], np.s_[0, :3], np.s_[-1, 3:], np.s_[-1, 2:], np.s_[1, 2]])
+def test_one_cue_that_could_be_a_marker_or_a_loss_needs_the_orientation_or_a_second_cue(map_of, blanks):
+    ids = full_block(7, 9)
+    ids[blanks] = ""
+    result = assign_cores(plain_layout(ids), map_of(ids), (), None)
+    assert given(result) == {}
+    assert "could as well be a marker" in result.notes[0]
+    assert given(assign_cores(plain_layout(ids), map_of(ids), (), "as-mapped")) == truth(ids)
+    ids[4, 5] = ""
+    assert given(assign_cores(plain_layout(ids), map_of(ids), (), None)) == truth(ids)
+
+
+@pytest.mark.parametrize("orientation", [None, "as-mapped"])
+def test_tissue_where_the_map_has_none_needs_review_but_dust_and_a_stated_control_do_not(map_of, orientation):
+    ids = notched()
+    ids[4, 6] = ids[2, 1] = ""
     tma_map, section = map_of(ids), ids.copy()
-    assert given(assign_cores(plain_layout(ids), tma_map, (), None)) == truth(ids)
-    assert not assign_cores(plain_layout(ids, fractions={(5, 7): 0.1}), tma_map, (), None).settled
-    section[4, 6] = ""
-    assert not assign_cores(plain_layout(section), tma_map, (), None).settled
-    section[0, 0] = "dirt"
-    assert not assign_cores(plain_layout(section, fractions={(1, 1): 0.1}), tma_map, (), None).settled
+    section[1, 2] = "extra"
+    for fraction in (0.95, 0.15):
+        result = assign_cores(plain_layout(section, fractions={(2, 3): fraction}), tma_map, (), orientation)
+        assert given(result) == {}
+        assert "The map has a blank where the slide has 1 core (r02c03)." in result.notes
+    assert given(assign_cores(plain_layout(section, fractions={(2, 3): 0.05}), tma_map, (), orientation)) == truth(ids)
+    marked = [Correction("s", "rename", "r02c03", status="control")]
+    assert given(assign_cores(plain_layout(section), tma_map, marked, orientation)) == truth(ids)
+
+    beside = np.column_stack([ids, ["extra"] + [""] * 6])
+    assert (
+        "The map has no position for 1 core (r01c09)."
+        in assign_cores(plain_layout(beside), tma_map, (), orientation).notes
+    )
+    assert given(assign_cores(plain_layout(ids, controls=[(1, 11)]), tma_map, (), orientation)) == truth(ids)
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_no_slip_that_leaves_a_trace_gives_a_wrong_patient(map_of, slip):
+    cases = [case for seed in range(25) if leaves_a_trace(case := slip_case(slip, seed))]
+    assert len(cases) > 10
+    for case in cases:
+        rows, columns = (np.flatnonzero((case.section != "").any(axis)) for axis in (1, 0))
+        section = case.section[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        for orientation in (None, case.orientation):
+            result = assign_cores(plain_layout(section), map_of(case.ids, "headed grid"), (), orientation)
+            assert given(result) in ({}, truth(section))
+
+
+def test_a_cell_that_the_reader_could_not_place_needs_review(tmp_path):
+    ids = notched()
+    lines = [["", "", "Tonsil"], ["", *range(1, 9)], *([chr(65 + row), *cells] for row, cells in enumerate(ids))]
+    result = assign_cores(plain_layout(ids), read_map(write_table(tmp_path / "map.csv", lines)), (), "as-mapped")
+    assert given(result) == {}
+    assert "C1 (Tonsil)" in result.notes[0]
 
 
 def test_a_stated_orientation_settles_only_what_the_slide_allows(map_of):
@@ -189,8 +237,8 @@ def test_no_core_gets_a_wrong_patient_through_detection(tmp_path):
     settled = 0
     for seed in range(6):
         case = random_case(seed)
-        slide = case.draw()
-        result = assign_cores(find_cores(slide.image, slide.mpp), read_map(case.write_map(tmp_path)), (), None)
+        slide, tma_map = case.draw(), read_map(case.write_map(tmp_path))
+        result = assign_cores(find_cores(slide.image, slide.mpp), tma_map, (), None if seed > 2 else case.orientation)
         right, wrong = count_patients(result.cores, case.section, slide.centres, slide.radius_px)
         assert wrong == 0
         assert right >= 0.9 * len(truth(case.section)) * result.settled

@@ -50,6 +50,8 @@ def test_a_correction_changes_its_own_core_and_no_other_name(tmp_path, lines, ch
         ("s,remove,r02c02", "position is empty"),
         ("s,rename,x01,,,r01c01", "two cores at r01c01"),
         ("s,add,,105,100", "r01c01 already is"),
+        ("s,move,r01c02,150,100", "r01c01 already is"),
+        ("s,move,r02c02,200,250", "r03c02 already is"),
     ],
 )
 def test_a_correction_that_cannot_be_applied_fails_the_slide(tmp_path, line, cause):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from raypath.errors import UsageError
-from raypath.models.bundle import Seen
+from raypath.models.exposure import Seen
 from raypath.recipes.load import load_recipe
 from raypath.reports.segments import fold_table
 from raypath.store.columns import pack_columns
@@ -51,9 +51,15 @@ def test_who_counts_as_one_patient():
     assert together(core("s", patient_id="1"), core("s", number=1))
     assert together(core("s"), core("s", number=1))
     assert together(core("s", patient_id="1"), core("copy", patient_id="2") | {"slide_digest": "digest of s"})
-    assert not together(core("s", patient_id="1", cohort="x"), core("t", patient_id="1", cohort="y"))
+    assert together(core("s", patient_id="1", cohort="x"), core("t", patient_id="1", cohort="y"))
     assert not together(core("s", patient_id="1"), core("s", number=1, patient_id="2"))
-    assert not together(core("s", patient_id="7"), core("t", patient_id="007"))
+    assert together(core("s", patient_id="7"), core("t", patient_id="007"))
+    assert not together(core("s", patient_id="7"), core("t", patient_id="70"))
+
+
+def test_ids_that_may_be_one_are_named_in_a_note():
+    cores = [*cohort(6), core("x", patient_id="P-03"), core("y", patient_id="P4", cohort="metastasis")]
+    assert "P-03 = P3, /P4 = metastasis/P4" in " ".join(draw_split(cores, 3, 0).notes)
 
 
 def test_one_patient_is_an_error():
@@ -72,7 +78,7 @@ def test_a_model_knows_which_folds_have_not_seen_a_core():
     one, two = core("tma", patient_id="A", cohort="x"), core("tma", number=1, patient_id="B", cohort="x")
     seen = Seen.from_json(Seen.of([[one], [two]], [[], []]).to_json())
     assert seen.folds_for(core("new", patient_id="A")) == ([1], "held_out")
-    assert seen.folds_for(core("new", patient_id="A", cohort="y")) == ([0, 1], "unseen")
+    assert seen.folds_for(core("new", patient_id="A", cohort="y")) == ([1], "held_out")
     assert seen.folds_for(core("tma", number=2, patient_id="C")) == ([0, 1], "unseen")
     assert seen.folds_for(core("tma", number=1, patient_id="recoded")) == ([0], "held_out")
     assert seen.folds_for(core("tma", number=2)) == ([0, 1], "trained")

@@ -145,7 +145,7 @@ class GridsView {
 
   place(row) {
     this.edit(
-      this.grid.corrections.filter((old) => old.orientation),
+      [...this.grid.corrections, ...this.grid.lapsed].filter((old) => old.orientation),
       row ? [row] : [],
     );
   }
@@ -158,7 +158,7 @@ class GridsView {
     const slide = this.slide;
     try {
       const grid = await save("grid", { slide_id: slide.slide_id, drop, put });
-      slide.corrections = grid.corrections.length;
+      slide.corrections = grid.corrections.length + grid.lapsed.length;
       clear("unsaved");
       if (slide !== this.slide) return;
       if (undoable) this.history.push([put, drop]);
@@ -223,22 +223,31 @@ function gridFacts(view) {
   const tally = Object.entries(LOOKS).map(([status, [colour]]) =>
     el("span", {}, swatch(colour), `${grid.cores.filter((core) => core.status === status).length} ${status}`),
   );
-  const rows = grid.corrections.map((row) =>
-    el(
+  const item = (row, hasLapsed) => {
+    const { made_on, ...decision } = row;
+    return el(
       "li",
       {},
-      el("span", {}, Object.values(row).join(" ")),
+      el("span", {}, Object.values(decision).join(" ")),
+      hasLapsed && button("", "Still holds", () => view.edit([row], [decision])),
       button("", "Drop", () => view.edit([row], [])),
-    ),
-  );
+    );
+  };
+  const rows = grid.corrections.map((row) => item(row, false));
+  const lapsed = grid.lapsed.map((row) => item(row, true));
   const lost =
     "This run had corrections that the review lacks. To keep them, start it with --corrections and that file.";
   return [
     el("p.legend", {}, tally),
     grid.foreign && el("p.warning", {}, lost),
-    grid.message && el("p.quiet", {}, grid.message.replace(/ Copy the line.*?file\./, "")),
+    grid.message && el("p.quiet", {}, grid.message),
     grid.mapped && placements(view),
     rows.length > 0 && [el("h3", {}, "Corrections"), el("ul.rows", {}, rows)],
+    lapsed.length > 0 && [
+      el("h3", {}, "Lapsed corrections"),
+      el("p.warning", {}, "These were made on another scan, grid or map, and no job obeys them."),
+      el("ul.rows", {}, lapsed),
+    ],
     listing.slides.some((slide) => slide.corrections) && [
       el("h3", {}, "To apply them"),
       el("p.quiet", {}, "This resumes the job, and does only the corrected slides again."),

@@ -1,0 +1,51 @@
+"""The page that goes with an exported model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from raypath import __version__
+from raypath.recipes.load import variants
+from raypath.recipes.schema import Recipe
+from raypath.words import count
+
+_SCORES = {
+    "balanced_accuracy": "Balanced accuracy on held-out patients",
+    "accuracy": "Accuracy on held-out patients",
+    "validation_dice": "Dice on the validation slides, which also chose the cut-off",
+    "agreement": "Agreement with the ensemble that it was distilled from",
+}
+_LIMITS = """\
+## Limits
+
+- For research only. Its scores are those of the lab that trained it, and a model can fail on another lab's stain or
+  scanner. Score it on your own labelled slides before you rely on it.
+- This file holds no patient id, no hash of one, no path and no image. Its weights were learned from patients' tissue,
+  and those of a frozen classifier include the features of some training tiles.
+- So it cannot tell whether it has learned from one of your patients. Its predictions have the exposure `unknown`, and a
+  score is fair only if you know that none of them was in its training.
+- A pretrained encoder's own licence applies to its weights.
+"""
+
+
+def model_card(recipe: Recipe, members: int, metrics: Mapping[str, Any], selected: bool) -> str:
+    """`metrics` are those of the training, if at hand. With `selected`, its patients had no test fold."""
+    does = f"outlines {recipe.target} on slides" if recipe.task == "segment" else "classifies cores"
+    encoders = dict.fromkeys(variant.network.encoder for variant in variants(recipe).values())
+    facts = {
+        "Classes": ", ".join(recipe.classes),
+        "Input": f"RGB tiles of {recipe.size} px at {recipe.mpp:g} µm/px",
+        "Networks": f"{count(members, 'member')} on {', '.join(encoders)}",
+    }
+    for noun in ("core", "slide"):
+        if f"{noun}s" in metrics:
+            facts["Training data"] = count(metrics[f"{noun}s"], noun)
+    scores = {**metrics, **metrics.get("cv", {})}
+    for key, title in _SCORES.items():
+        if key in scores:
+            facts[title.replace("held-out", "validation") if selected else title] = f"{scores[key]:.3f}"
+    table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
+    return (
+        f"# {recipe.name}\n\nA raypath model that {does}. {recipe.description}\n\n"
+        f"    raypath run predict SLIDES --model THIS_FILE.zip --out predictions\n\n| | |\n|---|---|\n{table}\n"
+        f"| Exported by | raypath {__version__} |\n\n{_LIMITS}"
+    )

@@ -1,0 +1,104 @@
+"""What a spreadsheet's cell shows, and whether the spreadsheet has spoilt the id that was typed there."""
+
+import datetime
+import re
+
+_MONTHS = (
+    "jan|feb|mar|apr|may|jun|jul|aug|sep|sept|oct|nov|dec|mär|mrz|mai|okt|dez|janv|févr|mars|avr|juin|juil|août|déc"
+    "|ene|abr|ago|dic|gen|mag|giu|lug|set|ott|mrt|mei|maj|fev|out"
+)
+_DAY_OR_YEAR = r"\d{1,2}|\d{4}"
+_WITH_MONTH = re.compile(
+    rf"\d{{1,2}}[-./ ]+({_MONTHS})\.?([-./ ]+({_DAY_OR_YEAR}))?|({_MONTHS})\.?[-./ ]+({_DAY_OR_YEAR})", re.IGNORECASE
+)
+_NUMERIC_DATE = re.compile(
+    r"(\d{4}-(0\d|1[0-2])-[0-3]\d|[0-3]?\d([./])[0-3]?\d\3\d{4}|[0-3]?\d/[0-3]?\d/\d\d)([T ]\d\d?:\d\d.*)?"
+)
+_EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d{2,3}")
+_EXACT_DIGITS = 15  # a spreadsheet turns later ones into zeros
+_FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|\[[^\]]*\]|[_*].|(General|.)', re.DOTALL)
+_DIGIT_PLACES = ("0", "#", "?")
+
+
+class Cell(str):
+    """The value of a workbook's cell, where there is more to know than that text.
+
+    `shown` is how the cell displays it. `became` says what the spreadsheet made of what was typed, if that is lost.
+    `is_text` is for a cell in the format Text, which keeps whatever is typed.
+    """
+
+    shown: str
+    became: str | None
+    is_text: bool
+
+    def __new__(cls, value: str, shown: str | None = None, became: str | None = None, is_text: bool = False) -> "Cell":
+        cell = super().__new__(cls, value)
+        cell.shown, cell.became, cell.is_text = shown or value, became, is_text
+        return cell
+
+
+def from_value(value: object, number_format: str = "General") -> str:
+    """The text of a workbook's cell: a `Cell`, unless the text is all there is to it."""
+    if isinstance(value, datetime.date):
+        return Cell(value.isoformat(), became="a date")
+    if isinstance(value, datetime.time | datetime.timedelta):
+        return Cell(str(value), became="a time")
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return Cell(str(value).strip(), is_text=True) if number_format == "@" else str(value).strip()
+    text = str(int(value)) if float(value).is_integer() else str(value)
+    if abs(value) >= 10**_EXACT_DIGITS or re.search(r"[0#]E[+-]", number_format, re.IGNORECASE):
+        return Cell(text, became="a rounded number")
+    return text if number_format in ("General", "@") else Cell(text, _formatted(value, text, number_format))
+
+
+def _formatted(value: float, plain: str, number_format: str) -> str:
+    """As formats such as `0000`, `"P"-000` and `0.00` show a number. Thousands get no mark, as that varies."""
+    parts = [(found[3], found[1] or found[2] or "") for found in _FORMAT_PART.finditer(number_format.split(";")[0])]
+    codes = [code for code, _ in parts]
+    if value < 0 or "%" in codes or not {"General", *_DIGIT_PLACES} & set(codes):
+        return plain
+    point = codes.index(".") if "." in codes else len(codes)
+    decimals = sum(code in _DIGIT_PLACES for code in codes[point:])
+    whole, _, fraction = f"{value:.{decimals}f}".partition(".")
+    fraction = fraction.rstrip("0").ljust(codes[point:].count("0"), "0")
+    first_place = next((at for at, code in enumerate(codes[:point]) if code in _DIGIT_PLACES), None)
+    shown = [literal if code is None else {"General": plain, ",": ""}.get(code, code) for code, literal in parts]
+    for at in reversed([at for at in range(point) if codes[at] in _DIGIT_PLACES]):
+        taken = len(whole) if at == first_place else 1  # the first place takes all digits that are left
+        shown[at] = whole[-taken:] or ("0" if codes[at] == "0" else "")
+        whole = whole[:-taken]
+    for at in (at for at in range(point, len(codes)) if codes[at] in _DIGIT_PLACES):
+        shown[at], fraction = fraction[:1], fraction[1:]
+    return "".join(shown).strip().removesuffix(".")
+
+
+def shown(cell: str) -> str:
+    return cell.shown if isinstance(cell, Cell) else cell
+
+
+def spoilt_id(cell: str) -> str | None:
+    """Why this cell no longer holds the id that was typed, and the fix; None if it does."""
+    became = None
+    if isinstance(cell, Cell):
+        if cell.is_text:
+            return None
+        became = cell.became
+    # A spreadsheet writes no month in capitals, so `MAR-01` was typed so.
+    if (_WITH_MONTH.fullmatch(cell) and not cell.isupper()) or _NUMERIC_DATE.fullmatch(cell):
+        became = became or "a date"
+    elif _EXPONENT.fullmatch(cell):
+        became = "a rounded number"
+    return became and (
+        f"'{cell}' looks like {became} that a spreadsheet made of an id. Format the cells as Text, type the ids again "
+        "from their source, and save as xlsx"
+    )
+
+
+def cell_name(row: int, column: int) -> str:
+    """As a spreadsheet calls it: `B3` for row 2 and column 1, which count from 0."""
+    letters = ""
+    column += 1
+    while column:
+        column, letter = divmod(column - 1, 26)
+        letters = chr(ord("A") + letter) + letters
+    return f"{letters}{row + 1}"

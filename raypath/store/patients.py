@@ -1,0 +1,98 @@
+"""Who counts as one patient: the one definition for splits, the leak guard, intervals and tables.
+
+Ids that differ only in case, spaces or Unicode form *are* one patient. Ids that differ in leading zeros, a trailing
+`.0`, punctuation or accents, or that stand in two cohorts, *may be* one: tables keep them apart, but no split does.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from raypath.words import count, some
+
+Row = Mapping[str, Any]
+
+_DASHES = re.compile(r"[‐-―−]")
+_INVISIBLE = "Cf"  # Unicode's category of zero-width spaces, soft hyphens and direction marks
+
+
+class Patient(NamedTuple):
+    """Both in their `plain` spelling. `cohort` is empty where none is stated."""
+
+    id: str
+    cohort: str
+
+
+def patient_of(row: Row) -> Patient | None:
+    """From the row's `patient_id` and `cohort`."""
+    patient_id = plain(row.get("patient_id") or "")
+    return Patient(patient_id, plain(row.get("cohort") or "")) if patient_id else None
+
+
+@lru_cache(maxsize=1 << 17)
+def plain(text: str) -> str:
+    """One spelling for all that read the same: `P 01` and `p01` give `p01`."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    visible = (one for one in folded if not one.isspace() and unicodedata.category(one) != _INVISIBLE)
+    return _DASHES.sub("-", "".join(visible))
+
+
+@lru_cache(maxsize=1 << 17)
+def skeletons(patient_id: str) -> frozenset[str]:
+    """What is left of a `plain` id after the changes that typing and spreadsheets make. Ids that share one may be one.
+
+    There are two, since `19-001` may have lost its dash (`19001`) or its zeros (`19-1`).
+    """
+    unaccented = "".join(one for one in unicodedata.normalize("NFD", patient_id) if not unicodedata.combining(one))
+    whole = re.sub(r"(?<=\d)[.,]0+$", "", unaccented)
+    joined = re.sub(r"[\W_]+", "", whole)
+    return frozenset("/".join(_without_zeros(text)) or patient_id for text in (whole, joined))
+
+
+def _without_zeros(text: str) -> list[str]:
+    """The words and numbers of an id, each number without its leading zeros."""
+    return [part.lstrip("0") or "0" for part in re.findall(r"\d+|[^\W\d_]+", text)]
+
+
+def may_be_one(first: str, second: str) -> bool:
+    """Of two ids as they were typed."""
+    return not skeletons(plain(first)).isdisjoint(skeletons(plain(second)))
+
+
+def patient_names(rows: Iterable[Row]) -> dict[Patient, str]:
+    """What tables call each patient: the id as it is first spelt, after its cohort where it stands in several."""
+    first: dict[Patient, Row] = {}
+    for row in rows:
+        if patient := patient_of(row):
+            first.setdefault(patient, row)
+    cohorts = defaultdict(set)
+    for patient in first:
+        cohorts[patient.id].add(patient.cohort)
+    return {
+        patient: f"{row.get('cohort') or ''}/{row['patient_id']}" if len(cohorts[patient.id]) > 1 else row["patient_id"]
+        for patient, row in first.items()
+    }
+
+
+def lookalikes(patients: Iterable[Patient]) -> list[list[Patient]]:
+    """The groups of two or more patients who may be one."""
+    sharing = defaultdict(set)
+    for patient in patients:
+        for skeleton in skeletons(patient.id):
+            sharing[skeleton].add(patient)
+    groups = {frozenset(group) for group in sharing.values() if len(group) > 1}
+    return sorted(sorted(group) for group in groups)
+
+
+def lookalike_notes(rows: Iterable[Row]) -> list[str]:
+    names = patient_names(rows)
+    groups = [" = ".join(names[patient] for patient in group) for group in lookalikes(names)]
+    if not groups:
+        return []
+    return [
+        f"{count(len(groups), 'group')} of patient ids may each be one patient: {some(groups)}. Tables keep them "
+        "apart, but no split does. Spell them alike if they are one, and give them clearly different ids if not."
+    ]
