@@ -114,7 +114,7 @@ def time_large_map() -> None:
     print(f"\n600 positions: settled {settled} in {time.process_time() - start:.3f} CPU s")
 
 
-def main(first_seed: int = 2000, slides: int = 250) -> None:
+def main(first_seed: int = 7000, slides: int = 250) -> None:
     seeds = range(first_seed, first_seed + slides)
     with Pool() as pool:
         show("Right maps", pool.map(right_map, range(first_seed, first_seed + 4 * slides)))

@@ -181,10 +181,11 @@ def _rivals(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement],
     if not fits(best, block, evidence, stated=stated is not None):
         return chosen, "The map does not fit the slide. Check that it is this block's map, and correct the cores."
     if len(chosen) > 1 and all(lead(best, rival, block, evidence) >= DECISIVE for rival in chosen[1:]):
-        return chosen, "All that shows how the map lies could as well be a marker that it omits, or a lost core."
+        doubt = "What shows how the map lies could as well be a marker that it omits, or a lost core."
+        return chosen, doubt if stated else f"{doubt} Give the --orientation, if you know it."
     if len(chosen) > 1 or any(cost < least + DECISIVE for cost, placement in ranked if placement is None):
-        shifted = ", shifted by a row or column" if stated else ""
-        return chosen, f"The map fits the slide in more than one way{shifted}."
+        advice = ", shifted by a row or column." if stated else ". Give the --orientation, if you know it."
+        return chosen, f"The map fits the slide in more than one way{advice}"
     return chosen, None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import cv2
 import numpy as np
 
 from raypath.tma.alignment import MapLines, SlideLines, pair_lines
@@ -39,6 +40,11 @@ class Block:
     blanks: tuple[np.ndarray, np.ndarray]  # blank lines up to each line
 
     @cached_property
+    def cues(self) -> int:
+        """The separate patches of blanks."""
+        return cv2.connectedComponents((self.kinds[:-1, :-1] < CONTROL).view(np.uint8))[0] - 1
+
+    @cached_property
     def marker_places(self) -> np.ndarray:
         """Where labs put markers: outside the patients' lines, and in the blanks at the ends of the outer ones.
 
@@ -52,7 +58,7 @@ class Block:
                 first, last = np.flatnonzero(lines[outer])[[0, -1]]
                 marks[outer, :first] = marks[outer, last + 1 :] = True
         blanks = np.argwhere(self.kinds[:-1, :-1] < CONTROL)
-        if 0 < len(blanks) <= _MOST_MARKERS and np.ptp(blanks, axis=0).sum() < len(blanks):
+        if self.cues == 1 and len(blanks) <= _MOST_MARKERS:
             places[*blanks.T] = True
         return places
 
@@ -168,7 +174,11 @@ def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence, *,
     gain = np.r_[rival.costs(block, evidence) - best.costs(block, evidence), rival.spacing_cost - best.spacing_cost]
     if with_markers:
         markers = _marker_group(best, rival, gain[:-1], block, evidence)
-        explanation = _MARKERS + _LINE_TORN_OFF * (_lines_met(rival, evidence) < _lines_met(best, evidence))
+        explanation = _MARKERS
+        if _lines_met(rival, evidence) < _lines_met(best, evidence):
+            explanation += _LINE_TORN_OFF
+        elif block.cues > 1:  # the rival also needs a lost core for each marker. A map's only cue never counts so
+            explanation += len(markers) * np.log((1 - evidence.loss) / evidence.loss)
         gain[markers] = np.minimum(gain[markers], explanation / max(1, len(markers)))
     (our_lines, our_losses), (their_lines, their_losses) = (_losses(placement, block) for placement in (best, rival))
     # One lost line that fills a gap is likelier than a lost edge with single losses beside it, but never decisive.

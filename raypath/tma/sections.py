@@ -19,8 +19,8 @@ PLACE, LEAN, TISSUE, DARKNESS = (0, 1), (2, 3), (4,), (5,)
 _CUES = (PLACE, LEAN, TISSUE, DARKNESS)
 _RESOLUTION = np.array([0.002, 0.002, 0.004, 0.004, 0.01, 0.01])  # of each measure: smaller differences are ties
 
-# Evidence is a log likelihood ratio. By chance, 1 pair of blocks in 1,000 reaches 12 at the best of its alignments.
-SAME_BLOCK = 16.0
+# Evidence is a log likelihood ratio. By chance, 1 pair of blocks in 1,000 reaches 14 at its best alignment.
+SAME_BLOCK = 18.0
 _CLEAR_TURN = 5.0  # by which the right turn must beat every other
 _MOST_CORRELATION = 0.95  # so that a handful of cores cannot be decisive
 _FEWEST_SHARED = 10
@@ -85,14 +85,17 @@ class Section:
         offsets = _without_line_effects(grid[..., PLACE])
         grid[..., PLACE] = offsets - _neighbours_mean(offsets)  # each section is stretched in its own way
         scores = [_normal_scores(grid[..., index], step) for index, step in enumerate(_RESOLUTION)]
+        tissue, darkness = (scores[cue[0]] for cue in (TISSUE, DARKNESS))
+        # A faint core also seems partial. One coincidence must not count twice.
+        darkness -= tissue * np.nansum(tissue * darkness) / max(np.nansum(tissue**2), 1e-9)
         return _without_line_effects(np.dstack(scores))
 
     @cached_property
     def flaws(self) -> np.ndarray:
-        """(rows, columns, 2): whether each core is plainly partial, and whether it is plainly pale."""
+        """(rows, columns, 2): whether each core is plainly partial, or else plainly pale."""
         tissue, darkness = self.measures[:, TISSUE[0]], np.exp(self.measures[:, DARKNESS[0]])
-        flawed = [tissue < _PARTIAL * np.nanmedian(tissue), darkness < _PALE * np.nanmedian(darkness)]
-        return self.on_grid(np.column_stack(flawed), 0.0)
+        partial, pale = tissue < _PARTIAL * np.nanmedian(tissue), darkness < _PALE * np.nanmedian(darkness)
+        return self.on_grid(np.column_stack([partial & ~pale, pale]), 0.0)
 
 
 @dataclass(frozen=True)
