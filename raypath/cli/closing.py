@@ -37,7 +37,7 @@ def show(outcome: "Outcome") -> None:
 def close(outcome: "Outcome") -> None:
     show(outcome)
     if outcome.problems and all(slide.status == "failed" for slide in outcome.problems):
-        say("Next: mend the slides, and run the command again. Finished work is kept.")
+        say("Next: mend what failed, and run the command again. Finished work is kept.")
     else:
         say(f"Next: {outcome.next_command}")
     sys.exit(outcome.exit_status)

@@ -40,6 +40,7 @@ _geometry = _all(
 )
 _cores = _all(
     click.option("--map", metavar="PATH", help="The block's map, or a folder of maps named after the slides."),
+    click.option("--map-sheet", metavar="NAME", help="The map's sheet. Default: the one that is plainly the map."),
     click.option(
         "--orientation", metavar="NAME", help="How the map lies on all slides, such as as-mapped or turned-180."
     ),

@@ -48,8 +48,9 @@ def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> 
     """Only what the slide is compared with the others of its map by."""
     yield []
     with source.open() as slide:
-        assigned, basis = _assign(slide, source, detect_array(slide, diameter_mm).layout)
-        return SlideResult(facts=resolution_facts(slide, source), details=_details(assigned, basis))
+        section = _assign(slide, source, detect_array(slide, diameter_mm).layout)[0].section
+        details = {"section": section.to_json()} if section else {}
+        return SlideResult(facts=resolution_facts(slide, source), details=details)
 
 
 def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple[Rows, SlideResult]:
@@ -88,7 +89,7 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
         )
     message = " ".join([*assigned.notes, *layout.notes])
     result = SlideResult("ok" if assigned.settled else "needs_review", message, facts, files, candidates)
-    return cores, replace(result, details=_details(assigned, basis))
+    return cores, replace(result, details={"basis": str(basis)})
 
 
 def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment", Basis]:
@@ -108,10 +109,6 @@ def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment
         return assign_cores(layout, tma_map, corrections, *stated), basis
     except SlideError as error:
         raise SlideError(f"{source.path}: {error}") from None
-
-
-def _details(assigned: "Assignment", basis: Basis) -> dict[str, Any]:
-    return {"basis": str(basis)} | ({"section": assigned.section.to_json()} if assigned.section else {})
 
 
 def _row(core: "NamedCore", source: Source) -> dict[str, Any]:

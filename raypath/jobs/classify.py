@@ -21,6 +21,7 @@ from raypath.models.inputs import sharpness
 from raypath.reports.colours import STATUS_COLOURS
 from raypath.reports.datasets import overlays, slide_table, unsettled
 from raypath.reports.evaluation import training_report
+from raypath.reports.maps import map_sections
 from raypath.reports.page import Report
 from raypath.reports.predictions import prediction_report
 from raypath.runtime.job import Job
@@ -52,7 +53,7 @@ def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], work: Wor
     predicted = Counter(core["predicted"] for core in cores if core["predicted"])
     flagged = sum(core["needs_review"] for core in cores)
     job.metrics |= {"cores": predicted.total(), "needs_review": flagged, "predicted": dict(predicted)}
-    more = [*unsettled(ledger), overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides())]
+    more = [*unsettled(ledger), overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides()), *map_sections(sources)]
     return cores, prediction_report(cores, recipe.classes, more)
 
 

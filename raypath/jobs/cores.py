@@ -6,11 +6,12 @@ from functools import partial
 from raypath.cutting.cores import CoreOptions, cut_cores
 from raypath.errors import UsageError
 from raypath.jobs import footprints
-from raypath.jobs.arrays import Arrays
+from raypath.jobs.arrays import ready_to_cut
 from raypath.jobs.inputs import as_given, find_slides, ids_of
-from raypath.jobs.maps import MapOptions
+from raypath.jobs.maps import MapOptions, with_maps
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.reports.datasets import cores_report, totals
+from raypath.reports.maps import map_sections
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
@@ -29,6 +30,7 @@ def run_cores(
     out: PathLike,
     *,
     map: PathLike | None = None,
+    map_sheet: str | None = None,
     orientation: str | None = None,
     corrections: PathLike | None = None,
     core_diameter_mm: float | None = None,
@@ -53,17 +55,15 @@ def run_cores(
         raise UsageError("--detect-only cuts no cores, so there are no images to write. Leave out one of the two.")
     if images:
         sources = [replace(source, options=source.options | {"images": True}) for source in sources]
-    maps = MapOptions(map, corrections, orientation)
-    arrays = Arrays.read(sources, maps, options)
+    maps = MapOptions(map, corrections, orientation, map_sheet)
+    sources, map_notes = with_maps(sources, maps, precut)
     fixed = chosen.pick("mpp", "size", "stride", "lossless") | asdict(options)
-    files = footprints.footprint(
-        footprints.of_cores(precut, images), arrays.sources, recipe, *as_paths(inputs), corrections
-    )
+    files = footprints.footprint(footprints.of_cores(precut, images), sources, recipe, *as_paths(inputs), corrections)
     with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
-        job.ids = ids_of(arrays.sources)
-        job.notes += notes
+        job.ids = ids_of(sources)
+        job.notes += notes + map_notes
         job.run["given"] = as_given(inputs, maps, slide_mpp)
-        sources = arrays.ready_to_cut(job, chosen.slide_timeout_s)
+        sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
         plan = Plan(
             partial(cut_cores, chosen, options), CORES, PARTS if detect_only else SHARDS, chosen.slide_timeout_s
         )
@@ -80,4 +80,6 @@ def run_cores(
             if detect_only
             else command("run", "train", out, *labels, "--out", job.beside("model"))
         )
-        return job.finish(cores_report(ledger, chosen, detect_only), next_step, per_second=["slides", "cores"])
+        return job.finish(
+            cores_report(ledger, chosen, detect_only, map_sections(sources)), next_step, per_second=["slides", "cores"]
+        )

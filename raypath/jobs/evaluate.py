@@ -22,6 +22,7 @@ from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.reports.evaluation import evaluation_report, table_1, table_2
 from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.store.columns import SCAN_MARK
 from raypath.store.dataset import is_output
 from raypath.store.files import PathLike, as_path, digest
 from raypath.store.labels import read_labels
@@ -69,7 +70,7 @@ def run_evaluate(
         raise UsageError(f"--raters is for segmented slides, but {paths[0]} holds classified cores. Leave it out.")
     first = next(iter(opened.values()))
     chosen = load_recipe(recipe or first[0].recipe or Recipe(name="table"), settings)
-    labels = read_labels(truth, chosen.label_column)
+    labels = read_labels(truth, chosen.label_column, (core for part in first for core in part.cores))
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
     cores = next(iter(matched.values()))[0]
     fixed = {"results": [str(path.resolve()) for path in paths], "truth": str(truth.resolve())}
@@ -77,7 +78,7 @@ def run_evaluate(
     with open_job("evaluate", chosen, fixed, where, files) as job:
         job.ids = {core.get("patient_id") or "" for core in cores}
         # Without the ids, which could be guessed from their hash.
-        job.begin(fingerprint=digest([core["label"] for core in cores]))
+        job.begin(fingerprint=digest([(core.get(SCAN_MARK), core["label"]) for core in cores]))
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
         metrics: dict[str, Any] = dict(next(iter(scores.values())))
         job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]

@@ -31,9 +31,9 @@ def export_tiles(
     """
     if format not in ("png", "jpg"):
         raise UsageError(f"The format is '{format}'. Choose png or jpg.")
+    readers = shard_readers(dataset, slides, classes)
     if as_path(out).suffix.lower() == ".zip":
         raise UsageError(f"{dataset} is no model, and only a model is exported as {out}. For tiles, give a folder.")
-    readers = shard_readers(dataset, slides, classes)
     folder, mask_folder = as_path(out), as_path(masks) if masks else None
     for target in filter(None, (folder, mask_folder)):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from raypath.errors import RaypathError, UsageError
 from raypath.inference.members import require_whole
-from raypath.models.archive import SUFFIX, for_sharing, write_archive
+from raypath.models.archive import CARD_FILE, SUFFIX, for_sharing, write_archive
 from raypath.models.bundle import BUNDLE_FILE
 from raypath.recipes.schema import Recipe
 from raypath.reports.model_card import model_card
@@ -41,6 +41,8 @@ def export_model(model: PathLike, out: PathLike, *, tracking_uri: str | None = N
     run = read_run(bundle.folder) if is_output(bundle.folder) else {}
     selected = run.get("folds") == 1 or not recipe.test_fold
     card = model_card(recipe, len(bundle.members), run.get("metrics", {}), selected)
+    if not run and (bundle.folder / CARD_FILE).is_file():  # it was exported before, with its scores
+        card = (bundle.folder / CARD_FILE).read_text(encoding="utf-8")
     try:
         if isinstance(target, RemotePath):
             with scratch() as folder:

@@ -11,10 +11,10 @@ from raypath.cutting.work import Work
 from raypath.errors import UsageError
 from raypath.inference.members import require_whole
 from raypath.jobs import footprints
-from raypath.jobs.arrays import Arrays
+from raypath.jobs.arrays import ready_to_cut
 from raypath.jobs.classify import predict_cores
 from raypath.jobs.inputs import as_given, find_slides, ids_of
-from raypath.jobs.maps import MapOptions
+from raypath.jobs.maps import MapOptions, with_maps
 from raypath.jobs.segment import predict_regions
 from raypath.models.bundle import Bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
@@ -48,6 +48,7 @@ def run_predict(
     flow: str | None = None,
     exact: bool = False,
     map: PathLike | None = None,
+    map_sheet: str | None = None,
     orientation: str | None = None,
     corrections: PathLike | None = None,
     core_diameter_mm: float | None = None,
@@ -60,14 +61,13 @@ def run_predict(
     tracking_uri: str | None = None,
 ) -> Outcome:
     """Classify cores, or segment slides. A wrong call raises UsageError; a slide that fails is in the outcome."""
-    options, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation)
+    options, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation, map_sheet)
     paths = as_paths(inputs)
     from_datasets = any(is_output(path) for path in paths)
     if from_datasets and (options != CoreOptions() or maps != MapOptions() or slide_mpp):
         raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
-    arrays = Arrays.read(sources, maps, options)
-    sources = arrays.sources
+    sources, map_notes = with_maps(sources, maps, precut)
     bundle = _with_settings(open_model(model, tracking_uri), recipe, settings)
     flows = _flows(bundle.recipe, flow)
     bundle = replace(bundle, recipe=load_recipe(bundle.recipe, {"flow": flows[0]}))
@@ -95,7 +95,7 @@ def run_predict(
     files = footprints.footprint(footprints.of_predict(chosen, flows), sources, recipe, *paths, model, corrections)
     with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
         job.ids = ids_of(sources)
-        job.notes += notes
+        job.notes += notes + map_notes
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
@@ -103,7 +103,7 @@ def run_predict(
             rows, report = predict_regions(job, bundle, sources, exact)
         else:
             if not from_datasets:
-                sources = arrays.ready_to_cut(job, chosen.slide_timeout_s)
+                sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
             rows, report = predict_cores(job, bundle, sources, work)
         if chosen.name.endswith(QUICK):
             job.notes.append("The model was trained with --quick, as a trial only.")

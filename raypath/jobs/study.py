@@ -218,6 +218,7 @@ def start_encoders(job: Job, study: Study) -> dict[str, dict[str, Any]]:
     Returns the spec of each network.
     """
     job.check_cluster(study.sources(study.cores))
+    job.ids = {core["patient_id"] or "" for core in study.cores}
     recipes = variants(study.recipe)
     if "encoders" not in job.run:
         from raypath.models.encoder import to_bytes

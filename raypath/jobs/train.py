@@ -100,7 +100,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
             report = segment.cross_validate(job, study, bundle, trials)
         else:
             report = classify.cross_validate(job, study, bundle, trials, features())
-        job.run["model_uri"] = register(job.mlflow, folder.resolve().name, folder, bundle.files())
+        job.run["model_uri"] = register(job.mlflow, job.without_ids(folder.resolve().name), folder, bundle.files())
         if job.run["model_uri"]:
             job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
         share = command("export", where.out, "--out", job.beside(f"{folder.name}.zip"))
@@ -136,9 +136,12 @@ def _log_alphas(job: Job, members: Sequence[Member], trials: Sequence[dict[str, 
 
 
 def _saved(job: Job, bundle: Bundle) -> Bundle:
-    if not (bundle.folder / BUNDLE_FILE).exists():  # a new key would make it another model
-        job.output.write(KEY_FILE, str(bundle.seen.key))
-        job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
+    if (bundle.folder / BUNDLE_FILE).exists():
+        stored = read_bundle(bundle.folder, finished=False)
+        bundle = stored if stored.seen.key else bundle  # a new key would make it another model
+    # Written anew in any case, since format 1 held the key itself, and this file goes to MLflow.
+    job.output.write(KEY_FILE, str(bundle.seen.key))
+    job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
     return read_bundle(bundle.folder, finished=False)
 
 

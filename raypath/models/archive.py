@@ -57,6 +57,8 @@ def write_archive(path: Path, bundle: Bundle, stored: dict[str, Any], card: str)
 
 def unpack_archive(path: Path, folder: Path) -> None:
     """Raises UsageError unless `path` is a whole exported model."""
+    if path.suffix.lower() != SUFFIX:
+        raise UsageError(f"{path} is no model. Give the folder of `run train`, or an exported {SUFFIX} file.")
     try:
         with on_disk(path) as local, zipfile.ZipFile(local) as archive:
             if BUNDLE_FILE not in archive.namelist():

@@ -1,7 +1,7 @@
 """Reports of `run tile` and `run cores`."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -38,7 +38,7 @@ def tile_report(ledger: Ledger, recipe: Recipe) -> Report:
     return Report("Tiles", finding, [classes, slide_table(slides), overlays(ledger, legend)])
 
 
-def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
+def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool, maps: Sequence[Section] = ()) -> Report:
     slides = ledger.slides()
     found = totals(slides, *STATUS_COLOURS)
     others = "".join(f", {found[status]:,} {status}" for status in ("missing", "control") if found[status])
@@ -57,6 +57,7 @@ def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool) -> Report:
         *unsettled(ledger),
         slide_table(slides),
         overlays(ledger, STATUS_COLOURS),
+        *maps,
         Section("Example cores", pictures=examples, small=True),
     ]
     return Report("Cores", finding, sections)

@@ -1,7 +1,6 @@
 """Corrections to the cores and maps of TMA slides, kept in the file that `--corrections` reads."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from raypath.errors import RaypathError, SlideError, UsageError
 from raypath.review.cores import Cores
-from raypath.review.corrections_file import CorrectionsFile, Rows
+from raypath.review.corrections_file import KIND, Changes, CorrectionsFile, is_applied
 from raypath.review.log import CORRECTIONS_FILE
 from raypath.review.requests import GridEdit
 from raypath.review.results import Results, UnknownError
@@ -18,10 +17,12 @@ from raypath.review.resume import resuming
 from raypath.store.written import InTheWayError
 from raypath.tma.basis import Basis
 from raypath.tma.correction_rows import (
+    Rows,
     TextRow,
     basis_of,
     decision_in,
     from_line,
+    keyed,
     parsed,
     read_rows,
     rows_of_run,
@@ -36,10 +37,6 @@ from raypath.words import some
 if TYPE_CHECKING:
     from raypath.tma.layout import Layout
 
-_KIND = "correction"
-
-Changes = Mapping[tuple[str, str], TextRow | None]  # by slide id and subject; None drops a row
-
 
 class Grids:
     """Corrections name cores as detected, so the view detects them again and shows the corrections on top of that."""
@@ -48,11 +45,7 @@ class Grids:
         self._results, self._log, self._cores = results, results.log, cores
         self.slides = {slide.slide_id: slide for slide in results.ledger.slides() if "rows" in slide.facts}
         self.file = CorrectionsFile(results.log.folder)
-        self._run_with: list[dict[str, Any]] = [
-            {"slide_id": slide_id, "subject": subject_of(row), "row": _with_basis(row, row.get(FIRST_USED_ON))}
-            for slide_id, rows in rows_of_run(results.run, results.ledger).items()
-            for row in rows
-        ]
+        self._applied = keyed(rows_of_run(results.run, results.ledger))
         self._detected, self._basis = lru_cache(64)(self._detect), cache(self._find_basis)
 
     def listing(self) -> dict[str, Any]:
@@ -65,6 +58,7 @@ class Grids:
                 {"slide_id": one.slide_id, "status": one.status, "corrections": counts[one.slide_id]} for one in slides
             ],
             "orientations": [[one.name, one.meaning] for one in EIGHT],
+            "waiting": self._current() != self._run_with(),
             "command": resuming(self._results, CORRECTIONS_FILE)[0],
         }
 
@@ -102,7 +96,7 @@ class Grids:
     def edit(self, given: GridEdit) -> None:
         """Saves nothing that the job would refuse. Raises RaypathError."""
         slide_id, layout = given.slide_id, self._detected(given.slide_id)
-        changes: dict[tuple[str, str], TextRow | None] = {(slide_id, subject_of(row)): None for row in given.drop}
+        changes: Changes = {(slide_id, subject_of(row)): None for row in given.drop}
         changes |= {(slide_id, subject_of(row)): row for row in map(to_row, parsed(slide_id, given.put))}
         with self._log.lock:
             self._take_in_typed()
@@ -121,7 +115,7 @@ class Grids:
         rows = {(key, subject_of(row)): row for key, own in read_rows(path).items() for row in own}
         with self._log.writing():
             self._take_in_typed()
-            known = {(entry["slide_id"], entry["subject"]) for entry in self._log.entries(_KIND)}
+            known = {(entry["slide_id"], entry["subject"]) for entry in self._log.entries(KIND)}
             self._save(reviewer, {key: row for key, row in rows.items() if key not in known}, old=True)
             self.synchronise()
 
@@ -130,7 +124,7 @@ class Grids:
         with self._log.lock:
             self._take_in_typed()
             current = self._current()
-            if not current and not self._log.entries(_KIND):
+            if not current and not self._log.entries(KIND):
                 return
             in_file = {key: self._stamped(key[0], row) for key, row in self.file.rows().items()}
             if in_file != current or not self.file.path.is_file():
@@ -169,7 +163,7 @@ class Grids:
             for (slide_id, subject), row in changes.items()
         ]
         if items:
-            self._log.append(_KIND, reviewer, items)
+            self._log.append(KIND, reviewer, items)
 
     def _stamped(self, slide_id: str, row: TextRow) -> TextRow:
         """A row that states no basis is made on the slide as the page shows it."""
@@ -181,23 +175,26 @@ class Grids:
 
     def _logged(self) -> list[dict[str, Any]]:
         """Format 1 kept the scan's mark beside the row, as `grid`."""
-        entries = list(self._log.entries(_KIND))
+        entries = list(self._log.entries(KIND))
         for index, entry in enumerate(entries):
             if entry["row"] and "grid" in entry:
                 row = to_row(parsed(entry["slide_id"], [entry["row"]])[0])
                 entries[index] = entry | {"row": _with_basis(row, entry["grid"] and f"scan={entry['grid'][:6]}")}
         return entries
 
+    def _run_with(self) -> Rows:
+        """The job's corrections, each stating all that it is tied to."""
+        return {key: _with_basis(decision_in(row), row.get(FIRST_USED_ON)) for key, row in self._applied.items()}
+
     def _current(self) -> Rows:
-        """The log's rows, with those that the job was run with in their place in time. Lapsed ones are among them."""
-        logged, started = self._logged(), self._results.run["started"]
-        before = [entry for entry in logged if entry["time"] < started]
-        # A row that came from the log keeps its entry, which knows what it was made on.
-        known = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in before}
-        given = [one for one in self._run_with if _differs(one["row"], known.get((one["slide_id"], one["subject"])))]
-        entries = [*before, *given, *(entry for entry in logged if entry["time"] >= started)]
-        latest = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in entries}
-        return {key: row for key, row in latest.items() if row}
+        """What the job was run with, and what the review has changed since. Lapsed rows are among them."""
+        rows: Changes = dict(self._run_with())
+        entries = self._logged()
+        # Format 1 let a rerun pass over the review's corrections, so there the older ones are waiting too.
+        since = self._results.run["started"] if self._results.run["format_version"] > 1 else ""
+        changes = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in entries if entry["time"] >= since}
+        rows |= {key: row for key, row in changes.items() if not is_applied(row, self._applied.get(key))}
+        return {key: row for key, row in rows.items() if row}
 
     def _of_slide(self, slide_id: str, rows: Rows) -> tuple[list[TextRow], list[TextRow]]:
         """Its rows that hold, and those that have lapsed, as the job tells them apart."""
@@ -206,17 +203,14 @@ class Grids:
         return [row for row in own if row not in lapsed], lapsed
 
     def _explained(self, slide_id: str, layout: "Layout") -> bool:
-        """Whether the run's cores follow from corrections that the review has, or had when the run began."""
+        """Whether the run's cores follow from corrections that it recorded, or that the review has."""
         made = {
             (core["core_id"].removeprefix(f"{slide_id}_"), core["x"], core["y"])
             for core in self._cores.slides[slide_id]
             if core["status"] != "missing"
         }
-        entries = self._logged()
-        before = [entry for entry in entries if entry["time"] <= self._results.run["started"] or entry["carried_over"]]
-        for state in (self._run_with, before, entries):
-            latest = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in state}
-            rows = self._of_slide(slide_id, {key: row for key, row in latest.items() if row})[0]
+        for state in (self._run_with(), self._current()):
+            rows = self._of_slide(slide_id, state)[0]
             with suppress(SlideError):
                 cores = corrected_cores(layout, parsed(slide_id, rows))
                 if made == {(one.name, round(one.x, 1), round(one.y, 1)) for one in cores if one.status != "missing"}:

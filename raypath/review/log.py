@@ -1,5 +1,6 @@
 """The answers of all reviewers: a file of JSON lines that only ever grows."""
 
+import io
 import json
 import os
 import threading
@@ -7,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock
@@ -29,10 +31,13 @@ class Log:
         self.path = self.folder / "answers.jsonl"
         self.record = self.folder / ".written.txt"  # of the exports
         self.lock = threading.RLock()  # also guards whatever is worked out from the entries
-        self._file_lock = FileLock(self.folder / ".lock", timeout=_WAIT_S)
         self._entries: dict[str, list[Record]] = defaultdict(list)
         self._spellings: dict[str, str] = {}
         self._read_bytes = self._torn = 0
+
+    @cached_property
+    def _file_lock(self) -> FileLock:
+        return FileLock(self.folder / ".lock", timeout=_WAIT_S)
 
     def entries(self, kind: str) -> list[Record]:
         """The items of this kind, oldest first, each with its `reviewer` and `time`. Raises UsageError if too new."""
@@ -40,7 +45,7 @@ class Log:
             if self.path.exists() and self.path.stat().st_size > self._read_bytes:
                 with self.path.open("rb") as file:
                     file.seek(self._read_bytes)
-                    for line in file:
+                    for line in io.BytesIO(file.read()):
                         if line.endswith(b"\n"):  # else it is being written, or was torn by a crash
                             self._take(line)
                             self._read_bytes += len(line)

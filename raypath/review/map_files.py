@@ -1,12 +1,12 @@
 """The facility's own map files, found again from what the jobs recorded."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from raypath.errors import RaypathError
 from raypath.review.cores import Cores
@@ -16,18 +16,21 @@ from raypath.store.files import as_path
 from raypath.store.manifest import read_manifest
 from raypath.store.output import read_run
 from raypath.store.shards import Record
+from raypath.store.sheet_looks import open_xlsx
 from raypath.store.tables import TABLE_SUFFIXES, readings
-from raypath.tma.maps import TmaMap, read_map
+from raypath.tma.block_map import TmaMap
+from raypath.tma.maps import map_files, read_maps
 from raypath.words import some
 
 
 @dataclass(frozen=True)
 class MapFile:
-    """`lines` is the text of the map's sheet, cell by cell from A1."""
+    """`lines` is the text of the map's sheet, cell by cell from A1. `formatted` is openpyxl's, of an xlsx file."""
 
     path: Path
     map: TmaMap
     lines: Sequence[Sequence[str]]
+    formatted: Any = None
 
     @cached_property
     def width(self) -> int:
@@ -37,41 +40,42 @@ class MapFile:
 def find_maps(results: Results, cores: Cores) -> tuple[dict[str, MapFile], list[str]]:
     """By slide id, the files that still name the run's patient at every position; and a note on the other slides."""
     mapped = {key: own for key, own in cores.slides.items() if any(core["map_row"] is not None for core in own)}
-    named: dict[str, list[Path]] = defaultdict(list)
+    named: dict[str, list[tuple[Path, str | None]]] = defaultdict(list)
     for ledger in (results.ledger, *results.datasets) if mapped else ():
         with suppress(RaypathError, OSError):  # whatever has gone, the note says so
-            for slide_id, path in _named(ledger.folder, list(mapped)):
-                named[slide_id].append(path)
+            given = read_run(ledger.folder).get("given", {})
+            for slide_id, path in _named(given, list(mapped)):
+                named[slide_id].append((path, given.get("map_sheet")))
     read, found = cache(_read), {}
     for slide_id, own in mapped.items():
-        if file := next((one for one in map(read, named[slide_id]) if one and _agrees(one.map, own)), None):
+        files = (file for place in named[slide_id] for file in read(*place))
+        if file := next((one for one in files if _agrees(one.map, own)), None):
             found[slide_id] = file
     if not (lost := [slide_id for slide_id in mapped if slide_id not in found]):
         return found, []
-    paths = dict.fromkeys(path for slide_id in lost for path in named[slide_id][:1])
+    paths = dict.fromkeys(path for slide_id in lost for path, _ in named[slide_id][:1])
     what = f"the map ({some(paths)}) has gone or changed" if paths else "the map's file cannot be found"
     return found, [f"map.xlsx is rebuilt from the run for {some(lost)}, since {what}."]
 
 
-def _named(folder: Path, slide_ids: Sequence[str]) -> Iterator[tuple[str, Path]]:
+def _named(given: Mapping[str, Any], slide_ids: Sequence[str]) -> Iterator[tuple[str, Path]]:
     """Each slide's map as a job was given it. That of a manifest comes first, as it does in the job."""
-    given = read_run(folder).get("given", {})
     for path in map(as_path, given.get("inputs", [])):
         if path.suffix.lower() in TABLE_SUFFIXES and path.is_file():
             yield from ((source.slide_id, source.map) for source in read_manifest(path) if source.map)
-    if given.get("map") and (path := as_path(given["map"])).is_dir():
-        files = {file.stem.casefold(): file for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES}
-        yield from ((key, files[key.casefold()]) for key in slide_ids if key.casefold() in files)
-    elif given.get("map"):
-        yield from ((key, path) for key in slide_ids)
+    if given.get("map"):
+        yield from map_files(slide_ids, as_path(given["map"]))[0].items()
 
 
-def _read(path: Path) -> MapFile | None:
+def _read(path: Path, sheet: str | None) -> list[MapFile]:
     try:
-        tma_map = read_map(path)
-        return MapFile(path, tma_map, list(next(islice(readings(path), tma_map.reading, None))))
+        maps, sheets = read_maps(path, sheet), list(readings(path))
+        book = open_xlsx(path.read_bytes()) if path.suffix.lower() in (".xlsx", ".xlsm") else None
+        return [
+            MapFile(path, one, list(sheets[one.reading].rows), book and book[sheets[one.reading].name]) for one in maps
+        ]
     except RaypathError:
-        return None
+        return []
 
 
 def _agrees(tma_map: TmaMap, cores: Sequence[Record]) -> bool:

@@ -42,7 +42,7 @@ class Results:
         """Raises UnknownError unless it is a file inside the folder, links followed."""
         path = (self.folder / name).resolve()
         if not path.is_relative_to(self.folder) or not path.is_file():
-            raise UnknownError(f"{self.folder} has no {name}. Restore it, or run the job again.")
+            raise UnknownError(f"{self.folder} has no {name}. Restore it, or run the job into another --out.")
         return path.read_bytes()
 
     @contextmanager

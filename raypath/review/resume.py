@@ -27,6 +27,7 @@ def resuming(results: Results, corrections_file: str) -> tuple[str, dict[str, st
         "--flow": "all" if len(flows) > 1 else flows[0],
         "--recipe": recipe.name if as_built_in else folder / RECIPE_FILE,
         "--map": given.get("map", "MAP" if run.get("has_map") else None),
+        "--map-sheet": given.get("map_sheet"),
         "--orientation": given.get("orientation"),
         "--slide-mpp": given.get("slide_mpp"),
         "--core-diameter-mm": settings.get("core_diameter_mm"),

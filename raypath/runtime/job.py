@@ -17,6 +17,7 @@ from raypath.errors import RaypathError, UsageError
 from raypath.models.bundle import Bundle
 from raypath.recipes.schema import Recipe
 from raypath.reports.page import Report, render
+from raypath.review.log import REVIEW
 from raypath.runtime.chatter import chatter_to
 from raypath.runtime.checks import Needs, check_nodes, refuse_temporary, sizes_of, software, versions, witness_in
 from raypath.runtime.cluster import is_joined, ray_session
@@ -157,6 +158,15 @@ class Job:
         copies, self._copies = self._copies, {}
         for_each(self.output.folder, lambda path: write_atomic(path, copies[path].read_bytes()), copies)
 
+    def _outdated_exports(self) -> list[str]:
+        """They are the review's files, and may be another job's input, so no job removes them."""
+        if not self.metrics.get("slides_done") or not (self.output.folder / REVIEW / "final.csv").exists():
+            return []
+        renewing = command("review", self.output.folder, "--export")
+        return [
+            f"WARNING: the tables in {self.output.folder / REVIEW} are of the results before. Renew them: {renewing}"
+        ]
+
     def finish(self, report: Report, next_command: str, per_second: Sequence[str] = ()) -> Outcome:
         """Write the report and close the run. The metrics named in `per_second` are also logged as rates."""
         seconds = time.monotonic() - self._started
@@ -165,6 +175,7 @@ class Job:
             next_command = self.review_command
         if not self.metrics.get("slides_resumed"):
             self.metrics |= {f"{name}_per_second": round(self.metrics[name] / seconds, 2) for name in per_second}
+        self.notes += self._outdated_exports()
         self.run |= {"summary": report.finding, "metrics": self.metrics, "next_command": next_command}
         self.output.write("report.html", render(report, self.run, self.notes))
         self.output.write_all(report.plot_files())

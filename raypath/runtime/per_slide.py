@@ -60,6 +60,7 @@ def for_each_slide(job: Job, sources: Sequence[Source], plan: Plan, doing: str, 
 
 def preview_slides(job: Job, sources: Sequence[Source], plan: Plan, doing: str, name: str) -> Ledger:
     """The same for a first look at slides, which is kept in the private folder `name` and changes no result."""
+    job.output.require_replaceable(spared=Ledger(job.output.folder).files())
     output = Output(job.output.private / name, job.output)
     backlog = _find_backlog(job, sources, output)
     _work_off(job, backlog, plan, doing, output)

@@ -9,8 +9,8 @@ from raypath.words import count, some
 _MOST_KINDS = 6
 
 
-def remark_notes(remarks: Mapping[str, str]) -> list[str]:
-    """A note for each kind of remark, the rarest first. `remarks` is by slide id."""
+def remark_notes(remarks: Mapping[str, str], noun: str = "slide") -> list[str]:
+    """A note for each kind of remark, the rarest first. `remarks` is by the name of each slide or map."""
     kinds: dict[str, dict[str, str]] = defaultdict(dict)
     for slide_id, message in remarks.items():
         # A sentence that starts with `It` goes on with the one before.
@@ -21,9 +21,9 @@ def remark_notes(remarks: Mapping[str, str]) -> list[str]:
     for said in sorted(kinds.values(), key=len)[:_MOST_KINDS]:
         (first, remark), *others = said.items()
         likewise = (
-            f" Likewise {count(len(others), 'more slide')}: {some((key for key, _ in others), 3)}." if others else ""
+            f" Likewise {count(len(others), f'more {noun}')}: {some((key for key, _ in others), 3)}." if others else ""
         )
         notes.append(f"{first}: {remark}{likewise}")
     if len(kinds) > _MOST_KINDS:
-        notes.append(f"slides.csv has {count(len(kinds) - _MOST_KINDS, 'more kind')} of remark.")
+        notes.append(f"The report has {count(len(kinds) - _MOST_KINDS, 'more kind')} of remark.")
     return notes

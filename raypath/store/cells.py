@@ -3,18 +3,19 @@
 import datetime
 import re
 
-_MONTHS = (
-    "jan|feb|mar|apr|may|jun|jul|aug|sep|sept|oct|nov|dec|mär|mrz|mai|okt|dez|janv|févr|mars|avr|juin|juil|août|déc"
-    "|ene|abr|ago|dic|gen|mag|giu|lug|set|ott|mrt|mei|maj|fev|out"
-)
-_DAY_OR_YEAR = r"\d{1,2}|\d{4}"
+UNCOMPUTED = "a formula without a value"
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|sept|oct|nov|dec|mär|mrz|mai|okt|dez|janv|févr|mars|juin|juil|août|déc"
+# Before a number these are more likely a word, as in `Set-12`.
+_MONTHS_AFTER_A_DAY = f"{_MONTHS}|avr|ene|abr|ago|dic|gen|mag|giu|lug|set|ott|mrt|mei|maj|fev|out"
+_YEAR = r"(\d\d|\d{4})"
 _WITH_MONTH = re.compile(
-    rf"\d{{1,2}}[-./ ]+({_MONTHS})\.?([-./ ]+({_DAY_OR_YEAR}))?|({_MONTHS})\.?[-./ ]+({_DAY_OR_YEAR})", re.IGNORECASE
+    rf"\d\d?[-./ ]+({_MONTHS_AFTER_A_DAY})\.?([-./ ]+{_YEAR})?|({_MONTHS})\.?[-./ ]+{_YEAR}", re.IGNORECASE
 )
 _NUMERIC_DATE = re.compile(
     r"(\d{4}-(0\d|1[0-2])-[0-3]\d|[0-3]?\d([./])[0-3]?\d\3\d{4}|[0-3]?\d/[0-3]?\d/\d\d)([T ]\d\d?:\d\d.*)?"
 )
-_EXPONENT = re.compile(r"\d([.,]\d+)?E\+\d{2,3}")
+_EXPONENT = re.compile(r"\d([.,]\d+)?[Ee]\+\d{2,3}")
+_ERROR = re.compile(r"#[A-Z/0]+[!?]|#{3,}")
 _EXACT_DIGITS = 15  # a spreadsheet turns later ones into zeros
 _FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|\[[^\]]*\]|[_*].|(General|.)', re.DOTALL)
 _DIGIT_PLACES = ("0", "#", "?")
@@ -83,6 +84,10 @@ def spoilt_id(cell: str) -> str | None:
         if cell.is_text:
             return None
         became = cell.became
+    if became == UNCOMPUTED:
+        return f"'{cell}' is {became}. Open the file in a spreadsheet and save it, which stores the values"
+    if _ERROR.fullmatch(cell):
+        return f"'{cell}' is what a broken formula or a narrow column shows. Type the id there"
     # A spreadsheet writes no month in capitals, so `MAR-01` was typed so.
     if (_WITH_MONTH.fullmatch(cell) and not cell.isupper()) or _NUMERIC_DATE.fullmatch(cell):
         became = became or "a date"

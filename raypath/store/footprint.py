@@ -52,7 +52,7 @@ class Footprint:
                 whose = "" if name in recorded else ", which raypath did not write"
                 raise UsageError(
                     f"{path} is an input of this job{whose}, and lies where the job writes. "
-                    f"Move it out of {out}, or choose another --out."
+                    "Move it elsewhere, or choose another --out."
                 )
         # A search for slides passes over output folders, so it would miss these slides the next time.
         inside = next((path for real, path in slides.items() if real.startswith(f"{home}/")), None)

@@ -28,10 +28,10 @@ _SAME_PLACE = 0.5  # of the distance between cores: nearer than this, a centre t
 _SAMPLED_CORES = 50
 
 
-def read_labels(path: Path, column: str = "label") -> Labels:
+def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, Any]] = ()) -> Labels:
     """By core id: its `label`, and its `patient_id`, `cohort` and `fold` where they are given. Raises UsageError.
 
-    Pass them through `on_same_cores` before they are used.
+    Pass them through `on_same_cores` before they are used. The patient ids of `cores` pass, however they look.
     """
     if path.is_dir() and is_output(path):
         read_run(path, "cores")
@@ -42,10 +42,11 @@ def read_labels(path: Path, column: str = "label") -> Labels:
     elif path.is_dir():
         raise UsageError(f"{path} is a folder, but no dataset. Give a table with core_id and {column}.")
     else:
+        known = {core.get("patient_id") for core in cores}
         # In a manifest of single cores, the slide's id is the core's.
         rows = [
             (_core_id(row, column), tidy_columns(row.cells), _origin(row))
-            for row in read_table(path, ("core_id", "slide_id", "path"), column)
+            for row in read_table(path, ("core_id", "slide_id", "path"), column, known_ids=known)
         ]
     labels: Labels = {}
     for core_id, cells, origin in rows:

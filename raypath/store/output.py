@@ -110,9 +110,9 @@ class Output:
         for name in set(names) - recorded.keys():
             (self.folder / name).unlink(missing_ok=True)
 
-    def require_replaceable(self) -> None:
-        """Raises InTheWayError if a file was edited that this run may replace or remove: any that is not kept."""
-        self.written.require_unchanged(self._stale())
+    def require_replaceable(self, spared: Iterable[str] = ()) -> None:
+        """Raises InTheWayError if a file was edited that this run may replace or remove: any not kept or `spared`."""
+        self.written.require_unchanged(self._stale().difference(spared))
 
     def remove_stale(self) -> None:
         """Remove what earlier calls wrote, and this run has neither written again nor kept."""

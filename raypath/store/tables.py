@@ -4,15 +4,15 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.store.cells import Cell, cell_name, shown, spoilt_id
-from raypath.store.workbooks import WORKBOOK_SUFFIXES, read_sheets
+from raypath.store.cells import UNCOMPUTED, Cell, cell_name, shown, spoilt_id
+from raypath.store.workbooks import WORKBOOK_SUFFIXES, Sheet, read_sheets
 from raypath.words import canonical, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
@@ -32,6 +32,7 @@ class Row:
 
     cells: dict[str, str]
     where: str
+    index: int = 0  # in its sheet, from 0
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -46,23 +47,28 @@ class Row:
         return value
 
 
-def read_table(path: Path, *required: str | tuple[str, ...], own: bool = False) -> list[Row]:
+def read_table(
+    path: Path, *required: str | tuple[str, ...], own: bool = False, known_ids: Container[str] = ()
+) -> list[Row]:
     """The rows under the first header that has the `required` columns; a tuple asks for any one of its names.
 
     Title rows, empty rows and repeats of the header are passed over. Raises UsageError, also for an id that a
-    spreadsheet has spoilt, unless the table is raypath's `own`.
+    spreadsheet has spoilt, unless the table is raypath's `own`, or the id is one of the `known_ids`.
     """
     needs = [(need,) if isinstance(need, str) else need for need in required]
     seen: list[str] = []
     tables = []
-    for lines in readings(path):
-        for number, cells in enumerate(islice(lines, _HEADER_WITHIN), 1):
-            header = header_names(cells)
+    for sheet in readings(path):
+        lines = iter(sheet.rows)
+        top = list(islice(lines, _HEADER_WITHIN))
+        for index, header in enumerate(map(header_names, top)):
             if all(set(need) & set(header) for need in needs):
-                tables.append(_rows(path, header, enumerate(lines, number + 1), own))
+                tables.append(
+                    rows_under(str(path), header, index, replace(sheet, rows=chain(top, lines)), own, known_ids)
+                )
                 break
-            if number == 1 and len(cells) > len(seen):
-                seen = cells
+        if top and len(top[0]) > len(seen):
+            seen = top[0]
         if tables and path.suffix.lower() not in WORKBOOK_SUFFIXES:
             break
     if sum(map(bool, tables)) > 1:
@@ -79,7 +85,7 @@ def header_names(cells: list[str]) -> list[str]:
     return [alias if (alias := _ALIASES.get(name)) and alias not in names else name for name in names]
 
 
-def readings(path: Path) -> Iterator[Iterator[list[str]]]:
+def readings(path: Path) -> Iterator[Sheet]:
     """Each way to read the file as rows of cells: its sheets, or its text split at each usual separator."""
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
@@ -88,16 +94,17 @@ def readings(path: Path) -> Iterator[Iterator[list[str]]]:
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        for _, rows in read_sheets(path, content):
-            yield ([_text(cell) for cell in cells] for cells in rows)
+        for sheet in read_sheets(path, content):
+            yield replace(sheet, rows=[[_text(cell) for cell in cells] for cells in sheet.rows])
         return
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    text = from_bytes(content, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None or "\0" in str(text):
+    # A byte order mark decides. Without one, the first of these that can decode the file is taken.
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise UsageError(f"{path}: this is not a text table. Save it as CSV UTF-8 or xlsx.")
     for separator in ",;\t|":
-        yield _split(path, str(text), separator)
+        yield Sheet(_split(path, text, separator))
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
@@ -116,34 +123,43 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]], own: bool) -> list[Row]:
+def rows_under(
+    file: str, header: list[str], header_row: int, sheet: Sheet, own: bool = False, known_ids: Container[str] = ()
+) -> list[Row]:
+    """The rows below `header_row`, whose columns `header` names. A merged cell counts in each of its rows."""
     if twice := {name for name in header if name and header.count(name) > 1}:
-        raise UsageError(f"{path}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
-    id_columns = [(column, name) for column, name in enumerate(header) if name in _ID_COLUMNS]
-    rows = []
-    for number, cells in lines:
+        raise UsageError(f"{file}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
+    merged = {(row, columns[0]) for rows, columns in sheet.merged if rows[0] > header_row for row in rows[1:]}
+    rows: list[Row] = []
+    above: list[str] = []
+    for index, cells in islice(enumerate(sheet.rows), header_row + 1, None):
+        if merged:
+            cells = [above[column] if (index, column) in merged else cell for column, cell in enumerate(cells)]
+        above = cells
         if not any(cells) or (header_names(cells[:1]) == header[:1] and header_names(cells) == header):
             continue
-        where = f"{path}, row {number}"
+        where = f"{file}, row {index + 1}"
         if any(cells[len(header) :]):
             raise UsageError(
                 f"{where}: it has {len(cells)} cells, but the header has {len(header)}. "
                 "Put quotes around values that hold the separator, such as a decimal comma."
             )
-        texts = {name: str(cell) for name, cell in zip(header, cells, strict=False) if name}
-        for column, name in (one for one in id_columns if one[0] < len(cells)):
-            if not own and (cause := _spoilt(name, cells[column])):
-                raise UsageError(f"{path}, cell {cell_name(number - 1, column)}: the {name} {cause}.")
-            texts[name] = shown(cells[column])
-        rows.append(Row(texts, where))
+        texts = {}
+        for column, (name, cell) in enumerate(zip(header, cells, strict=False)):
+            if name and not own and (cause := _spoilt(name, cell)) and cell not in known_ids:
+                raise UsageError(f"{file}, cell {cell_name(index, column)}: the {name} {cause}.")
+            if name:
+                texts[name] = shown(cell) if name in _ID_COLUMNS else str(cell)
+        rows.append(Row(texts, where, index))
     return rows
 
 
 def _spoilt(column: str, cell: str) -> str | None:
     """A slide or a cohort may well be named after a day."""
-    if column == "patient_id" or (column != "cohort" and (isinstance(cell, Cell) or "E+" in cell)):
+    is_special = isinstance(cell, Cell)
+    if column == "patient_id" or (isinstance(cell, Cell) and cell.became == UNCOMPUTED):
         return spoilt_id(cell)
-    return None
+    return spoilt_id(cell) if column in ("slide_id", "core_id") and (is_special or "E+" in cell) else None
 
 
 def to_csv(rows: Sequence[Mapping[str, Any]], first: Sequence[str] = ()) -> str:

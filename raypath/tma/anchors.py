@@ -55,6 +55,8 @@ def from_places(places: Sequence[Place], orientation: Orientation, lattice: Latt
     for axis in (0, 1):
         numbers, step = _map_lines(block, orientation, axis)
         wanted = np.array([places[index] for index in known])[:, axis ^ orientation.swapped]
+        if not set(wanted.tolist()) <= set(numbers):
+            return None
         pairs = sorted(set(zip(lattice.cells[known, axis].tolist(), map(numbers.index, wanted.tolist()), strict=True)))
         if (np.diff(pairs, axis=0) * (1, orientation.steps[axis]) <= 0).any():
             return None

@@ -9,11 +9,11 @@ import numpy as np
 from raypath.tma.agreement import find_disagreement
 from raypath.tma.anchors import from_anchors, from_places, to_anchors, with_empty_lines
 from raypath.tma.basis import Basis
+from raypath.tma.block_map import TmaMap, extent
 from raypath.tma.blocks import Lead, Objection, Verdict
 from raypath.tma.corrections import EVERY_SLIDE, Correction, placement_line
 from raypath.tma.edits import NamedCore, corrected_cores, grid_centres, to_pitches
 from raypath.tma.lattice import Lattice, lay_lattice
-from raypath.tma.maps import TmaMap, extent
 from raypath.tma.matching import (
     CONTROL,
     DECISIVE,
@@ -24,6 +24,7 @@ from raypath.tma.matching import (
     fits,
     lay_block,
     lead,
+    marker_group,
     search,
     weigh,
 )
@@ -34,8 +35,10 @@ from raypath.words import count, some
 if TYPE_CHECKING:
     from raypath.tma.layout import Layout
 
-MAX_CANDIDATES = 8
+MAX_CANDIDATES = 16  # each orientation with two shifts
 NO_PATIENTS = "No patient is assigned."
+_NO_FIT = "The map does not fit the slide. Check that it is this block's map, and correct the cores."
+_ASK_THE_BLOCK = "Take the orientation from the block or its drawing, and not from which placement fits best."
 
 
 @dataclass(frozen=True)
@@ -135,10 +138,7 @@ def assign_cores(
 def _lapsed_note(corrections: Sequence[Correction], basis: Basis) -> list[str]:
     if not (changes := [change for correction in corrections if (change := correction.lapsed_by(basis))]):
         return []
-    return [
-        f"Not obeyed: {count(len(changes), 'correction')} made on {changes[0]}. "
-        f"Drop them, or if they still hold, set their made_on to '{basis}'."
-    ]
+    return [f"Not obeyed: {count(len(changes), 'correction')} made on {changes[0]}."]
 
 
 def _judge(slide: _Slide, stated: Orientation | None, lapsed: list[str]) -> _Judgement:
@@ -146,7 +146,9 @@ def _judge(slide: _Slide, stated: Orientation | None, lapsed: list[str]) -> _Jud
     placements = [with_empty_lines(placement, slide.lattice, slide.block) for placement in placements]
     best = next(placement for placement in placements if stated in (None, placement.orientation))
     disagreement = find_disagreement(slide.cores, slide.lattice, slide.block, best)
-    problems = [*lapsed, *_unplaced_note(slide.tma_map), *filter(None, [doubt]), *disagreement.sentences()]
+    if doubt == _NO_FIT and disagreement.empty_lines and not disagreement.on_blanks + disagreement.off_the_map:
+        doubt = None  # the lost line is all that is amiss
+    problems = [*lapsed, *_unplaced_note(slide.tma_map), *disagreement.sentences(), *filter(None, [doubt])]
     if disagreement.on_blanks:
         return _Judgement(placements, problems, Standing.CONTRADICTS_MAP)
     return _Judgement(placements, problems, Standing.OPEN if problems else Standing.FITS)
@@ -179,12 +181,14 @@ def _rivals(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement],
         doubt = f"The orientation is given as {stated.name}, but the cores fit {free.orientation.name} better."
         return [free, *chosen][:MAX_CANDIDATES], doubt
     if not fits(best, block, evidence, stated=stated is not None):
-        return chosen, "The map does not fit the slide. Check that it is this block's map, and correct the cores."
+        return chosen, _NO_FIT
     if len(chosen) > 1 and all(lead(best, rival, block, evidence) >= DECISIVE for rival in chosen[1:]):
-        doubt = "What shows how the map lies could as well be a marker that it omits, or a lost core."
-        return chosen, doubt if stated else f"{doubt} Give the --orientation, if you know it."
+        seen = {index for rival in chosen[1:] for index in marker_group(best, rival, block, evidence).tolist()}
+        names = some(slide.cores[evidence.cores[index]].name for index in sorted(seen))
+        doubt = f"The map lies otherwise if it omits a marker, which could be among these cores: {names}."
+        return chosen, doubt if stated else f"{doubt} {_ASK_THE_BLOCK}"
     if len(chosen) > 1 or any(cost < least + DECISIVE for cost, placement in ranked if placement is None):
-        advice = ", shifted by a row or column." if stated else ". Give the --orientation, if you know it."
+        advice = ", shifted by a row or column." if stated else f". {_ASK_THE_BLOCK}"
         return chosen, f"The map fits the slide in more than one way{advice}"
     return chosen, None
 
@@ -220,7 +224,7 @@ def _section(slide: _Slide, layout: "Layout", judged: _Judgement) -> Section:
         if core.row is not None and core.tissue_fraction is not None:
             place, lean = np.array([core.x, core.y]) @ matrix, np.array(core.lean) @ directions
             measures[row] = [*place, *lean, core.tissue_fraction, np.log(max(core.darkness, 1))]
-    section = Section([cores[at].name for at in kept], lattice.cells[kept], lattice.at, measures, slide.tma_map.mark)
+    section = Section([cores[at].name for at in kept], lattice.cells[kept], lattice.at, measures)
     if judged.problems:
         return replace(section, standing=judged.standing)
     places = [cores[at].place for at in kept]
@@ -236,7 +240,7 @@ def _placed(slide: _Slide, placement: Placement) -> list[NamedCore]:
         if index >= 0 and (exact or spot.control):
             follows_map = core.status != "missing" and not core.status_stated
             status = ("control" if spot.control else "present") if follows_map else core.status
-            columns = {} if status == "control" else dict(spot.columns)
+            columns = dict(spot.columns) if (status == "control") == spot.control else {}
             core = replace(core, status=status, map_row=spot.row, map_column=spot.column, columns=columns)
         cores.append(core)
     return cores
@@ -249,7 +253,7 @@ def _settle(slide: _Slide, placement: Placement, notes: list[str]) -> Assignment
     met = {(core.map_row, core.map_column) for core in cores}
     unmet = [spot for spot in slide.tma_map.spots if not spot.control and (spot.row, spot.column) not in met]
     if unmet:
-        ids = some(dict.fromkeys(dict(spot.columns)["patient_id"] for spot in unmet))
+        ids = some(dict.fromkeys(spot.patient_id for spot in unmet))
         notes.append(f"The slide's grid has no place for {count(len(unmet), 'position')} of the map: {ids}.")
     return Assignment(tuple(cores), True, tuple(notes), (), placement.orientation.name)
 
@@ -260,8 +264,9 @@ def _candidate(slide: _Slide, placement: Placement, slide_id: str, basis: Basis)
     matched = int((placement.look_up(slide.block.kinds, slide.evidence.cells) >= CONTROL).sum())
     turn = placement.orientation
     example = "".join(f"; {name} is {patient}" for name, patient in list(patients.items())[:1])
+    torn = find_disagreement(slide.cores, slide.lattice, slide.block, placement).empty_lines
     return Candidate(
-        f"{turn.name}: {turn.meaning}{example}",
+        f"{turn.name}: {turn.meaning}{example}" + "".join(f"; the map's {line}" for line in torn),
         turn.name,
         len(slide.evidence.cells) - matched,
         len(slide.tma_map.spots) - matched,

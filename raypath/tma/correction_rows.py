@@ -25,6 +25,7 @@ COLUMNS = [*CORRECTIONS_HEADER.split(","), MADE_ON]
 
 TextRow = dict[str, str]
 BySlide = dict[str, list[TextRow]]
+Rows = dict[tuple[str, str], TextRow]  # by slide id and subject
 
 
 def read_rows(path: Path) -> BySlide:
@@ -41,6 +42,15 @@ def subject_of(row: TextRow) -> str:
     if row.get("core"):
         return f"{row.get('action')} {row['core']}"
     return f"add {row['x']} {row.get('y')}" if row.get("x") else "orientation"
+
+
+def keyed(rows: BySlide) -> Rows:
+    return {(slide_id, subject_of(row)): row for slide_id, own in rows.items() for row in own}
+
+
+def without_first_use(rows: BySlide) -> BySlide:
+    """As their file has them."""
+    return {key: [{k: v for k, v in row.items() if k != FIRST_USED_ON} for row in own] for key, own in rows.items()}
 
 
 def decision_in(row: TextRow) -> TextRow:
@@ -81,7 +91,7 @@ def basis_of(slide: SlideRecord, ledger: Ledger) -> Basis | None:
 
 
 def rows_of_run(run: Mapping[str, Any], ledger: Ledger) -> BySlide:
-    """The corrections that a run was given. One that states no basis gets that of its first use."""
+    """The corrections that a run was given. Each gets the basis of its first use, for what it does not state."""
     given = run.get("given", {}).get("corrections", {})
     damaged = ledger.damaged() if given else ()
     slides = {slide.slide_id: slide for slide in ledger.slides() if slide.slide_id not in damaged}
@@ -90,6 +100,8 @@ def rows_of_run(run: Mapping[str, Any], ledger: Ledger) -> BySlide:
         basis = basis_of(slides[slide_id], ledger) if slide_id in slides else None
         found[slide_id] = []
         for correction in parsed(slide_id, rows):
-            first_use = None if correction.made_on else correction.first_used_on or basis
+            first_use = correction.first_used_on or correction.made_on or basis
+            if first_use and basis and not first_use.map and not first_use.change_to(basis):
+                first_use = basis  # it was made before the slide had a map, or by format 1
             found[slide_id].append(to_row(correction) | ({FIRST_USED_ON: str(first_use)} if first_use else {}))
     return found

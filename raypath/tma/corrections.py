@@ -44,13 +44,13 @@ class Correction:
     orientation: str | None = None
     placement: tuple[Anchors, Anchors] | None = None  # for the image's rows, and for its columns
     made_on: Basis | None = None
-    # Stands in for `made_on` from the second run on. It is no part of a slide's fingerprint, as it changes no result.
+    # Completes `made_on` from the second run on. It is no part of a slide's fingerprint, as it changes no result.
     first_used_on: Basis | None = field(default=None, repr=False, compare=False)
 
     def lapsed_by(self, now: Basis) -> str | None:
         """What has changed since it was made, if it no longer holds."""
-        basis = self.made_on or self.first_used_on
-        return basis.change_to(now) if basis else None
+        changes = (basis.change_to(now) for basis in (self.made_on, self.first_used_on) if basis)
+        return next(filter(None, changes), None)
 
 
 def read_corrections(path: Path) -> dict[str, tuple[Correction, ...]]:

@@ -1,240 +1,252 @@
-"""Find the ids in a map that is drawn as a grid, among its titles, headers and legends."""
+"""Find the cores in a map that is drawn as a grid, among its titles, headers, classes and legends.
+
+Axis 0 counts rows and axis 1 counts columns.
+"""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
-from itertools import pairwise
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import pairwise, product
 
 from raypath.errors import UsageError
-from raypath.tma.map_names import is_blank, line_number, names_control, shape
-from raypath.words import some
+from raypath.store.cells import cell_name, shown, spoilt_id
+from raypath.store.workbooks import Sheet
+from raypath.tma.block_map import LeftOut, Line, NoMapError, Spot, TmaMap, checked_map
+from raypath.tma.map_classes import MOST_CLASSES, class_name, is_class_word, read_entries
+from raypath.tma.map_headers import HEADER, Header, as_sequence, find_headers, label_of, remove_header
+from raypath.tma.map_names import control_names, has_digit, is_blank, names_control, shape
+from raypath.tma.map_sheet import At, Cells, Remains, cell_at, lines_of
+from raypath.words import count, some
 
-Cells = dict[tuple[int, int], str]  # the cells with text, by row and column of the sheet
-Places = dict[tuple[int, int], tuple[int, int]]  # the cell of the sheet, by row and column of the map
-
-_HEADER = re.compile(r"(?:(row|column|col)[ ._]*|([rcxy])(?=\d))?(\w+)(?:[.,]0*|:)?", re.IGNORECASE)
-_ASIDE = re.compile(r"(remark|comment|note|total)s?:?", re.IGNORECASE)
-_CAPTION = re.compile(r"(tma|block|map|sector|sektor|quadrant|array|slide|legend|notes?|date)(?![a-z])|.*[:=#]", re.I)
-
-
-@dataclass(frozen=True)
-class Line:
-    """A row or column of a map that holds cores."""
-
-    number: int  # from its header, or else counted from 1
-    blanks_before: int  # the blank lines since the last one with cores
-
-
-@dataclass(frozen=True)
-class Grid:
-    places: Places  # of the cells with ids
-    rows: tuple[Line, ...]
-    columns: tuple[Line, ...]
-    unplaced: Cells  # left out, though they may stand for cores
+_ASIDE = re.compile(r"(remark|comment|note|total|sum|bemerkung)(s|en)?:?", re.IGNORECASE)
+_CAPTION = re.compile(
+    r"(tma|block|map|sector|sektor|quadrant|array|slide|legend|legende|key|notes?|date)(?![a-z])|.*[:=#]", re.IGNORECASE
+)
+_HIDDEN, _IS_CAPTION, _IS_ASIDE = "hidden", "a title or legend", "a remark or total"
+_COMMON = 0.15  # of the cells, for a style to be that of the ids
+_LONGEST_CLASS = 30  # characters
 
 
-@dataclass(frozen=True)
-class _Header:
-    line: int
-    numbers: dict[int, int]
-    family: tuple[str, bool]
-
-
-def read_grid(path: Path, cells: Cells) -> Grid:
-    """Raises UsageError if in doubt."""
-    everything = _without_asides(cells)
-    cells = _without_captions(everything, 0)
-    top = _find_header(cells, 0)
-    left = _find_header({at: text for at, text in cells.items() if not top or at[0] > top.line}, 1)
-    headers: list[_Header | None]
-    if top and left and min(top.numbers) > left.line:
-        headers = [top, left]  # two sequences around a free corner are no ids
-    else:
-        top = top if top and _is_no_ids(path, cells, top, 0) else None
-        left = left if top else _find_header(cells, 1)
-        headers = [top, left if left and _is_no_ids(path, cells, left, 1) else None]
-    for axis, header in enumerate(headers):
-        if not header and (other := headers[1 - axis]):
-            _check_no_broken_header(path, cells, other, axis)
+def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
+    """`written` are the sheet's cells with text. Raises UsageError, also if in doubt."""
+    sheet, looks = Remains(where, {at: shown(text) for at, text in written.items()}), source.looks()
+    for axis in (0, 1):
+        _leave_out_hidden(sheet, axis, looks.hidden[axis])
+        _leave_out_aside(sheet, axis)
+    _leave_out_captions(sheet, 0)
+    classes = _take_classes_beside(sheet)
+    _refuse_table(sheet)
+    headers = find_headers(sheet)
+    classes |= _classes_in_headers(sheet, headers)
     for axis, header in enumerate(headers):
         if header:
-            cells = _without_header(cells, header, axis)
-    cells = _without_captions(_without_captions(cells, 0), 1)
-    ids = {at: text for at, text in cells.items() if not is_blank(text)}
-    if not ids:
-        return Grid({}, (), (), {})
-    rows, columns = (_number_lines(ids, cells, headers[1 - axis], axis) for axis in (0, 1))
-    numbered = {(rows[row].number, columns[column].number): (row, column) for row, column in ids}
-    left_out = {at: text for at, text in everything.items() if at not in cells and not is_blank(text)}
-    return Grid(numbered, tuple(rows.values()), tuple(columns.values()), _may_be_cores(left_out, ids))
-
-
-def _may_be_cores(left_out: Cells, ids: Cells) -> Cells:
-    """Of the cells that were taken for captions or headers: those like an id or a control."""
-    shapes = {shape(text) for text in ids.values()} - {"9", "a"}
-    found: Cells = {}
-    for row, line in _lines(left_out, 0).items():
-        if not any(_CAPTION.match(text) for text in line.values()):
-            like = (
-                at for at, text in line.items() if names_control(text) or (shape(text) in shapes and not _label(text))
-            )
-            found |= {(row, column): line[column] for column in like}
-    return found
-
-
-def _lines(cells: Cells, axis: int) -> dict[int, dict[int, str]]:
-    lines: dict[int, dict[int, str]] = {}
-    for at in sorted(cells, key=lambda at: (at[axis], at[1 - axis])):
-        lines.setdefault(at[axis], {})[at[1 - axis]] = cells[at]
-    return lines
-
-
-def _without_asides(cells: Cells) -> Cells:
-    """Drop a last row or column that is headed `Remarks`, `Total` or the like."""
+            remove_header(sheet, header, axis)
     for axis in (0, 1):
-        last = max((at[axis] for at in cells), default=0)
-        if _ASIDE.fullmatch(next((text for at, text in cells.items() if at[axis] == last), "")):
-            cells = {at: text for at, text in cells.items() if at[axis] != last}
-    return cells
+        _leave_out_captions(sheet, axis, headers[1 - axis])
+    origins = {at: at for at, text in sheet.cells.items() if not is_blank(text)}
+    origins |= _replicates(sheet, source, origins, headers)
+    if len({column for _, column in origins}) < 2:
+        raise NoMapError(
+            f"{where}: found no map. Give a grid of patient ids, one to a cell, or a list with the columns "
+            "patient_id and position."
+        )
+    for at in origins.values():
+        if cause := spoilt_id(written[at]):
+            raise UsageError(f"{where}, cell {cell_name(*at)}: {cause}.")
+
+    rows, columns = (_number_lines(sheet, origins, headers[1 - axis], axis) for axis in (0, 1))
+    entries = read_entries(sheet.cells[at] for at in origins.values())
+    controls = control_names([entries[sheet.cells[at]].id for at in origins.values()])
+    spots = []
+    for at, origin in origins.items():
+        entry = entries[sheet.cells[origin]]
+        entry = replace(entry, label=entry.label or classes.get(at) or classes.get(origin, ""))
+        place = (rows[at[0]].number, columns[at[1]].number)
+        spots.append(Spot.of(place, entry, entry.id in controls, {"fill_colour": looks.fills.get(origin, "")}, at))
+    found = checked_map(where, spots, tuple(rows.values()), tuple(columns.values()))
+    return _with_left_out(found, sheet)
 
 
-def _without_captions(cells: Cells, axis: int) -> Cells:
-    """Drop titles, names of sectors and legends: lines of words that are unlike the ids."""
-    lines = _lines(cells, axis)
+def _leave_out_hidden(sheet: Remains, axis: int, hidden: Collection[int]) -> None:
+    """A hidden line is no part of the map as it is shown, unless it has a number that the others skip."""
+    lines, gone = lines_of(sheet.cells, axis), set(hidden)
+    for index in gone & lines.keys():
+        along, text = next(iter(lines[index].items()))
+        shown_labels = {at: line[along] for at, line in lines.items() if along in line and at not in hidden}
+        if label_of(text) and as_sequence(
+            dict(enumerate(v for _, v in sorted((shown_labels | {index: text}).items())))
+        ):
+            gone.remove(index)
+    sheet.leave_out_lines(axis, gone, _HIDDEN)
+    sheet.close_up(axis, gone)
+
+
+def _leave_out_aside(sheet: Remains, axis: int) -> None:
+    """A last row or column that is headed `Remarks`, `Total` or the like."""
+    lines = lines_of(sheet.cells, axis)
+    if lines and _ASIDE.fullmatch(next(iter(lines[max(lines)].values()))):
+        sheet.leave_out_lines(axis, [max(lines)], _IS_ASIDE)
+
+
+def _leave_out_captions(sheet: Remains, axis: int, header: Header | None = None) -> None:
+    """Titles, names of sectors and legends: lines of words that are unlike the ids. `header` numbers these lines."""
+    lines = lines_of(sheet.cells, axis)
     longest = max(map(len, lines.values()), default=0)
     body = [text for line in lines.values() if 2 * len(line) > longest for text in line.values() if not is_blank(text)]
-    shapes = {one for one, times in Counter(map(shape, body)).items() if times > 0.15 * len(body)}
-    ids_like_captions = sum(bool(_CAPTION.match(text)) for text in body) > 0.3 * len(body)
+    shapes = {one for one, times in Counter(map(shape, body)).items() if times > _COMMON * len(body)}
+    ids_like_captions = sum(bool(_CAPTION.match(text)) for text in body) > 2 * _COMMON * len(body)
 
-    def is_caption(line: dict[int, str], *, outer: bool) -> bool:
+    def is_caption(index: int, *, outer: bool) -> bool:
+        line = lines[index]
         texts = [text for text in line.values() if not is_blank(text) and not names_control(text)]
+        if not texts or (header and index in header.numbers):
+            return False
         named = [not ids_like_captions and bool(_CAPTION.match(text)) for text in texts]
-        foreign = [shape(text) not in shapes for text in texts]
-        if not texts or not outer or _sequence(line):
-            return bool(texts) and all(named)
-        words = any(" " in text or (len(text) > 3 and text.isalpha()) for text in texts)
+        if not outer or as_sequence(line):
+            return all(named)
+        foreign = all(shape(text) not in shapes for text in texts)
         short = 2 * len(line) <= longest or len(line) == 1
-        return (named[0] and (short or all(foreign) or len(line) == 2)) or (len(line) == 1 and words and all(foreign))
+        if named[0] and (short or foreign or len(line) == 2):
+            return True
+        if len(line) > 1 and not header and not all(_is_prose(text) or is_class_word(text) for text in texts):
+            return False  # a few words side by side are markers
+        return short and foreign and any(" " in text or (len(text) > 3 and text.isalpha()) for text in texts)
 
-    dropped = {index for index, line in lines.items() if is_caption(line, outer=False)}
+    captions = {index for index in lines if is_caption(index, outer=False)}
     for order in (list(lines), list(lines)[::-1]):
         for index in order:
-            if not is_caption(lines[index], outer=True):
+            if not is_caption(index, outer=True):
                 break
-            dropped.add(index)
-    return {at: text for at, text in cells.items() if at[axis] not in dropped}
+            captions.add(index)
+    sheet.leave_out_lines(axis, captions, _IS_CAPTION)
 
 
-def _label(text: str) -> tuple[tuple[str, bool], int] | None:
-    """The family of a header cell (its prefix, and whether it is a letter) and its number."""
-    found = _HEADER.fullmatch(text)
-    if not found or (number := line_number(found[3])) is None:
-        return None
-    return ((found[1] or found[2] or "").casefold(), found[3].isalpha()), number
+def _is_prose(text: str) -> bool:
+    """More than the name of a tissue or the id of a patient."""
+    return len(text.split()) > 2 or bool(spoilt_id(text)) or bool(_CAPTION.match(text))
 
 
-def _sequence(line: dict[int, str], index: int = 0) -> _Header | None:
-    """The line as a header, if it counts up from 1 or A, or down to it. It may start again in each sector."""
-    labels = {at: _label(text) for at, text in line.items()}
-    last = next((label for label in reversed(labels.values()) if label), None)
-    if last is None:
-        return None
-    numbers = {at: label[1] for at, label in labels.items() if label and label[0] == last[0]}
-    if len(numbers) < 2 or labels.keys() - numbers.keys() - {min(labels), max(labels)}:  # such as `Controls`
-        return None
-    for order in (list(numbers), list(numbers)[::-1]):
-        first = numbers[order[0]]
-        steps = [
-            numbers[b] - numbers[a] in (1, abs(b - a))
-            or (numbers[b] == first and numbers[a] > first)
-            or (last[0][1] and (numbers[a], numbers[b]) in ((8, 10), (14, 16)))  # I and O look like digits
-            for a, b in pairwise(order)
+def _take_classes_beside(sheet: Remains) -> Cells:
+    """The class of each id, where every other line holds those. Such lines are then no part of the grid."""
+    distinct = defaultdict(set)
+    for text in filter(has_digit, sheet.cells.values()):
+        distinct[shape(text)].add(text)
+    if not distinct:
+        return {}
+    # Numbers may be headers or grades, so they are the ids only where nothing else is.
+    style = max(distinct, key=lambda one: len(distinct[one]) * (0.3 if one == "9" else 1))
+    ids = {at for at, text in sheet.cells.items() if shape(text) == style}
+    found = (_classes_on_one_side(sheet.cells, ids, axis, side) for side, axis in product((1, -1), (1, 0)))
+    axis, side, lines = max(found, key=lambda one: len(one[2]))
+    classes = {}
+    for index, line in lines_of(sheet.cells, axis).items():
+        for along, text in line.items() if index in lines else ():
+            if (beside := cell_at(axis, index - side, along)) in sheet.cells and not is_blank(text):
+                classes[beside] = class_name(text)
+                del sheet.cells[cell_at(axis, index, along)]
+    sheet.leave_out_lines(axis, lines, "a class without an id")
+    if lines:  # a line of controls has its line of classes too, though that is empty
+        filled = {at[axis] for at in sheet.cells}
+        sheet.close_up(axis, lines | {index + side for index in filled} - filled)
+    return classes
+
+
+def _classes_on_one_side(cells: Cells, ids: set[At], axis: int, side: int) -> tuple[int, int, set[int]]:
+    """The lines whose cells are the classes of the ids in the line before (`side` 1) or after (-1), if any."""
+    lines, words = set(), []
+    for index, line in lines_of(cells, axis).items():
+        filled = {along: text for along, text in line.items() if not is_blank(text)}
+        beside = [
+            text
+            for along, text in filled.items()
+            if cell_at(axis, index - side, along) in ids and cell_at(axis, index, along) not in ids
         ]
-        if first <= 1 and all(steps):
-            return _Header(index, numbers, last[0])
-    return None
+        is_header = bool((sequence := as_sequence(filled)) and sequence.counts_from_one and len(filled) > 2)
+        if 3 * len(beside) > 2 * len(filled) and max(map(len, beside)) <= _LONGEST_CLASS and not is_header:
+            lines.add(index)
+            words += beside
+    names = set(map(class_name, words))
+    is_the_style = len(lines) > 1 and 2 * len(words) >= len(ids) and len(names) <= min(MOST_CLASSES, len(words) / 2)
+    return axis, side, lines if is_the_style else set()
 
 
-def _find_header(cells: Cells, axis: int) -> _Header | None:
-    """The first long line, or else the last, if it is a sequence."""
-    lines = _lines(cells, axis)
-    longest = max(map(len, lines.values()), default=0)
-    long = [index for index, line in lines.items() if 2 * len(line) > longest]
-    for index in long[:1] + long[-1:] if len(long) > 1 else []:
-        if header := _sequence(lines[index], index):
-            return header
-    return None
-
-
-def _is_no_ids(path: Path, cells: Cells, header: _Header, axis: int) -> bool:
-    """Whether a sequence is a header, and not the ids of patients who are numbered from 1."""
-    if len(header.family[0]) == 1:  # C1, C2, ... are ids unless the other axis has headers too
-        return False
-    texts = _lines(cells, axis)[header.line]
-    if all(len(texts[at]) > 2 and texts[at].isdigit() for at in header.numbers):  # 001, 002, ...
-        return False
-    rest = [
-        _label(text)
-        for line in _lines(cells, axis).values()
-        if not ((other := _sequence(line)) and other.numbers == header.numbers)
-        for text in line.values()
-        if not is_blank(text)
-    ]
-    alike = {label[1] for label in rest if label and label[0] == header.family}
-    if 2 * sum(label is not None and label[0] == header.family for label in rest) < len(rest):
-        return True
-    highest = max(header.numbers.values())
-    if not alike or min(alike) == highest + 1:
-        return False
-    if min(alike) > highest + 50:
-        return True
-    what, other_lines = ("row", "column") if axis == 0 else ("column", "row")
-    raise UsageError(
-        f"{path}: {what} {header.line + 1} ({some(_lines(cells, axis)[header.line].values(), 3)}) could be "
-        f"{other_lines} headers or patient ids. Give the grid both row and column headers, or save it as a list."
-    )
-
-
-def _check_no_broken_header(path: Path, cells: Cells, other: _Header, axis: int) -> None:
-    """A line of small numbers or letters before the other header begins is a header with a slip in it."""
-    index, line = next(iter(_lines(cells, axis).items()))
-    labels = [label for text in line.values() if not is_blank(text) and (label := _label(text))]
-    if index < min(other.numbers) and 2 * sum(number <= 2 * len(line) for _, number in labels) > max(2, len(line)):
-        raise UsageError(
-            f"{path}: {('row', 'column')[axis]} {index + 1} ({some(line.values())}) looks like headers, but does not "
-            "count 1, 2, 3 or A, B, C. Correct the headers."
+def _refuse_table(sheet: Remains) -> None:
+    """A row of words over columns that each hold their own kind of value is a list, and no grid."""
+    rows = list(lines_of(sheet.cells, 0).values())
+    if len(rows) < 3 or any(map(has_digit, rows[0].values())) or as_sequence(rows[0]):
+        return
+    kinds = []
+    for column in rows[0]:
+        below = [row[column] for row in rows[1:] if column in row and not is_blank(row[column])]
+        kinds += [Counter(map(shape, below)).most_common(1)[0][0]] if below else []
+    most_alike = Counter(kinds[1:] if len(kinds) > 3 else kinds).most_common(1)
+    if len(kinds) > 1 and 4 * most_alike[0][1] < 3 * len(kinds[1:] if len(kinds) > 3 else kinds):
+        raise NoMapError(
+            f"{sheet.where}: this is a table with the columns {some(rows[0].values())}, and no grid. For a list, "
+            "expected a header row with patient_id, and position or row and column. Rename the columns."
         )
 
 
-def _without_header(cells: Cells, header: _Header, axis: int) -> Cells:
-    """Drop a header, what lies beyond it, and its repeats before later sectors."""
-    lines = _lines(cells, axis)
-    before, after = (sum(len(lines[index]) for index in lines if side * (index - header.line) > 0) for side in (-1, 1))
-    kept = {index for index in lines if (index > header.line if after >= before else index < header.line)}
-    for index in sorted(kept):
-        repeat = _sequence(lines[index])
-        if not repeat or repeat.family != header.family or not repeat.numbers.items() <= header.numbers.items():
-            continue
-        others = [_label(text) for at, text in cells.items() if at[axis] in kept - {index}]
-        if 2 * sum(label is not None and label[0] == header.family for label in others) < len(others):
-            kept.remove(index)
-    return {at: text for at, text in cells.items() if at[axis] in kept}
+def _classes_in_headers(sheet: Remains, headers: list[Header | None]) -> Cells:
+    """Where lines are headed `Tumour` and `Normal`, or `T1`, `T2` and `N`."""
+    classes: Cells = {}
+    for axis, header in enumerate(headers):
+        if header and not header.family:
+            names = {along: class_name(sheet.cells[cell_at(axis, header.line, along)]) for along in header.numbers}
+            if all(map(is_class_word, names.values())):
+                classes |= {at: names[at[1 - axis]] for at in sheet.cells if at[1 - axis] in names}
+    return classes
 
 
-def _number_lines(ids: Cells, cells: Cells, header: _Header | None, axis: int) -> dict[int, Line]:
-    filled = sorted({at[axis] for at in ids})
+def _replicates(sheet: Remains, source: Sheet, ids: Collection[At], headers: list[Header | None]) -> dict[At, At]:
+    """The cells that a merged id covers, each with the cell that holds the id.
+
+    Where the headers give a line no number, cells are merged into it only to be large enough.
+    """
+    covered: dict[At, At] = {}
+    for span in (span for span in source.merged if (span[0][0], span[1][0]) in ids):
+        lines = []
+        for axis, indices in enumerate(span):
+            header = headers[1 - axis]
+            numbered = [index for index in indices[1:] if not header or index in header.numbers]
+            sheet.close_up(axis, set(indices[1:]) - set(numbered))
+            lines.append([indices[0], *(index for index in numbered if index not in sheet.closed[axis])])
+        covered |= dict.fromkeys(product(lines[0], lines[1]), (span[0][0], span[1][0]))
+    return covered
+
+
+def _number_lines(sheet: Remains, cores: Collection[At], header: Header | None, axis: int) -> dict[int, Line]:
+    indices = sorted({at[axis] for at in cores})
+    filled = [sheet.rank(axis, index) for index in indices]
     # A sheet may have a blank line after every line, for looks.
     stride = min((b - a for a, b in pairwise(filled)), default=1) if len(filled) > 2 else 1
     blanks = [0, *(-(-(b - a) // stride) - 1 for a, b in pairwise(filled))]
-    numbers = [(filled[0] - min(at[axis] for at in cells)) // stride + 1]
+    numbers = [(filled[0] - sheet.rank(axis, min(at[axis] for at in sheet.cells))) // stride + 1]
     for blank in blanks[1:]:
         numbers.append(numbers[-1] + blank + 1)
     if header:
-        known = list(header.numbers.values())
-        sign = 1 if known[-1] > known[0] else -1
-        nearest = [min(header.numbers, key=lambda at: abs(at - index)) for index in filled]
-        given = [header.numbers[at] + sign * (index - at) for index, at in zip(filled, nearest, strict=True)]
+        known = {sheet.rank(axis, index): number for index, number in header.numbers.items()}
+        sign = 1 if known[max(known)] > known[min(known)] else -1
+        nearest = [min(known, key=lambda at: abs(at - index)) for index in filled]
+        given = [known[at] + sign * (index - at) for index, at in zip(filled, nearest, strict=True)]
         if min(given) >= 0 and all(sign * (b - a) > 0 for a, b in pairwise(given)):
             numbers = given
-    return {index: Line(number, blank) for index, number, blank in zip(filled, numbers, blanks, strict=True)}
+    return {index: Line(number, blank) for index, number, blank in zip(indices, numbers, blanks, strict=True)}
+
+
+def _with_left_out(found: TmaMap, sheet: Remains) -> TmaMap:
+    """A cell like an id or a control, that no caption in its row explains, may stand for a core."""
+    styles = {shape(spot.patient_id) for spot in found.spots if spot.patient_id} - {"9", "a"}
+    captioned = {row for (row, _), (text, _) in sheet.left_out.items() if _CAPTION.match(text)}
+    left_out, unplaced = [], []
+    for at, (text, reason) in sorted(sheet.left_out.items()):
+        if reason != HEADER and not is_blank(text):
+            left_out.append(LeftOut(cell_name(*at), text, reason))
+        is_like_a_core = names_control(text) or (shape(text) in styles and not label_of(text))
+        if is_like_a_core and reason not in (HEADER, _HIDDEN, _IS_ASIDE) and at[0] not in captioned:
+            unplaced.append(f"{cell_name(*at)} ({text})")
+    remarks = found.remarks
+    if hidden := [one.text for one in left_out if one.reason == _HIDDEN]:
+        remarks += (f"Left out, as they are hidden: {count(len(hidden), 'cell')}, {some(hidden)}.",)
+    return replace(found, unplaced=tuple(unplaced), left_out=tuple(left_out), remarks=remarks)

@@ -1,237 +1,174 @@
-"""Read the map of a TMA block: a grid of patient ids, or a list of positions."""
+"""Read the map of a TMA block from a file: a grid of patient ids, or a list of positions."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from raypath.errors import SlideError, UsageError
-from raypath.store.cells import cell_name, shown, spoilt_id
-from raypath.store.files import digest
-from raypath.store.tables import Row, header_names, read_table, readings
-from raypath.store.workbooks import WORKBOOK_SUFFIXES
-from raypath.tma.map_grid import Cells, Line, read_grid
-from raypath.tma.map_names import MAX_LINES, control_names, is_blank, is_ditto, line_number, names_control
-from raypath.words import canonical, some
+from raypath.errors import UsageError
+from raypath.slides.files import PLAIN_SUFFIXES, SCAN_SUFFIXES
+from raypath.store.tables import TABLE_SUFFIXES, readings
+from raypath.store.workbooks import WORKBOOK_SUFFIXES, Sheet
+from raypath.tma.block_map import NoMapError, TmaMap
+from raypath.tma.map_grid import read_grid
+from raypath.tma.map_lists import ListHeader, as_list_header, read_list
+from raypath.tma.map_sheet import Cells
+from raypath.words import canonical, count, some
 
+MAP_SUFFIXES = (*TABLE_SUFFIXES, ".qpmap", ".qptma")
 MAX_GRID_CELLS = 20_000
-_PATIENT = "patient_id"
-_POSITION = ("position", "pos")
-_COLUMN = ("column", "col")
-_CONTROL = ("control", "is_control")
-_YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0")
+_SCORE = re.compile(r"[<>]?\d{1,3}([.,]\d+)? ?[%+]?|\++")
+_MOST_GRADES = 6  # distinct values in a sheet of scores such as 0 to 3
+_FEW_CORES = 10  # under this, and under a quarter of another sheet's, a sheet is a note
 
 
 @dataclass(frozen=True)
-class Spot:
-    """One punched position, by the numbers of its row and column in the map."""
+class _Reading:
+    """One sheet, or one way to split a text file. It has the header of a list, or else the cells of a grid."""
 
-    row: int
-    column: int
-    control: bool
-    columns: tuple[tuple[str, str], ...]  # patient_id and the list's other columns; none for a control
-    cell: tuple[int, int] = field(default=(0, 0), compare=False, repr=False)  # in the file, from 0; in a list, (row, 0)
-
-
-@dataclass(frozen=True)
-class TmaMap:
-    """The positions of one block, and its lines that hold any, in the order drawn; or one such map for each slide."""
-
-    spots: tuple[Spot, ...] = ()
-    rows: tuple[Line, ...] = ()
-    columns: tuple[Line, ...] = ()
-    slides: dict[str, "TmaMap"] = field(default_factory=dict)
-    unplaced: tuple[str, ...] = ()  # cells that may stand for a core, but lie outside the grid as it was read
-    path: str = field(default="", compare=False, repr=False)
-    reading: int = field(default=0, compare=False, repr=False)  # which of the file's `readings` holds it
-    header_row: int | None = field(default=None, compare=False, repr=False)  # of a list, from 0
+    number: int
+    sheet: Sheet
+    lines: list[list[str]]
+    header: ListHeader | None
+    cells: Cells
 
     @property
-    def mark(self) -> str:
-        """Changes with who is where, and not with the file's name, form or other columns."""
-        spots = [(spot.row, spot.column, dict(spot.columns).get("patient_id")) for spot in self.spots]
-        return digest([spots, self.rows, self.columns])[:6]
-
-    def for_slide(self, slide_id: str) -> "TmaMap":
-        """The map of this slide. Raises SlideError if the list names slides and not this one."""
-        if self.slides and slide_id not in self.slides:
-            raise SlideError(
-                f"{self.path}: no row has the slide_id '{slide_id}'; it has {some(self.slides)}. Add the slide's "
-                "rows, or remove the slide_id column if the map holds for every slide."
-            )
-        return self.slides.get(slide_id, self)
+    def split_rows(self) -> int:
+        """How many rows have more than one cell: none in a sheet of notes, or under the wrong separator."""
+        return len({a[0] for a, b in pairwise(self.cells) if a[0] == b[0]})
 
 
-def read_map(path: Path) -> TmaMap:
-    """Read a grid or a list from CSV, TSV or a workbook. Raises UsageError, also where the file is ambiguous."""
-    sheets = [_survey(path, lines) for lines in readings(path)]
-    lists = [sheet for sheet in sheets if sheet[0]]
-    grids = [cells for header, cells, _ in sheets if not header and _split_rows(cells)]
-    if path.suffix.lower() in WORKBOOK_SUFFIXES and len(lists) + len(grids) > 1:
+def read_map(path: Path, sheet: str | None = None) -> TmaMap:
+    """Read a grid or a list from a text table or a workbook. Raises UsageError, also where the file is ambiguous."""
+    return choose_map(read_maps(path, sheet))
+
+
+def read_maps(path: Path, sheet: str | None = None) -> list[TmaMap]:
+    """The file's map; or each that a workbook has, unless `sheet` names one. Raises UsageError."""
+    found = [_survey(number, one) for number, one in enumerate(readings(path))]
+    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+        return [_read(path, _by_separator(path, found))]
+    if sheet:
+        if not (named := [one for one in found if canonical(one.sheet.name) == canonical(sheet)]):
+            names = some((one.sheet.name for one in found), 12)
+            raise UsageError(f"{path} has no sheet '{sheet}'. Give --map-sheet one of: {names}.")
+        return [_read(path, named[0], len(found) > 1)]
+    tables = [one for one in found if (one.header or one.split_rows) and not one.sheet.is_hidden]
+    maps = _plain_maps(path, tables) if len(tables) > 1 else [_read(path, (tables or found)[0], len(found) > 1)]
+    if len(maps) > 1 or not (others := [one.sheet.name for one in found if one.cells or one.header]):
+        return maps
+    others.remove(maps[0].sheet or others[0])
+    remarks = [f"Not read: {count(len(others), 'other sheet')}, {some(others)}."] if others else []
+    return [replace(maps[0], remarks=(*remarks, *maps[0].remarks))]
+
+
+def choose_map(maps: Sequence[TmaMap], slide_id: str = "") -> TmaMap:
+    """Of several sheets, the one that is named after the slide. Raises UsageError."""
+    named = [one for one in maps if canonical(one.sheet) == canonical(slide_id)]
+    if len(chosen := named or maps) > 1:
         raise UsageError(
-            f"{path}: {len(lists) + len(grids)} sheets hold a table, and any could be the map. "
-            "Save the map's sheet as a file of its own."
+            f"{maps[0].path}: {len(maps)} sheets could be the map: {some(one.sheet for one in maps)}. Name one with "
+            "--map-sheet, or name each after its slide."
         )
-    if lists:
-        return replace(_read_list(path, lists[0][0]), reading=sheets.index(lists[0]), header_row=lists[0][2])
-    most = max(map(_split_rows, grids), default=0)
-    grids = [cells for cells in grids if 2 * _split_rows(cells) > most]
+    return chosen[0]
+
+
+def map_files(slide_ids: Sequence[str], path: Path) -> tuple[dict[str, Path], list[str]]:
+    """The file of each slide, where `path` is one map or a folder of them; and notes. Raises UsageError."""
+    if not path.is_dir():
+        return dict.fromkeys(slide_ids, path), []
+    ids = {slide_id.casefold(): slide_id for slide_id in slide_ids}
+    found: dict[str, Path] = {}
+    strays = []
+    for file in sorted(path.iterdir()):
+        if file.suffix.lower() not in MAP_SUFFIXES or file.name.startswith((".", "~$")):
+            continue
+        # QuPath keeps the slide's own extension in the name.
+        has_two_endings = Path(file.stem).suffix.lower() in SCAN_SUFFIXES | PLAIN_SUFFIXES
+        if not (slide_id := ids.get((Path(file.stem).stem if has_two_endings else file.stem).casefold())):
+            strays.append(file.name)
+        elif found.setdefault(slide_id, file) != file:
+            raise UsageError(f"{path}: both {found[slide_id].name} and {file.name} are maps of '{slide_id}'. Move one.")
+    if not found:
+        raise UsageError(f"{path}: no table there is named after a slide ({some(slide_ids)}). Rename the maps.")
+    return found, [f"{count(len(strays), 'table')} in {path} matched no slide: {some(strays)}."] if strays else []
+
+
+def _survey(number: int, sheet: Sheet) -> _Reading:
+    lines: list[list[str]] = []
+    cells: Cells = {}
+    rows = iter(sheet.rows)
+    for row, line in enumerate(rows):
+        lines.append(line)
+        if header := as_list_header(row, line):
+            return _Reading(number, sheet, [*lines, *rows], header, {})
+        cells |= {(row, column): text for column, text in enumerate(line) if text}
+        if len(cells) > MAX_GRID_CELLS:
+            break
+    return _Reading(number, sheet, lines, None, cells)
+
+
+def _by_separator(path: Path, found: list[_Reading]) -> _Reading:
+    if lists := [one for one in found if one.header]:
+        return lists[0]
+    most = max(one.split_rows for one in found)
+    grids = [one for one in found if 2 * one.split_rows > most]
     if len(grids) > 1:
         raise UsageError(f"{path}: its rows hold more than one kind of separator. Save the map as xlsx.")
-    grid = read_grid(path, {at: shown(cell) for at, cell in grids[0].items()} if grids else {})
-    if len(grid.columns) < 2:
-        raise UsageError(
-            f"{path}: found no map. Give a grid of patient ids, one to a cell, or a list with the columns "
-            "patient_id and position."
+    return (grids or found)[0]
+
+
+def _read(path: Path, reading: _Reading, name_sheet: bool = False) -> TmaMap:
+    sheet = reading.sheet.name if name_sheet else ""
+    where = f"{path}, sheet {sheet}" if sheet else str(path)
+    if reading.header:
+        found = read_list(where, reading.header, reading.sheet, reading.lines)
+    elif len(reading.cells) > MAX_GRID_CELLS and reading.split_rows:
+        raise NoMapError(
+            f"{where}: a grid may have at most {MAX_GRID_CELLS:,} cells. Give one block to a file, or a list "
+            "with the columns patient_id and position."
         )
-    for cell in grid.places.values():
-        if cause := spoilt_id(grids[0][cell]):
-            raise UsageError(f"{path}, cell {cell_name(*cell)}: {cause}.")
-    ids = {at: shown(grids[0][cell]) for at, cell in grid.places.items()}
-    controls = control_names(list(ids.values()))
-    spots = [
-        Spot(*at, text in controls, () if text in controls else (("patient_id", text),), grid.places[at])
-        for at, text in ids.items()
-    ]
-    unplaced = tuple(f"{cell_name(*at)} ({text})" for at, text in grid.unplaced.items())
-    reading = [sheet[1] for sheet in sheets].index(grids[0])
-    return replace(_checked(path, spots, grid.rows, grid.columns), unplaced=unplaced, reading=reading)
-
-
-def _survey(path: Path, lines: Iterator[list[str]]) -> tuple[set[str], Cells, int | None]:
-    """The names in the header of a list and its row, or else the cells of a grid."""
-    cells: Cells = {}
-    for row, line in enumerate(lines):
-        texts = {(row, column): text for column, text in enumerate(line) if text}
-        names = {canonical(text) for text in texts.values()}
-        placed = names & set(_POSITION) or ("row" in names and names & set(_COLUMN))
-        named = _PATIENT in header_names(line)
-        half_a_header = len(names) > 1 and (placed or named) and "pos" not in names and _all_words(names)
-        if (placed and named) or half_a_header:  # reading it as a list will say what is lacking
-            return names, {}, row
-        cells |= texts
-        if len(cells) > MAX_GRID_CELLS:
-            if _split_rows(cells):
-                raise UsageError(
-                    f"{path}: a grid may have at most {MAX_GRID_CELLS:,} cells. Give one block to a file, or a list "
-                    "with the columns patient_id and position."
-                )
-            break
-    return set(), cells, None
-
-
-def _all_words(names: set[str]) -> bool:
-    return not any(line_number(name) or re.search(r"\d", name) for name in names)
-
-
-def _split_rows(cells: Cells) -> int:
-    """How many rows have more than one cell: none in a sheet of notes, or under the wrong separator."""
-    return len({a[0] for a, b in pairwise(cells) if a[0] == b[0]})
-
-
-def _read_list(path: Path, header: set[str]) -> TmaMap:
-    by_lines = "row" in header and bool(header & set(_COLUMN))
-    rows = read_table(path, _PATIENT, *(("row", _COLUMN) if by_lines else (_POSITION,)))
-    shared = {text for row in rows if row[_PATIENT] and not names_control(row[_PATIENT]) for text in row.cells.values()}
-    for row in rows:
-        if not row[_PATIENT] and (
-            words := [text for text in row.cells.values() if names_control(text) and text in shared]
-        ):
-            raise UsageError(
-                f"{row.where}: patient_id is empty, but '{words[0]}' stands in patients' rows too. "
-                "Write the id in every row of a replicate, or `control` for a control."
-            )
-    slides: dict[str, list[Row]] = {}
-    for row in rows:
-        if not is_blank(row[_PATIENT]) or _said_control(row):
-            slides.setdefault(row["slide_id"], []).append(row)
-    if "" in slides and len(slides) > 1:
-        raise UsageError(f"{slides[''][0].where}: slide_id is empty, while other rows have one. Fill it in.")
-    maps = {slide_id: _list_block(path, rows, by_lines) for slide_id, rows in slides.items() or [("", [])]}
-    return maps[""] if "" in maps else TmaMap(slides=maps, path=str(path))
-
-
-def _said_control(row: Row) -> bool | None:
-    """What the columns other than the id say; None if nothing."""
-    said = canonical(row[_CONTROL[0]] or row[_CONTROL[1]])
-    if said in _NO:
-        return False
-    if said in _YES or names_control(said) or any(canonical(row[name]) == "control" for name in ("type", "core_type")):
-        return True
-    if not is_blank(said):
-        raise UsageError(f"{row.where}: control is '{said}'. Write yes or no, or rename the column.")
-    return True if not row[_PATIENT] and any(map(names_control, row.cells.values())) else None
-
-
-def _list_block(path: Path, rows: list[Row], by_lines: bool) -> TmaMap:
-    controls = control_names([row[_PATIENT] for row in rows])
-    used = {_PATIENT, "slide_id", "row", *_COLUMN, *_POSITION, *_CONTROL}
-    spots: dict[tuple[int, int], Spot] = {}
-    for row in rows:
-        said = _said_control(row)
-        control = row[_PATIENT] in controls if said is None else said
-        others = sorted((name, text) for name, text in row.cells.items() if text and name not in used)
-        at = _position(row, by_lines)
-        spot = Spot(*at, control, () if control else (("patient_id", row[_PATIENT]), *others), (_index(row), 0))
-        if spots.setdefault(at, spot) != spot:
-            raise UsageError(
-                f"{row.where}: row {at[0]}, column {at[1]} stands twice, with other values. Number the positions "
-                "through all sectors, and add a slide_id column if the list covers several blocks."
-            )
-    lines = []
-    for axis in (0, 1):
-        numbers = sorted({at[axis] for at in spots})
-        lines.append(tuple(Line(b, max(0, b - a - 1)) for a, b in pairwise(numbers[:1] + numbers)))
-    return _checked(path, list(spots.values()), lines[0], lines[1])
-
-
-def _index(row: Row) -> int:
-    return int(row.where.rpartition(" ")[2]) - 1
-
-
-def _position(row: Row, by_lines: bool) -> tuple[int, int]:
-    if by_lines:
-        parts = [row["row"], row[_COLUMN[0]] or row[_COLUMN[1]]]
-        problem = f"row and column are '{parts[0]}' and '{parts[1]}'. Write each as a whole number or a letter."
     else:
-        text = row[_POSITION[0]] or row[_POSITION[1]]
-        found = re.fullmatch(r"r(\d+)[ _-]?c(\d+)|([a-z]+)[ _.:,-]?(\d+)", text, re.IGNORECASE)
-        parts = [part for part in found.groups() if part] if found else ["", ""]
-        problem = f"position is '{text}'. Write the row's letter and the column's number, like A1."
-    first, second = map(line_number, parts)
-    if first is None or second is None:
-        raise UsageError(f"{row.where}: {problem}")
-    return first, second
+        found = read_grid(where, reading.cells if reading.split_rows else {}, reading.sheet)
+
+    def from_here(tma_map: TmaMap) -> TmaMap:
+        header_row = reading.header.row if reading.header else None
+        return replace(tma_map, path=str(path), sheet=sheet, reading=reading.number, header_row=header_row)
+
+    return from_here(replace(found, slides={key: from_here(one) for key, one in found.slides.items()}))
 
 
-def _checked(path: Path, spots: list[Spot], rows: tuple[Line, ...], columns: tuple[Line, ...]) -> TmaMap:
-    if all(spot.control for spot in spots):
-        raise UsageError(f"{path}: the map names no patient. Fill in the patient ids.")
-    ids = {dict(spot.columns)["patient_id"] for spot in spots if not spot.control}
-    for text in sorted(ids):
-        if doubt := _doubt(text, ids):
-            raise UsageError(f"{path}: the patient id {text} {doubt}.")
-    height, width = extent(rows), extent(columns)
-    if max(height, width) > MAX_LINES:
-        raise UsageError(
-            f"{path}: the map has {height:,} rows and {width:,} columns, and the limit is {MAX_LINES} of each. "
-            "Give one block, numbered by line; a list needs the columns patient_id and position."
-        )
-    return TmaMap(tuple(sorted(spots, key=lambda spot: (spot.row, spot.column))), rows, columns, path=str(path))
+def _plain_maps(path: Path, tables: list[_Reading]) -> list[TmaMap]:
+    """The sheets that hold a map, and not scores, notes or patients' data. Raises UsageError."""
+    maps, faulty, others = [], [], []
+    for table in tables:
+        if _holds_scores(table, tables):
+            continue
+        try:
+            maps.append(_read(path, table, name_sheet=True))
+        except NoMapError as error:
+            others.append(error)
+        except UsageError as error:
+            faulty.append((len(table.cells) or len(table.lines), error))
+    most = max([0, *(sum(len(one.spots) for one in (found, *found.slides.values())) for found in maps)])
+    for size, cause in faulty:
+        if 2 * size > most:  # it may be the map, and the other sheet an older one
+            raise UsageError(f"{cause} If another sheet is the map, name it with --map-sheet.")
+    if not maps:
+        raise UsageError(f"{others[0] if others else f'{path} holds only scores.'} --map-sheet names the map's sheet.")
+    maps = [one for one in maps if one.slides or len(one.spots) >= min(_FEW_CORES, most / 4)]
+    if len({one.mark for one in maps}) == 1 and not maps[0].slides:  # one block, as a grid and as a list
+        return [max(maps, key=lambda one: sum(len(spot.columns) for spot in one.spots))]
+    return maps
 
 
-def _doubt(text: str, ids: set[str]) -> str | None:
-    """Why this text is likely no patient, and the fix."""
-    if is_ditto(text):
-        return (
-            "has no letter or digit, or is a word for ditto. If it means the same as its neighbour, write that id out"
-        )
-    if text == "0" and "1" not in ids:
-        return "may stand for an empty position. Leave such cells empty"
-    return None
-
-
-def extent(lines: tuple[Line, ...]) -> int:
-    """How many lines there are from the first with a core to the last."""
-    return abs(lines[-1].number - lines[0].number) + 1
+def _holds_scores(table: _Reading, tables: list[_Reading]) -> bool:
+    """A few values over and over; or small numbers in just the cells in which another sheet has ids."""
+    scores = {at: text for at, text in table.cells.items() if _SCORE.fullmatch(text)}
+    if 2 * len(scores) <= len(table.cells):
+        return False
+    if len(set(scores.values())) <= min(_MOST_GRADES, len(scores) / 3):
+        return True
+    under_ids = (sum(not _SCORE.fullmatch(other.cells.get(at, "0")) for at in scores) for other in tables)
+    return len(scores) >= _FEW_CORES and 2 * max(under_ids) > len(scores)

@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 
 from raypath.tma.alignment import MapLines, SlideLines, pair_lines
+from raypath.tma.block_map import TmaMap
 from raypath.tma.edits import NamedCore
 from raypath.tma.lattice import Lattice
-from raypath.tma.maps import TmaMap
 from raypath.tma.orientation import EIGHT, Orientation
 
 BLANK, BESIDE_CONTROL, CONTROL, PATIENT = range(4)
@@ -67,6 +67,7 @@ class Block:
 class Evidence:
     """The cores that are on the slide and on its lattice."""
 
+    cores: list[int]  # their indices among the slide's
     cells: np.ndarray  # (n, 2)
     costs: np.ndarray  # (n, 4): on each kind of position
     whole: np.ndarray
@@ -100,7 +101,7 @@ def lay_block(tma_map: TmaMap) -> Block:
     for index, spot in enumerate(tma_map.spots):
         at = rows[spot.row], columns[spot.column]
         kinds[at], spots[at] = CONTROL if spot.control else PATIENT, index
-        owners[at] = known.setdefault(spot.columns, len(known))
+        owners[at] = known.setdefault(() if spot.control else spot.columns, len(known))
     for row, column in np.argwhere(kinds == CONTROL):
         around = kinds[:-1, :-1][max(0, row - 1) : row + 2, max(0, column - 1) : column + 2]
         around[around == BLANK] = BESIDE_CONTROL
@@ -119,7 +120,7 @@ def weigh(cores: Sequence[NamedCore], lattice: Lattice, block: Block) -> Evidenc
     if not (block.kinds == CONTROL).any():
         blank[control] /= 2  # many maps leave their controls out
     costs = np.column_stack([blank, np.where(control, 2, blank), np.zeros(len(seen)), control])
-    return Evidence(lattice.cells[seen], costs, fractions >= WHOLE_FRACTION, control, loss)
+    return Evidence(seen, lattice.cells[seen], costs, fractions >= WHOLE_FRACTION, control, loss)
 
 
 def search(lattice: Lattice, block: Block, evidence: Evidence) -> list[tuple[float, Placement | None]]:
@@ -173,7 +174,7 @@ def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence, *,
         return np.inf
     gain = np.r_[rival.costs(block, evidence) - best.costs(block, evidence), rival.spacing_cost - best.spacing_cost]
     if with_markers:
-        markers = _marker_group(best, rival, gain[:-1], block, evidence)
+        markers = marker_group(best, rival, block, evidence)
         explanation = _MARKERS
         if _lines_met(rival, evidence) < _lines_met(best, evidence):
             explanation += _LINE_TORN_OFF
@@ -186,8 +187,9 @@ def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence, *,
     return float(np.where(gain > 0, gain, _DISTRUST * gain).sum() + thrift)
 
 
-def _marker_group(best: Placement, rival: Placement, gain: np.ndarray, block: Block, evidence: Evidence) -> np.ndarray:
+def marker_group(best: Placement, rival: Placement, block: Block, evidence: Evidence) -> np.ndarray:
     """The cores that speak most against `rival`, among those that would then lie side by side where markers are put."""
+    gain = rival.costs(block, evidence) - best.costs(block, evidence)
     is_taken_for_patient = best.look_up(block.kinds, evidence.cells) == PATIENT
     suspects = np.flatnonzero((gain > 0) & is_taken_for_patient & rival.look_up(block.marker_places, evidence.cells))
     groups = [suspects[:0]]

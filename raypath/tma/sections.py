@@ -50,7 +50,6 @@ class Section:
     cells: np.ndarray  # (cores, 2): indices into the lines
     lines: tuple[np.ndarray, np.ndarray]  # where the rows and the columns lie, in pitches
     measures: np.ndarray  # (cores, 6); NaN for a core off the grid, or placed by hand
-    map_mark: str = ""
     standing: Standing = Standing.OPEN
     orientation: str | None = None
     places: list[Place] | None = None
@@ -58,7 +57,7 @@ class Section:
     def to_json(self) -> dict[str, Any]:
         measures = np.where(np.isnan(self.measures), None, self.measures.round(4))  # type: ignore[call-overload]
         arrays = {"cells": self.cells.tolist(), "lines": [at.round(2).tolist() for at in self.lines]}
-        said = {"map_mark": self.map_mark, "standing": int(self.standing), "orientation": self.orientation}
+        said = {"standing": int(self.standing), "orientation": self.orientation}
         return {"names": self.names, **arrays, "measures": measures.tolist(), **said, "places": self.places}
 
     @classmethod
@@ -69,7 +68,7 @@ class Section:
             np.array(value["measures"], float).reshape(-1, 6),
         )
         places = value["places"] and [place and (place[0], place[1]) for place in value["places"]]
-        said = (value["map_mark"], Standing(value["standing"]), value["orientation"], places)
+        said = (Standing(value["standing"]), value["orientation"], places)
         return cls(value["names"], cells, (rows, columns), measures, *said)
 
     def on_grid(self, values: np.ndarray, empty: float) -> np.ndarray:

@@ -26,7 +26,7 @@ def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Rec
     cores = in_slide_order(core for dataset in datasets for core in dataset.ledger.rows(without=["image"]))
     given, notes = {}, []
     if labels:
-        given = on_same_cores(read_labels(labels, recipe.label_column), cores, labels)
+        given = on_same_cores(read_labels(labels, recipe.label_column, cores), cores, labels)
         if unmatched := require_overlap(given, [core["core_id"] for core in cores], labels):
             notes.append(f"{count(len(unmatched), 'label')} in {labels} match no core: {some(unmatched)}.")
     present = [core for core in cores if core["status"] == "present"]

@@ -70,7 +70,7 @@ def test_confirming_one_section_settles_the_others_of_its_block_and_no_other_blo
     assert patients(tmp_path, "other") == []
 
 
-def test_sections_settle_unaided_and_a_later_slide_of_another_block_does_not(tmp_path):
+def test_sections_settle_unaided_until_a_later_call_brings_another_block_with_that_map(tmp_path):
     write_table(tmp_path / "map.csv", CUED.tolist())
     torn = CUED.copy()
     torn[0] = ""
@@ -78,8 +78,12 @@ def test_sections_settle_unaided_and_a_later_slide_of_another_block_does_not(tmp
     assert run(tmp_path, slides).exit_status == 0
     assert (patients(tmp_path, "a"), patients(tmp_path, "b")) == (listed(CUED), listed(torn, "turned-right"))
     assert run(tmp_path, slides).metrics["slides_done"] == 0
-    (problem,) = run(tmp_path, scan(tmp_path / "c.png", CUED, block=2)).problems
-    assert (problem.slide_id, patients(tmp_path, "c")) == ("c", [])
+    copy = write_table(tmp_path / "copy.csv", np.where(CUED == "P101", "P901", CUED).tolist())
+    other = scan(tmp_path / "c.png", CUED, block=2)
+    assert [slide.slide_id for slide in run(tmp_path, other, map=copy).problems] == ["a", "b", "c"]
+    edit(tmp_path, "a", turn="as-mapped")
+    assert [slide.slide_id for slide in run(tmp_path, other, map=copy).problems] == ["c"]
+    assert (patients(tmp_path, "b"), patients(tmp_path, "c")) == (listed(torn, "turned-right"), [])
 
 
 def test_one_orientation_for_sections_that_lie_differently_settles_none(tmp_path):
@@ -108,7 +112,39 @@ def test_a_rerun_keeps_the_corrections_unless_they_are_taken_out_of_their_file(t
     with pytest.raises(raypath.UsageError, match=r"2 corrections that .*more\.csv lacks"):
         first_core(corrections=tmp_path / "more.csv")
     fix.write_text(header)
-    assert first_core(corrections=fix)[0] == "P101"
+    assert first_core()[0] == "P101"
+    swap = [{"action": "rename", "core": f"r01c0{a}", "position": f"r01c0{b}"} for a, b in ((1, 2), (2, 1))]
+    edit(tmp_path, "s", *swap)
+    with pytest.raises(raypath.UsageError, match=r"has 2 changes that .*fix\.csv lacks"):
+        first_core(corrections=fix)
+    assert first_core()[0] == "P102"
+    with closing(Desk(tmp_path / "out")) as desk:
+        assert not desk.grids.listing()["waiting"]
+        desk.grids.edit(GridEdit(reviewer="ann", slide_id="s", drop=swap))
+        assert desk.grids.listing()["waiting"]
+    assert first_core()[0] == "P101"
+
+
+def test_an_orientation_for_all_slides_lapses_with_a_scan_and_gives_way_to_a_new_option(tmp_path):
+    write_table(tmp_path / "map.csv", FULL.tolist())
+    (fix := tmp_path / "fix.csv").write_text("slide_id,action,orientation\n*,orientation,as-mapped\n")
+    slide = scan(tmp_path / "s.png", FULL)
+    assert run(tmp_path, slide, corrections=fix).exit_status == 0
+    scan(slide, FULL, "turned-180")
+    for options in ({"corrections": fix}, {}):
+        assert "made on another scan" in run(tmp_path, slide, **options).problems[0].message
+    assert run(tmp_path, slide, orientation="turned-180").exit_status == 0
+    assert patients(tmp_path, "s") == listed(FULL, "turned-180")
+
+
+def test_a_placement_of_format_1_lapses_if_the_map_has_changed_since(tmp_path):
+    write_table(tmp_path / "map.csv", FULL.tolist())
+    (fix := tmp_path / "fix.csv").write_text("slide_id,action,orientation,placement\ns,placement,as-mapped,r1=1 c1=1")
+    run(tmp_path, slide := scan(tmp_path / "s.png", FULL), corrections=fix)
+    (record,) = (tmp_path / "out/.raypath/units").iterdir()
+    record.write_text(record.read_text().replace('"basis"', '"other"'))
+    write_table(tmp_path / "map.csv", FULL[::-1].tolist())
+    assert "made on another map" in run(tmp_path, slide, corrections=fix).problems[0].message
 
 
 @pytest.mark.parametrize("typed", [False, True])

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import zipfile
 
@@ -65,6 +66,21 @@ def test_the_leak_guard_works_for_a_registered_model_with_the_key_from_either_pl
     finally:
         away.rename(folder / "model")
     assert exposures(tmp_path / "colleague", *arguments, **store)[0] == {"held_out"}
+
+
+def test_resuming_a_training_of_format_1_keeps_its_key_and_its_folders_name_out_of_mlflow(lab, tmp_path):
+    model = shutil.copytree(lab[0] / "model", tmp_path / f"{IDS[1]} again")
+    stored, key = json.loads((model / "bundle.json").read_text()), (model / ".raypath/patients.key").read_text()
+    (model / "bundle.json").write_text(
+        json.dumps(stored | {"format_version": 1, "seen": stored["seen"] | {"salt": key}})
+    )
+    (model / ".raypath/files.txt").write_text(re.sub(r"\t.*", "", (model / ".raypath/files.txt").read_text()))
+    store = f"sqlite:///{tmp_path / 'store/mlflow.db'}"
+    raypath.run_train(lab[0] / "cores", model, settings=TINY | {"folds": 3}, tracking_uri=store)
+    logged = b"".join(path.read_bytes() for path in (tmp_path / "store").rglob("*") if path.is_file())
+    assert b"key_name" in logged
+    assert key.encode() not in logged
+    assert b"ZQ71" not in logged
 
 
 def test_another_spelling_of_a_training_patient_is_never_unseen(lab, tmp_path):

@@ -169,7 +169,7 @@ def count_patients(cores, section, centres, radius_px):
     """How many cores have the right patient, and how many a wrong one, by where they lie on the glass."""
     right = wrong = 0
     for core in cores:
-        if core.status != "missing" and core.columns:
+        if core.status != "missing" and "patient_id" in core.columns:
             distance = np.linalg.norm(centres - (core.x, core.y), axis=2)
             truth = section.flat[distance.argmin()] if distance.min() < 1.5 * radius_px else ""
             right += truth == core.columns["patient_id"]

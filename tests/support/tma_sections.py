@@ -6,9 +6,8 @@ import cv2
 import numpy as np
 
 from raypath.tma.assign import assign_cores
+from raypath.tma.block_map import Line, Spot, TmaMap
 from raypath.tma.layout import find_cores
-from raypath.tma.map_grid import Line
-from raypath.tma.maps import Spot, TmaMap
 from tests.support.tma_images import STAINS, draw_tma
 from tests.support.tma_maps import TURNS
 

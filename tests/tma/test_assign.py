@@ -35,7 +35,7 @@ def notched(rows=7, columns=8):
 
 
 def given(result):
-    return {core.name: core.columns["patient_id"] for core in result.cores if core.columns and core.status != "missing"}
+    return {core.name: core.columns["patient_id"] for core in result.cores if core.columns and core.status == "present"}
 
 
 def truth(section):
@@ -113,7 +113,7 @@ def test_one_cue_that_could_be_a_marker_or_a_loss_needs_the_orientation_or_a_sec
     ids[blanks] = ""
     result = assign_cores(plain_layout(ids), map_of(ids), (), None)
     assert given(result) == {}
-    assert "could as well be a marker" in result.notes[0]
+    assert "if it omits a marker" in result.notes[0]
     assert given(assign_cores(plain_layout(ids), map_of(ids), (), "as-mapped")) == truth(ids)
     ids[4, 5] = ""
     assert given(assign_cores(plain_layout(ids), map_of(ids), (), None)) == truth(ids)
@@ -198,7 +198,7 @@ def test_the_map_says_who_is_a_control_unless_the_user_does(map_of):
     assert [given(result)[name] for name in ("x01", "x02", "x03")] == ids[-1, :3].tolist()
     assert {core.name: core.columns for core in result.cores if core.status == "control"} == {
         "r01c01": {},
-        "r03c03": {},
+        "r03c03": {"control_name": "tonsil"},
     }
 
 

@@ -159,6 +159,7 @@ class GridsView {
     try {
       const grid = await save("grid", { slide_id: slide.slide_id, drop, put });
       slide.corrections = grid.corrections.length + grid.lapsed.length;
+      this.listing.waiting = true;
       clear("unsaved");
       if (slide !== this.slide) return;
       if (undoable) this.history.push([put, drop]);
@@ -229,7 +230,7 @@ function gridFacts(view) {
       "li",
       {},
       el("span", {}, Object.values(decision).join(" ")),
-      hasLapsed && button("", "Still holds", () => view.edit([row], [decision])),
+      hasLapsed && !row.orientation && button("", "Still holds", () => view.edit([row], [decision])),
       button("", "Drop", () => view.edit([row], [])),
     );
   };
@@ -248,7 +249,7 @@ function gridFacts(view) {
       el("p.warning", {}, "These were made on another scan, grid or map, and no job obeys them."),
       el("ul.rows", {}, lapsed),
     ],
-    listing.slides.some((slide) => slide.corrections) && [
+    (listing.waiting || listing.slides.some((slide) => slide.corrections)) && [
       el("h3", {}, "To apply them"),
       el("p.quiet", {}, "This resumes the job, and does only the corrected slides again."),
       el("code", {}, listing.command),

@@ -1,0 +1,107 @@
+"""Tell a patient's id from the class that a map writes with it: `B19-1001 T` is a tumour core of B19-1001."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from raypath.tma.map_names import has_digit
+from raypath.words import canonical
+
+MOST_CLASSES = 12
+_TUMOR = r"t|tu|tum|tumou?r|tumeur|tumore"
+_NORMAL = r"n|norm|normal|normale"
+_OTHERS = r"ca|cancer|carcinoma|adenoma|stroma|met|metastasis|ln|benign|other"
+_CLASS = rf"(?:{_TUMOR}|{_NORMAL}|{_OTHERS})"
+_CLASS_WORD = re.compile(rf"({_CLASS})[ _-]?\d?\.?", re.IGNORECASE)  # a digit numbers the replicate
+_POSITION = re.compile(r"[A-Za-z]{1,2}-?\d{1,2} *[:\n]\s*(.+)", re.DOTALL)
+_IN_BRACKETS = re.compile(r"(.*\d\S*?)\s*[(\[](.+)[)\]]")
+_AFTER_SPACE = re.compile(r"(.*?\d[^\s,;]*)[\s,;:/|–-]*\s([^\W\d_]\D*(?:\d[a-z+]?)?(?:\+\d)?)")
+_ATTACHED = re.compile(r"(.*\d)([-_/.]?)([^\W\d_]+\d?)")
+_IN_FRONT = re.compile(rf"({_CLASS})[\s:_-]+(\S*\d\S*)", re.IGNORECASE)
+_PART = re.compile(r"([A-Za-z]|[IVX]+)?\d{0,2}")  # such as the A or II of a specimen's part
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one cell says. `note` is text after the id that is no class."""
+
+    id: str
+    label: str = ""
+    note: str = ""
+
+
+def is_class_word(text: str) -> bool:
+    return bool(_CLASS_WORD.fullmatch(text)) and not has_digit(text)
+
+
+def class_name(text: str) -> str:
+    """`T` and `Tu 2` are `tumor`, and `N` is `normal`."""
+    word = found[1] if (found := _CLASS_WORD.fullmatch(text)) else text
+    for name, spellings in (("tumor", _TUMOR), ("normal", _NORMAL)):
+        if re.fullmatch(spellings, word, re.IGNORECASE):
+            return name
+    return canonical(word)
+
+
+def read_entries(cells: Iterable[str]) -> dict[str, Entry]:
+    """By the text of each cell of one block. What looks like a class in one map may be part of an id in another."""
+    texts = _without_positions(set(cells))
+    parts = {text: _split(text) for text in texts.values()}
+    parts |= _attached_classes([text for text, (_, tail) in parts.items() if not tail])
+    parts |= _leading_classes([text for text, (_, tail) in parts.items() if not tail])
+    tails = {tail for _, tail in parts.values() if tail}
+    classes = {tail for tail in tails if _is_class(tail, tails)}
+    if len(set(map(class_name, classes))) > MOST_CLASSES:
+        classes = {tail for tail in classes if _CLASS_WORD.fullmatch(tail)}
+    entries = {
+        text: Entry(name, class_name(tail)) if tail in classes else Entry(name, note=tail)
+        for text, (name, tail) in parts.items()
+    }
+    return {cell: entries[text] for cell, text in texts.items()}
+
+
+def _without_positions(cells: set[str]) -> dict[str, str]:
+    """Some maps repeat each cell's position in it, as in `A1: P17`."""
+    found = {cell: _POSITION.fullmatch(cell) for cell in cells}
+    with_ids = [match for match in found.values() if match and re.search(r"\d\d", match[1])]
+    is_the_style = 2 * len(with_ids) > len(cells)
+    return {cell: match[1] if match and is_the_style else cell for cell, match in found.items()}
+
+
+def _split(text: str) -> tuple[str, str]:
+    """The id, and what is set apart from it by a new line, brackets or a space."""
+    first, *rest = (line.strip() for line in text.splitlines() or [""])
+    if has_digit(first) and any(rest):
+        return first, " ".join(rest).strip(" ()[]")
+    text = " ".join([first, *rest]).strip()
+    found = _IN_BRACKETS.fullmatch(text) or _AFTER_SPACE.fullmatch(text)
+    return (found[1], found[2].strip()) if found else (text, "")
+
+
+def _attached_classes(texts: list[str]) -> dict[str, tuple[str, str]]:
+    """`1001T` and `1001N`. Beside `1001A` or `1001B`, a letter is more likely a part of the id."""
+    matches = [found for found in map(_ATTACHED.fullmatch, texts) if found]
+    classes = [found for found in matches if _CLASS_WORD.fullmatch(found[3])]
+    if len(classes) < len(matches):
+        classes = [found for found in classes if len(found[3]) > 2]
+    return {found[0]: (found[1], found[3]) for found in classes}
+
+
+def _leading_classes(texts: list[str]) -> dict[str, tuple[str, str]]:
+    """`T-1001` and `N-1001`, if some id stands with two classes: `T-1001` alone may well be an id."""
+    matches = [found for found in map(_IN_FRONT.fullmatch, texts) if found and len(found[2]) > 2]
+    classes = defaultdict(set)
+    for found in matches:
+        classes[found[2]].add(class_name(found[1]))
+    if all(len(names) == 1 for names in classes.values()):
+        return {}
+    return {found[0]: (found[2], found[1]) for found in matches}
+
+
+def _is_class(tail: str, tails: set[str]) -> bool:
+    """Single letters are classes in a map that has `T` or `N`, unless it counts `A`, `B` and so on."""
+    if not _PART.fullmatch(tail) or re.fullmatch(r"[Gg]\d", tail):
+        return True
+    letters = {one[0].upper() for one in tails if _PART.fullmatch(one)}
+    return tail[0].isalpha() and bool(letters & {"T", "N"}) and not letters >= {"A", "B"}
