@@ -11,33 +11,60 @@ import numpy as np
 from raypath.annotations.base import Pair
 from raypath.annotations.names import Names
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points
+from raypath.words import count
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _OTHER_BYTES = bytes(set(range(256)) - set(b"[{]}"))
 _CHUNK = 1 << 20
 _THIN = {"Point": "dots", "MultiPoint": "dots", "LineString": "lines", "MultiLineString": "lines"}
-_NOT_DRAWN = re.compile("detection|cell|tile|tma|root", re.IGNORECASE)
+_OLD_KIND = re.compile(r"(Path\w+|TMACore)Object")  # QuPath 0.2 keeps the kind of object in the id
+# The kinds of object that QuPath computes, by a word that every version has in its name for them.
+_COMPUTED = {"cell": "cells", "detection": "detections", "tile": "tiles", "tma": "TMA cores", "root": "root objects"}
+_MAY_BE_REGIONS = ("detections", "tiles")
 
 
 def read_geojson(text: str, origin: Pair) -> Outlines:
-    """Read a collection, a list of features, a feature or a bare geometry. Raises ValueError on anything else."""
+    """Read a collection, a list of features, a feature or a bare geometry. Raises ValueError on anything else.
+
+    What QuPath computed is left out, or each cell would cut a hole in the outline around it. Only in a file that
+    outlines nothing are classified detections and tiles the regions, as a pixel classifier makes them.
+    """
     _check_nesting(text)
-    outlines = Outlines()
+    outlines, detections = Outlines(), []
     for feature in _features(json.loads(text, object_hook=_pack)):
-        properties = _field(feature, "properties", dict)
-        classified = _classification(properties)
-        kind = properties.get("objectType") or properties.get("object_type") or _old_kind(feature)
-        if not classified and _NOT_DRAWN.search(str(kind)):  # or each cell would cut a hole in its region
-            outlines.skipped["unclassified detections"] += 1
-            continue
-        leaves = list(_leaves(_field(feature, "geometry", dict)))
-        polygons = [polygon for leaf in leaves for polygon in leaf.get("polygons", ())]
-        outlines.skipped.update(_THIN[leaf["type"]] for leaf in leaves if leaf["type"] in _THIN)
-        if polygons or not any(leaf["type"] in _THIN for leaf in leaves):
-            area = outlines.area([[ring + origin for ring in rings] for rings in polygons])
-            outlines.add(classified or (str(properties.get("name") or ""),), area, _measurements(properties))
+        kind = _computed_kind(feature)
+        is_classified = bool(_classification(_field(feature, "properties", dict)))
+        if kind == "root objects" or (kind and not is_classified):
+            outlines.skipped[kind] += 1
+        elif not _is_on_first_plane(feature):
+            outlines.withhold("on other z or t planes", "In QuPath, copy them to the first plane and export again.")
+        elif kind in _MAY_BE_REGIONS:
+            detections.append((kind, feature))
+        elif kind == "cells":
+            outlines.withhold(kind, "In QuPath, outline the regions as annotations and export those.")
+        else:  # an annotation, or a TMA core that someone classified
+            _add(feature, origin, outlines)
+    if outlines.shapes:
+        outlines.skipped.update(kind for kind, _ in detections)
+    elif detections:
+        for _, feature in detections:
+            _add(feature, origin, outlines)
+        taken = count(len(outlines.shapes), "classified detection")
+        outlines.notes.append(f"No annotation outlines an area, so the regions are the file's {taken}.")
     return outlines
+
+
+def _add(feature: dict[str, Any], origin: Pair, outlines: Outlines) -> None:
+    properties = _field(feature, "properties", dict)
+    leaves = list(_leaves(_field(feature, "geometry", dict)))
+    polygons = [polygon for leaf in leaves for polygon in leaf.get("polygons", ())]
+    thin = [_THIN[leaf["type"]] for leaf in leaves if leaf["type"] in _THIN]
+    outlines.skipped.update(thin)
+    if polygons or not thin:
+        area = outlines.area([[ring + origin for ring in rings] for rings in polygons])
+        names = _classification(properties) or (str(properties.get("name") or ""),)
+        outlines.add(names, area, _measurements(properties))
 
 
 def _check_nesting(text: str) -> None:
@@ -102,10 +129,19 @@ def _leaves(geometry: Any) -> Iterator[dict[str, Any]]:
         raise ValueError("it holds an object that is no GeoJSON geometry")
 
 
-def _old_kind(feature: dict[str, Any]) -> str:
-    """QuPath 0.2 and 0.3 keep the kind of object in the id, as in `PathCellObject`."""
-    name = str(feature.get("id"))
-    return name if name.startswith("Path") else ""
+def _computed_kind(feature: dict[str, Any]) -> str:
+    """`cells`, `tiles` and so on for an object that QuPath computed, and nothing for an annotation."""
+    properties = _field(feature, "properties", dict)
+    stated = properties.get("objectType") or properties.get("object_type")
+    if not stated and _OLD_KIND.fullmatch(str(feature.get("id"))):
+        stated = feature["id"]
+    return next((kind for word, kind in _COMPUTED.items() if word in str(stated).lower()), "")
+
+
+def _is_on_first_plane(feature: dict[str, Any]) -> bool:
+    """The channel does not matter: all channels show the same tissue."""
+    plane = _field(_field(feature, "geometry", dict), "plane", dict)
+    return all(plane.get(axis) in (None, 0, "0") for axis in "zt")
 
 
 def _classification(properties: dict[str, Any]) -> Names:

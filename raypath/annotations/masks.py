@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from raypath.annotations.base import IGNORE, TIE_PX, Annotations, Pair, Region, refused
 from raypath.annotations.mask_files import MAX_VALUE, MaskFile, open_mask
-from raypath.annotations.names import BACKGROUND, SKIP, Naming
+from raypath.annotations.names import BACKGROUND, PLACEHOLDER, SKIP, Naming
 from raypath.annotations.trace import trace_regions
 from raypath.errors import SlideError
 from raypath.slides.pyramid import Area, damaged, level_scale
@@ -23,6 +24,7 @@ from raypath.words import some
 MAX_TRACED_PX = 1 << 25
 _COUNTED_PX = 1 << 20  # at a time, since counting widens each value to eight bytes
 _MIXED = -1
+_LISTED = 20
 
 
 def read_mask(path: Path, slide: Slide, naming: Naming, mask_values: Mapping[int, str]) -> "Mask":
@@ -94,11 +96,14 @@ def _names(path: Path, values: list[int], naming: Naming, mask_values: Mapping[i
     names = {IGNORE: "ignore", **mask_values}
     unmapped = [value for value in values if value not in names]
     if unmapped or not mask_values:
-        first, *_, last = (naming.given or (BACKGROUND, "tumor")) * 2
+        to_fill = {**mask_values, **dict.fromkeys((unmapped or values)[:_LISTED], PLACEHOLDER)}
+        example = shlex.quote(
+            "mask_values={" + ", ".join(f"{value}: {to_fill[value]}" for value in sorted(to_fill)) + "}"
+        )
         raise refused(
             path,
-            f"mask_values names no class for the mask's values {some(unmapped or values, 20)}",
-            f"Map every value to a class or to ignore, as in --set 'mask_values={{0: {first}, 1: {last}}}'",
+            f"mask_values names no class for the mask's values {some(unmapped or values, _LISTED)}",
+            f"Put a class or ignore for each {PLACEHOLDER} in --set {example}",
         )
     return {value: name for value, name in names.items() if 0 <= value <= MAX_VALUE}
 

@@ -14,12 +14,21 @@ Names = tuple[str, ...]  # a shape's own name, then those of the groups around i
 SKIP = -1
 UNCLASSIFIED = "unclassified"
 BACKGROUND = "background"
-_IGNORED = {"ignore": IGNORE, "ignore*": IGNORE}  # the second is built into QuPath
+PLACEHOLDER = "<class>"  # in a suggested setting: only the user knows what a name or a value means
+_IGNORED = {"ignore": IGNORE, "ignore*": IGNORE}
+# Built into QuPath. `Region*` frames an area to work in, and says nothing about the tissue inside.
+_QUPATH = {"ignore*": "ignore", "region*": "skip"}
+_DENIALS = {"no", "non", "not"}
 _LISTED = 30
 
 
 def _key(name: str) -> str:
     return canonical(unicodedata.normalize("NFC", name))  # macOS may store é as two characters
+
+
+def _is_short_for(key: str, name: str) -> bool:
+    """`cribriform` is short for `g4_cribriform`, but `tumor` is not for `non_tumor`."""
+    return name.endswith("_" + key) and _DENIALS.isdisjoint(name.removesuffix(key).split("_"))
 
 
 class Naming:
@@ -28,7 +37,10 @@ class Naming:
     def __init__(self, path: Path, classes: Sequence[str], class_map: Mapping[str, str]) -> None:
         self.path = path
         self.given = tuple(classes)
-        self._map = {_key(str(name)): _key(target) for name, target in class_map.items()}
+        self._stated = dict(class_map)
+        own = set(map(_key, classes))
+        self._map = {name: target for name, target in _QUPATH.items() if name not in own}
+        self._map |= {_key(str(name)): _key(target) for name, target in class_map.items()}
 
     def assign(self, found: Iterable[Names]) -> tuple[tuple[str, ...], dict[Names, int], list[str]]:
         """The classes, the label (an index, IGNORE or SKIP) of each of `found`, and notes.
@@ -55,12 +67,13 @@ class Naming:
                 unknown.add(own)
         if unknown:
             everything = sorted({names[0].strip() or UNCLASSIFIED if names else UNCLASSIFIED for names in chains})
-            example = shlex.quote("class_map=" + json.dumps({min(unknown): classes[-1]}, ensure_ascii=False))
+            to_fill = self._stated | dict.fromkeys(sorted(unknown)[:_LISTED], PLACEHOLDER)
+            example = shlex.quote("class_map=" + json.dumps(to_fill, ensure_ascii=False))
             raise refused(
                 self.path,
                 f"no class fits {some(map(repr, sorted(unknown)), _LISTED)}",
                 f"The names found are {some(everything, _LISTED)}, and the classes are {', '.join(classes)}. "
-                f"Map each name to a class, to ignore or to skip, as in --set {example}",
+                f"Put a class, ignore or skip for each {PLACEHOLDER} in --set {example}",
             )
         inherited = f"Took the class of their group for {count(len(notes), 'name')}: {some(sorted(notes))}."
         return classes, labels, [inherited] if notes else []
@@ -75,7 +88,7 @@ class Naming:
             return index.get(target, SKIP)
         if target in index:
             return index[target]
-        tails = [label for name, label in index.items() if self.given and name.endswith("_" + target)]
+        tails = [label for name, label in index.items() if self.given and _is_short_for(target, name)]
         if len(tails) == 1:
             return tails[0]
         if key in self._map:

@@ -40,6 +40,14 @@ def ellipse(centre: Points, radii: Points) -> Points:
     return centre + radii * np.column_stack([np.cos(angles), np.sin(angles)])
 
 
+def rectangle(points: Points) -> Points:
+    """Two opposite corners, or four in any order, as a ring. Anything else is an outline already."""
+    if len(points) == 2 or (len(points) == 4 and len(set(points[:, 0])) == len(set(points[:, 1])) == 2):
+        (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
+        return np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
+    return points
+
+
 def checked(points: Points) -> Points:
     if not np.abs(points).max(initial=0) <= MAX_COORDINATE:
         raise ValueError(f"a coordinate is not a number within ±{MAX_COORDINATE:,.0f}")
@@ -62,6 +70,13 @@ class Outlines:
         self.shapes: list[Region] = []
         self.skipped: Counter[str] = Counter()
         self.repaired = 0
+        self.notes: list[str] = []
+        self.withheld: dict[str, str] = {}
+
+    def withhold(self, kind: str, fix: str) -> None:
+        """Skip a shape that may well mark tissue. A file of nothing else is refused with `fix`, not called empty."""
+        self.skipped[kind] += 1
+        self.withheld[kind] = fix
 
     def add(self, names: Names, area: shapely.Geometry | None, measurements: Mapping[str, float] | None = None) -> None:
         if area is None or area.is_empty:

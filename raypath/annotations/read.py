@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __all__ = ["ANNOTATION_SUFFIXES", "IGNORE", "Annotations", "Region", "find_annotation_files", "read_annotations"]
 
 _MASK_SUFFIXES = (".png", ".tif", ".tiff")
-ANNOTATION_SUFFIXES = (".xml", ".geojson", ".json", ".ndpa", *_MASK_SUFFIXES)
+ANNOTATION_SUFFIXES = (".xml", ".geojson", ".json", ".ndpa", ".annotations", *_MASK_SUFFIXES)
 _SIDE_WORD = re.compile(r"[ _.-](?:mask|label|annotation)s?$", re.IGNORECASE)
 
 

@@ -4,6 +4,7 @@ Where shapes overlap, an ignored one wins. Otherwise the smaller does, so that a
 keeps its class; at equal areas, the class that is listed later. The order in the file never matters.
 """
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,16 +14,16 @@ from numpy.typing import NDArray
 
 from raypath.annotations.base import IGNORE, Annotations, Pair, Region, refused
 from raypath.annotations.geojson import read_geojson
-from raypath.annotations.names import SKIP, Naming
+from raypath.annotations.names import SKIP, UNCLASSIFIED, Naming
 from raypath.annotations.outlines import Outlines, polygons_of, read_text
+from raypath.annotations.overlaps import flatten, stacked_pairs, visible_parts
 from raypath.annotations.raster import Painter
 from raypath.annotations.trace import gather
 from raypath.annotations.xml_formats import read_xml
 from raypath.slides.reader import Slide
-from raypath.words import count
+from raypath.words import count, some
 
-MAX_OVERLAPS = 2_000_000
-_QUERY = 64
+_LISTED = 30
 
 
 def read_shapes(path: Path, slide: Slide, naming: Naming) -> "Shapes":
@@ -30,10 +31,17 @@ def read_shapes(path: Path, slide: Slide, naming: Naming) -> "Shapes":
     try:
         text = read_text(path)
         outlines = read_xml(text, path, slide) if text.startswith("<") else read_geojson(text, slide.bounds[:2])
+        if outlines.withheld and not outlines.shapes:
+            cause = f"none of its shapes is a region ({_by_kind(outlines.skipped)})"
+            raise refused(path, cause, " ".join(dict.fromkeys(outlines.withheld.values())))
         return Shapes(path, slide, outlines, naming)
     except (ValueError, shapely.errors.GEOSException) as error:
-        fix = "Export it again from ASAP, QuPath, ImageScope or NDP.view."
+        fix = "Export it again from ASAP, QuPath, ImageScope, HALO or NDP.view."
         raise refused(path, f"cannot be read as annotations: {error}", fix) from error
+
+
+def _by_kind(skipped: Counter[str]) -> str:
+    return some((f"{kind}: {number:,}" for kind, number in sorted(skipped.items()) if number), _LISTED)
 
 
 class Shapes(Annotations):
@@ -46,11 +54,12 @@ class Shapes(Annotations):
         self._shapes = [shape for shape, label in zip(outlines.shapes, labels, strict=True) if label != SKIP]
         self._shape_labels = labels[labels != SKIP]
         skipped = +outlines.skipped
-        skipped.update(["mapped to skip"] * int((labels == SKIP).sum()))
+        unwanted = (names for names in outlines.names if label_of[names] == SKIP)
+        skipped.update(f"named '{''.join(names[:1]).strip() or UNCLASSIFIED}'" for names in unwanted)
+        notes += outlines.notes
         self.skipped, self.repaired = skipped.total(), outlines.repaired
         if skipped:
-            kinds = ", ".join(f"{kind}: {number:,}" for kind, number in sorted(skipped.items()))
-            notes.append(f"Skipped {count(self.skipped, 'shape')} ({kinds}).")
+            notes.append(f"Skipped {count(self.skipped, 'shape')} ({_by_kind(skipped)}).")
         if self.repaired:
             notes.append(f"Repaired {count(self.repaired, 'self-crossing shape')}.")
         if not self._shapes:
@@ -62,6 +71,11 @@ class Shapes(Annotations):
         self._parts, self._owners = self._cut_to_slide(parts[order], owners[order])
         self._labels = self._shape_labels[self._owners].astype(np.uint8)
         self._painter = Painter(self._parts, self._labels)
+        self._pairs = stacked_pairs(self._painter.tree)
+        if self._pairs is None:
+            self._flat_parts, self._flat_labels = flatten(self._parts, self._labels)
+            piled = count(len(self._shapes), "shape")
+            notes.append(f"Many of the {piled} lie on each other, so they were merged into what shows of each class.")
 
     def _cut_to_slide(self, parts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y, width, height = self._slide.bounds
@@ -82,8 +96,13 @@ class Shapes(Annotations):
         return self._painter.paint(x, y, width, height, scale)
 
     def regions(self) -> list[Region]:
+        if self._pairs is None:
+            shown = zip(self._flat_labels, self._flat_parts, strict=True)
+            return [Region(self.classes[label], part) for label, part in shown if 0 < label < IGNORE]
+        lower_labels, upper_labels = self._labels[self._pairs]
+        visible = visible_parts(self._parts, self._pairs[:, lower_labels != upper_labels])
         wanted = np.flatnonzero((self._labels > 0) & (self._labels < IGNORE))
-        parts, source = polygons_of(self._visible(own_class_hides=False)[wanted])
+        parts, source = polygons_of(visible[wanted])
         owners = self._owners[wanted][source]
         order = np.argsort(owners, kind="stable")
         return [
@@ -92,26 +111,11 @@ class Shapes(Annotations):
         ]
 
     def _areas_px(self) -> NDArray[np.float64]:
-        areas = shapely.area(self._visible(own_class_hides=True))
-        return np.bincount(self._labels, areas, IGNORE + 1).astype(np.float64)
-
-    def _visible(self, own_class_hides: bool) -> np.ndarray:
-        """Each polygon less those above it. Raises SlideError if too many overlap."""
-        covers: dict[int, np.ndarray] = {}
-        spare = MAX_OVERLAPS
-        for first in range(0, len(self._parts), _QUERY):
-            lower, upper = self._painter.tree.query(self._parts[first : first + _QUERY])
-            lower += first
-            hides = (upper > lower) & (own_class_hides | (self._labels[upper] != self._labels[lower]))
-            if (spare := spare - hides.sum()) < 0:
-                cause = f"over {MAX_OVERLAPS:,} pairs of its shapes overlap"
-                raise refused(self.path, cause, "Remove the duplicates, or merge the shapes of each class.")
-            hidden, starts = np.unique(lower[hides], return_index=True)
-            covers.update(zip(hidden, np.split(upper[hides], starts[1:]), strict=False))
-        visible = self._parts.copy()
-        for index, above in covers.items():
-            visible[index] = visible[index].difference(shapely.disjoint_subset_union_all(self._parts[above]))
-        return visible
+        if self._pairs is None:
+            visible, labels = self._flat_parts, self._flat_labels
+        else:
+            visible, labels = visible_parts(self._parts, self._pairs), self._labels
+        return np.bincount(labels, shapely.area(visible), IGNORE + 1).astype(np.float64)
 
     def _coverage(self, shape: tuple[int, ...], origin: Pair, scale: Pair) -> NDArray[np.bool_]:
         """Each shape marks a pixel at least, though it be smaller than one."""

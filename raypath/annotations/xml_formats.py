@@ -1,24 +1,24 @@
-"""The XML that ASAP, Aperio ImageScope and NDP.view write."""
+"""The XML that ASAP and NDP.view write, and which program a file of XML is from."""
 
 import re
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from raypath.annotations.base import refused
-from raypath.annotations.outlines import MAX_NESTING, Outlines, Points, checked, ellipse
+from raypath.annotations.layers import read_layers
+from raypath.annotations.outlines import MAX_NESTING, Outlines, Points, checked, ellipse, rectangle
 from raypath.annotations.xml_tree import Node, number, parse_xml
+from raypath.slides.files import slide_on_disk
 from raypath.slides.reader import Slide
 
 _SPLINE_STEPS = 16
 _ASAP_THIN = {"dot": "dots", "pointset": "dots", "measurement": "rulers"}
-_APERIO_THIN = {"3": "arrows", "4": "rulers", "5": "dots"}
 _NDPA_THIN = {"pin": "dots", "linearmeasure": "rulers", "pointer": "arrows"}
 
 
 def read_xml(text: str, path: Path, slide: Slide) -> Outlines:
-    """Read any of the three by its content. Raises ValueError on other XML."""
+    """Read the XML of ASAP, ImageScope, HALO or NDP.view, by its content. Raises ValueError on other XML."""
     root = parse_xml(text)
     tags = {child.tag for child in root.children}
     if root.tag == "asap_annotations":
@@ -26,8 +26,8 @@ def read_xml(text: str, path: Path, slide: Slide) -> Outlines:
     if root.tag == "annotations" and "ndpviewstate" in tags:
         return _read_ndpa(root, path, slide)
     if root.tag == "annotations" and (not tags or any(root.find("annotation", "regions"))):
-        return _read_aperio(root)
-    raise ValueError("it is XML, but not that of ASAP, ImageScope or NDP.view")
+        return read_layers(root, path, slide)
+    raise ValueError("it is XML, but not that of ASAP, ImageScope, HALO or NDP.view")
 
 
 def _read_asap(root: Node) -> Outlines:
@@ -45,18 +45,10 @@ def _read_asap(root: Node) -> Outlines:
             names.append(group)
             group = parents.get(group, "")
         points = shape.points("coordinates")
-        ring = _spline(points) if kind == "spline" else _rectangle(points) if kind == "rectangle" else points
+        ring = _spline(points) if kind == "spline" else rectangle(points) if kind == "rectangle" else points
         own = re.sub(r"^Annotation ?\d*$", "", shape.get("Name"))
         outlines.add(tuple(names) or (own,), outlines.area([[ring]]))
     return outlines
-
-
-def _rectangle(points: Points) -> Points:
-    """Two opposite corners, or four in any order, as a ring. Anything else is an outline already."""
-    if len(points) == 2 or (len(points) == 4 and len(set(points[:, 0])) == len(set(points[:, 1])) == 2):
-        (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
-        return np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
-    return points
 
 
 def _spline(points: Points) -> Points:
@@ -71,45 +63,6 @@ def _spline(points: Points) -> Points:
     t = np.linspace(0, 1, _SPLINE_STEPS, endpoint=False)[:, None, None]
     bend = span * t * (1 - t) * ((1 - t) * slope - t * np.roll(slope, -1, axis=0))
     return (points + t * t * (3 - 2 * t) * ahead + bend).swapaxes(0, 1).reshape(-1, 2)
-
-
-def _read_aperio(root: Node) -> Outlines:
-    """Coordinates are level-0 pixels. The class is the region's text, or else its layer's name."""
-    outlines, layers = Outlines(), list(root.find("annotation"))
-    for position, layer in enumerate(layers, 1):
-        layer_name = layer.get("Name") or _attribute(layer)
-        drawn, holes = [], []
-        for region in layer.find("regions", "region"):
-            kind = region.get("Type")
-            if kind in _APERIO_THIN:
-                outlines.skipped[_APERIO_THIN[kind]] += 1
-                continue
-            ring = region.points("vertices")
-            if kind == "2" and len(ring) == 2:
-                ring = ellipse(ring.mean(axis=0), np.ptp(ring, axis=0) / 2)
-            area = outlines.area([[_rectangle(ring) if kind == "1" else ring]])
-            if area and region.get("NegativeROA").lower() in ("1", "true"):
-                holes.append(area)
-                continue
-            # Unnamed layers are told apart by colour on screen, so they must not merge into one class.
-            unnamed = f"layer {layer.get('Id') or position}" if len(layers) > 1 else ""
-            stated = (region.get("Text"), _attribute(region), layer_name or unnamed)
-            drawn.append((tuple(filter(None, stated)), area))
-        tree = shapely.STRtree(holes)
-        for names, area in drawn:
-            # A region drawn inside a negative one is an island, and stays.
-            cuts = [hole for hole in tree.geometries[tree.query(area)] if not hole.covers(area)]
-            outlines.add(names, shapely.difference(area, shapely.union_all(cuts)) if cuts else area)
-    return outlines
-
-
-def _attribute(node: Node) -> str:
-    """Text typed into an attribute's value or, for a layer, over its default name."""
-    for attribute in node.find("attributes", "attribute"):
-        name = attribute.get("Name") if node.tag == "annotation" else ""
-        if text := attribute.get("Value") or ("" if name == "Description" else name):
-            return text
-    return ""
 
 
 def _read_ndpa(root: Node, path: Path, slide: Slide) -> Outlines:
@@ -142,7 +95,7 @@ def _ndpi_frame(path: Path, slide: Slide) -> tuple[Points, Points]:
     import openslide
 
     try:
-        with openslide.OpenSlide(slide.path) as scan:
+        with slide_on_disk(slide.path) as local, openslide.OpenSlide(local) as scan:
             centre = [float(scan.properties[f"hamamatsu.{axis}OffsetFromSlideCentre"]) for axis in "XY"]
             pixel = [float(scan.properties[f"openslide.mpp-{axis}"]) * 1000 for axis in "xy"]
     except (KeyError, openslide.OpenSlideError) as error:
