@@ -11,7 +11,7 @@ from raypath.annotations.outlines import Outlines, Points, ellipse, rectangle
 from raypath.annotations.xml_tree import Node
 from raypath.slides.reader import Slide
 
-MAX_ISLAND_PAIRS = 2_000_000  # of a region that lies within negative regions, and one of these
+MAX_CUT_POINTS = 10_000_000  # of negative regions, counted once for each region that they lie on
 
 # ImageScope numbers the kinds of region, and HALO names them.
 _KINDS = {
@@ -131,14 +131,15 @@ def _cut_holes(areas: list[shapely.Geometry], negatives: list[shapely.Geometry])
     unmerged = shapely.STRtree(negatives)
     shapely.prepare(holes.geometries)
     shapely.prepare(unmerged.geometries)
-    remains, pairs = [], 0
+    remains, points = [], 0
     for area in areas:
         cuts = holes.geometries[holes.query(area)]
+        points += shapely.get_num_coordinates(cuts).sum()
         if shapely.covers(cuts, area).any():
             near = unmerged.geometries[unmerged.query(area)]
-            pairs += len(near)
-            if pairs > MAX_ISLAND_PAIRS:
-                raise ValueError(f"its regions lie within negative ones over {MAX_ISLAND_PAIRS:,} times")
+            points += shapely.get_num_coordinates(near).sum()
             cuts = near[~shapely.covers(near, area)]
+        if points > MAX_CUT_POINTS:
+            raise ValueError(f"its negative regions lie on so many others that they cut over {MAX_CUT_POINTS:,} points")
         remains.append(shapely.difference(area, shapely.union_all(cuts)) if len(cuts) else area)
     return remains

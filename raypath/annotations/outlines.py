@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-import charset_normalizer
 import numpy as np
 import shapely
+from bs4 import UnicodeDammit
 from numpy.typing import NDArray
 
 from raypath.annotations.base import Region, refused
@@ -27,12 +27,11 @@ def read_text(path: Path) -> str:
     if (size := path.stat().st_size) > MAX_BYTES:
         cause = f"its {size >> 20:,} MB are over the limit of {MAX_BYTES >> 20} MB"
         raise refused(path, cause, "Export the annotations without the detected cells, or as a label mask.")
-    match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ValueError("it is not text")
-    return str(match).strip()
+    # A byte order mark decides. Without one, the first of these that can decode the file is taken.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise ValueError("it is not text in UTF-8, or in UTF-16 with a byte order mark")
+    return text.strip()
 
 
 def ellipse(centre: Points, radii: Points) -> Points:

@@ -12,22 +12,30 @@ from raypath.annotations.outlines import polygons_of
 # Hand-drawn outlines have a few neighbours each. More than this is a pile, whose pairs grow with its square.
 _PAIRS_PER_POLYGON = 8
 _FREE_PAIRS = 1000
+_BOXES_PER_PAIR = 20  # the box of a winding outline meets many polygons that the outline does not
 _QUERY = 16
 _SPECK_PX = 1e-6
 MAX_MERGED_POINTS = 5_000_000
 
 
 def stacked_pairs(tree: shapely.STRtree) -> NDArray[np.intp] | None:
-    """The (lower, upper) of each two polygons whose boxes meet, as two rows. None if they are piled up."""
+    """The (lower, upper) of each two polygons that meet, as two rows. None if they are piled up."""
     polygons = tree.geometries
-    spare = _FREE_PAIRS + _PAIRS_PER_POLYGON * len(polygons)
+    allowed = _FREE_PAIRS + _PAIRS_PER_POLYGON * len(polygons)
     found = [np.empty((2, 0), np.intp)]
+    boxes_met = polygons_met = 0
     for first in range(0, len(polygons), _QUERY):
-        pairs = tree.query(polygons[first : first + _QUERY])
-        pairs[0] += first
-        found.append(pairs[:, pairs[0] < pairs[1]])
-        spare -= found[-1].shape[1]
-        if spare < 0:
+        batch = polygons[first : first + _QUERY]
+        lower, upper = tree.query(batch)
+        lower += first
+        near = np.stack([lower, upper])[:, lower < upper]
+        shapely.prepare(batch)
+        meets = shapely.intersects(polygons[near[0]], polygons[near[1]])
+        shapely.destroy_prepared(batch)
+        found.append(near[:, meets])
+        boxes_met += len(meets)
+        polygons_met += int(meets.sum())
+        if polygons_met > allowed or boxes_met > _BOXES_PER_PAIR * allowed:
             return None
     return np.hstack(found)
 

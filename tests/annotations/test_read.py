@@ -48,6 +48,12 @@ def test_windows_encodings(tmp_path, encoding):
         assert read_text(tmp_path, text.replace("\n", "\r\n"), encoding=encoding).areas_mm2() == {"nécrose": 25}
 
 
+@pytest.mark.parametrize("name", ["≥5%", "贾宽咙肪", "µ"])
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path, name):
+    found = read_text(tmp_path, geojson(feature(name, [box(0, 0, 5, 5)])), classes=["other", name])
+    assert found.areas_mm2() == {name: 25}
+
+
 def test_decomposed_accents(tmp_path):
     found = read_text(tmp_path, geojson(feature("Ne\u0301crose", [box(0, 0, 5, 5)])), classes=["other", "nécrose"])
     assert found.areas_mm2() == {"nécrose": 25}

@@ -29,7 +29,8 @@ def annotated(ray, tmp_path_factory):
     (folder / "drawn").mkdir()
     for seed, name in enumerate("abc"):
         write_slide(folder / f"slides/{name}.svs", texture(1400, 1100, seed), mpp=0.25, downsamples=(1, 4))
-    (folder / "drawn/a.geojson").write_text(geojson(spot("Tumour", 200, 100, 900, 700)))
+    cell = feature("Stroma", [box(300, 200, 340, 240)], objectType="cell")
+    (folder / "drawn/a.geojson").write_text(geojson(spot("Tumour", 200, 100, 900, 700), cell))
     (folder / "drawn/b.geojson").write_text(
         geojson(spot("Stroma", 0, 0, 300, 300), spot("tumor", 1200, 900, 1220, 920))
     )
@@ -54,6 +55,12 @@ def test_labels_lie_where_they_were_drawn_and_a_slide_without_a_file_has_none(an
     (exported,) = json.loads((annotated / "out/geojson/a.geojson").read_text())["features"]
     assert exported["properties"]["classification"]["name"] == "tumor"
     assert (annotated / "out/asap/a.xml").exists()
+
+
+def test_the_slides_remark_counts_what_was_left_out(annotated):
+    first = rows(annotated / "out/slides.csv")[0]
+    assert "Skipped 1 shape (cells: 1)." in first.values()
+    assert first["shapes_skipped"] == "1"
 
 
 def test_tiles_filter_by_slide_and_class(annotated):

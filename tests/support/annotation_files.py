@@ -37,14 +37,27 @@ def asap(*shapes, groups=()):
     return f'<?xml version="1.0"?>\n<ASAP_Annotations>{body}</ASAP_Annotations>'
 
 
-def aperio(layers):
-    """Each layer's name leads to its regions, which are (type, negative, points)."""
+def aperio(layers, results=()):
+    """Each layer's name leads to its regions, which are (type, negative, points). `results` are algorithms'."""
     body = ""
     for name, regions in layers.items():
-        body += f'<Annotation Name="{name}"><Regions>'
+        body += f'<Annotation Name="{name}" Type="{3 if name in results else 4}"><Regions>'
         for kind, negative, points in regions:
             inner = "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in points)
             body += f'<Region Type="{kind}" NegativeROA="{negative}"><Vertices>{inner}</Vertices></Region>\n'
+        body += "</Regions></Annotation>"
+    return f"<Annotations>{body}</Annotations>"
+
+
+def halo(layers, end_caps=0):
+    """As `aperio`, but the types are words."""
+    body = ""
+    for name, regions in layers.items():
+        body += f'<Annotation LineColor="255" Name="{name}" Visible="True"><Regions>'
+        for kind, negative, points in regions:
+            inner = "".join(f'<V X="{x}" Y="{y}" />' for x, y in points)
+            body += f'<Region Type="{kind}" HasEndcaps="{end_caps}" NegativeROA="{negative}">'
+            body += f"<Vertices>{inner}</Vertices><Comments /></Region>\n"
         body += "</Regions></Annotation>"
     return f"<Annotations>{body}</Annotations>"
 
@@ -58,6 +71,10 @@ def ndpa(title, points_nm, closed=1):
 def feature(name, coordinates, kind="Polygon", **properties):
     properties = {"classification": {"name": name}, **properties} if name else properties
     return {"type": "Feature", "geometry": {"type": kind, "coordinates": coordinates}, "properties": properties}
+
+
+def on_plane(shape, **plane):
+    return shape | {"geometry": shape["geometry"] | {"plane": {"c": -1, "z": 0, "t": 0} | plane}}
 
 
 def geojson(*features):
@@ -81,6 +98,9 @@ def fuzz(folder, seed):
     texts = [
         asap(("a", "Spline", ring), ("b", "Rectangle", hole), ("a", "Polygon", ring + hole), groups=[("a", "b")]),
         aperio({"a": [(0, 0, ring), (1, 1, hole), (2, 0, ring[::2])], "": [(0, 0, hole)]}),
+        halo({"a": [("Polygon", 0, ring), ("Ellipse", 1, hole[::2]), ("Pin", 0, hole[:1])]}),
+        geojson(feature("a", [hole], objectType="tile"), on_plane(feature("Region*", [ring]), z=1)),
+        geojson(*(feature("ab"[step % 2], [box(step, 10, 90, 20 + step)]) for step in range(60))),
         ndpa("a", box(-9000, -9000, 9000, 9000)),
         geojson(feature("a", [ring, hole], measurements={"m": 1}), feature("b", [[hole]], "MultiPolygon")),
     ]

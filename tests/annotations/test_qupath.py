@@ -1,0 +1,94 @@
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from raypath.annotations.read import read_annotations
+from raypath.errors import SlideError
+from tests.support.annotation_files import blank_slide, box, feature, geojson, on_plane, read_text, whole
+
+OUTLINE, INNER, APART = box(10, 10, 90, 90), box(30, 30, 70, 70), box(120, 10, 130, 20)
+TUMOR = feature("Tumor", [OUTLINE], objectType="annotation")
+CLASSES = ("other", "stroma", "tumor")
+
+
+@pytest.mark.parametrize(
+    ("computed", "kind"),
+    [
+        (feature("Stroma", [INNER], objectType="cell"), "cells"),
+        (feature("Stroma", [INNER], objectType="detection"), "detections"),
+        (feature("Stroma", [INNER], object_type="tile"), "tiles"),
+        (feature("Stroma", [INNER]) | {"id": "PathCellObject"}, "cells"),
+        (feature(None, [INNER]) | {"id": "TMACoreObject"}, "TMA cores"),
+    ],
+)
+def test_computed_objects_take_nothing_from_an_outline(tmp_path, computed, kind):
+    nested = feature("Tumor", [OUTLINE], childObjects=[computed])
+    for text in (geojson(computed, TUMOR), geojson(nested)):
+        found = read_text(tmp_path, text)
+        assert found.areas_mm2() == {"tumor": 6400}
+        assert found.notes == [f"Skipped 1 shape ({kind}: 1)."]
+
+
+def test_a_classified_tma_core_is_a_region(tmp_path):
+    found = read_text(tmp_path, geojson(feature("Stroma", [APART], objectType="tmaCore"), TUMOR))
+    assert found.areas_mm2() == {"stroma": 100, "tumor": 6400}
+
+
+def test_classified_tiles_alone_are_regions_but_cells_are_not(tmp_path):
+    cell = feature("Stroma", [INNER], objectType="cell")
+    found = read_text(tmp_path, geojson(feature("Tumor", [OUTLINE], objectType="tile"), cell))
+    assert found.areas_mm2() == {"tumor": 6400}
+    assert "the file's 1 classified detection" in found.notes[0]
+    with pytest.raises(SlideError, match=r"none of its shapes is a region \(cells: 2\)"):
+        read_text(tmp_path, geojson(cell, cell))
+
+
+@pytest.mark.parametrize("axis", "zt")
+def test_other_planes_are_not_merged_in(tmp_path, axis):
+    elsewhere = on_plane(feature("Stroma", [INNER]), **{axis: 2})
+    found = read_text(tmp_path, geojson(on_plane(TUMOR, c=1), elsewhere))
+    assert found.areas_mm2() == {"tumor": 6400}
+    assert found.notes == ["Skipped 1 shape (on other z or t planes: 1)."]
+    with pytest.raises(SlideError, match=r"other z or t planes.*first plane"):
+        read_text(tmp_path, geojson(elsewhere))
+
+
+@pytest.mark.parametrize("classes", [(), ("other", "tumor")])
+def test_region_is_only_a_frame_and_ignore_is_ignored(tmp_path, classes):
+    text = geojson(TUMOR, feature("Region*", [box(0, 0, 50, 50)]), feature("Ignore*: Fold", [APART]))
+    found = read_text(tmp_path, text, classes=classes)
+    expected = np.zeros((100, 200), np.uint8)
+    expected[10:90, 10:90], expected[10:20, 120:130] = 1, 255
+    assert np.array_equal(whole(found), expected)
+    assert found.classes[1:] == ("tumor",)
+    assert "Skipped 1 shape (named 'Region*': 1)." in found.notes
+
+
+def test_region_can_be_given_a_class(tmp_path):
+    text = geojson(feature("Region*", [APART]))
+    assert read_text(tmp_path, text, class_map={"Region*": "stroma"}).areas_mm2() == {"stroma": 100}
+    assert read_text(tmp_path, text, classes=["other", "region*"]).areas_mm2() == {"region*": 100}
+
+
+def suggested(error):
+    return shlex.split(str(error.value).rpartition("--set")[2])[0]
+
+
+def test_a_suggested_mapping_guesses_no_class(tmp_path):
+    text = geojson(*(feature(name, [INNER]) for name in ("Fat", "Nerve", "Note")))
+    with pytest.raises(SlideError) as error:
+        read_text(tmp_path, text, classes=CLASSES, class_map={"Note": "skip"})
+    assert suggested(error) == 'class_map={"Note": "skip", "Fat": "<class>", "Nerve": "<class>"}'
+    with pytest.raises(SlideError, match="'<class>', which is no class"):
+        read_text(tmp_path, text, classes=CLASSES, class_map={"Fat": "<class>"})
+    Image.fromarray(np.eye(100, 200, dtype=np.uint8) * 7).save(tmp_path / "m.png")
+    with pytest.raises(SlideError) as error:
+        read_annotations(tmp_path / "m.png", blank_slide(), classes=CLASSES, mask_values={0: "other"})
+    assert suggested(error) == "mask_values={0: other, 7: <class>}"
+
+
+def test_a_name_is_not_short_for_its_denial(tmp_path):
+    with pytest.raises(SlideError, match="no class fits 'Tumor'"):
+        read_text(tmp_path, geojson(TUMOR), classes=["non_tumor", "carcinoma"])
