@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-import charset_normalizer
 import numpy as np
 import shapely
+from bs4 import UnicodeDammit
 from numpy.typing import NDArray
 
 from raypath.annotations.base import Region, refused
@@ -27,17 +27,24 @@ def read_text(path: Path) -> str:
     if (size := path.stat().st_size) > MAX_BYTES:
         cause = f"its {size >> 20:,} MB are over the limit of {MAX_BYTES >> 20} MB"
         raise refused(path, cause, "Export the annotations without the detected cells, or as a label mask.")
-    match = charset_normalizer.from_bytes(
-        path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ValueError("it is not text")
-    return str(match).strip()
+    # A byte order mark decides. Without one, the first of these that can decode the file is taken.
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+    if text is None or "\0" in text:
+        raise ValueError("it is not text in UTF-8, or in UTF-16 with a byte order mark")
+    return text.strip()
 
 
 def ellipse(centre: Points, radii: Points) -> Points:
     angles = np.linspace(0, 2 * np.pi, 256, endpoint=False)
     return centre + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def rectangle(points: Points) -> Points:
+    """Two opposite corners, or four in any order, as a ring. Anything else is an outline already."""
+    if len(points) == 2 or (len(points) == 4 and len(set(points[:, 0])) == len(set(points[:, 1])) == 2):
+        (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
+        return np.array([(left, top), (right, top), (right, bottom), (left, bottom)])
+    return points
 
 
 def checked(points: Points) -> Points:
@@ -62,6 +69,13 @@ class Outlines:
         self.shapes: list[Region] = []
         self.skipped: Counter[str] = Counter()
         self.repaired = 0
+        self.notes: list[str] = []
+        self.withheld: dict[str, str] = {}
+
+    def withhold(self, kind: str, fix: str) -> None:
+        """Skip a shape that may well mark tissue. A file of nothing else is refused with `fix`, not called empty."""
+        self.skipped[kind] += 1
+        self.withheld[kind] = fix
 
     def add(self, names: Names, area: shapely.Geometry | None, measurements: Mapping[str, float] | None = None) -> None:
         if area is None or area.is_empty:
