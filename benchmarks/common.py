@@ -15,6 +15,8 @@ import cv2
 import numpy as np
 import psutil
 
+from raypath.threads import usable_cpus
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 
@@ -76,4 +78,4 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = next((line.split(":")[1].strip() for line in info.splitlines() if "model name" in line), platform.machine())
     known = [flag for flag in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16", "amx_bf16") if flag in info.split()]
-    return f"{os.cpu_count()} cores of {name}" + f" with {', '.join(known) or 'neither AVX2 nor AVX-512'}"
+    return f"{usable_cpus()} cores of {name}" + f" with {', '.join(known) or 'neither AVX2 nor AVX-512'}"

@@ -2,11 +2,10 @@
 
     python benchmarks/gpu.py [--cores 15150]
 
-It also needs timm, OpenCV, pyarrow, pydantic, simplejpeg and platformdirs. Without a GPU it checks the CPU.
+It also needs timm, joblib, OpenCV, pyarrow, pydantic, simplejpeg and platformdirs. Without a GPU it checks the CPU.
 """
 
 import argparse
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -29,7 +28,7 @@ from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
 from raypath.store.pixels import encode
-from raypath.threads import in_order
+from raypath.threads import in_order, usable_cpus
 from raypath.training.members import fit
 from raypath.training.trial import Task
 
@@ -44,7 +43,7 @@ def classifier(folder: Path, cores: int, steps: int) -> None:
     recipe = load_recipe("colorectal-tma", {"network": {"pretrained": False, "frozen": False}, "training": training})
     labels, spec, history = np.arange(60) % 3, new_encoder(recipe)[0], []
     images = [encode(painted(recipe.classes[label], seed, 340, 1.94)) for seed, label in enumerate(labels)]
-    task = Task(labels, 3, np.arange(60) < 45, np.arange(60) >= 45, 0, threads=os.cpu_count())
+    task = Task(labels, 3, np.arange(60) < 45, np.arange(60) >= 45, 0, threads=usable_cpus())
     seconds, (fitted,) = clocked(lambda: list(fit(task, recipe, spec, images, None, history.append)))
     print(f"Classifier: {4 * steps} steps in {seconds:.1f} s; {history[-1]}")
     assert history[-1]["train_loss"] < history[0]["train_loss"], "the classifier did not learn"
@@ -61,7 +60,7 @@ def classifier(folder: Path, cores: int, steps: int) -> None:
     assert quick == exact, "the default back end changed a class"
     # As in a job, several workers share the GPU, and decode while it runs.
     units = [rows[start : start + 64] for start in range(0, cores, 64)]
-    seconds = clocked(lambda: list(in_order(model, units, min(8, os.cpu_count()))))[0]
+    seconds = clocked(lambda: list(in_order(model, units, min(8, usable_cpus()))))[0]
     print(f"{cores:,} stored cores in {seconds:.1f} s on {model.backend}")
 
 

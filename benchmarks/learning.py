@@ -1,6 +1,5 @@
 """Run raypath's training of a segmenter on one image in memory, with PyTorch alone."""
 
-import os
 import time
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from raypath.models.sources import new_encoder
 from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import encode, encode_labels
+from raypath.threads import usable_cpus
 from raypath.training.crops import Crops, find_crops
 from raypath.training.members import fit
 from raypath.training.trial import Task
@@ -34,7 +34,7 @@ def learn(recipe, image: np.ndarray, mask: np.ndarray) -> tuple[float, list]:
     _, places, holds = found = find_crops(slide, recipe)
     one = np.flatnonzero(holds[:, recipe.target_index])[:1]
     crops, roles = Crops.of([found, (slide, places[one], holds[one])], recipe), np.eye(2, dtype=bool)
-    task = Task(np.zeros(2), len(recipe.classes), *roles, 0, threads=os.cpu_count(), searching=True, classifies=False)
+    task = Task(np.zeros(2), len(recipe.classes), *roles, 0, threads=usable_cpus(), searching=True, classifies=False)
     history, times = [], []
 
     def report(scores: dict) -> None:

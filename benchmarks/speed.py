@@ -22,12 +22,13 @@ from raypath.models.bundle import read_bundle
 from raypath.store.ledger import Ledger
 from raypath.store.output import read_run
 from raypath.store.pixels import decode
+from raypath.threads import usable_cpus
 
 
 def command(title: str, scratch: Path, job: str, source: Path, out: Path, *options: object) -> dict:
     timing = timed(raypath("run", job, source, "--out", out, *options), scratch)
     metrics = read_run(out)["metrics"]
-    busy = metrics.get("network_seconds", 0) / min(os.cpu_count(), metrics.get("slides_done") or 1)
+    busy = metrics.get("network_seconds", 0) / min(usable_cpus(), metrics.get("slides_done") or 1)
     share = f"{busy / timing.seconds:4.0%} in the network" if busy else ""
     print(f"{title:34}{timing.seconds:7.1f} s {timing.all_mb:6.0f} MB in all  {share}", flush=True)
     return metrics | {"wall": timing.seconds}

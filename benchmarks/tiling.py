@@ -22,6 +22,7 @@ import simplejpeg
 import tifffile
 from common import Timing, folder_bytes, hardware, paving, raypath, real_data, timed
 
+from raypath.threads import usable_cpus
 from tests.support.slide_files import write_slide
 from tests.support.vendor_files import write_ndpi
 
@@ -108,14 +109,14 @@ def run(case: Case, count: int, scratch: Path, tissue, hs2p: str | None) -> None
         for number in range(count):
             (slides / f"{number}{path.suffix}").hardlink_to(path)
         limit_s = count * decoder_seconds(path)
-    limit_s /= os.cpu_count()
+    limit_s /= usable_cpus()
     geometry = ("--mpp", case.mpp, "--size", case.size, "--stride", case.stride, "--slide-mpp", 0.495)
     ours = timed(raypath("run", "tile", slides, "--out", out, *geometry), scratch)
     tiles, stored = json.loads((out / "run.json").read_text())["metrics"]["tiles"], folder_bytes(out)
     show(case.name, count, ours, tiles, limit_s, stored)
     if case.name in ("a-tenth", "224/157"):
         back = timed([sys.executable, "-c", READ_BACK, out], scratch)
-        show("  iter_tiles, on one core", count, back, tiles, limit_s * os.cpu_count(), 0)
+        show("  iter_tiles, on one core", count, back, tiles, limit_s * usable_cpus(), 0)
     shutil.rmtree(out)
     if case.peer and hs2p:
         peer = timed(

@@ -8,6 +8,8 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf 
 COPY pyproject.toml README.md /source/
 COPY raypath /source/raypath
 RUN pip install --no-cache-dir /source && rm -r /source
+COPY deploy/raypath-job /usr/local/bin/
+RUN chmod 755 /usr/local/bin/raypath-job
 
 RUN useradd --create-home --uid 1000 ray
 USER 1000

@@ -5,8 +5,9 @@ kind: RayJob
 metadata:
   name: raypath
 spec:
+  # raypath-job is raypath, except that a job which finished with slides to review (status 3) counts as complete.
   entrypoint: >-
-    raypath run predict s3://REPLACE-bucket/inputs/slides --model s3://REPLACE-bucket/results/model
+    raypath-job run predict s3://REPLACE-bucket/inputs/slides --model s3://REPLACE-bucket/results/model
     --out s3://REPLACE-bucket/results/predictions
   backoffLimit: 2  # each retry resumes the job on a new cluster
   shutdownAfterJobFinishes: true

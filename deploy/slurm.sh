@@ -36,15 +36,18 @@ stop() {
 }
 trap stop EXIT
 
+# Each node runs this. Ray would count all of a node's CPUs, also where Slurm gave the job only some.
+start_ray='exec ray start --num-cpus="$(python -c "from raypath.threads import usable_cpus; print(usable_cpus())")" "$@"'
+
 # Slurm runs this script on the first node, which is the head. Without this file in its home, the head would ask cloud
 # metadata addresses who hosts it.
 echo '{}' >"$scratch/ray_bootstrap_config.yaml"
-HOME=$scratch ray start --block --head --port=6379 --include-dashboard=false --temp-dir="$scratch" &
+HOME=$scratch bash -c "$start_ray" ray --block --head --port=6379 --include-dashboard=false --temp-dir="$scratch" &
 steps+=($!)
 if [ "$SLURM_JOB_NUM_NODES" -gt 1 ]; then
   others=$((SLURM_JOB_NUM_NODES - 1))
   srun --overlap --no-kill --kill-on-bad-exit=0 --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
-    ray start --block --address="$RAY_ADDRESS" --temp-dir="$scratch" &
+    bash -c "$start_ray" ray --block --address="$RAY_ADDRESS" --temp-dir="$scratch" &
   steps=($! "${steps[@]}") # they leave first: without the head, they would wait half a minute
 fi
 

@@ -1,6 +1,7 @@
 """Computational pathology on Ray. Names load on first use, so that importing the package takes no time."""
 
 import os
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -50,9 +51,22 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
+def require_supported_system() -> None:
+    """Raises UsageError on Windows, which lacks the file locks and the processes that jobs rely on."""
+    from raypath.errors import UsageError
+
+    if sys.platform == "win32":
+        raise UsageError(
+            "On Windows, raypath needs WSL. Run `wsl --install` in PowerShell, then install and run raypath in that "
+            "Linux. Your files are there under /mnt/c."
+        )
+
+
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'raypath' has no attribute {name!r}")
+    if _HOMES[name] != "errors":
+        require_supported_system()
     return getattr(import_module(f"raypath.{_HOMES[name]}"), name)
 
 

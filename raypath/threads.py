@@ -1,5 +1,6 @@
-"""Work on threads."""
+"""Work on threads, and how many of them there is room for."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,15 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may use: within its affinity, its container's limit and its Slurm allocation."""
+    from joblib import cpu_count
+
+    allowed = cpu_count()
+    allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")  # not every Slurm enforces it
+    return max(1, min(allowed, int(allocated))) if allocated.isdecimal() else allowed
 
 
 def in_order(function: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:

@@ -6,17 +6,18 @@ from typing import Any
 
 import click
 
-from raypath import __version__
+from raypath import __version__, require_supported_system
 from raypath.cli import review, run, tools
 from raypath.errors import RaypathError, UsageError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        for stop in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(stop) is signal.SIG_DFL:  # unwind, so that Ray and its folder are cleaned up
-                signal.signal(stop, signal.default_int_handler)
         try:
+            require_supported_system()
+            for stop in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(stop) is signal.SIG_DFL:  # unwind, so that Ray and its folder are cleaned up
+                    signal.signal(stop, signal.default_int_handler)
             return super().invoke(ctx)
         except RaypathError as error:
             click.echo(f"Error: {error}", err=True)

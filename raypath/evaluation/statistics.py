@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.recipes.schema import UNCERTAIN
+from raypath.recipes.schema import UNCERTAIN, WITHOUT_RTS
 from raypath.store.patients import patient_of
 
 Core = Mapping[str, Any]
@@ -90,8 +90,12 @@ def paired_tests(results: Mapping[str, Sequence[Core]], classes: Sequence[str]) 
     """Two-sided Wilcoxon signed-rank tests over slides: of the cores right in each class, and of uncertain cores.
 
     Only cores that both results have count. `alpha` is 0.05 with Bonferroni's correction for the number of pairs.
+    The paper's flows get its eight pairs and their `alpha`, and then its test of RTS against none (Figure 6).
     """
     pairs = _PAPER_PAIRS if results.keys() >= set(_FLOWS) else list(combinations(results, 2))
+    alpha = 0.05 / len(pairs)
+    with_rts = [(name, name + WITHOUT_RTS) for name in results if name + WITHOUT_RTS in results]
+    pairs = [*pairs, *(pair for pair in with_rts if set(pair) not in map(set, pairs))]
     unit = unit_column(next(iter(results.values())))
     rows = []
     for first, second in pairs:
@@ -110,7 +114,7 @@ def paired_tests(results: Mapping[str, Sequence[Core]], classes: Sequence[str]) 
                 "p": {name: wilcoxon(list(gain.values())) for name, gain in gains.items()},
             }
         )
-    return {"over": unit, "alpha": 0.05 / len(pairs), "pairs": rows}
+    return {"over": unit, "alpha": alpha, "pairs": rows}
 
 
 def wilcoxon(differences: Sequence[float]) -> float:

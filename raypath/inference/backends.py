@@ -20,6 +20,7 @@ from platformdirs import user_cache_path
 
 from raypath.inference.engines import Forward, export, in_onnx, in_torch, quantise
 from raypath.store.files import digest, on_disk, write_atomic
+from raypath.threads import usable_cpus
 
 if TYPE_CHECKING:
     from torch.nn import Module as Network
@@ -72,7 +73,7 @@ def open_backend(
     errors = {name.removeprefix(ERROR): float(value[0]) for name, value in approved.items() if name.startswith(ERROR)}
     names = [plain, *(["onnxruntime", "onnxruntime-int8"] if device == "cpu" else []), f"{plain}-bf16"]
     names = [name for name in names if "-" not in name or name.partition("-")[2] in errors]
-    record = _cache() / f"{digest([platform.node(), os.cpu_count(), spec, threads, _versions()])}.json"
+    record = _cache() / f"{digest([platform.node(), usable_cpus(), spec, threads, _versions()])}.json"
     with _lock():  # the other workers wait, which also keeps the timing clean
         seconds = json.loads(record.read_bytes()) if record.exists() else {}
         tiles = np.random.default_rng(0).integers(0, 256, (batch_size, spec["size"], spec["size"], 3), np.uint8)

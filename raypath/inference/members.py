@@ -1,6 +1,5 @@
 """What every ensemble shares: its members' heads, and a back end for each distinct network."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from raypath.inference.backends import Backend, open_backend
 from raypath.models.bundle import Bundle
 from raypath.models.heads import Head
 from raypath.store.files import on_disk
+from raypath.threads import usable_cpus
 
 
 class Ensemble:
@@ -29,7 +29,7 @@ class Ensemble:
         self._flows = {name: self.recipe.all_flows[name] for name in flows or [self.recipe.default_flow]}
         self._members = [one for one in bundle.members if any(one.network in flow for flow in self._flows.values())]
         self._heads = {head: _read_head(bundle.folder / head) for head in {member.head for member in self._members}}
-        self._threads = threads or os.cpu_count() or 1
+        self._threads = threads or usable_cpus()
         self._backends: dict[tuple[str, bool], Backend] = {}
 
     @property

@@ -11,6 +11,7 @@ from raypath.jobs.study import open_study
 from raypath.jobs.train import train_study
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import CAPSNET, QUICK, Network, Recipe, Training
+from raypath.recipes.unused import require_used
 from raypath.runtime.job import Destination, Outcome
 from raypath.runtime.registry import open_model
 from raypath.store.dataset import require_resolution
@@ -35,7 +36,9 @@ def run_distill(
     teacher = open_model(model, tracking_uri)
     require_whole(teacher)
     alone = {"folds": 1, "seeds": 1, "training.snapshots": 1, "training.alphas": []}
-    study = open_study(datasets, labels, load_recipe(recipe or student_recipe(teacher.recipe), alone), settings)
+    base = load_recipe(recipe or student_recipe(teacher.recipe), alone)
+    study = open_study("distill", datasets, labels, base, settings)
+    study = replace(study, notes=[*study.notes, *require_used("distill", study.recipe, recipe, settings)])
     require_resolution(study.datasets[0], teacher.recipe.mpp, "the model")
     student, kept = study.recipe, ("task", "classes", "target", "size", "stride", "downsample")
     if differing := [key for key in kept if student.pick(key) != teacher.recipe.pick(key)]:
@@ -67,7 +70,7 @@ def student_recipe(teacher: Recipe) -> Recipe:
         return teacher.model_copy(update=changes | {"networks": {}, "flows": {}, "flow": None})
     best = load_recipe("cribriform").training
     # Its crops are the teacher's, as are its colours: on others the teacher has nothing to teach.
-    usual = {key: getattr(teacher.training, key) for key in ("crop", "augmentation", "mixed_share")}
+    usual = teacher.training.model_dump(include={"crop", "mixed_share"}) | {"augmentation": teacher.augmentation}
     changes["training"] = best.model_copy(update=usual | {"epochs": 8, "hard_share": 0, "learning_rate": 1e-3})
     if not teacher.regions.window:  # as large as the teacher's patches, but each pixel is computed about once
         changes["regions"] = teacher.regions.model_copy(update={"window": 896, "margin": 64})

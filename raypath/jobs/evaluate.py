@@ -20,6 +20,7 @@ from raypath.evaluation.statistics import coverage_curve, intervals, paired_test
 from raypath.jobs import footprints
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
+from raypath.recipes.unused import require_used
 from raypath.reports.evaluation import evaluation_report, table_1, table_2
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.dataset import is_output
@@ -60,15 +61,19 @@ def run_evaluate(
     paths, truth = as_paths(results), as_path(truth)
     where = Destination(out, overwrite, address, tracking_uri)
     folders = [path.parent if path.name == "scores.csv" else path for path in paths]
-    if any(map(_is_segmented, folders)):
+    if segmented := next(filter(_is_segmented, folders), None):
         from raypath.jobs.evaluate_segments import evaluate_segments
 
+        predicted_with = Recipe.model_validate(read_run(segmented, finished=False)["recipe"])
+        reading = load_recipe(recipe or predicted_with, settings).model_copy(update={"task": "segment"})
+        require_used("evaluate", reading, recipe, settings, predicted_with)
         return evaluate_segments(folders, truth, as_path(raters) if raters else None, recipe, settings, where)
     opened = read_all_results(paths)
     if raters:
         raise UsageError(f"--raters is for segmented slides, but {paths[0]} holds classified cores. Leave it out.")
     first = next(iter(opened.values()))
     chosen = load_recipe(recipe or first[0].recipe or Recipe(name="table"), settings)
+    require_used("evaluate", chosen.model_copy(update={"task": "classify"}), recipe, settings, first[0].recipe)
     labels = read_labels(truth, chosen.label_column)
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
     cores = next(iter(matched.values()))[0]

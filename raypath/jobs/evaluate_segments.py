@@ -1,7 +1,6 @@
 """`raypath run evaluate` on a segmenter's results."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -28,10 +27,10 @@ from raypath.store.output import METRICS_VERSION
 from raypath.store.segments import Segments, open_segments
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
-from raypath.threads import in_order
+from raypath.threads import in_order, usable_cpus
 from raypath.words import command, count, some
 
-_THREADS = min(8, os.cpu_count() or 1)  # each may hold a heatmap several times over
+_THREADS = min(8, usable_cpus())  # each may hold a heatmap several times over
 _NOTES = {
     "unannotated": "without an annotation file, and not scored.",
     "failed_in_predict": "failed in `run predict`, and not scored.",

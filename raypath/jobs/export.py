@@ -1,6 +1,5 @@
 """`raypath export`: a dataset's tiles as image files, in a folder for each class."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from raypath.store.pixels import encode, encode_labels
 from raypath.store.remote import THREADS
 from raypath.store.tables import to_csv
 from raypath.store.tiles import Names, Tile, shard_readers
-from raypath.threads import in_order
+from raypath.threads import in_order, usable_cpus
 from raypath.words import EXCLUDE
 
 
@@ -67,7 +66,7 @@ def export_tiles(
                 wanted = (
                     tile for tile in reader if tile.label != EXCLUDE and tile.label in (reader.wanted or [tile.label])
                 )
-                rows += in_order(write, wanted, THREADS if is_remote(folder) else os.cpu_count() or 1)
+                rows += in_order(write, wanted, THREADS if is_remote(folder) else usable_cpus())
                 advance(len(reader.slide_ids))
         write_atomic(folder / "tiles.csv", to_csv(rows, ["path", "slide_id", "core_id", "x", "y", "class"]))
     except OSError as error:

@@ -1,6 +1,5 @@
 """What `train` and `tune` share: the recipe, the labelled cores or slides, their folds, and starting weights."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +12,8 @@ from raypath.jobs.footprints import footprint
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, variants
 from raypath.recipes.schema import CAPSNET, QUICK, SE_RESNET, Recipe
+from raypath.recipes.unused import require_used
+from raypath.recipes.uses import JobName
 from raypath.runtime.job import Job
 from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution, require_task, stored_rows
 from raypath.store.files import PathLike, as_path, content_digest, digest
@@ -20,7 +21,7 @@ from raypath.store.footprint import Footprint
 from raypath.store.manifest import Inputs, Source
 from raypath.store.mosaic import Mosaic
 from raypath.store.shards import Record
-from raypath.threads import in_order
+from raypath.threads import in_order, usable_cpus
 from raypath.training.crops import Crops, find_crops
 from raypath.training.examples import annotated_slides, class_numbers, labelled_cores, sample_evenly
 from raypath.training.members import start_file
@@ -113,7 +114,7 @@ class Study:
             return self.images(cores)
         mosaics = {s.slide_id: Mosaic.of(stored_rows(s), s.options, s.options["classes"]) for s in self.sources(cores)}
         find = partial(find_crops, recipe=self.recipe)
-        return Crops.of(list(in_order(find, (mosaics[s["slide_id"]] for s in cores), os.cpu_count() or 1)), self.recipe)
+        return Crops.of(list(in_order(find, (mosaics[s["slide_id"]] for s in cores), usable_cpus())), self.recipe)
 
     def images(self, cores: Sequence[Record]) -> list[bytes]:
         wanted = {core["core_id"] for core in cores}
@@ -123,12 +124,20 @@ class Study:
 
 
 def open_study(
-    datasets: Inputs, labels: PathLike | None, recipe: RecipeSource | None, settings: Settings, quick: bool = False
+    job: JobName,
+    datasets: Inputs,
+    labels: PathLike | None,
+    recipe: RecipeSource | None,
+    settings: Settings,
+    quick: bool = False,
 ) -> Study:
     """Raises UsageError."""
     opened = open_datasets(datasets)
     chosen = _recipe(opened[0], recipe, settings, quick)
     require_task(opened, chosen)
+    # A quick trial is short whatever the settings say, so it is checked as the training that it stands for.
+    in_full = _recipe(opened[0], recipe, settings, quick=False) if quick else chosen
+    unused = require_used(job, in_full, recipe, settings, opened[0].recipe)
     if chosen.task == "segment":
         if labels:
             raise UsageError("A segmenter learns from annotations. Leave out --labels, and give them to `run tile`.")
@@ -139,7 +148,7 @@ def open_study(
         cores, notes = labelled_cores(opened, as_path(labels) if labels else None, chosen)
         split = draw_split(cores, chosen.folds, chosen.training.seed, chosen.test_fold)
         most, noun = _QUICK_CORES, "core"
-    study = Study(opened, chosen, cores, split, [*failure_notes(opened), *notes, *split.notes])
+    study = Study(opened, chosen, cores, split, [*failure_notes(opened), *unused, *notes, *split.notes])
     if not quick:
         return study
     kept = sample_evenly(study.labels, split.parts, min(most, _QUICK_CORES), chosen.training.seed)
@@ -189,6 +198,8 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
             raise UsageError(
                 "A frozen encoder is scored from stored features, without RTS. Set rts with `run predict`."
             )
+        if network.encoder == SE_RESNET and network.frozen:
+            raise UsageError(f"{SE_RESNET} has no pretrained part to freeze. Add --set network.frozen=false.")
         if network.weights and not as_path(network.weights).is_file():
             raise UsageError(f"network.weights: there is no file {network.weights}. Check the path.")
     return recipe
@@ -209,6 +220,11 @@ def _checked_segmenter(recipe: Recipe) -> Recipe:
     }.items():
         if value:
             raise UsageError(f"{key} is a setting of classifiers, which a segmenter cannot follow. Leave it out.")
+    if recipe.training.augmentation == "nguyen":
+        raise UsageError(
+            "training.augmentation is nguyen, which only classifiers have. For a segmenter, set it to stain, strong, "
+            "ambrosini or none."
+        )
     return recipe
 
 
@@ -221,13 +237,16 @@ def start_encoders(job: Job, study: Study) -> dict[str, dict[str, Any]]:
     recipes = variants(study.recipe)
     if "encoders" not in job.run:
         from raypath.models.encoder import to_bytes
-        from raypath.models.sources import new_encoder
+        from raypath.models.sources import new_encoder, scaling_notes
 
         made = {name: new_encoder(recipe) for name, recipe in recipes.items()}
         job.begin(fingerprint=study.fingerprint)
         for name, (_, encoder) in made.items():
             if file := start_file(recipes[name], name):
                 job.output.write(file, to_bytes(encoder))
+        job.notes += dict.fromkeys(
+            note for name, (_, one) in made.items() for note in scaling_notes(recipes[name], one)
+        )
         job.run["encoders"] = {name: spec for name, (spec, _) in made.items()}
     job.begin()
     job.output.keep(filter(None, (start_file(recipe, name) for name, recipe in recipes.items())))

@@ -45,7 +45,7 @@ def run_train(
     tracking_uri: str | None = None,
 ) -> Outcome:
     """Train members for each fold and seed, and score each patient with those that held it out. Raises UsageError."""
-    study = open_study(datasets, labels, recipe, settings, quick)
+    study = open_study("train", datasets, labels, recipe, settings, quick)
     files = study.footprint(footprints.of_train(study.recipe), recipe, labels)
     return train_study(study, Destination(out, overwrite, address, tracking_uri), files)
 

@@ -34,7 +34,7 @@ def run_tune(
     """Write the recipe with the least validation loss. The cores of fold 1 are left for `train` to test it on."""
     if not 1 <= trials <= MAX_TRIALS:
         raise UsageError(f"--trials is {trials}. Give a number from 1 to {MAX_TRIALS}.")
-    study = open_study(datasets, labels, recipe, settings)
+    study = open_study("tune", datasets, labels, recipe, settings)
     chosen, split = study.recipe, study.split
     frozen = all(one.shares_encoder for one in variants(chosen).values())
     used = np.flatnonzero(split.parts > 0) if split.has_test else np.arange(len(study.cores))

@@ -26,8 +26,9 @@ _COARSEST_STAGE = 16  # later stages know more of ImageNet's objects than of tis
 class TimmEncoder(Normalising):
     """The mean and spread of each channel of several stages; or what the network would hand to its classifier."""
 
-    def __init__(self, network: Any, pooling: str, stages: list[int] | None) -> None:
+    def __init__(self, network: Any, pooling: str, stages: list[int] | None, dropout: float = 0) -> None:
         super().__init__(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+        self.dropout = torch.nn.Dropout(dropout)  # a native head has its own, from timm's `drop_rate`
         reductions = [stage["reduction"] for stage in getattr(network, "feature_info", None) or []]
         is_pyramid = len(set(reductions)) > 1
         self.native = pooling == "native" or (pooling == "auto" and not stages and not is_pyramid)
@@ -40,21 +41,25 @@ class TimmEncoder(Normalising):
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
         output = self.body(self.normalise(tiles))
-        return output if self.native else torch.cat([_mean_and_spread(stage) for stage in output], 1)
+        return output if self.native else self.dropout(torch.cat([_mean_and_spread(stage) for stage in output], 1))
 
 
 class TransformersEncoder(Normalising):
     """The class token and the mean patch of a vision transformer; or the last stage of a convolutional network."""
 
-    def __init__(self, network: Any, mean: Any = (0, 0, 0), std: Any = (1, 1, 1)) -> None:
-        super().__init__(mean, std)
+    def __init__(self, network: Any, spec: Spec) -> None:
+        super().__init__(spec["mean"], spec["std"])
         self.body = network
+        self.first_patch = spec.get("first_patch", 1)  # the class token and any register tokens come before it
+        self.dropout = torch.nn.Dropout(spec.get("dropout", 0))
         resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
 
     def forward(self, tiles: torch.Tensor) -> torch.Tensor:
         last = self.body(self.normalise(tiles), **self.options).last_hidden_state
-        return _mean_and_spread(last) if last.ndim == 4 else torch.cat([last[:, 0], last[:, 1:].mean(1)], 1)
+        if last.ndim == 4:
+            return self.dropout(_mean_and_spread(last))
+        return self.dropout(torch.cat([last[:, 0], last[:, self.first_patch :].mean(1)], 1))
 
 
 def _mean_and_spread(stage: torch.Tensor) -> torch.Tensor:
@@ -72,7 +77,7 @@ def build_encoder(spec: Spec) -> torch.nn.Module:
         from transformers import AutoConfig, AutoModel
 
         network = AutoModel.from_config(AutoConfig.for_model(**spec["config"]), trust_remote_code=False).float()
-        return TransformersEncoder(network, spec["mean"], spec["std"])
+        return TransformersEncoder(network, spec)
     import timm
 
     network = timm.models.model_entrypoint(spec["architecture"])(pretrained=False, **spec["arguments"])
@@ -80,9 +85,10 @@ def build_encoder(spec: Spec) -> torch.nn.Module:
 
 
 def wrap_timm(network: Any, spec: Spec) -> torch.nn.Module:
+    network.pretrained_cfg = network.pretrained_cfg | {key: spec[key] for key in ("mean", "std") if key in spec}
     if "decoder_width" in spec:
         return PyramidSegmenter(network, spec["classes"], spec["decoder_width"], spec["stride"], spec["stages"])
-    return TimmEncoder(network, spec["pooling"], spec["stages"])
+    return TimmEncoder(network, spec["pooling"], spec["stages"], spec.get("dropout", 0))
 
 
 def load_encoder(spec: Spec, path: Path) -> torch.nn.Module:

@@ -6,17 +6,21 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from raypath.errors import UsageError
 from raypath.models.encoder import Spec, TransformersEncoder, build_encoder, wrap_timm
+from raypath.models.weights import timm_with_weights, transformers_with_weights
 from raypath.models.windows import on_grid
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Network, Recipe
 from raypath.store.files import as_path, is_remote, on_disk
-from raypath.words import nearest, some
+from raypath.words import nearest
 
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+_SCALING = ("mean", "std")
+_PREPROCESSOR = "preprocessor_config.json"
+_GIVE = "give --set 'network.mean=[R, G, B]' --set 'network.std=[R, G, B]', for pixels from 0 to 1."
 
 
 def new_encoder(recipe: Recipe) -> tuple[Spec, torch.nn.Module]:
@@ -55,6 +59,9 @@ def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Modul
             name = re.sub(r"^hf[-_]hub:", "", network.encoder)
             config = _hub_file(name, "config.json")
             if "architecture" in config:
+                stated = config.get("pretrained_cfg", config) | _given_scaling(network)
+                if (network.pretrained or network.weights) and not stated.keys() >= set(_SCALING):
+                    raise _unknown_scaling(name, "its config.json lacks mean or std")
                 source = f"{'local-dir' if Path(name).is_dir() else 'hf-hub'}:{name}"
                 spec, encoder = _from_timm(
                     network, source, config["architecture"], config.get("model_args", {}), size, decoder
@@ -97,20 +104,14 @@ def _from_timm(
         )
     defaults = timm.models.get_pretrained_cfg(architecture)
     arguments = arguments | {"num_classes": 0} | ({"img_size": size} if defaults and defaults.fixed_input_size else {})
-    arguments |= network.arguments
-    local = {"pretrained_cfg_overlay": {"file": str(Path(network.weights).expanduser())}} if network.weights else {}
-    start = torch.get_rng_state()
-    body = timm.create_model(source, pretrained=network.pretrained or bool(local), **local, **arguments)  # type: ignore[arg-type]
-    if network.weights:
-        # timm passes over keys that the file lacks. Those still hold what a twin from the same seed starts with.
-        torch.set_rng_state(start)
-        twin = timm.create_model(source, **arguments).state_dict()
-        if unset := [
-            key for key, one in body.named_parameters() if one.ndim > 1 and one.any() and torch.equal(one, twin[key])
-        ]:
-            raise UsageError(
-                f"{network.weights} has no weights for {some(unset, 3)} of {architecture}. Set network.encoder."
-            )
+    dropout = {} if decoder else _dropout(network)
+    arguments |= ({"drop_rate": network.dropout} if dropout else {}) | network.arguments
+    # timm's own weights fit its own architectures, and some lack an unused part on purpose.
+    is_timms_own = (":" not in source or source.startswith("hf-hub:timm/")) and not network.arguments
+    if network.weights or (network.pretrained and not is_timms_own):
+        body = timm_with_weights(source, architecture, arguments, network.weights)
+    else:
+        body = timm.create_model(source, pretrained=network.pretrained, **arguments)
     stages = list(network.stages) if network.stages else None
     spec = {
         "kind": "timm",
@@ -118,23 +119,65 @@ def _from_timm(
         "arguments": arguments,
         "pooling": network.pooling,
         "stages": stages,
+        **_given_scaling(network),
+        **dropout,
         **decoder,
     }
     return spec, wrap_timm(body, spec)
 
 
 def _from_transformers(network: Network, name: str) -> tuple[Spec, torch.nn.Module]:
-    from transformers import AutoModel
-    from transformers.utils import logging
-
     if network.weights or not network.pretrained:
         raise UsageError(f"{name} brings its own weights. For local ones, give their folder as network.encoder.")
-    logging.disable_progress_bar()
-    body = AutoModel.from_pretrained(name, trust_remote_code=False, **network.arguments).float()
-    try:
-        scaling = _IMAGENET | _hub_file(name, "preprocessor_config.json")
-    except OSError:
-        scaling = _IMAGENET
+    if network.stages or network.pooling == "stages":
+        raise UsageError(
+            f"{name} is in Transformers' format, of which only the last stage is read. Leave out network.stages and "
+            "network.pooling."
+        )
+    scaling = _given_scaling(network)
+    if len(scaling) < len(_SCALING):
+        scaling = _preprocessor_scaling(name) | scaling
+    body = transformers_with_weights(name, network.arguments)
     config = {key: value for key, value in body.config.to_dict().items() if key != "_name_or_path"}
-    spec = {"kind": "transformers", "config": config, "mean": scaling["image_mean"], "std": scaling["image_std"]}
-    return spec, TransformersEncoder(body, spec["mean"], spec["std"])
+    distillation_tokens = 1 if config["model_type"] == "deit" else 0
+    first_patch = 1 + config.get("num_register_tokens", 0) + distillation_tokens
+    spec = {"kind": "transformers", "config": config, "first_patch": first_patch, **scaling, **_dropout(network)}
+    return spec, TransformersEncoder(body, spec)
+
+
+def _dropout(network: Network) -> Spec:
+    return {"dropout": network.dropout} if network.dropout and not network.frozen else {}
+
+
+def _given_scaling(network: Network) -> Spec:
+    return network.model_dump(include=set(_SCALING), exclude_none=True)
+
+
+def _preprocessor_scaling(name: str) -> Spec:
+    """The mean and spread, for pixels from 0 to 1, that have the effect of a Transformers image processor."""
+    try:
+        stated = _hub_file(name, _PREPROCESSOR)
+    except OSError:
+        raise _unknown_scaling(name, f"no {_PREPROCESSOR} was found") from None
+    if not stated.get("do_normalize", True):
+        stated |= {"image_mean": 0, "image_std": 1}
+    if stated.get("image_mean") is None or stated.get("image_std") is None:
+        raise _unknown_scaling(name, f"its {_PREPROCESSOR} lacks image_mean or image_std")
+    white = 255 * (stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1)
+    return {key: (np.broadcast_to(stated[f"image_{key}"], 3) / white).tolist() for key in _SCALING}
+
+
+def _unknown_scaling(name: str, cause: str) -> UsageError:
+    return UsageError(f"{name} does not say how its input is scaled: {cause}. Take that from its card, and {_GIVE}")
+
+
+def scaling_notes(recipe: Recipe, encoder: torch.nn.Module) -> list[str]:
+    """A weights file does not say how its input was scaled, so the user is told what was taken."""
+    network = recipe.network
+    if not network.weights or network.encoder in (CAPSNET, SE_RESNET) or (network.mean and network.std):
+        return []
+    mean, std = (", ".join(f"{one / 255:.3g}" for one in encoder.get_buffer(key).flatten()) for key in _SCALING)
+    return [
+        f"Tiles were scaled with the mean [{mean}] and the spread [{std}], as is usual for {network.encoder}. "
+        f"If the card of {Path(network.weights).name} names others, train again and {_GIVE}"
+    ]

@@ -49,10 +49,10 @@ def draw_placement(kind: str, size_px: int, rng: np.random.Generator) -> np.ndar
 
 
 def recolour(tile: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
-    """Ambrosini et al. 2020 shift each channel, and then stretch its range."""
+    """Ambrosini et al. 2020 shift each channel, and then map its full range into one from `low` to `high`."""
     if kind == "ambrosini":
         shift, low, high = rng.uniform(-0.05, 0.05, 3), rng.uniform(0, 0.1, 3), rng.uniform(0.9, 1, 3)
-        return cv2.transform(tile, np.column_stack([np.diag(1 / (high - low)), 255 * (shift - low) / (high - low)]))
+        return cv2.transform(tile, np.column_stack([np.diag(high - low), 255 * (low + shift * (high - low))]))
     if kind == "strong":  # labs differ in lamp, white balance and saturation too
         tile = restain(tile, np.exp(rng.uniform(-0.45, 0.45, 3)), rng.uniform(-0.03, 0.03, 3))
         gain, colour = np.exp(rng.uniform((-0.25, -0.4), (0.25, 0.4)))

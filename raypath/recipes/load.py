@@ -20,6 +20,12 @@ RecipeSource = Recipe | str | Path
 MAX_RECIPE_BYTES = 100_000
 _WHOLE = ("flows", "mask_values")  # replaced, where other mappings are merged key by key
 _FOLDER = Path(__file__).parent
+# YAML 1.1 reads 1e-5 and 1.0e5 as text. That is right only under these keys, which hold names.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_NAMING = (
+    *("name", "description", "tuned_on", "flows", "flow"),
+    *("classes", "target", "background", "class_map", "mask_values", "label_column"),
+)
 
 
 class _Loader(yaml.SafeLoader):
@@ -43,8 +49,9 @@ def builtin_names() -> list[str]:
 
 def load_recipe(source: RecipeSource, settings: Settings = ()) -> Recipe:
     """The recipe with `settings` applied: `KEY=VALUE` strings, or a mapping of dotted keys. Raises UsageError."""
-    values = source.model_dump() if isinstance(source, Recipe) else _read(str(source), ())
+    values = source.model_dump() if isinstance(source, Recipe) else _read(str(source))
     values = _merge(values, _nest(parse_settings(settings)))
+    values = {key: value if key in _NAMING else _with_numbers(value) for key, value in values.items()}
     try:
         recipe = Recipe.model_validate(values)
     except ValidationError as error:
@@ -96,7 +103,21 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _read(source: str, children: tuple[Path, ...]) -> dict[str, Any]:
+def own_files(source: RecipeSource) -> list[tuple[Path, dict[str, Any]]]:
+    """The user's own files that make up a recipe, each with what it states. One that is extended comes first."""
+    files = [] if isinstance(source, Recipe) else _files(str(source), ())
+    return [(path, values) for path, values in files if path.parent != _FOLDER]
+
+
+def _read(source: str) -> dict[str, Any]:
+    merged = Recipe(name="").model_dump()
+    for path, values in _files(source, ()):
+        values.pop("extends", None)
+        merged = _merge(merged, {"name": path.stem, "description": "", **values})
+    return merged
+
+
+def _files(source: str, children: tuple[Path, ...]) -> list[tuple[Path, dict[str, Any]]]:
     folder = children[-1].parent if children else Path()
     path = _FOLDER / f"{source}.yaml" if source in builtin_names() else folder / as_path(source)
     if not path.is_file():
@@ -108,9 +129,17 @@ def _read(source: str, children: tuple[Path, ...]) -> dict[str, Any]:
     values = _parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise UsageError(f"{path}: a recipe is lines of `key: value`. See `raypath recipe show tiles`.")
-    parent = values.pop("extends", None)
-    base = _read(str(parent), (*children, path.resolve())) if parent else Recipe(name="").model_dump()
-    return _merge(base, {"name": path.stem, "description": "", **values})
+    parent = values.get("extends")
+    extended = _files(str(parent), (*children, path.resolve())) if parent else []
+    return [*extended, (path, values)]
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_numbers(one) for key, one in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(one) for one in value]
+    return float(value) if isinstance(value, str) and _EXPONENT.fullmatch(value) else value
 
 
 def _parse_yaml(text: str | bytes, where: str) -> Any:

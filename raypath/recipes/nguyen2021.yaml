@@ -3,7 +3,7 @@ description: The same as in Nguyen et al. 2021, with VGG16, CapsNet and five flo
 background: null
 folds: 1
 gamma_correction: true
-network: {encoder: vgg16.tv_in1k, frozen: false, pooling: native}
+network: {encoder: vgg16.tv_in1k, frozen: false, pooling: native, dropout: 0.5}
 training:
   augmentation: nguyen
   balance: false

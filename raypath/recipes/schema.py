@@ -1,4 +1,4 @@
-"""Every recipe key, with its type and its default."""
+"""Every recipe key, with its type and its default. uses.py says what reads each."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +16,7 @@ MAIN = "main"  # the one network and the one flow of a recipe that names none
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
+Spread = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 NotNegative = Annotated[float, Field(ge=0)]
 Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,60}$")]  # it names files
@@ -49,6 +50,9 @@ class Network(Section):
     stages: tuple[int, ...] | None = None
     input_size: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
     arguments: dict[str, Any] = {}
+    mean: tuple[Share, Share, Share] | None = None  # of red, green and blue, from 0 to 1. None: the encoder's own
+    std: tuple[Spread, Spread, Spread] | None = None
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     capsules: Capsules = Capsules()
     # For a segmenter
     widths: Annotated[tuple[Count, ...], Field(min_length=2, max_length=6)] = (8, 16, 32, 64, 128, 256)
@@ -206,6 +210,12 @@ class Recipe(Section):
     def shares_encoder(self) -> bool:
         """Whether all members are heads on one frozen encoder."""
         return self.network.frozen and self.task == "classify"
+
+    @property
+    def augmentation(self) -> str:
+        """What the training did. A stored segmenter may name `nguyen`, and was then trained with `stain`."""
+        named = self.training.augmentation
+        return "stain" if self.task == "segment" and named == "nguyen" else named
 
     @property
     def core_stride(self) -> int:

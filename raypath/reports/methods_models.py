@@ -73,6 +73,7 @@ def training(recipe: Recipe, refit: bool) -> Iterator[str]:
         start = f"The network {name}" if recipe.networks else "The network"
         resized = f", on tiles resized to {own.input_size} px" if own.input_size != own.size else ""
         yield f"{start} was {_name(own)}{resized if own.task == 'classify' else ''}, with {_weights(own)}."
+        yield from _scaling(own)
         yield from _head(own, refit) if own.shares_encoder else _descent(own)
 
 
@@ -92,6 +93,14 @@ def _weights(recipe: Recipe) -> str:
     if network.encoder in _OWN or not (network.pretrained or network.weights):
         return "random encoder weights" if recipe.shares_encoder else "random initial weights"
     return f"weights from the file {PurePath(network.weights).name}" if network.weights else "pretrained weights"
+
+
+def _scaling(recipe: Recipe) -> Iterator[str]:
+    network = recipe.network
+    given = {"mean": network.mean, "standard deviation": network.std}
+    parts = [f"a {name} of ({', '.join(f'{one:g}' for one in rgb)})" for name, rgb in given.items() if rgb]
+    if parts and network.encoder not in _OWN:
+        yield f"Its red, green and blue were standardised with {listed(parts)}."
 
 
 def _head(recipe: Recipe, refit: bool) -> Iterator[str]:
@@ -131,7 +140,7 @@ def _descent(recipe: Recipe) -> Iterator[str]:
     yield (
         f"It was trained with {optimiser}learning rate {settings.learning_rate:g} with {schedule}{warmup}, weight "
         f"decay {settings.weight_decay:g}) for {length}, on batches of {settings.batch_size} {crops}{balanced}, with "
-        f"{_AUGMENTATION[settings.augmentation]}."
+        f"{_AUGMENTATION[recipe.augmentation]}."
     )
     yield from _segmenter(recipe) if segments else _classifier(recipe)
 
@@ -141,6 +150,8 @@ def _classifier(recipe: Recipe) -> Iterator[str]:
     kept = "the epoch with the least validation loss was kept"
     if recipe.training.snapshots > 1:
         kept = f"the weights at the end of the last {count(_snapshots_kept(recipe), 'cycle')} were kept"
+    if recipe.network.dropout and recipe.network.encoder != CAPSNET:
+        loss += f" under a dropout of {recipe.network.dropout:g}"
     yield f"It minimised {loss}, and {kept}."
     if recipe.training.calibrate:
         yield "Probabilities were calibrated on the validation data."

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -31,7 +30,7 @@ from raypath.store.output import Output
 from raypath.store.remote import THREADS
 from raypath.store.tables import to_csv
 from raypath.store.written import ANY_ENDING
-from raypath.threads import in_order
+from raypath.threads import in_order, usable_cpus
 from raypath.words import some
 
 if TYPE_CHECKING:
@@ -177,7 +176,7 @@ def _deliveries(
 ) -> Iterator[Delivery]:
     if len(sources) == 1 and not has_cluster(job.where.address):
         # One slide is one worker's job, and starting Ray would take longer than most slides do.
-        with closing(Worker(plan, out, os.cpu_count() or 1)) as worker:
+        with closing(Worker(plan, out, usable_cpus())) as worker:
             yield worker.do(sources)
         return
     job.start_ray()

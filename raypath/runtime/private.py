@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -18,6 +19,9 @@ from unittest import mock
 import psutil
 from filelock import FileLock, Timeout
 
+from raypath.errors import RaypathError
+from raypath.threads import usable_cpus
+
 _PREFIX = "raypath-"
 _LONGEST_TEMP = 20  # Ray keeps sockets below it, and a socket's path has at most 107 bytes
 # It waits for its input to close, which happens even at kill -9. Without it, Ray's agents would then stay for a
@@ -33,7 +37,6 @@ def private_ray(options: dict[str, Any]) -> Iterator[None]:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # Despite its name, this switch is what keeps Ray on loopback on Linux too.
         stack.enter_context(mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_TMPDIR=str(home)))
-        import ray
         from ray._private import node, ray_constants
 
         stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
@@ -47,7 +50,7 @@ def private_ray(options: dict[str, Any]) -> Iterator[None]:
         # nothing to do here. The names are private, so pyproject.toml bounds Ray's version.
         unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
         with mock.patch.multiple(node.Node, **unwanted):
-            ray.init("local", include_dashboard=False, _temp_dir=str(home), **options)
+            _start(home, options)
         assert janitor.stdin
         for process in _processes(home, janitor.pid):
             with suppress(psutil.Error):
@@ -55,6 +58,24 @@ def private_ray(options: dict[str, Any]) -> Iterator[None]:
                 if "agent" in " ".join(process.cmdline()).lower():
                     os.write(janitor.stdin.fileno(), f"{process.pid} ".encode())
         yield
+
+
+def _start(home: Path, options: dict[str, Any]) -> None:
+    import ray
+
+    try:
+        # Ray would count every CPU of the machine, whatever this process is confined to.
+        ray.init("local", num_cpus=usable_cpus(), include_dashboard=False, _temp_dir=str(home), **options)
+    except Exception as error:  # a time-out is a bare Exception
+        cause = " ".join(str(error).split())[:300].rstrip(".")
+        if re.search(r"(?i)timed? ?out", cause):
+            raise RaypathError(
+                "Ray did not start in time, which happens when the machine is busy or short of memory. Run the same "
+                "command again when it is less so. Finished work is kept."
+            ) from error
+        raise RaypathError(
+            f"Ray could not start: {cause}. Check the free memory and the room in {home.parent}."
+        ) from error
 
 
 def _processes(home: Path, janitor: int) -> list[psutil.Process]:

@@ -10,18 +10,10 @@ from typing import Any
 import psutil
 
 from raypath.errors import RaypathError
+from raypath.runtime.ray_storage import ray_storage
 from raypath.runtime.sizing import Workers
-from raypath.store.remote import RemotePath
 
 _TIMEOUT = timedelta(hours=1)  # the others wait while the first worker validates
-
-
-def ray_storage(folder: Path) -> dict[str, Any]:
-    """The options of a RunConfig for `folder`. Ray stores them and sends them to workers; they hold no credentials."""
-    if isinstance(folder, RemotePath):
-        with folder.asking() as files:
-            return {"storage_path": folder.key, "storage_filesystem": files}
-    return {"storage_path": str(folder)}
 
 
 def train_together(work: Callable[[Callable[[dict[str, Any]], None]], None], workers: Workers, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 SQLITE = "sqlite:///"
 _DATABASES = ("postgresql", "mysql", "mssql")
+_OTHER_SCHEMA = re.compile(r"(?:database schema \(found version |locate revision identified by ')(\w+)")
 
 
 class StoreDownError(RaypathError):
@@ -77,11 +79,33 @@ def first_contact(uri: str) -> Iterator[None]:
     except RaypathError:
         raise
     except Exception as error:  # each kind of store has errors of its own
+        if found := _OTHER_SCHEMA.search(str(error)):
+            raise UsageError(_schema_advice(uri, found[1])) from error
         fix = "Check --tracking-uri and the login."
         if isinstance(error, ImportError):
             fix = "Install the database's driver, such as psycopg for postgresql+psycopg://."
         kind = StoreDownError if not uri.startswith(SQLITE) and _is_outage(error) else UsageError
         raise kind(f"Cannot use MLflow at {without_password(uri)}: {explain(error, uri)} {fix}") from error
+
+
+def _schema_advice(uri: str, revision: str) -> str:
+    """MLflow words it alike whether the store is older than itself or newer."""
+    from alembic.script import ScriptDirectory
+    from mlflow.store.db.utils import _get_alembic_config
+
+    shown = without_password(uri)
+    if uri.startswith(("http", "databricks")):
+        return f"The MLflow server at {shown} does not match its database. Ask its keeper to run `mlflow db upgrade`."
+    known = {script.revision for script in ScriptDirectory.from_config(_get_alembic_config(uri)).walk_revisions()}
+    if revision not in known:
+        return f"The MLflow store {shown} was written by a newer MLflow. Run: pip install --upgrade 'mlflow<4'"
+    start = f"The MLflow store {shown} was written by an older MLflow. While no job uses it, back it up and upgrade it"
+    upgrade = f"mlflow db upgrade {shlex.quote(shown)}"
+    if not uri.startswith(SQLITE):
+        return f"{start}, with the password in the URI: {upgrade}"
+    database = uri.removeprefix(SQLITE)
+    # Repeated after an upgrade that broke off, the command must not replace the good copy.
+    return f"{start}: {shlex.join(['cp', '-n', database, f'{database}.before-{revision}'])} && {upgrade}"
 
 
 def explain(error: BaseException, uri: str) -> str:

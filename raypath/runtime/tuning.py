@@ -14,8 +14,9 @@ from unittest import mock
 from raypath.errors import RaypathError, UsageError
 from raypath.runtime.checks import Needs
 from raypath.runtime.cluster import is_joined
+from raypath.runtime.ray_storage import forget_records, ray_storage
 from raypath.runtime.sizing import Demand, Workers, share_cluster
-from raypath.runtime.spanning import ray_storage, train_together
+from raypath.runtime.spanning import train_together
 from raypath.runtime.waiting import await_node, watch_workers
 from raypath.store.buckets import RESUMES, StorageError
 from raypath.store.files import remove_tree
@@ -109,6 +110,7 @@ def tune_all(trials: Trials, names: list[str], data: Any, folder: Path, record: 
         with mock.patch.dict(os.environ, switches), watch_workers(kind, size, follower.problems.append):
             errors = tuner.fit().errors
     finally:
+        forget_records(folder)
         # In an outage this raises the StorageError that tells more than what Tune has made of it.
         remove_tree(folder / "tune")
     if left := [name for name in names if name not in record.results]:

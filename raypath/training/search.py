@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save
 from raypath.errors import UsageError
 from raypath.recipes.load import load_recipe, variants
 from raypath.recipes.schema import MAIN, Range, Recipe
+from raypath.recipes.unused import why_unread
 from raypath.slides.grid import core_tile_counts
 from raypath.store.cache import cache_folder
 from raypath.store.files import digest, is_remote, on_disk, write_atomic
@@ -56,7 +57,19 @@ def search_space(recipe: Recipe, core_px: float) -> dict[str, Any]:
     space = {key: choices for key, choices in (space | recipe.search).items() if choices is not None}
     if fixed := [k for k in space if k == "training.crop" or not (k.startswith(_SEARCHABLE) or ".training." in k)]:
         raise UsageError(f"search: {some(fixed)} cannot be searched. Name keys of training, {some(_SEARCHABLE[:3])}.")
+    for key in space.keys() & recipe.search.keys():
+        _require_read(key, recipe, space)
     return space
+
+
+def _require_read(key: str, recipe: Recipe, space: Mapping[str, Any]) -> None:
+    """A choice of another key may make it count, as `sgd` does for momentum."""
+    listed = {name: choices for name, choices in space.items() if not isinstance(choices, Range)}
+    changes = [{name: choice} for name, choices in listed.items() for choice in choices]
+    example = {key: space[key].low if isinstance(space[key], Range) else space[key][0]}
+    reasons = [why_unread(key, "tune", load_recipe(recipe, example | change)) for change in [{}, *changes]]
+    if all(reasons):
+        raise UsageError(f"search: {key} would have no effect: {reasons[0]}. Leave it out, or set search.{key}=null.")
 
 
 def _searched(recipe: Recipe) -> dict[str, Recipe]:

@@ -1,10 +1,12 @@
 """The files that launch clusters, checked against the code that reads them. Nothing here contacts a cloud."""
 
 import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from fnmatch import fnmatch
 from importlib.metadata import version
@@ -24,7 +26,7 @@ CLUSTER = yaml.safe_load((ROOT / "cluster.yaml").read_text())
 NODES = {name: kind["node_config"] for name, kind in CLUSTER["available_node_types"].items()}
 RAYJOB = yaml.safe_load((ROOT / "deploy/rayjob.yaml").read_text())
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
-SCRIPTS = [ROOT / "deploy/slurm.sh", *(ROOT / ".ci").iterdir()]
+SCRIPTS = [ROOT / "deploy/slurm.sh", ROOT / "deploy/raypath-job", *(ROOT / ".ci").iterdir()]
 
 
 @pytest.fixture(scope="module")
@@ -126,15 +128,38 @@ def test_rays_autoscaler_takes_the_rayjob_and_raypath_its_entrypoint():
         )
         ray_start(f"ray start {' '.join(flags)}")
     program, _, verb, *words = shlex.split(RAYJOB["spec"]["entrypoint"])
-    assert program == "raypath"
+    assert program == "raypath-job"
     assert parse(run.commands[verb], words)["out"].startswith("s3://")
+
+
+def stand_in(folder, name, script):
+    """An environment in which the command `name` runs `script`."""
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    return os.environ | {"PATH": os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])}
+
+
+@pytest.mark.parametrize(("status", "expected"), [(0, 0), (1, 1), (2, 2), (3, 0)])
+def test_kuberay_takes_a_job_with_slides_to_review_as_complete(status, expected, tmp_path):
+    environment = stand_in(tmp_path, "raypath", f'echo "$2"; exit {status}')
+    done = subprocess.run([SCRIPTS[1], "run", "a b"], capture_output=True, text=True, env=environment)
+    assert done.returncode == expected
+    assert done.stdout == "a b\n"
+    assert ("need review" in done.stderr) == (status == 3)
+
+
+def test_on_slurm_each_node_gives_ray_only_the_cpus_of_the_job(tmp_path):
+    (command,) = re.findall(r"^start_ray='(.*)'$", SCRIPTS[0].read_text(), re.M)
+    environment = stand_in(tmp_path, "ray", 'echo ray "$@"') | {"SLURM_CPUS_ON_NODE": "1"}
+    done = subprocess.run(["bash", "-c", command, "ray", "--block"], capture_output=True, text=True, env=environment)
+    assert ray_start(done.stdout)["num_cpus"] == 1
 
 
 def test_the_dockerfile_copies_what_the_package_is_built_from():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     copied = {name for line in re.findall(r"^COPY (.*)", DOCKERFILE, re.M) for name in line.split()[:-1]}
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
-    assert copied == {"pyproject.toml", project["project"]["readme"], *packages}
+    assert copied == {"pyproject.toml", project["project"]["readme"], *packages, "deploy/raypath-job"}
     assert f"FROM python:{project['project']['requires-python'].removeprefix('>=')}-" in DOCKERFILE
     assert re.search(r"^USER [1-9]", DOCKERFILE, re.M)  # Kubernetes can tell only a number from root
     subprocess.run(["sh", "-n", "-c", "\n".join(re.findall(r"^RUN (.*)", DOCKERFILE, re.M))], check=True)
@@ -142,7 +167,7 @@ def test_the_dockerfile_copies_what_the_package_is_built_from():
 
 def test_the_slurm_script_starts_ray_with_options_that_it_has_and_refuses_other_commands():
     script = SCRIPTS[0]
-    head, worker = (ray_start(line) for line in re.findall(r"(ray start .*) &", script.read_text()))
+    head, worker = (ray_start(f"ray start {one}") for one in re.findall(r'start_ray" ray (.*) &', script.read_text()))
     assert (head["head"], head["include_dashboard"], worker["head"], worker["block"]) == (True, False, False, True)
     done = subprocess.run([script, "demo"], capture_output=True, text=True)
     assert (done.returncode, done.stderr[:6]) == (2, "Usage:")

@@ -54,3 +54,14 @@ def test_accuracy_against_coverage():
         (0.75, 2 / 3),
         (1, 0.5),
     ]
+
+
+def test_rts_is_tested_against_none_beside_the_papers_eight_pairs():
+    rng, right = np.random.default_rng(0), np.ones((20, 40), bool)
+    few, many = (rng.random((20, 40)) < share for share in (0.05, 0.15))
+    results = dict.fromkeys(FLOWS, result(right, few)) | {"SVEVC-without-RTS": result(right, many)}
+    tests = paired_tests(results, ["tumor", "other"])
+    (last,) = tests["pairs"][8:]
+    assert (last["first"], last["second"]) == ("SVEVC", "SVEVC-without-RTS")
+    assert last["p"]["uncertain"] == pytest.approx(stats.wilcoxon(few.sum(1), many.sum(1)).pvalue)
+    assert tests["alpha"] == 0.00625

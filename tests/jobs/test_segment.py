@@ -151,3 +151,17 @@ def test_a_distilled_network_agrees_with_its_ensemble_and_knows_all_its_patients
     table = [{"path": folder / "slides/s1.png", "patient_id": "P0", "mpp": 2}]
     raypath.run_predict(write_rows(tmp_path / "old.csv", table), tmp_path / "out", model=tmp_path / "one")
     assert [(row["exposure"], row["positive"]) for row in rows(tmp_path / "out/scores.csv")] == [("trained", "true")]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("training.augmentation=nguyen", "only classifiers have"),
+        ("network.frozen=true", "no pretrained part"),
+        (f"network.weights={__file__}", "from random weights"),
+    ],
+    ids=["nguyen", "frozen", "weights"],
+)
+def test_a_setting_that_the_segmenter_cannot_follow_is_refused(glands, setting, message, tmp_path):
+    with pytest.raises(raypath.UsageError, match=message):
+        raypath.run_train(glands[0] / "tiles", tmp_path, settings=[setting])

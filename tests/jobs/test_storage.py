@@ -11,14 +11,14 @@ import raypath
 from raypath.cutting.describe import describe
 from raypath.errors import RaypathError, UsageError
 from raypath.runtime.isolation import Child
-from raypath.store.files import on_disk
+from raypath.store.files import as_path, on_disk
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import Output
 from tests.support.annotation_files import box, feature, geojson
-from tests.support.s3 import SECRET, s3  # noqa: F401
+from tests.support.s3 import NARROW_FOLDER, NARROW_KEY, SECRET, s3  # noqa: F401
 from tests.support.slide_files import texture, write_slide
-from tests.support.studies import TINY, clean_environment, raypath_command, rows
+from tests.support.studies import TINY, clean_environment, raypath_command, rows, run_cli
 
 # ruff: noqa: F811
 
@@ -59,6 +59,17 @@ def test_a_study_in_a_bucket_gives_the_rows_that_it_gives_on_disk(s3, study):
     assert [row["state"] for row in table(out / "tuned/trials.csv")] == ["finished"]
     assert raypath.read_status(f"{out}/tuned")["trials_done"] == 1
     assert not [path for path in out.iterdir(True) if path.is_file() and SECRET.encode() in path.read_bytes()]
+
+
+def test_a_training_needs_rights_only_below_its_out(s3, study):
+    s3.ready()
+    settings = [f"--set={key}={json.dumps(value)}" for key, value in (TINY | {"folds": 1}).items()]
+    out = as_path(f"s3://{NARROW_FOLDER}")
+    beside = run_cli("run", "train", study / "cores", "--out", f"{out}-2", *settings, AWS_ACCESS_KEY_ID=NARROW_KEY)
+    assert "access was refused" in beside.stderr
+    done = run_cli("run", "train", study / "cores", "--out", out, *settings, AWS_ACCESS_KEY_ID=NARROW_KEY)
+    assert done.returncode == 0, done.stderr
+    assert raypath.load_model(str(out)).classes == ("tumor", "normal", "other")
 
 
 def test_an_outage_breaks_the_job_off_and_the_same_command_resumes(s3, ray, tmp_path, monkeypatch):

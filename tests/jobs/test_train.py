@@ -1,6 +1,7 @@
 import json
 import os
 from collections import defaultdict
+from functools import partial
 
 import cv2
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import raypath
 from raypath.runtime.tracking import connect
-from tests.support.studies import CLASSES, TINY, core_image, rows, write_rows
+from tests.support.studies import CLASSES, TINY, TINY_NETWORK, core_image, rows, write_rows
 
 
 def test_each_core_is_scored_once_by_members_that_never_saw_its_patient(study):
@@ -67,7 +68,7 @@ def test_a_rerun_trains_nothing_and_other_labels_are_refused(study, tmp_path):
 
 def test_a_fine_tuned_network_learns_and_one_split_is_marked_as_used_for_selection(study, tmp_path):
     training = {"training.epochs": 25, "training.batch_size": 16, "training.learning_rate": 0.01}
-    settings = TINY | training | {"network.frozen": False, "folds": 1}
+    settings = TINY_NETWORK | training | {"network.frozen": False, "folds": 1}
     outcome = raypath.run_train(study / "cores", tmp_path / "model", settings=settings)
     assert outcome.metrics["cv"]["balanced_accuracy"] > 0.8
     assert json.loads((tmp_path / "model/cv/run.json").read_text())["used_for_selection"]
@@ -81,7 +82,7 @@ def test_a_fine_tuned_network_learns_and_one_split_is_marked_as_used_for_selecti
 
 
 def test_a_classifier_is_distilled_into_one_network_that_agrees(study, tmp_path):
-    student = TINY | {"training.epochs": 25, "training.batch_size": 16, "training.learning_rate": 0.01}
+    student = TINY_NETWORK | {"training.epochs": 25, "training.batch_size": 16, "training.learning_rate": 0.01}
     for wrong, message in (({"seeds": 2}, "one whole network"), ({"size": 32}, "--set 'size=48'")):
         with pytest.raises(raypath.UsageError, match=message):
             raypath.run_distill(study / "cores", tmp_path, model=study / "model", settings=student | wrong)
@@ -90,7 +91,7 @@ def test_a_classifier_is_distilled_into_one_network_that_agrees(study, tmp_path)
 
 
 def test_a_diverged_training_saves_no_model(study, tmp_path):
-    settings = TINY | {"network.frozen": False, "folds": 1, "training.learning_rate": 1e30}
+    settings = TINY_NETWORK | {"network.frozen": False, "folds": 1, "training.learning_rate": 1e30}
     with pytest.raises(raypath.RaypathError, match="diverged"):
         raypath.run_train(study / "cores", tmp_path, settings=settings)
     assert not (tmp_path / "bundle.json").exists()
@@ -146,3 +147,18 @@ def test_the_default_recipe_on_real_tissue(real_data, all_workers, tmp_path):
     assert any(note.startswith("WARNING") for note in outcome.notes)
     scores = raypath.run_evaluate(tmp_path / "fields", tmp_path / "field-scores", truth=fields).metrics
     assert scores["flagged"]["right_or_flagged"] >= 0.95
+
+
+def test_each_job_refuses_a_setting_that_it_would_not_read_before_it_writes(study, tmp_path):
+    out, cores = tmp_path / "out", study / "cores"
+    for job in (raypath.run_train, partial(raypath.run_train, quick=True), raypath.run_tune):
+        with pytest.raises(raypath.UsageError, match=r"training\.epochs \(--set\) would have no effect"):
+            job(cores, out, settings=["training.epochs=3"])
+    with pytest.raises(raypath.UsageError, match=r"training\.ridge \(--set\)"):
+        raypath.run_distill(cores, out, model=study / "model", settings=["training.ridge=1"])
+    with pytest.raises(raypath.UsageError, match=r"decision\.rule \(--set\)"):
+        raypath.run_evaluate(study / "model/cv", out, truth=cores, settings=["decision.rule=votes"])
+    (mine := tmp_path / "mine.yaml").write_text("extends: colorectal-tma\nsize: 32")
+    with pytest.raises(raypath.UsageError, match="keeps size at 48"):
+        raypath.run_train(cores, out, recipe=mine)
+    assert not out.exists()

@@ -12,7 +12,8 @@ from tests.support.slide_files import texture
 
 CLASSES = ("tumor", "normal", "other")
 # An untrained network of a few layers, so that a job takes seconds.
-TINY = {"network.encoder": "test_resnet", "network.pretrained": False, "network.stages": [0, 1], "training.views": 1}
+TINY_NETWORK = {"network.encoder": "test_resnet", "network.pretrained": False, "network.stages": [0, 1]}
+TINY = TINY_NETWORK | {"training.views": 1}  # for a frozen encoder
 
 
 def rows(path):

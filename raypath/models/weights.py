@@ -1,0 +1,102 @@
+"""Load pretrained weights whole, or not at all. timm and Transformers by themselves pass over what does not fit."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+
+from raypath.errors import UsageError
+from raypath.words import some
+
+_ANY_CLASSES = 1000
+_NOT_RUN = ("pooler", "mask_token")  # parts of a Transformers model that play no part in its features
+_FIX = "Set network.encoder and network.arguments as the model's card says."
+_LAYER_SCALE = "LayerScale, as in UNI, needs --set network.arguments.init_values=1e-5."
+
+
+def timm_with_weights(source: str, architecture: str, arguments: Mapping[str, Any], file: str | None) -> Any:
+    """The network with the weights of `file`, or else those of `source`. Raises UsageError unless they fit.
+
+    Only the classifier that they were trained with is left out.
+    """
+    import timm
+
+    overlay = {}
+    if file:
+        path = Path(file).expanduser()
+        _require_tensors(path)
+        overlay = {"source": "", "file": str(path), "custom_load": False}  # a hub or folder as source would win
+    where, load = file or source, torch.nn.Module.load_state_dict
+    missing: list[str] = []
+    extra: list[str] = []
+
+    def load_and_record(module: torch.nn.Module, weights: Mapping[str, Any], *_: Any, **__: Any) -> Any:
+        own = module.state_dict()
+        if unfit := [key for key in own if key in weights and own[key].shape != weights[key].shape]:
+            raise UsageError(f"{where} has other shapes than {architecture} for {some(unfit, 3)}. {_FIX}")
+        result = load(module, weights, strict=False)
+        missing.extend(result.missing_keys)
+        extra.extend(result.unexpected_keys)
+        return result
+
+    # timm first renames the keys of other libraries and resizes position embeddings, so only its own call can tell.
+    with mock.patch.object(torch.nn.Module, "load_state_dict", load_and_record):
+        network = timm.create_model(source, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+    if extra:
+        classifier = _classifier_prefixes(source, arguments, network)
+        extra = [key for key in extra if not f"{key}.".startswith(classifier)]
+    _require_whole(where, architecture, missing, extra)
+    return network
+
+
+def transformers_with_weights(name: str, arguments: Mapping[str, Any]) -> Any:
+    """Raises UsageError unless the weights fit. Only the head of the task that they were trained for is left out."""
+    from transformers import AutoModel
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    network, found = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True, **arguments)
+    parts = {part for part, _ in network.named_children()}
+    unexpected = [key.removeprefix(f"{network.base_model_prefix}.") for key in found["unexpected_keys"]]
+    inside = [key for key in unexpected if key.split(".")[0] in parts]
+    missing, extra = (
+        sorted(key for key in keys if set(key.split(".")).isdisjoint(_NOT_RUN))
+        for keys in (found["missing_keys"], inside)
+    )
+    _require_whole(name, "the network in its config.json", missing, extra)
+    return network.float()
+
+
+def _require_tensors(path: Path) -> None:
+    from timm.models import load_state_dict
+
+    try:
+        if any(map(torch.is_tensor, load_state_dict(str(path)).values())):
+            return
+    except Exception as error:  # safetensors, pickle and zip each have their own
+        raise UsageError(
+            f"network.weights: {path} is damaged, or holds more than weights. Give a .safetensors file, or one made "
+            "with torch.save(network.state_dict(), FILE)."
+        ) from error
+    raise UsageError(f"network.weights: {path} has no weights at its top level. Save the encoder's state_dict alone.")
+
+
+def _classifier_prefixes(source: str, arguments: Mapping[str, Any], network: Any) -> tuple[str, ...]:
+    """What the architecture has only when it has classes, and whatever took the place of its last layer."""
+    import timm
+
+    whole = timm.create_model(source, **{**arguments, "num_classes": _ANY_CLASSES})
+    last = network.pretrained_cfg.get("classifier") or ()
+    names = [*(whole.state_dict().keys() - network.state_dict().keys()), *([last] if isinstance(last, str) else last)]
+    return tuple(f"{name}." for name in names)
+
+
+def _require_whole(where: str, architecture: str, missing: Sequence[str], extra: Sequence[str]) -> None:
+    if missing:
+        instead = f" It has {some(extra, 3)} instead." if extra else ""
+        raise UsageError(f"{where} has no weights for {some(missing, 3)} of {architecture}.{instead} {_FIX}")
+    if extra:
+        hint = f" {_LAYER_SCALE}" if any(key.endswith(".ls1.gamma") for key in extra) else ""
+        raise UsageError(f"{where} has weights that {architecture} has no place for: {some(extra, 3)}. {_FIX}{hint}")
