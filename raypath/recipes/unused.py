@@ -69,7 +69,8 @@ def why_unread(key: str, job: JobName, recipe: Recipe) -> str | None:
             return "all networks share one training.workers"
         readers = [networks[name]]
     else:
-        readers = [own for name, own in networks.items() if key not in flatten(recipe.networks.get(name, {}))]
+        overridden = flatten(recipe.model_dump()["networks"])
+        readers = [own for name, own in networks.items() if f"{name}.{key}" not in overridden]
     if not readers:
         return "each of the `networks` sets its own"
     conditions = [one for one in USES[_row(key)].conditions if job in one.jobs]

@@ -68,7 +68,7 @@ def test_evaluating_the_flows_gives_the_papers_tables_and_figures(study, paper, 
     assert metrics["accuracy"] == metrics["results"]["SVEVC"]["accuracy"]
     assert sum(cohort["cores"] for cohort in metrics["cohorts"].values()) == metrics["cores"]
     assert len([row for row in rows(tmp_path / "out/table1.csv") if not row["cohort"]]) == 4 * len(FLOWS)
-    assert len(rows(tmp_path / "out/table2.csv")) == 8
+    assert [row["second"] for row in rows(tmp_path / "out/table2.csv")][8:] == ["SVEVC-without-RTS"]
     plots = {path.stem for path in (tmp_path / "out/plots").iterdir()}
     assert plots >= {"confusion", "accuracy_by_result", "uncertain_by_result", "coverage"}
     assert "data:image/jpeg" in (tmp_path / "out/report.html").read_text()

@@ -61,11 +61,13 @@ def test_a_study_in_a_bucket_gives_the_rows_that_it_gives_on_disk(s3, study):
     assert not [path for path in out.iterdir(True) if path.is_file() and SECRET.encode() in path.read_bytes()]
 
 
-def test_a_training_needs_rights_only_below_its_out(s3, study):
+def test_a_training_asks_nothing_about_the_bucket_or_the_folders_above_its_out(s3, study):
     s3.ready()
     settings = [f"--set={key}={json.dumps(value)}" for key, value in (TINY | {"folds": 1}).items()]
     out = as_path(f"s3://{NARROW_FOLDER}")
-    beside = run_cli("run", "train", study / "cores", "--out", f"{out}-2", *settings, AWS_ACCESS_KEY_ID=NARROW_KEY)
+    beside = run_cli(
+        "run", "train", study / "cores", "--out", out.parent / "other", *settings, AWS_ACCESS_KEY_ID=NARROW_KEY
+    )
     assert "access was refused" in beside.stderr
     done = run_cli("run", "train", study / "cores", "--out", out, *settings, AWS_ACCESS_KEY_ID=NARROW_KEY)
     assert done.returncode == 0, done.stderr

@@ -22,7 +22,8 @@ from raypath.store.buckets import bucket
 from raypath.store.files import as_path
 
 BUCKET, KEY, SECRET = "raypath", "test-key", "test-secret-never-shown"
-# This key may list, and may read and write only below one folder.
+# This key may not ask about the bucket, nor read outside one folder. It may write anywhere, since SeaweedFS lets only
+# such a key delete several files at once.
 NARROW_KEY, NARROW_FOLDER = "narrow-key", f"{BUCKET}/lab/results/model"
 _PORTS = 8
 _SHARED = pytest.StashKey()
@@ -66,7 +67,7 @@ class Server:
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
         user = {"name": "test", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-        rights = [f"List:{BUCKET}", f"Read:{NARROW_FOLDER}/*", f"Write:{NARROW_FOLDER}/*"]
+        rights = [f"List:{BUCKET}", f"Read:{NARROW_FOLDER}*", f"Write:{BUCKET}"]
         narrow = {"name": "narrow", "credentials": [{"accessKey": NARROW_KEY, "secretKey": SECRET}], "actions": rights}
         (self.folder / "users.json").write_text(json.dumps({"identities": [user, narrow]}))
         ports = [f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]
