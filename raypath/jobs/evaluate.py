@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,14 +67,16 @@ def run_evaluate(
 
         predicted_with = Recipe.model_validate(read_run(segmented, finished=False)["recipe"])
         reading = load_recipe(recipe or predicted_with, settings).model_copy(update={"task": "segment"})
-        require_used("evaluate", reading, recipe, settings, predicted_with)
-        return evaluate_segments(folders, truth, as_path(raters) if raters else None, recipe, settings, where)
+        unused = require_used("evaluate", reading, recipe, settings, predicted_with)
+        outcome = evaluate_segments(folders, truth, as_path(raters) if raters else None, recipe, settings, where)
+        return replace(outcome, notes=[*outcome.notes, *unused])
     opened = read_all_results(paths)
     if raters:
         raise UsageError(f"--raters is for segmented slides, but {paths[0]} holds classified cores. Leave it out.")
     first = next(iter(opened.values()))
     chosen = load_recipe(recipe or first[0].recipe or Recipe(name="table"), settings)
-    require_used("evaluate", chosen.model_copy(update={"task": "classify"}), recipe, settings, first[0].recipe)
+    as_classifier = chosen.model_copy(update={"task": "classify"})
+    unused = require_used("evaluate", as_classifier, recipe, settings, first[0].recipe)
     labels = read_labels(truth, chosen.label_column)
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
     cores = next(iter(matched.values()))[0]
@@ -86,7 +89,7 @@ def run_evaluate(
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
         metrics: dict[str, Any] = dict(next(iter(scores.values())))
         job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]
-        job.notes += patient_notes(first, cores)
+        job.notes += [*unused, *patient_notes(first, cores)]
         if never := [name for name, one in metrics["classes"].items() if not one["tp"] + one["fn"]]:
             job.notes.append(f"Predicted, but never the truth: {some(never)}. If that is another spelling, correct it.")
         if chosen.tuned_on and first[0].splits:

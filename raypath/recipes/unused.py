@@ -81,15 +81,15 @@ def why_unread(key: str, job: JobName, recipe: Recipe) -> str | None:
 def _why_unused(change: _Change, job: JobName, asked: Recipe, used: Recipe, earlier: Recipe | None) -> str | None:
     key, value = change.key, _value(asked, change.key)
     from_set = change.place == _SET
+    # A study's one file serves all of its jobs, so it may repeat what an earlier job did.
+    if job not in TRAINING and earlier and value == _value(earlier, key):
+        return None
     if job not in (jobs := USES[_row(key)].jobs):
-        # A study's one file serves all of its jobs, so it may repeat what an earlier job did.
-        if value == _value(earlier, key) if earlier else not from_set:
+        if not earlier and not from_set:  # the results are a table from elsewhere, which the file cannot contradict
             return None
         return f"`run {job}` does not read it, and it belongs to `run {'predict' if 'predict' in jobs else 'train'}`"
     if value != _value(used, key):
         return f"`run {job}` keeps {key} at {_value(used, key)}, whatever a recipe file says"
-    if job not in TRAINING and earlier and value == _value(earlier, key):
-        return None
     if not value:  # to turn off what does not happen anyway is to get what one asked for
         return None
     if key == "search" and from_set and job in ("train", "distill"):

@@ -121,6 +121,13 @@ def test_one_file_serves_every_job_of_a_study_until_it_contradicts_the_model(tmp
         require_used("predict", other, mine, (), other)
 
 
+def test_the_recipe_of_a_prediction_repeats_it_as_the_review_page_advises(tmp_path):
+    model = load_recipe("nguyen2021", ["folds=3", "training.epochs=2"])
+    used = load_recipe(model, ["flow=SEV", "rts=0", "overlap=0.5"])
+    file = written(tmp_path / "recipe.yaml", to_yaml(used))
+    assert require_used("predict", used, file, ["stride=157", "overlap=0.5"], model) == []
+
+
 def test_what_raypath_wrote_is_not_refused_but_named(tmp_path):
     dataset = load_recipe("colorectal-tma", ["training.epochs=3"])
     (note,) = check("train", None, earlier=dataset)
