@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from raypath.evaluation.statistics import coverage_curve, intervals, paired_test
 from raypath.jobs import footprints
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
+from raypath.recipes.unused import require_used
 from raypath.reports.evaluation import evaluation_report, table_1, table_2
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.columns import SCAN_MARK
@@ -61,16 +63,22 @@ def run_evaluate(
     paths, truth = as_paths(results), as_path(truth)
     where = Destination(out, overwrite, address, tracking_uri)
     folders = [path.parent if path.name == "scores.csv" else path for path in paths]
-    if any(map(_is_segmented, folders)):
+    if segmented := next(filter(_is_segmented, folders), None):
         from raypath.jobs.evaluate_segments import evaluate_segments
 
-        return evaluate_segments(folders, truth, as_path(raters) if raters else None, recipe, settings, where)
+        predicted_with = Recipe.model_validate(read_run(segmented, finished=False)["recipe"])
+        reading = load_recipe(recipe or predicted_with, settings).model_copy(update={"task": "segment"})
+        unused = require_used("evaluate", reading, recipe, settings, predicted_with)
+        outcome = evaluate_segments(folders, truth, as_path(raters) if raters else None, recipe, settings, where)
+        return replace(outcome, notes=[*outcome.notes, *unused])
     opened = read_all_results(paths)
     if raters:
         raise UsageError(f"--raters is for segmented slides, but {paths[0]} holds classified cores. Leave it out.")
     first = next(iter(opened.values()))
     chosen = load_recipe(recipe or first[0].recipe or Recipe(name="table"), settings)
     labels = read_labels(truth, chosen.label_column, (core for part in first for core in part.cores))
+    as_classifier = chosen.model_copy(update={"task": "classify"})
+    unused = require_used("evaluate", as_classifier, recipe, settings, first[0].recipe)
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
     cores = next(iter(matched.values()))[0]
     fixed = {"results": [str(path.resolve()) for path in paths], "truth": str(truth.resolve())}
@@ -82,7 +90,7 @@ def run_evaluate(
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
         metrics: dict[str, Any] = dict(next(iter(scores.values())))
         job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]
-        job.notes += patient_notes(first, cores)
+        job.notes += [*unused, *patient_notes(first, cores)]
         if never := [name for name, one in metrics["classes"].items() if not one["tp"] + one["fn"]]:
             job.notes.append(f"Predicted, but never the truth: {some(never)}. If that is another spelling, correct it.")
         if chosen.tuned_on and first[0].splits:
