@@ -20,6 +20,8 @@ _GLASS_SAMPLES = 20_000
 _MIN_DARKNESS = 6
 _MIN_TEXTURE = 3
 _MAX_INK_TEXTURE = 12
+_MIN_PEN_RED = 25  # by how much less green than red a translucent red stroke lets through
+_MAX_PEN_GREY = 10  # how much red even the faintest red stroke may absorb
 _PINK, _MAGENTA, _TINTED, _BROWN = 6, 8, 12, 40
 
 _REACH_UM = 300  # a square this wide around textured tissue may hold even patches
@@ -54,6 +56,8 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
     eosin = _over(magenta, max(min(glass[0], glass[2]) - glass[1] + _MAGENTA, _PINK))
     eosin = _morph(eosin, cv2.MORPH_OPEN, 5)  # JPEG leaves thin magenta fringes beside blue ink
     ink = _ink(channels, texture, on_glass=glass is not _USUAL_GLASS)
+    if glass is not _USUAL_GLASS:
+        ink |= _translucent_red((red, green, blue), texture, glass_texture)
     dark = (eosin | _over(darkness, max(_MIN_DARKNESS, 1.5 * glass_texture))) & ~ink
 
     # Eosin and haematoxylin both absorb green most; glue, dirt and the edge of a coverslip do not.
@@ -161,12 +165,41 @@ def _ink(channels: Sequence[np.ndarray], texture: np.ndarray, on_glass: bool) ->
             | ((cv2.subtract(blue, red) > 60) & (red_over_green <= 8))
             | ((red_over_green > 120) & (blue_over_green <= 25))
         )
-        even = inky & ~_over(texture, _MAX_INK_TEXTURE)
-        if cv2.erode(even, np.ones((3, 3), np.uint8)).any():
-            count, labels = cv2.connectedComponents(inky)
-            area, even_area = (np.bincount(labels[part > 0], minlength=count) for part in (inky, even))
-            ink |= _mask((2 * even_area > area) & (even_area >= 25))[np.asarray(labels, np.int32)]
+        ink |= _mostly_even(inky, inky & ~_over(texture, _MAX_INK_TEXTURE))
     return _morph(ink, cv2.MORPH_DILATE, 5)
+
+
+def _translucent_red(absorbed: Sequence[np.ndarray], texture: np.ndarray, glass_texture: float) -> np.ndarray:
+    """Strokes of light red marker, which are as light as eosin.
+
+    The pen absorbs green and blue alike, and hardly any red. Eosin lets more blue through, DAB less, and blood is
+    darker. Colloid and serum can have the pen's colour and be as even, but they lie within tissue.
+    """
+    red, green, blue = absorbed
+    redness = cv2.subtract(green, red)
+    is_balanced = cv2.compare(cv2.absdiff(green, blue), redness // 4, cv2.CMP_LE)
+    passes_red = ~_over(cv2.subtract(red, redness // 3), _MAX_PEN_GREY)
+    inky = _over(redness, _MIN_PEN_RED) & is_balanced & passes_red
+    streaks = redness // 12  # a stronger stroke shows the felt's streaks more
+    strokes = _mostly_even(inky, inky & ~_over(cv2.subtract(texture, streaks), 2 + 1.3 * glass_texture))
+    if not strokes.any():
+        return strokes
+    strokes = _morph(strokes, cv2.MORPH_DILATE, 7)
+    around = _morph(strokes, cv2.MORPH_DILATE, 5)
+    count, labels = cv2.connectedComponents(around)
+    rim = around & ~strokes
+    bare_rim = rim & ~_over(green, _MIN_PEN_RED / 2)
+    length, bare_length = (np.bincount(labels[part > 0], minlength=count) for part in (rim, bare_rim))
+    return strokes & _mask(3 * bare_length > length)[np.asarray(labels, np.int32)]
+
+
+def _mostly_even(inky: np.ndarray, even: np.ndarray) -> np.ndarray:
+    """The pieces of `inky` of which most is `even`."""
+    if not cv2.erode(even, np.ones((3, 3), np.uint8)).any():
+        return np.zeros_like(inky)
+    count, labels = cv2.connectedComponents(inky)
+    area, even_area = (np.bincount(labels[part > 0], minlength=count) for part in (inky, even))
+    return _mask((2 * even_area > area) & (even_area >= 25))[np.asarray(labels, np.int32)]
 
 
 def _outlines(mask: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:

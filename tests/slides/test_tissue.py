@@ -79,6 +79,24 @@ def test_thick_and_thin_pen_are_dropped_from_a_jpeg_slides_overview(tmp_path, pe
     assert mask.sum() == 0
 
 
+@pytest.mark.parametrize("glass", GLASSES[:4])
+@pytest.mark.parametrize("pen", [(245, 125, 140), (252, 158, 168), (250, 195, 200), (252, 148, 137), (220, 105, 105)])
+def test_translucent_red_pen_is_dropped(glass, pen):
+    light, places = tissues()
+    colour = [value / 255 for value in pen]
+    cv2.ellipse(light, (290, 225), (260, 160), 0, 0, 360, colour, 24)
+    cv2.line(light, (40, 470), (500, 440), colour, 7)
+    assert_only_tissue(tissue_mask(under_glass(light, glass), 8), places)
+
+
+def test_colloid_and_muscle_in_the_colour_of_red_pen_are_kept():
+    light, places = tissues()
+    red = np.array((245, 125, 140)) / 255
+    light[180:270, 120:200] = red
+    light[350:450, 100:300] = red ** np.random.default_rng(0).uniform(0.7, 1.3, (100, 200, 1))
+    assert_only_tissue(tissue_mask(under_glass(light, GLASSES[1]), 8), [*places, np.s_[350:450, 100:300]])
+
+
 @pytest.mark.parametrize("width_px", [1, 3, 8, 16])
 @pytest.mark.parametrize("shade", [(0.85, 0.85, 0.85), (0.6, 0.6, 0.6), (0.8, 0.78, 0.7)])
 def test_coverslip_edges_shadows_and_dust_are_dropped(width_px, shade):
