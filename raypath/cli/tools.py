@@ -26,8 +26,11 @@ def demo(study: str, out: str | None, tracking_uri: str | None) -> None:
 @inputs
 @slide_mpp
 def inspect(inputs: tuple[str, ...], slide_mpp: float | None) -> None:
-    """Show the format, size, resolution and problems of slides."""
-    slides = raypath.inspect_slides(inputs, slide_mpp=slide_mpp)
+    """Show the format, size, resolution and problems of slides, and the files that a job would pass over."""
+    from raypath.jobs.inspect import inspect_inputs
+
+    found = inspect_inputs(inputs, slide_mpp)
+    slides = found.slides
     width = max(len(slide["slide_id"]) for slide in slides)
     for slide in slides:
         facts = "unreadable"
@@ -37,7 +40,14 @@ def inspect(inputs: tuple[str, ...], slide_mpp: float | None) -> None:
             facts = f"{slide['format']:14} {size:22} {resolution:14} {count(slide['levels'], 'level')}"
         say(f"{slide['slide_id']:{width}}  {facts}" + (f"\n  {slide['message']}" if slide["message"] else ""))
     failed = sum(slide["status"] == "failed" for slide in slides)
-    say(f"{count(len(slides), 'slide')}, {failed:,} with a problem.")
+    for reason in dict.fromkeys(file.reason for file in found.unread):
+        say(f"Passed over: {reason}")
+        for name in (file.name for file in found.unread if file.reason == reason):
+            say(f"  {name}")
+    for note in found.notes:
+        say(f"Note: {note}")
+    passed_over = f" {count(len(found.unread), 'file')} passed over." if found.unread else ""
+    say(f"{count(len(slides), 'slide')}, {failed:,} with a problem.{passed_over}")
     sys.exit(3 if failed else 0)
 
 

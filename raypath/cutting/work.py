@@ -31,9 +31,11 @@ Work = Callable[[Source, int], Steps]
 
 
 def damage_notes(slide: Slide) -> list[str]:
+    """All that the slide's message says of its file: what was assumed or left unread, and the damage met so far."""
     areas = slide.damage
     where = some((f"{width} × {height} px at ({x}, {y})" for x, y, width, height in areas), most=3)
-    return [f"{count(len(areas), 'corrupt area')} could not be decoded and left white: {where}."] if areas else []
+    damage = [f"{count(len(areas), 'corrupt area')} could not be decoded and left white: {where}."] if areas else []
+    return slide.remarks + damage
 
 
 def resolution_facts(slide: Slide, source: Source) -> dict[str, float | None]:

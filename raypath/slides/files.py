@@ -1,22 +1,40 @@
-"""Tell the slides in a folder from what lies beside them."""
+"""The files of slides: their names, listing a folder of them, and fetching one from a bucket."""
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from enum import Enum, auto
 from pathlib import Path
 
 from raypath.store.cache import copies
 from raypath.store.remote import RemotePath
 
 PLAIN_SUFFIXES = {".png", ".jpg", ".jpeg"}
-SCAN_SUFFIXES = {".svs", ".ndpi", ".mrxs", ".tif", ".tiff", ".btf", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi"}
-_DICOM = ".dcm"
+SCAN_SUFFIXES = {
+    *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs", ".ndpi", ".qptiff", ".mrxs"),
+    *(".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs"),
+}
+DICOM_SUFFIXES = {".dcm", ".dicom"}
+SIDE_WORDS = "mask|thumb|thumbnail|label|macro|preview|overlay|annotation"
 _IMAGE_SUFFIXES = PLAIN_SUFFIXES | SCAN_SUFFIXES
-_SIDE_WORDS = "mask|thumb|thumbnail|label|macro|preview|overlay|annotation"
-_SIDE_FILE = re.compile(rf"(?:^|[ _.-])(?:{_SIDE_WORDS})s?$", re.IGNORECASE)
-_SIDE_FOLDER = re.compile(rf"(?:{_SIDE_WORDS})s?|__MACOSX|@eaDir", re.IGNORECASE)
+_SIDE_FOLDER = re.compile(rf"(?:{SIDE_WORDS})s?", re.IGNORECASE)
+# What systems and tools keep for themselves. Snapshots hold the whole tree many times over.
+_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", ".git", ".raypath", ".snapshot", ".snapshots", ".venv", ".zfs"}
+_ZARR = ".zarr"
+
+
+class Skip(Enum):
+    """Why slides are not looked for in a place."""
+
+    SIDE = auto()  # a folder of masks or thumbnails
+    HIDDEN = auto()
+    OUTPUT = auto()  # of raypath
+    MIRAX = auto()  # the data beside an .mrxs file
+    UNLISTED = auto()  # the folder itself, which could not be read
+
+
+Found = tuple[Path, Skip | None]
 
 
 def slide_name(path: Path) -> str:
@@ -30,38 +48,75 @@ def slide_name(path: Path) -> str:
 
 def walk(folder: Path) -> Iterator[Path]:
     """The files below `folder`, less hidden ones, raypath's outputs, MRXS data and folders of masks or thumbnails."""
+    return (path for path, skip in walk_all(folder) if skip is None)
+
+
+def walk_all(folder: Path) -> Iterator[Found]:
+    """Each file below `folder`, and why it is not searched, if it is not. A Zarr folder counts as one file."""
     if isinstance(folder, RemotePath):
         yield from _walk_bucket(folder)
         return
-    visited = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    visited: set[tuple[Path, bool]] = set()
+    skips: dict[Path, Skip | None] = {folder: None}
+    errors: list[OSError] = []
+    for parent, folders, names in os.walk(folder, onerror=errors.append, followlinks=True):
         here = Path(parent)
-        if (real := here.resolve()) in visited:  # links can form a loop
+        skip = skips.pop(here)
+        # Links can form a loop. A folder that was seen as skipped is still searched when a link leads to it.
+        real = here.resolve()
+        if (real, True) in visited or (real, skip is None) in visited:
             folders.clear()
             continue
-        visited.add(real)
+        visited.add((real, skip is None))
+        stores = [name for name in folders if name.lower().endswith(_ZARR)]
+        folders[:] = sorted(set(folders) - _SYSTEM_FOLDERS - set(stores))
         mirax = {name[:-5] for name in names if name.lower().endswith(".mrxs")}
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not (name in mirax or _is_side_folder(name)) and not (here / name / ".raypath").is_dir()
-        )
-        yield from (here / name for name in sorted(names))
+        for name in folders:
+            is_output = os.path.isdir(here / name / ".raypath")  # noqa: PTH112 (pathlib raises without access)
+            skips[here / name] = _skip_folder(skip, name, name in mirax, is_output)
+        for name in sorted([*names, *stores]):
+            yield from as_found(here / name, skip)
+    yield from ((Path(error.filename), Skip.UNLISTED) for error in errors)
 
 
-def _is_side_folder(name: str) -> bool:
-    return name.startswith(".") or bool(_SIDE_FOLDER.fullmatch(name))
+def as_found(file: Path, skip: Skip | None = None) -> list[Found]:
+    """Nothing for the `._` file in which macOS keeps another's attributes."""
+    if file.name.startswith("._"):
+        return []
+    return [(file, skip or (Skip.HIDDEN if file.name.startswith(".") else None))]
 
 
-def _walk_bucket(folder: RemotePath) -> Iterator[Path]:
+def _skip_folder(above: Skip | None, name: str, is_mirax: bool, is_output: bool) -> Skip | None:
+    if is_output:
+        return Skip.OUTPUT
+    if is_mirax:
+        return Skip.MIRAX
+    if above:
+        return above
+    if name.startswith("."):
+        return Skip.HIDDEN
+    return Skip.SIDE if _SIDE_FOLDER.fullmatch(name) else None
+
+
+def _walk_bucket(folder: RemotePath) -> Iterator[Found]:
     """From one listing."""
     files = {path.key[len(folder.key) + 1 :]: path for path in folder.iterdir(recursive=True) if path.is_file()}
-    barred = {name[:-5] for name in files if name.lower().endswith(".mrxs")}
-    barred |= {name.partition("/.raypath/")[0] for name in files if "/.raypath/" in name}
+    mirax = {name[:-5] for name in files if name.lower().endswith(".mrxs")}
+    outputs = {name.partition("/.raypath/")[0] for name in files if "/.raypath/" in name}
+    stores = set()
     for name, path in files.items():
-        above = name.split("/")[:-1]
-        if not any(_is_side_folder(one) or "/".join(above[:end]) in barred for end, one in enumerate(above, 1)):
-            yield path.as_path()
+        above, skip = name.split("/")[:-1], None
+        for end, part in enumerate(above, 1):
+            place = "/".join(above[:end])
+            if part in _SYSTEM_FOLDERS or place in stores:
+                break
+            if part.lower().endswith(_ZARR):
+                stores.add(place)
+                yield from as_found(folder / place, skip)
+                break
+            skip = _skip_folder(skip, part, place in mirax, place in outputs)
+        else:
+            yield from as_found(path.as_path(), skip)
 
 
 def slide_on_disk(path: Path) -> AbstractContextManager[Path]:
@@ -73,31 +128,9 @@ def slide_on_disk(path: Path) -> AbstractContextManager[Path]:
         parts = [one for one in path.iterdir() if one.is_file() and one.suffix.lower() not in _IMAGE_SUFFIXES]
     elif suffix == ".mrxs":
         parts += [one for one in path.with_suffix("").iterdir() if one.is_file()]
-    elif suffix == _DICOM:
-        parts = [one for one in path.parent.iterdir() if one.suffix.lower() == _DICOM]
+    elif suffix in DICOM_SUFFIXES:
+        parts = [one for one in path.parent.iterdir() if one.suffix.lower() in DICOM_SUFFIXES]
     elif suffix in (".vms", ".vmu"):
         named = {line.partition(b"=")[2].strip() for line in path.read_bytes().splitlines()}
         parts += [one for one in path.parent.iterdir() if one.name.encode() in named and one != path]
     return copies(path, parts)
-
-
-def pick_slides(files: Iterable[Path]) -> tuple[list[Path], list[Path]]:
-    """The slides among `files`, and the images that were taken for masks or thumbnails.
-
-    The DICOM files of one folder are one slide, which the folder stands for.
-    """
-    by_suffix = defaultdict(list)
-    for path in files:
-        if not path.name.startswith("."):
-            by_suffix[path.suffix.lower()].append(path)
-    scans = [path for suffix in SCAN_SUFFIXES for path in by_suffix[suffix]]
-    dicom = {path.parent for path in by_suffix[_DICOM]}
-    # A picture named after a scan is its thumbnail, and the pictures beside a VMS file are its parts.
-    names = {path.parent / name for path in scans for name in (slide_name(path), path.name)}
-    owned = dicom | {path.parent for path in by_suffix[".vms"]}
-    slides = list(dicom)
-    skipped: list[Path] = []
-    for path in [*scans, *(path for suffix in PLAIN_SUFFIXES for path in by_suffix[suffix])]:
-        belongs = path.suffix.lower() in PLAIN_SUFFIXES and (path.with_suffix("") in names or path.parent in owned)
-        (skipped if belongs or _SIDE_FILE.search(slide_name(path)) else slides).append(path)
-    return sorted(slides), sorted(skipped)

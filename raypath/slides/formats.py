@@ -3,15 +3,20 @@
 from pathlib import Path
 
 from raypath.errors import SlideError
+from raypath.slides.dicom_header import is_dicom
 from raypath.slides.pyramid import Pyramid, damaged
+from raypath.slides.unsupported import UNSUPPORTED, describe_unsupported, is_lacking_support, unsupported_variant
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
-def open_pyramid(path: Path) -> Pyramid:
-    """Open any supported file, or a DICOM folder. Whatever is wrong with it raises SlideError."""
+def open_pyramid(path: Path, scene: int | None = None) -> Pyramid:
+    """Open any supported file, or a DICOM folder. Whatever is wrong with it raises SlideError.
+
+    `scene` chooses in a file that has several. If there is no such scene, the largest is opened.
+    """
     try:
-        return _open(path)
+        return _open(path, scene)
     except FileNotFoundError as error:
         raise missing(error.filename or path) from error
     except PermissionError as error:
@@ -19,6 +24,8 @@ def open_pyramid(path: Path) -> Pyramid:
     except (SlideError, ImportError):
         raise
     except Exception as error:  # parsers raise all kinds on a broken header
+        if is_lacking_support(error):
+            raise unsupported_variant(path, error, "dicom" if path.is_dir() else None) from error
         raise damaged(path, str(error) or type(error).__name__) from error
 
 
@@ -26,7 +33,9 @@ def missing(path: Path) -> SlideError:
     return SlideError(f"{path}: there is no such file. Check the path.")
 
 
-def _open(path: Path) -> Pyramid:
+def _open(path: Path, scene: int | None) -> Pyramid:
+    if path.suffix.lower() in UNSUPPORTED and path.exists():
+        raise SlideError(f"{path}: {describe_unsupported(path.suffix.lower())}")
     if path.is_dir():
         from raypath.slides.vendors import open_dicom_folder
 
@@ -45,17 +54,13 @@ def _open(path: Path) -> Pyramid:
     if head.startswith(_TIFF) and not is_dicom(path):  # a DICOM file may begin with a TIFF header
         from raypath.slides.tiff import open_tiff
 
-        if pyramid := open_tiff(path):
+        if pyramid := open_tiff(path, scene):
             return pyramid
     from raypath.slides.vendors import open_vendor
 
     return open_vendor(path)
 
 
-def is_dicom(path: Path) -> bool:
-    return _head(path)[128:] == b"DICM"
-
-
 def _head(path: Path) -> bytes:
     with path.open("rb", buffering=0) as file:
-        return file.read(132)
+        return file.read(len(_TIFF[0]))

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import simplejpeg
 
+from raypath.slides.depth import STORED_BITS, to_8_bits, used_bits
 from raypath.slides.pyramid import Image, Level, Pyramid, Window, check_size, on_white
 
 _UM_PER_JFIF_UNIT = {1: 25_400, 2: 10_000}
 _UM_PER_INCH = 25_400
+_PNG_DEPTH_AT = 24
 
 
 class ArrayLevel(Level):
@@ -46,12 +48,24 @@ def _open_png(path: Path, data: bytes) -> Pyramid:
 
     with PngImageFile(io.BytesIO(data)) as image:
         check_size(path, image.size, image.size)
-        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
-            pixels = np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+        remarks: list[str] = []
+        if data[_PNG_DEPTH_AT] == STORED_BITS:  # Pillow would clip grey, and keep only the top 8 bits of colour
+            pixels, remarks = _deep_png(data)
         elif image.has_transparency_data:
             pixels = on_white(np.asarray(image.convert("RGBA")))
         else:
             pixels = np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
         dpi_x, dpi_y = image.info.get("dpi", (0, 0))
     mpp_xy = (_UM_PER_INCH / dpi_x, _UM_PER_INCH / dpi_y) if dpi_x and dpi_y else None
-    return Pyramid("png", [ArrayLevel(pixels)], mpp_xy)
+    return Pyramid("png", [ArrayLevel(pixels)], mpp_xy, remarks=remarks)
+
+
+def _deep_png(data: bytes) -> tuple[Image, list[str]]:
+    from imagecodecs import png_decode
+
+    samples = np.atleast_3d(png_decode(data))
+    colours = 3 if samples.shape[2] >= 3 else 1
+    bits, remarks = used_bits(int(samples[..., :colours].max()))
+    pixels = to_8_bits(samples, bits)
+    rgb = np.repeat(pixels[..., :colours], 3 // colours, axis=2)
+    return on_white(np.dstack([rgb, pixels[..., colours]])) if pixels.shape[2] > colours else rgb, remarks

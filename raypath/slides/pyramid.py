@@ -40,13 +40,19 @@ class Level:
 
 @dataclass(frozen=True)
 class Pyramid:
-    """An open slide file. Levels go from fine to coarse, and `mpp_xy` is what the file states, plausible or not."""
+    """An open slide file. Levels go from fine to coarse, and `mpp_xy` is what the file states, plausible or not.
+
+    `remarks` are sentences on what was assumed or left unread. `scene` counts from 1.
+    """
 
     format: str
     levels: Sequence[Level]
     mpp_xy: tuple[float, float] | None
     bounds: Area | None = None
     close: Callable[[], None] = lambda: None
+    remarks: Sequence[str] = ()
+    scene: int = 1
+    scenes: int = 1
 
 
 class SharedFile:

@@ -1,6 +1,7 @@
 """Open a slide of any format and read it at an exact resolution."""
 
 import math
+import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -12,6 +13,7 @@ from raypath.slides.formats import missing, open_pyramid
 from raypath.slides.pyramid import Area, Image, Level, Pyramid, white
 from raypath.slides.resample import SAME_SCALE, Axis, resample
 from raypath.store.files import as_path
+from raypath.words import count
 
 if TYPE_CHECKING:
     from raypath.slides.tiff_levels import JpegLevel
@@ -19,10 +21,14 @@ if TYPE_CHECKING:
 MAX_STATED_MPP = 100.0  # anything coarser is a screen's or a printer's setting, not a scanner's
 _PRINTER_DPI = (300, 350, 400, 600)  # what image editors write, though it is under 100 µm/px
 MAX_FINER = 0.2
+_SAME_MPP = 0.05  # people round 0.2427 to 0.25
 
 
 class Slide:
-    """An open slide. Positions are level-0 pixels in OpenSlide's frame. Any number of threads may read at once."""
+    """An open slide. Positions are level-0 pixels in OpenSlide's frame. Any number of threads may read at once.
+
+    It shows `scene`, counted from 1, of the file's `scenes`. `remarks` say what was assumed or left unread.
+    """
 
     def __init__(
         self, path: Path, pyramid: Pyramid, mpp_xy: tuple[float, float] | None, held: ExitStack | None = None
@@ -33,6 +39,8 @@ class Slide:
         self.bounds: Area = pyramid.bounds or (0, 0, *self.dimensions)
         self.downsamples = tuple(sum(level.scale) / 2 for level in pyramid.levels)
         self.mpp = sum(mpp_xy) / 2 if mpp_xy else None
+        self.scene, self.scenes = pyramid.scene, pyramid.scenes
+        self.remarks = list(pyramid.remarks)
         self._mpp_xy = mpp_xy
         self._pyramid = pyramid
         self._held = held or ExitStack()  # the local copy of a remote slide
@@ -143,13 +151,29 @@ class Slide:
             self._held.__exit__(kind, error, traceback)
 
 
-def open_slide(path: str | Path, *, mpp: float | None = None, slide_mpp: float | None = None) -> Slide:
+def open_slide(
+    path: str | Path, *, mpp: float | None = None, slide_mpp: float | None = None, scene: int | None = None
+) -> Slide:
     """Open a slide file, a plain image, or a DICOM slide by its folder or any one of its files.
 
     `mpp` overrides the file's resolution. `slide_mpp` serves if the file states none, over 100 µm/px or a printer's.
+    `scene` chooses in a file with several, counting from 1. Without it the largest is opened, with a warning.
     Raises SlideError if the file is missing, empty, truncated, unsupported or absurdly large.
     A slide in a bucket is read from a cached copy, and a failure of the storage raises StorageError.
     """
+    slide = open_scene(path, scene, mpp, slide_mpp)
+    with ExitStack() as cleanup:
+        cleanup.callback(slide.close)
+        if scene not in (None, slide.scene):
+            raise SlideError(f"{path}: it has {count(slide.scenes, 'scene')}, and so no scene {scene}.")
+        if scene is None and slide.scenes > 1:
+            warnings.warn(f"{path} has {slide.scenes} scenes. Opened the largest; choose with scene=N.", stacklevel=2)
+        cleanup.pop_all()
+    return slide
+
+
+def open_scene(path: str | Path, scene: int | None, mpp: float | None, slide_mpp: float | None) -> Slide:
+    """As `open_slide`, for a `scene` that may be a guess: a file that has no such scene gives its largest."""
     path = as_path(path)
     for given in (mpp, slide_mpp):
         if given is not None and not 0 < given < math.inf:
@@ -159,11 +183,18 @@ def open_slide(path: str | Path, *, mpp: float | None = None, slide_mpp: float |
             local = stack.enter_context(slide_on_disk(path))
         except FileNotFoundError as error:
             raise missing(error.filename) from error
-        pyramid, held = open_pyramid(local), stack.pop_all()
+        pyramid, held = open_pyramid(local, scene), stack.pop_all()
     stated = pyramid.mpp_xy
-    if slide_mpp and stated and any(math.isclose(25_400 / dpi, stated[0], rel_tol=1e-3) for dpi in _PRINTER_DPI):
+    if stated and not all(0 < value <= MAX_STATED_MPP for value in stated):
         stated = None
-    if mpp is None and stated and all(0 < value <= MAX_STATED_MPP for value in stated):
+    is_printers = stated and any(math.isclose(25_400 / dpi, stated[0], rel_tol=1e-3) for dpi in _PRINTER_DPI)
+    if is_printers and (mpp or slide_mpp):
+        stated = None
+    if mpp is None and stated:
         return Slide(path, pyramid, stated, held)
     given = mpp or slide_mpp
-    return Slide(path, pyramid, (given, given) if given else None, held)
+    slide = Slide(path, pyramid, (given, given) if given else None, held)
+    if mpp and stated and not all(math.isclose(mpp, value, rel_tol=_SAME_MPP) for value in stated):
+        figures = " by ".join(dict.fromkeys(f"{value:.4g}" for value in stated))
+        slide.remarks.append(f"The mpp given contradicts the file: {mpp:.4g} µm/px was used, but it states {figures}.")
+    return slide

@@ -9,30 +9,26 @@ from typing import Any
 
 from tifffile import TiffFile, TiffPage
 
-from raypath.errors import SlideError
+from raypath.slides.depth import STORED_BITS, used_bits
+from raypath.slides.holes import fill_holes
 from raypath.slides.ndpi import NdpiLevel
-from raypath.slides.pyramid import Level, Pyramid, SharedFile, check_size, level_scale, truncated
-from raypath.slides.tiff_levels import page_level, page_size
+from raypath.slides.padding import crop_padding, level_scales
+from raypath.slides.pyramid import Level, Pyramid, SharedFile, check_size, truncated
+from raypath.slides.scenes import UM_PER_UNIT
+from raypath.slides.tiff_levels import PageLevel, page_level, page_size
+from raypath.slides.tiff_pages import Pages, ndpi_pages, ome_pages, plain_pages, stored_level
 from raypath.slides.tiled import TileCache
 
 # tifffile logs what is wrong with a file; here it is raised.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-Channels = list[Any]  # the page of a level, or its red, green and blue pages
-
 _MAX_PAGES = 4096
 _MAX_WHOLE_NDPI_PX = 1 << 26
 _NEEDED_TAGS = {270, 282, 283, 330, 347}  # description, resolution, sub-pages and JPEG tables
-_MACRO = 8  # a bit of NewSubfileType
-_NDPI_LENS, _NDPI_FOCUS = 65421, 65424
 _UM_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1000.0, 5: 1.0}
-_UM_PER_UNIT = {
-    **dict.fromkeys(("µm", "μm", "um", "micron", "microns", "\\u00B5m"), 1.0),
-    **{"pm": 1e-6, "Å": 1e-4, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "in": 25_400.0, "inch": 25_400.0},
-}
 
 
-def open_tiff(path: Path) -> Pyramid | None:
+def open_tiff(path: Path, scene: int | None) -> Pyramid | None:
     """Open a TIFF, or return None for a vendor's layout that only OpenSlide knows. A damaged header raises."""
     with ExitStack() as cleanup, TiffFile(path) as tiff:
         file = SharedFile(path)
@@ -42,26 +38,56 @@ def open_tiff(path: Path) -> Pyramid | None:
         if kind is None:
             return None
         if kind == "ome-tiff":
-            found, mpp_xy = _ome_levels(path, tiff)
+            found = ome_pages(path, tiff, scene)
         else:
-            found = [[page] for page in _level_pages(kind, pages)]
-            mpp_xy = _stated_mpp(tiff, found[0][0])
-        cache, base = TileCache(), page_size(found[0][0].keyframe)
-        levels: list[Level] = []
-        for channels in found:
-            page = channels[0].keyframe
-            check_size(path, page_size(page))
-            for channel in channels:
-                _check_whole(channel, file)
-            scale = level_scale(base, page_size(page))
-            if kind == "hamamatsu" and page.jpegheader:
-                levels.append(NdpiLevel(file, page, scale, cache))
-            elif kind == "hamamatsu" and page.imagewidth * page.imagelength > _MAX_WHOLE_NDPI_PX:
-                return None  # no table of restart markers; OpenSlide searches for them
-            else:
-                levels.append(page_level(file, channels, scale, cache))
+            found = ndpi_pages(pages) if kind == "hamamatsu" else plain_pages(path, tiff, kind, pages)
+        levels = _levels(file, kind, found)
+        if levels is None:
+            return None
+        mpp_xy = found.mpp_xy or _stated_mpp(tiff, found.levels[0][0].keyframe)
+        remarks = found.remarks
+        if kind != "hamamatsu":
+            paged = [level for level in levels if isinstance(level, PageLevel)]
+            remarks = remarks + _set_depth(paged, found)
+            fill_holes(paged)
         cleanup.pop_all()
-    return Pyramid(kind, levels, mpp_xy, close=file.close)
+    return Pyramid(kind, levels, mpp_xy, close=file.close, remarks=remarks, scene=found.scene, scenes=found.scenes)
+
+
+def _levels(file: SharedFile, kind: str, found: Pages) -> list[Level] | None:
+    """None if only OpenSlide can read them."""
+    keyframes = [channels[0].keyframe for channels in found.levels]
+    for page, channels in zip(keyframes, found.levels, strict=True):
+        check_size(file.path, page_size(page))
+        for channel in channels:
+            _check_whole(channel, file)
+    scales = level_scales([stored_level(page) for page in keyframes])
+    cache = TileCache()
+    levels: list[Level] = []
+    for page, channels, scale in zip(keyframes, found.levels, scales, strict=True):
+        if scale is None:
+            continue
+        if kind == "hamamatsu" and page.jpegheader:
+            levels.append(NdpiLevel(file, page, scale, cache))
+        elif kind == "hamamatsu" and page.imagewidth * page.imagelength > _MAX_WHOLE_NDPI_PX:
+            return None  # no table of restart markers; OpenSlide searches for them
+        else:
+            levels.append(page_level(file, channels, scale, cache))
+        crop_padding(levels[-1], page_size(keyframes[0]))
+    return levels
+
+
+def _set_depth(levels: list[PageLevel], found: Pages) -> list[str]:
+    """Tell levels of 16 bits how many are in use. Returns remarks."""
+    deep = [level for level in levels if level.bits == STORED_BITS]
+    if not deep:
+        return []
+    white = found.levels[0][0].keyframe.tags.valueof("MaxSampleValue", 0)
+    stated = found.significant_bits or (max(white) if isinstance(white, tuple) else white).bit_length()
+    bits, remarks = used_bits(deep[-1].brightest(), stated)
+    for level in deep:
+        level.bits = bits
+    return remarks
 
 
 def whole_pages(tiff: TiffFile, file: SharedFile) -> list[TiffPage]:
@@ -109,28 +135,6 @@ def _kind(path: Path, pages: list[TiffPage]) -> str | None:
     return vendor if vendor in ("tiff", "generic-tiff") else None
 
 
-def _level_pages(kind: str, pages: list[TiffPage]) -> list[TiffPage]:
-    if kind == "hamamatsu":
-        pages = [page for page in pages if page.tags.valueof(_NDPI_LENS, 1) > 0]
-        pages = [page for page in pages if not page.tags.valueof(_NDPI_FOCUS)] or pages
-        base, *others = sorted(pages, key=lambda page: -page.imagewidth)
-    else:
-        base = max(pages, key=lambda page: page.imagewidth * page.imagelength) if kind == "tiff" else pages[0]
-        others = [page.aspage() for page in base.pages or ()] or [page for page in pages if page.is_tiled]
-        others = [page for page in others if _is_level(page, base, kind)]
-    by_width = {page.imagewidth: page for page in reversed(others) if page.imagewidth < base.imagewidth}
-    return [base, *(by_width[width] for width in sorted(by_width, reverse=True))]
-
-
-def _is_level(page: TiffPage, base: TiffPage, kind: str) -> bool:
-    """Whether a page shows the same field as `base`, and is no label, macro, mask or unrelated image."""
-    (width, height), (base_width, base_height) = page_size(page), page_size(base)
-    same_shape = abs(width * base_height - height * base_width) <= 2 * (base_width + base_height)
-    named = re.search(r"^(label|macro)\b|>(label|overview)<", page.description, re.IGNORECASE | re.MULTILINE)
-    reduced = page.is_reduced or page.is_subifd or kind == "aperio"
-    return same_shape and reduced and not (named or page.is_mask or page.subfiletype & _MACRO)
-
-
 def _stated_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:
     if page.description.startswith("Aperio") and (
         match := re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", page.description)
@@ -139,39 +143,8 @@ def _stated_mpp(tiff: TiffFile, page: TiffPage) -> tuple[float, float] | None:
         return (mpp, mpp) if mpp else None
     unit_um = _UM_PER_TIFF_UNIT.get(page.resolutionunit)
     if unit_um is None and page.is_imagej:
-        unit_um = _UM_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", ""))
+        unit_um = UM_PER_UNIT.get((tiff.imagej_metadata or {}).get("unit", ""))
     (pixels_x, units_x), (pixels_y, units_y) = (page.tags.valueof(f"{axis}Resolution", (0, 0)) for axis in "XY")
     if not (unit_um and pixels_x and units_x and pixels_y and units_y):
         return None
     return unit_um * units_x / pixels_x, unit_um * units_y / pixels_y
-
-
-def _ome_levels(path: Path, tiff: TiffFile) -> tuple[list[Channels], tuple[float, float] | None]:
-    """The first plane of the largest image, which is the scan: converters may put the label first."""
-    from defusedxml import ElementTree
-
-    stated = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image/{*}Pixels")
-    series = max(tiff.series, key=lambda one: one.keyframe.imagewidth * one.keyframe.imagelength)
-    levels = []
-    for level in series.levels:
-        count = level.sizes.get("channel", 1) if level.keyframe.samplesperpixel == 1 else 1
-        if count not in (1, 3):
-            raise SlideError(f"{path}: its {count} channels are not RGB or grey. Export it as 8-bit RGB.")
-        stride = 1
-        for axis, length in zip(level.axes, level.shape, strict=True):
-            stride = 1 if axis == "C" else stride * (1 if axis in "YXS" else length)
-        channels = [level.pages[channel * stride] for channel in range(count)]
-        if any(page is None or page.parent is not tiff for page in channels):
-            raise SlideError(f"{path}: some of its planes are missing or in other files. Export it as one file.")
-        levels.append(channels)
-    size = page_size(series.keyframe)
-    for pixels in stated:
-        if (int(pixels.get("SizeX")), int(pixels.get("SizeY"))) == size:
-            mpp_x, mpp_y = (
-                float(pixels.get(f"PhysicalSize{axis}", 0))
-                * _UM_PER_UNIT.get(pixels.get(f"PhysicalSize{axis}Unit", "µm"), 0)
-                for axis in "XY"
-            )
-            if mpp_x and mpp_y:
-                return levels, (mpp_x, mpp_y)
-    return levels, _stated_mpp(tiff, series.keyframe)

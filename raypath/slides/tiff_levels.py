@@ -2,18 +2,24 @@
 
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 
 import cv2
+import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, FILLORDER, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
 from raypath.errors import SlideError
+from raypath.slides.depth import to_8_bits
 from raypath.slides.pyramid import WHITE, Image, SharedFile, check_size, on_white
 from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg
+from raypath.slides.unsupported import unsupported_variant
 
 Scale = tuple[float, float]
 
 _JPEG, _JPEG_2000 = {6, 7, 33007, 34892}, {33003, 33004, 33005, 34712}  # TIFF compression codes
+_FAX = {2, 3, 4}
+_DEPTH_SAMPLES = 16  # tiles or strips, spread over a level
 _SECOND_COMPONENT_STEP = 46  # where a JPEG 2000 codestream says how its colour is subsampled
 _COLOUR_MODELS = (
     PHOTOMETRIC.MINISWHITE,
@@ -32,8 +38,30 @@ def jpeg_max_shrink(tile: tuple[int, int]) -> int:
     return next(shrink for shrink in (8, 4, 2, 1) if tile[0] % shrink == 0 and tile[1] % shrink == 0)
 
 
+def check_length(page: TiffPage, data: bytes, segment: np.ndarray) -> None:
+    """Raise ValueError if a tile's or strip's `data` ends early: tifffile fills up the decoded `segment`.
+
+    Filling leaves the last sample 0, or equal to its neighbour, so only then is the data measured.
+    """
+    if page.compression in TIFF.IMAGE_COMPRESSIONS or page.compression in _FAX:
+        return
+    height, width, samples = segment.shape[-3:]
+    last_row = segment.reshape(-1, width, samples)[-1, :, -1]
+    if last_row[-1] and last_row[-1] != last_row[max(0, width - 2)]:
+        return
+    expected = height * -(-width * samples * page.bitspersample // 8)
+    if page.compression != COMPRESSION.NONE and page.fillorder == FILLORDER.LSB2MSB:
+        data = bytes(imagecodecs.bitorder_decode(data))
+    found = len(TIFF.DECOMPRESSORS[page.compression](data))
+    if found < expected:
+        raise ValueError(f"a tile ends after {found:,} of its {expected:,} bytes")
+
+
 class PageLevel(TiledLevel):
-    """Any page that tifffile decodes. `channels` is the page itself, or one page each for red, green and blue."""
+    """Any page that tifffile decodes. `channels` is the page itself, or one page each for red, green and blue.
+
+    `bits` is how many bits of a sample make white.
+    """
 
     def __init__(self, file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cache: TileCache) -> None:
         page = channels[0].keyframe
@@ -49,19 +77,48 @@ class PageLevel(TiledLevel):
         self._file, self._page = file, page
         self._planes = [(channel, plane * count) for channel in channels for plane in range(planes)]
         self._colormap = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
+        self._decoder = page.decode  # making it can read the file, which tifffile closes before any tile is wanted
+        self.bits = page.bitspersample
 
     def stored(self) -> Sequence[int]:
-        return np.flatnonzero(self._planes[0][0].databytecounts[: self.rows * self.columns]).tolist()
+        return np.flatnonzero(self.stored_grid()).tolist()
 
-    def decode(self, index: int, shrink: int) -> Image | None:
+    def stored_grid(self) -> np.ndarray:
+        """By row and column, whether the tile holds data."""
+        return np.array(self._planes[0][0].databytecounts[: self.rows * self.columns], bool).reshape(self.rows, -1)
+
+    def has_empty_tiles(self) -> bool:
+        return 0 in self._planes[0][0].databytecounts
+
+    def brightest(self) -> int:
+        """The highest colour value in a sample of the tiles. 0 where values are not brightness."""
+        stored = self.stored()
+        if not stored or self._page.photometric in (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE):
+            return 0
+        brightest = 0
+        for position in np.unique(np.linspace(0, len(stored) - 1, _DEPTH_SAMPLES).astype(int)):
+            with suppress(ValueError, RuntimeError):  # a corrupt tile is reported when it is read
+                if (samples := self._samples(stored[position])[0]) is not None:
+                    colours = 3 if samples.shape[2] >= 3 else 1
+                    brightest = max(brightest, int(samples[..., :colours].max()))
+        return brightest
+
+    def _samples(self, index: int) -> tuple[np.ndarray | None, bytes]:
+        """A tile's values as stored, if it has any, and the bytes of its last plane."""
         planes = []
         for channel, first in self._planes:
             data = self._bytes(channel, first + index)
             if not data:
-                return None
-            segment = self._page.decode(data, first + index, jpegtables=channel.jpegtables)[0]
-            planes.append(np.asarray(segment)[0])
-        samples = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+                return None, data
+            segment = np.asarray(self._decoder(data, first + index, jpegtables=channel.jpegtables)[0])[0]
+            check_length(self._page, data, segment)
+            planes.append(segment)
+        return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2), data
+
+    def decode(self, index: int, shrink: int) -> Image | None:
+        samples, data = self._samples(index)
+        if samples is None:
+            return None
         rgb = self._to_rgb(samples)
         if _decodes_to_ycbcr(self._page, data):
             return np.asarray(cv2.cvtColor(rgb[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB), np.uint8)
@@ -76,9 +133,9 @@ class PageLevel(TiledLevel):
         if self._colormap is not None:
             return (self._colormap.T >> (8 if self._colormap.max() > WHITE else 0)).astype(np.uint8)[samples[..., 0]]
         if page.bitspersample > 8:
-            samples = (samples >> (page.bitspersample - 8)).astype(np.uint8)
+            samples = to_8_bits(samples, self.bits)
         elif page.bitspersample < 8:
-            samples = samples.astype(np.uint8) * np.uint8(WHITE // (2**page.bitspersample - 1))
+            samples = (samples.astype(np.uint16) * WHITE // (2**page.bitspersample - 1)).astype(np.uint8)
         colours = 3 if samples.shape[2] >= 3 else 1
         rgb = samples[..., :3] if colours == 3 else np.repeat(samples[..., :1], 3, axis=2)
         if page.photometric == PHOTOMETRIC.MINISWHITE:
@@ -107,6 +164,8 @@ class JpegLevel(PageLevel):
         """A stored tile as a JPEG file. None if it reaches past the level's edge, is unscanned, or does not decode."""
         if (column + 1) * self.tile[0] > self.size[0] or (row + 1) * self.tile[1] > self.size[1]:
             return None
+        if row * self.columns + column in self._holes:
+            return None
         jpeg = self._header + self._bytes(self._page, row * self.columns + column)[2:]
         try:
             # At its smallest scale the decoder still reads every code, so it finds the same damage.
@@ -131,6 +190,10 @@ def page_level(file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cac
 
 
 def _check_pixels(file: SharedFile, page: TiffPage) -> None:
+    if page.compression not in TIFF.DECOMPRESSORS:
+        raise unsupported_variant(
+            file.path, f"compression {getattr(page.compression, 'name', page.compression)}", "TIFF"
+        )
     colours = page.samplesperpixel - len(page.extrasamples)
     if page.dtype is None or page.dtype.kind not in "ub" or page.dtype.itemsize > 2:
         cause = f"its pixels are {page.dtype}"

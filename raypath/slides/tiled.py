@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 
 import cv2
@@ -11,6 +11,8 @@ import simplejpeg
 
 from raypath.errors import SlideError
 from raypath.slides.pyramid import WHITE, Area, Image, Level, Window, damaged
+from raypath.slides.resample import Axis, resample
+from raypath.slides.unsupported import is_lacking_support, unsupported_variant
 
 CACHE_BYTES = 96 << 20  # one row of 256 px tiles across 130,000 px
 _PATCH_PX = 1200  # squarish reads up to this size tend to overlap one another, so all their tiles are kept
@@ -78,6 +80,12 @@ class TiledLevel(Level):
         self._cache = cache
         self._token = object()  # keys that held the level itself would form a cycle and delay freeing the cache
         self._decodes = False
+        self._holes: frozenset[int] = frozenset()
+        self._finer: Level | None = None
+
+    def draw_from(self, finer: Level, holes: Iterable[int]) -> None:
+        """Make the tiles `holes` from a finer level, whatever is stored for them."""
+        self._finer, self._holes = finer, frozenset(holes)
 
     def decode(self, index: int, shrink: int) -> Image | None:
         """One tile reduced `shrink` times, or None if it was not scanned. Raises if it is corrupt."""
@@ -117,6 +125,8 @@ class TiledLevel(Level):
             raise
         except Exception as error:  # each codec has its own kinds
             if not self._anything_decodes():
+                if is_lacking_support(error):
+                    raise unsupported_variant(self.path, error) from error
                 raise damaged(self.path, f"none of its tiles decodes: {error}") from error
             self.damage.update(self.areas(index))
             return None
@@ -125,6 +135,8 @@ class TiledLevel(Level):
         return tile
 
     def _decode_whole(self, index: int, shrink: int) -> Image | None:
+        if self._finer and index in self._holes:
+            return self._draw(self._finer, index, shrink)
         tile = self.decode(index, shrink)
         if tile is None:
             return None
@@ -136,6 +148,14 @@ class TiledLevel(Level):
                 raise ValueError(f"a tile has the shape {tile.shape}")
         self._decodes = True
         return tile
+
+    def _draw(self, finer: Level, index: int, shrink: int) -> Image:
+        area, axes = self.areas(index)[0], []
+        for axis in (0, 1):
+            start, ratio = area[axis], self.scale[axis] / finer.scale[axis]
+            length = min(self.tile[axis], self.size[axis] - start)
+            axes.append(Axis(start * ratio, shrink * ratio, -(-length // shrink)))
+        return resample(finer, axes[0], axes[1])
 
     def _anything_decodes(self) -> bool:
         if not self._decodes:

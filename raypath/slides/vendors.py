@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import numpy as np
 import openslide
 
 from raypath.errors import SlideError
-from raypath.slides.formats import is_dicom
+from raypath.slides.dicom_header import is_dicom, level_spacing
+from raypath.slides.padding import Scale, StoredLevel, crop_padding, level_scales
 from raypath.slides.pyramid import Image, Level, Pyramid, check_size, damaged, level_scale, on_white
 from raypath.slides.tiled import TileCache, TiledLevel
+from raypath.slides.unsupported import is_lacking_support, unsupported_variant
 
 _TILE_PX = 512
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
@@ -49,12 +52,10 @@ class Handle:
 class VendorLevel(TiledLevel):
     """Read on the stored tile grid where OpenSlide tells it, so that a corrupt tile costs only its own area."""
 
-    def __init__(self, handle: Handle, number: int, cache: TileCache) -> None:
+    def __init__(self, handle: Handle, number: int, scale: Scale, cache: TileCache) -> None:
         slide = handle.slide
         size, downsample = slide.level_dimensions[number], slide.level_downsamples[number]
-        scale = (downsample, downsample) if downsample.is_integer() else level_scale(slide.dimensions, size)
-        stated = (slide.properties.get(f"openslide.level[{number}].tile-{side}", 0) for side in ("width", "height"))
-        width, height = (int(side) if 64 <= int(side) <= 4096 else _TILE_PX for side in stated)
+        width, height = (side if 64 <= side <= 4096 else _TILE_PX for side in _stored_tile(slide, number) or (0, 0))
         super().__init__(handle.path, size, scale, (width, height), cache)
         self._handle, self._number, self._downsample = handle, number, downsample
 
@@ -73,9 +74,13 @@ def open_vendor(path: Path) -> Pyramid:
         handle = Handle(path)
     except openslide.OpenSlideUnsupportedFormatError as error:
         raise SlideError(
-            f"{path}: not a supported slide or image, or its header is damaged. "
-            "Export it as a pyramidal TIFF, OME-TIFF or DICOM slide."
+            f"{path}: not a supported slide or image. If its scanner's viewer cannot open it, copy it again. "
+            "Otherwise export it from there as a pyramidal TIFF, OME-TIFF or DICOM slide."
         ) from error
+    except openslide.OpenSlideError as error:
+        if is_lacking_support(error):
+            raise unsupported_variant(path, error, openslide.OpenSlide.detect_format(path)) from error
+        raise
     levels = vendor_levels(handle, TileCache())
     pyramid = vendor_pyramid(handle, levels)
     if pyramid.format == "dicom" and not all(map(_ends_properly, _dicom_files(path.parent))):
@@ -89,7 +94,33 @@ def open_vendor(path: Path) -> Pyramid:
 
 def vendor_levels(handle: Handle, cache: TileCache) -> list[VendorLevel]:
     check_size(handle.path, handle.slide.dimensions)
-    return [VendorLevel(handle, number, cache) for number in range(handle.slide.level_count)]
+    levels = [VendorLevel(handle, number, scale, cache) for number, scale in enumerate(_scales(handle)) if scale]
+    if handle.slide.properties["openslide.vendor"] == "dicom":
+        for level in levels:
+            crop_padding(level, handle.slide.dimensions)
+    return levels
+
+
+def _scales(handle: Handle) -> Sequence[Scale | None]:
+    slide = handle.slide
+    if slide.properties["openslide.vendor"] != "dicom":
+        return [
+            (downsample, downsample) if downsample.is_integer() else level_scale(slide.dimensions, size)
+            for size, downsample in zip(slide.level_dimensions, slide.level_downsamples, strict=True)
+        ]
+    # OpenSlide works a DICOM level's scale out from its size, padding and all.
+    stated = defaultdict(set)
+    for size, spacing in filter(None, map(level_spacing, _dicom_files(handle.path.parent))):
+        stated[size].add(spacing)
+    sizes = slide.level_dimensions
+    spacings = [min(stated[size]) if len(stated[size]) == 1 else None for size in sizes]
+    return level_scales([StoredLevel(size, _stored_tile(slide, at), spacings[at]) for at, size in enumerate(sizes)])
+
+
+def _stored_tile(slide: openslide.OpenSlide, number: int) -> tuple[int, int] | None:
+    stated = (slide.properties.get(f"openslide.level[{number}].tile-{side}", 0) for side in ("width", "height"))
+    width, height = map(int, stated)
+    return (width, height) if width and height else None
 
 
 def vendor_pyramid(handle: Handle, levels: Sequence[Level]) -> Pyramid:

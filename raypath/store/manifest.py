@@ -2,18 +2,23 @@
 
 import glob
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raypath.errors import UsageError
-from raypath.slides.files import pick_slides, slide_name, walk
+from raypath.slides.files import Found, as_found, slide_name, walk_all
+from raypath.slides.scenes import count_scenes, may_have_scenes, scene_id, scene_in
+from raypath.slides.search import Unread, dicom_files, pick_slides, unread_notes
+from raypath.slides.unsupported import UNSUPPORTED
 from raypath.store.columns import tidy_columns
-from raypath.store.files import PathLike, Stamp, as_path, digest, real_name, whole_digest
+from raypath.store.files import PathLike, Stamp, as_path, digest, for_each, real_name, whole_digest
+from raypath.store.manifest_headers import read_rows
 from raypath.store.remote import RemotePath
-from raypath.store.tables import TABLE_SUFFIXES, Row, read_table
+from raypath.store.tables import TABLE_SUFFIXES, Row
 from raypath.words import count, some
 
 if TYPE_CHECKING:
@@ -59,10 +64,21 @@ class Source:
     def file(self) -> Path:
         return self.shard or self.path
 
-    def open(self) -> "Slide":
-        from raypath.slides.reader import open_slide
+    @property
+    def scene(self) -> int | None:
+        """The scene that its id names. Ids are all that results keep, so they are what says which scene is meant."""
+        return None if self.slide_id == slide_name(self.path) else scene_in(self.slide_id)
 
-        return open_slide(self.path, mpp=self.mpp, slide_mpp=self.slide_mpp)
+    def open(self) -> "Slide":
+        from raypath.slides.reader import open_scene
+
+        slide = open_scene(self.path, self.scene, self.mpp, self.slide_mpp)
+        if slide.scenes > 1 and slide.scene != self.scene:
+            slide.remarks.append(
+                f"Only the largest of its {slide.scenes} scenes was read: to make each a slide, end the file's name "
+                f"in .ome.tif, or list it in a manifest as {scene_id(self.slide_id, 1)} and so on."
+            )
+        return slide
 
     @property
     def files(self) -> list[Path]:
@@ -85,42 +101,107 @@ def as_paths(inputs: Inputs) -> list[Path]:
     return paths
 
 
+def check_slide_mpp(slide_mpp: float | None) -> None:
+    if slide_mpp is not None and not 0 < slide_mpp <= 100:
+        raise UsageError(f"--slide-mpp is {slide_mpp}. Give µm per pixel, above 0 and at most 100.")
+
+
+@dataclass(frozen=True)
+class Search:
+    """What a command's inputs hold. `notes` are on all but the `unread` files."""
+
+    sources: list[Source]
+    unread: list[Unread]
+    notes: list[str]
+
+
 def find_sources(inputs: Inputs) -> tuple[list[Source], list[str]]:
-    """The slides that `inputs` name, and notes on files passed over. Raises UsageError if two share an id."""
+    """The slides that `inputs` name, and notes, such as on files passed over. Raises UsageError if two share an id."""
+    search = search_inputs(inputs)
+    return search.sources, unread_notes(search.unread) + search.notes
+
+
+def search_inputs(inputs: Inputs) -> Search:
+    """As `find_sources`."""
     sources: list[Source] = []
     loose: list[Path] = []
-    skipped: list[Path] = []
+    unread: list[Unread] = []
+    notes: list[str] = []
     for path in as_paths(inputs):
         if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
-            sources += read_manifest(path)
-        elif path.is_file():
+            listed, header_notes = _read_manifest(path)
+            sources += listed
+            notes += header_notes
+        elif path.is_file() or (path.suffix.lower() in UNSUPPORTED and path.is_dir()):
             loose.append(path)
         else:
-            slides, others = pick_slides(_expand(path))
+            slides, others = pick_slides(_expand(path), _before_wildcards(path))
             if not slides:
-                raise UsageError(f"{path}: no slides were found there. Name the slide files, or a manifest of them.")
+                advice = unread_notes(others) or ["Name the slide files, or a manifest of them."]
+                raise UsageError(f"{path}: no slides were found there. {' '.join(advice)}")
             sources += _bare(slides)
-            skipped += others
+            unread += others
     # A shell turns *.dcm into the many files of one slide.
-    dicom = {path for path in loose if path.suffix.lower() == ".dcm"}
+    dicom = set(dicom_files(loose))
     if len(dicom) > len({path.parent for path in dicom}):
         loose = [path.parent if path in dicom else path for path in loose]
-    sources += _bare(loose)
-    sources, notes = _distinct(sources), []
-    if skipped:
-        notes.append(
-            f"Passed over {count(len(skipped), 'image')} as masks or thumbnails: {some(path.name for path in skipped)}"
-        )
-    if twice := [path for path, times in Counter(source.path for source in sources).items() if times > 1]:
+    sources, scene_notes = _by_scene(_distinct(sources + _bare(loose)))
+    sources = _distinct(sources)
+    listings = Counter((source.path, source.scene) for source in sources)
+    if twice := [path for (path, _), times in listings.items() if times > 1]:
         notes.append(f"{count(len(twice), 'file')} listed under several slide ids, and read for each: {some(twice)}")
-    return sources, notes
+    # One input can name what the search of another passed over.
+    read = {source.path for source in sources} | {source.annotation for source in sources}
+    unread = [file for file in unread if file.path.absolute() not in read]
+    return Search(sources, unread, notes + scene_notes)
 
 
 def read_manifest(path: Path) -> list[Source]:
-    rows = read_table(path, "path")
+    """With a slide for each scene of a file that has several."""
+    return _by_scene(_read_manifest(path)[0])[0]
+
+
+def _read_manifest(path: Path) -> tuple[list[Source], list[str]]:
+    rows, notes = read_rows(path)
     if not rows:
         raise UsageError(f"{path}: the manifest lists no slides. Add a row for each.")
-    return [_source(row, path.absolute().parent) for row in rows]
+    return [_source(row, path.absolute().parent) for row in rows], notes
+
+
+def _by_scene(sources: list[Source]) -> tuple[list[Source], list[str]]:
+    """A slide for each scene of a file that has several, unless its id names one; and notes."""
+    files = list({source.path: None for source in sources if may_have_scenes(source.path)})
+    counts = dict(zip(files, for_each(files[0], count_scenes, files) if files else [], strict=True))
+    slides = [slide for source in sources for slide in _scenes_of(source, counts.get(source.path, 1))]
+    read = defaultdict(set)
+    for slide in slides:
+        read[slide.path].add(slide.scene)
+    several = [path for path in files if counts[path] > 1]
+    notes = []
+    if several:
+        listed = some(f"{path.name} has {counts[path]}" for path in several)
+        notes.append(
+            f"Each scene of a file is a slide of its own, with an id that ends in _scene1 and so on: {listed}."
+        )
+    if partly := [path.name for path in several if len(read[path]) < counts[path]]:
+        notes.append(f"Scenes that the manifest has no row for are not read: {some(partly)}.")
+    return slides, notes
+
+
+def _scenes_of(source: Source, scenes: int) -> list[Source]:
+    if scenes == 1:
+        return [source]
+    ids = [scene_id(source.slide_id, scene) for scene in range(1, scenes + 1)]
+    if source.scene is None and not source.annotation:
+        return [replace(source, slide_id=slide_id) for slide_id in ids]
+    if source.scene is None:
+        raise UsageError(
+            f"{source.path} has {scenes} scenes, and {source.annotation} can belong to only one. "
+            f"Give each scene a row of its own, with the slide_id {some(ids, 2)}."
+        )
+    if source.scene > scenes:
+        raise UsageError(f"{source.path} has {scenes} scenes, so '{source.slide_id}' names none. Correct the slide_id.")
+    return [source]
 
 
 def _source(row: Row, folder: Path) -> Source:
@@ -141,13 +222,23 @@ def _bare(paths: Iterable[Path]) -> list[Source]:
     return [Source(slide_name(path), path.absolute()) for path in paths]
 
 
-def _expand(path: Path) -> list[Path]:
+def _expand(path: Path) -> list[Found]:
     if (path / ".raypath").is_dir():
         raise UsageError(f"{path} is an output of raypath, not a folder of slides. Give the slides themselves.")
     matches = [path] if path.is_dir() else _glob(path)
     if not matches:
         raise UsageError(f"{path}: there is no such file or folder. Check the path.")
-    return [file for match in matches for file in (walk(match) if match.is_dir() else [match])]
+    return [file for match in matches for file in (walk_all(match) if _is_searched(match) else as_found(match))]
+
+
+def _is_searched(path: Path) -> bool:
+    return path.is_dir() and path.suffix.lower() not in UNSUPPORTED
+
+
+def _before_wildcards(pattern: Path) -> Path:
+    while re.search(r"[*?[]", str(pattern)) and not pattern.is_dir():
+        pattern = pattern.parent
+    return pattern
 
 
 def _glob(pattern: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from raypath.words import canonical, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 256_000_000
-_HEADER_WITHIN = 50
+HEADER_WITHIN = 50
 _ID_COLUMNS = ("patient_id", "slide_id", "core_id", "cohort")  # read as their cells show them
 # A patient column that went unnoticed would put patients on both sides of a split.
 _ALIASES = {"patientid": "patient_id", "patient": "patient_id", "slideid": "slide_id", "coreid": "core_id"}
@@ -46,20 +46,22 @@ class Row:
         return value
 
 
-def read_table(path: Path, *required: str | tuple[str, ...], own: bool = False) -> list[Row]:
+def read_table(
+    path: Path, *required: str | tuple[str, ...], own: bool = False, renamed: Mapping[str, str] | None = None
+) -> list[Row]:
     """The rows under the first header that has the `required` columns; a tuple asks for any one of its names.
 
     Title rows, empty rows and repeats of the header are passed over. Raises UsageError, also for an id that a
-    spreadsheet has spoilt, unless the table is raypath's `own`.
+    spreadsheet has spoilt, unless the table is raypath's `own`. `renamed` gives canonical headers other names.
     """
     needs = [(need,) if isinstance(need, str) else need for need in required]
     seen: list[str] = []
     tables = []
     for lines in readings(path):
-        for number, cells in enumerate(islice(lines, _HEADER_WITHIN), 1):
-            header = header_names(cells)
+        for number, cells in enumerate(islice(lines, HEADER_WITHIN), 1):
+            header = [(renamed or {}).get(name, name) for name in header_names(cells)]
             if all(set(need) & set(header) for need in needs):
-                tables.append(_rows(path, header, enumerate(lines, number + 1), own))
+                tables.append(_rows(path, header, header_names(cells), enumerate(lines, number + 1), own))
                 break
             if number == 1 and len(cells) > len(seen):
                 seen = cells
@@ -116,13 +118,15 @@ def _text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]], own: bool) -> list[Row]:
+def _rows(
+    path: Path, header: list[str], typed: list[str], lines: Iterable[tuple[int, list[str]]], own: bool
+) -> list[Row]:
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise UsageError(f"{path}: the column {some(sorted(twice))} stands twice. Remove or rename one.")
     id_columns = [(column, name) for column, name in enumerate(header) if name in _ID_COLUMNS]
     rows = []
     for number, cells in lines:
-        if not any(cells) or (header_names(cells[:1]) == header[:1] and header_names(cells) == header):
+        if not any(cells) or (header_names(cells[:1]) == typed[:1] and header_names(cells) == typed):
             continue
         where = f"{path}, row {number}"
         if any(cells[len(header) :]):

@@ -30,6 +30,11 @@ def reduce(image, factor):
     return cv2.resize(image[: height * factor, : width * factor], (width, height), interpolation=cv2.INTER_AREA)
 
 
+def pad_to_tiles(image, tile_px):
+    """Black at the right and the bottom, up to whole tiles."""
+    return np.pad(image, [(0, -image.shape[0] % tile_px), (0, -image.shape[1] % tile_px), (0, 0)])
+
+
 def paved(image, x, y, width, height):
     """A window of the plane paved with `image`."""
     rows, columns = np.arange(y, y + height) % image.shape[0], np.arange(x, x + width) % image.shape[1]
@@ -173,6 +178,24 @@ def corrupt_tile(path, index, page=0):
     with tifffile.TiffFile(path) as tiff:
         offset, count = tiff.pages[page].dataoffsets[index], tiff.pages[page].databytecounts[index]
     overwrite(path, offset, count)
+
+
+def set_tile_bytes(path, index, share, page=0):
+    """State that one tile or strip of a TIFF has only a `share` of its bytes."""
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        stored = tiff.pages[page]
+        counts = list(stored.databytecounts)
+        counts[index] = int(counts[index] * share)
+        stored.tags["TileByteCounts" if stored.is_tiled else "StripByteCounts"].overwrite(counts)
+
+
+def write_scenes(path, images, **options):
+    """An OME-TIFF of several images, each given as (name, pixels, µm/px or None). Returns `path`."""
+    with tifffile.TiffWriter(path, ome=True) as tiff:
+        for name, pixels, mpp in images:
+            sizes = {"PhysicalSizeX": mpp, "PhysicalSizeY": mpp} if mpp else {}
+            tiff.write(pixels, metadata={"Name": name, **sizes}, **options)
+    return path
 
 
 def overwrite(path, offset, count):

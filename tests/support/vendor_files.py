@@ -1,4 +1,4 @@
-"""Write generated slides as Hamamatsu NDPI, MIRAX and DICOM, well enough for OpenSlide to open them."""
+"""Write generated slides as Hamamatsu NDPI, MIRAX, DICOM, CZI and BIF, well enough for OpenSlide to know them."""
 
 import math
 import re
@@ -8,8 +8,9 @@ import zlib
 import cv2
 import numpy as np
 import simplejpeg
+import tifffile
 
-from tests.support.slide_files import jpeg_segments, paved, reduce
+from tests.support.slide_files import jpeg_segments, pad_to_tiles, paved, reduce
 
 _TIFF_TYPES = {"s": 2, "H": 3, "I": 4, "r": 5, "i": 9, "f": 11}
 
@@ -177,12 +178,16 @@ def _slidedat(across, down, levels, side, overlap, mpp, positions):
     return "\r\n".join(lines).encode("utf-8-sig")
 
 
-def write_dicom(folder, image, *, mpp=0.25, downsamples=(1, 4), series=1, tile_px=256):
-    """Write `image` as a DICOM slide, a file to a level, named `<series>-<downsample>.dcm`. Returns `folder`."""
+def write_dicom(folder, image, *, mpp=0.25, downsamples=(1, 4), series=1, tile_px=256, padded=False, bits=8):
+    """Write `image` as a DICOM slide, a file to a level, named `<series>-<downsample>.dcm`. Returns `folder`.
+
+    `padded` fills each level up to whole tiles with black, and states that size, as Philips does.
+    """
     folder.mkdir(exist_ok=True)
     slide_class, baseline_jpeg = "1.2.840.10008.5.1.4.1.1.77.1.6", "1.2.840.10008.1.2.4.50"
     for factor in downsamples:
         level, instance = reduce(image, factor), f"2.25.{series}.{factor}"
+        level = pad_to_tiles(level, tile_px) if padded else level
         height, width = level.shape[:2]
         frames = [
             simplejpeg.encode_jpeg(paved(level, x, y, tile_px, tile_px), 90, colorsubsampling="422")
@@ -198,7 +203,7 @@ def write_dicom(folder, image, *, mpp=0.25, downsamples=(1, 4), series=1, tile_p
             *((0x00080018, "UI", instance), (0x0020000E, "UI", f"2.25.{series}"), (0x00209311, "CS", "TILED_FULL")),
             *((0x00280002, "US", 3), (0x00280004, "CS", "YBR_FULL_422"), (0x00280006, "US", 0)),
             *((0x00280008, "IS", str(len(frames))), (0x00280010, "US", tile_px), (0x00280011, "US", tile_px)),
-            *((0x00280100, "US", 8), (0x00280101, "US", 8), (0x00280102, "US", 7), (0x00280103, "US", 0)),
+            *((0x00280100, "US", bits), (0x00280101, "US", 8), (0x00280102, "US", 7), (0x00280103, "US", 0)),
             *((0x00480006, "UL", width), (0x00480007, "UL", height)),
             (0x52009229, "SQ", _item(_element(0x00289110, "SQ", _item(spacing)))),
             struct.pack("<HH2sHi", 0x7FE0, 0x0010, b"OB", 0, -1),
@@ -208,6 +213,51 @@ def write_dicom(folder, image, *, mpp=0.25, downsamples=(1, 4), series=1, tile_p
         body = b"".join(one if isinstance(one, bytes) else _element(*one) for one in elements)
         (folder / f"{series}-{factor}.dcm").write_bytes(bytes(128) + b"DICM" + body)
     return folder
+
+
+def write_czi(path, image, *, compression=0):
+    """Write `image` as a CZI of one block, and return `path`. The pixels stay plain, whatever `compression` says."""
+    height, width = image.shape[:2]
+
+    def segment(name, body):
+        return struct.pack("<16sqq", name, len(body), len(body)) + body
+
+    sizes = {b"X": width, b"Y": height, b"C": 1, b"S": 1, b"M": 1}
+    dimensions = b"".join(struct.pack("<4siifi", axis, 0, size, 0, size) for axis, size in sizes.items())
+    block_at, bgr24 = 544, 3
+    entry = struct.pack("<2siqii6xi", b"DV", bgr24, block_at, 0, compression, len(sizes)) + dimensions
+    head = (struct.pack("<iiq", 0, 0, image.size) + entry).ljust(256, b"\0")
+    block = segment(b"ZISRAWSUBBLOCK", head + image[..., ::-1].tobytes())
+    directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", 1) + entry)
+    xml = (
+        f"<ImageDocument><Metadata><Information><Image><SizeX>{width}</SizeX><SizeY>{height}</SizeY>"
+        "<SizeS>1</SizeS></Image></Information></Metadata></ImageDocument>"
+    ).encode()
+    metadata = segment(b"ZISRAWMETADATA", struct.pack("<ii248x", len(xml), 0) + xml)
+    attachments = segment(b"ZISRAWATTDIR", bytes(256))
+    directory_at, metadata_at, attachments_at = block_at + np.cumsum([len(block), len(directory), len(metadata)])
+    header = struct.pack("<ii40xiqqiq", 1, 0, 0, directory_at, metadata_at, 0, attachments_at)
+    path.write_bytes(segment(b"ZISRAWFILE", header.ljust(512, b"\0")) + block + directory + metadata + attachments)
+    return path
+
+
+def write_bif(path, image, *, direction):
+    """Write 512 × 512 px as a Ventana slide of four tiles, and return `path`. The DP 200 joins them to the LEFT."""
+    scan = '<iScan Magnification="40" ScanRes="0.25"/>'
+    overlap = 'OverlapX="0" OverlapY="0" Confidence="100"'
+    joints = f'<TileJointInfo Direction="{direction}" Tile1="1" Tile2="2" {overlap}/>'
+    joints += f'<TileJointInfo Direction="UP" Tile1="2" Tile2="3" {overlap}/>'
+    area = 'AOIScanned="1" Width="256" Height="256" NumRows="2" NumCols="2" Pos-X="0" Pos-Y="0"'
+    stitching = (
+        f"<EncodeInfo><SlideStitchInfo><ImageInfo {area}>{joints}</ImageInfo></SlideStitchInfo>"
+        '<AoiOrigin><AOI0 OriginX="0" OriginY="0"/></AoiOrigin></EncodeInfo>'
+    )
+    with tifffile.TiffWriter(path) as tiff:
+        for pixels, text, xml in ((image[:64, :64], "Label Image", scan), (image, "level=0 mag=40", stitching)):
+            xmp = (700, "B", len(xml), xml.encode(), True)
+            tile = (256, 256) if pixels is image else None
+            tiff.write(pixels, tile=tile, description=text, metadata=None, extratags=[xmp])
+    return path
 
 
 def _element(tag, kind, value):
