@@ -60,6 +60,7 @@ def pick_slides(found: Sequence[Found], below: Path) -> tuple[list[Path], list[U
     scan_names = {path.parent / name for path in scans for name in (slide_name(path), path.name)}
     dicom_folders = {path.parent for path in dicom}
     vms_folders = {path.parent for path in scans if path.suffix.lower() in (".vms", ".vmu")}
+    owners = dicom_folders | vms_folders
     slides, reasons = list(dicom_folders), {}
     for path, skip in found:
         suffix = path.suffix.lower()
@@ -68,7 +69,7 @@ def pick_slides(found: Sequence[Found], below: Path) -> tuple[list[Path], list[U
         elif path in dicom or (suffix in _VMS_PART_SUFFIXES and path.parent in vms_folders):
             continue
         elif suffix in SCAN_SUFFIXES or suffix in PLAIN_SUFFIXES:
-            is_owned = path.with_suffix("") in scan_names or path.parent in dicom_folders or path.parent in vms_folders
+            is_owned = path.with_suffix("") in scan_names or path.parent in owners
             if (suffix in PLAIN_SUFFIXES and is_owned) or _SIDE_FILE.search(slide_name(path)):
                 reasons[path] = _AS_SIDE_IMAGE
             else:

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import cv2
-import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, FILLORDER, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
 from raypath.errors import SlideError
 from raypath.slides.depth import to_8_bits
 from raypath.slides.pyramid import WHITE, Image, SharedFile, check_size, on_white
+from raypath.slides.tiff_segments import SegmentDecoder
 from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg
 from raypath.slides.unsupported import unsupported_variant
 
 Scale = tuple[float, float]
 
 _JPEG, _JPEG_2000 = {6, 7, 33007, 34892}, {33003, 33004, 33005, 34712}  # TIFF compression codes
-_FAX = {2, 3, 4}
 _DEPTH_SAMPLES = 16  # tiles or strips, spread over a level
 _SECOND_COMPONENT_STEP = 46  # where a JPEG 2000 codestream says how its colour is subsampled
 _COLOUR_MODELS = (
@@ -36,25 +35,6 @@ def page_size(page: TiffPage) -> tuple[int, int]:
 
 def jpeg_max_shrink(tile: tuple[int, int]) -> int:
     return next(shrink for shrink in (8, 4, 2, 1) if tile[0] % shrink == 0 and tile[1] % shrink == 0)
-
-
-def check_length(page: TiffPage, data: bytes, segment: np.ndarray) -> None:
-    """Raise ValueError if a tile's or strip's `data` ends early: tifffile fills up the decoded `segment`.
-
-    Filling leaves the last sample 0, or equal to its neighbour, so only then is the data measured.
-    """
-    if page.compression in TIFF.IMAGE_COMPRESSIONS or page.compression in _FAX:
-        return
-    height, width, samples = segment.shape[-3:]
-    last_row = segment.reshape(-1, width, samples)[-1, :, -1]
-    if last_row[-1] and last_row[-1] != last_row[max(0, width - 2)]:
-        return
-    expected = height * -(-width * samples * page.bitspersample // 8)
-    if page.compression != COMPRESSION.NONE and page.fillorder == FILLORDER.LSB2MSB:
-        data = bytes(imagecodecs.bitorder_decode(data))
-    found = len(TIFF.DECOMPRESSORS[page.compression](data))
-    if found < expected:
-        raise ValueError(f"a tile ends after {found:,} of its {expected:,} bytes")
 
 
 class PageLevel(TiledLevel):
@@ -77,7 +57,7 @@ class PageLevel(TiledLevel):
         self._file, self._page = file, page
         self._planes = [(channel, plane * count) for channel in channels for plane in range(planes)]
         self._colormap = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
-        self._decoder = page.decode  # making it can read the file, which tifffile closes before any tile is wanted
+        self._decoder = SegmentDecoder(page)
         self.bits = page.bitspersample
 
     def stored(self) -> Sequence[int]:
@@ -110,9 +90,7 @@ class PageLevel(TiledLevel):
             data = self._bytes(channel, first + index)
             if not data:
                 return None, data
-            segment = np.asarray(self._decoder(data, first + index, jpegtables=channel.jpegtables)[0])[0]
-            check_length(self._page, data, segment)
-            planes.append(segment)
+            planes.append(self._decoder(data, first + index, channel.jpegtables))
         return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2), data
 
     def decode(self, index: int, shrink: int) -> Image | None:

@@ -67,7 +67,8 @@ class Source:
     @property
     def scene(self) -> int | None:
         """The scene that its id names. Ids are all that results keep, so they are what says which scene is meant."""
-        return None if self.slide_id == slide_name(self.path) else scene_in(self.slide_id)
+        scene = scene_in(self.slide_id)
+        return scene if scene and self.slide_id != slide_name(self.path) else None
 
     def open(self) -> "Slide":
         from raypath.slides.reader import open_scene
@@ -146,7 +147,8 @@ def search_inputs(inputs: Inputs) -> Search:
     if len(dicom) > len({path.parent for path in dicom}):
         loose = [path.parent if path in dicom else path for path in loose]
     sources, scene_notes = _by_scene(_distinct(sources + _bare(loose)))
-    sources = _distinct(sources)
+    if scene_notes:
+        sources = _distinct(sources)
     listings = Counter((source.path, source.scene) for source in sources)
     if twice := [path for (path, _), times in listings.items() if times > 1]:
         notes.append(f"{count(len(twice), 'file')} listed under several slide ids, and read for each: {some(twice)}")
@@ -172,17 +174,15 @@ def _by_scene(sources: list[Source]) -> tuple[list[Source], list[str]]:
     """A slide for each scene of a file that has several, unless its id names one; and notes."""
     files = list({source.path: None for source in sources if may_have_scenes(source.path)})
     counts = dict(zip(files, for_each(files[0], count_scenes, files) if files else [], strict=True))
+    several = [path for path in files if counts[path] > 1]
+    if not several:
+        return sources, []
     slides = [slide for source in sources for slide in _scenes_of(source, counts.get(source.path, 1))]
     read = defaultdict(set)
     for slide in slides:
         read[slide.path].add(slide.scene)
-    several = [path for path in files if counts[path] > 1]
-    notes = []
-    if several:
-        listed = some(f"{path.name} has {counts[path]}" for path in several)
-        notes.append(
-            f"Each scene of a file is a slide of its own, with an id that ends in _scene1 and so on: {listed}."
-        )
+    listed = some(f"{path.name} has {counts[path]}" for path in several)
+    notes = [f"Each scene of a file is a slide of its own, with an id that ends in _scene1 and so on: {listed}."]
     if partly := [path.name for path in several if len(read[path]) < counts[path]]:
         notes.append(f"Scenes that the manifest has no row for are not read: {some(partly)}.")
     return slides, notes

@@ -69,6 +69,13 @@ def test_open_slide_takes_a_scene(tmp_path):
         open_slide(path, scene=4)
 
 
+def test_a_scene_may_not_take_the_id_of_another_file(tmp_path):
+    write_scenes(tmp_path / "s.ome.tif", THREE)
+    (tmp_path / "s_scene1.svs").touch()
+    with pytest.raises(UsageError, match="would both be slide 's_scene1'"):
+        find_sources(tmp_path)
+
+
 def manifest(folder, text):
     write_scenes(folder / "s.ome.tif", THREE)
     (folder / "m.csv").write_text(text)

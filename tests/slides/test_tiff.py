@@ -94,6 +94,7 @@ def test_kinds_of_pixel(tmp_path, scene, layout):
         (255 - grey, {"photometric": "miniswhite"}, np.dstack([grey] * 3)),
         (grey > 128, {"photometric": "minisblack"}, np.dstack([(grey > 128) * 255] * 3)),
         (image * np.uint16(257), {"byteorder": ">"}, image),
+        (image * np.uint16(256) + 9, {"byteorder": ">", "compression": "zlib", "predictor": True}, image),
         (grey, {"photometric": "palette", "colormap": colours.T * np.uint16(257)}, colours[grey]),
         (image.transpose(2, 0, 1), {"photometric": "rgb", "planarconfig": "separate"}, image),
         (np.dstack([image, alpha]), {"extrasamples": ["unassalpha"]}, cut_out),
