@@ -2,6 +2,7 @@
 
 import os
 import struct
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +11,7 @@ _MAGIC = b"DICM"
 _META_BYTES = 512  # the class of the file is among its first elements
 _SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 _COLUMNS, _ROWS, _SPACING = (0x0048, 0x0006), (0x0048, 0x0007), (0x0028, 0x0030)
+_SERIES = (0x0020, 0x000E)
 _PER_FRAME_GROUPS = (0x5200, 0x9230)  # these follow all that is wanted, and can be very many
 _ITEM_GROUP = 0xFFFE
 _LONG_TYPES = {b"OB", b"OD", b"OF", b"OL", b"OV", b"OW", b"SQ", b"SV", b"UC", b"UN", b"UR", b"UT", b"UV"}
@@ -32,19 +34,28 @@ def _meta(path: Path) -> bytes:
         return file.read(_META_BYTES)[_PREAMBLE_BYTES:]
 
 
-def level_spacing(path: Path) -> tuple[tuple[int, int], float] | None:
-    """The size of the file's image, and its pixels' height in mm. None if it does not state them."""
+@dataclass(frozen=True)
+class DicomLevel:
+    """The image of one file. `spacing` is its pixels' height in mm."""
+
+    series: bytes
+    size: tuple[int, int]
+    spacing: float
+
+
+def read_level(path: Path) -> DicomLevel | None:
+    """None if the file does not state all of that."""
     with path.open("rb") as file:
         try:
-            values = _values(file, {_COLUMNS, _ROWS, _SPACING})
+            values = _values(file, {_SERIES, _COLUMNS, _ROWS, _SPACING})
             width, height = (int.from_bytes(values[tag], "little") for tag in (_COLUMNS, _ROWS))
-            return (width, height), float(values[_SPACING].partition(b"\\")[0])
+            return DicomLevel(values[_SERIES], (width, height), float(values[_SPACING].partition(b"\\")[0]))
         except (KeyError, ValueError, struct.error):
             return None
 
 
 def _values(file: BinaryIO, wanted: set[tuple[int, int]]) -> dict[tuple[int, int], bytes]:
-    """The first value of each wanted tag, at any depth. Compressed slides always state each element's type."""
+    """The values of the wanted tags, at any depth. Compressed slides always state each element's type."""
     values: dict[tuple[int, int], bytes] = {}
     file.seek(_PREAMBLE_BYTES + len(_MAGIC))
     while len(values) < len(wanted):
@@ -60,7 +71,7 @@ def _values(file: BinaryIO, wanted: set[tuple[int, int]]) -> dict[tuple[int, int
         if length == _UNDEFINED_LENGTH:
             break
         if (group, element) in wanted and length <= _MAX_VALUE_BYTES:
-            values.setdefault((group, element), file.read(length))
+            values[group, element] = file.read(length)  # a reference to another series comes before its own
         else:
             file.seek(length, os.SEEK_CUR)
     return values

@@ -25,7 +25,7 @@ def open_pyramid(path: Path, scene: int | None = None) -> Pyramid:
         raise
     except Exception as error:  # parsers raise all kinds on a broken header
         if is_lacking_support(error):
-            raise unsupported_variant(path, error, "dicom" if path.is_dir() else None) from error
+            raise unsupported_variant(path, error) from error
         raise damaged(path, str(error) or type(error).__name__) from error
 
 
@@ -36,10 +36,10 @@ def missing(path: Path) -> SlideError:
 def _open(path: Path, scene: int | None) -> Pyramid:
     if path.suffix.lower() in UNSUPPORTED and path.exists():
         raise SlideError(f"{path}: {describe_unsupported(path.suffix.lower())}")
-    if path.is_dir():
-        from raypath.slides.vendors import open_dicom_folder
+    if path.is_dir() or is_dicom(path):  # a DICOM file may begin with a TIFF header
+        from raypath.slides.dicom import open_dicom
 
-        return open_dicom_folder(path)
+        return open_dicom(path)
     head = _head(path)
     if path.suffix.lower() == ".mrxs":  # itself only a JPEG preview
         from raypath.slides.mrxs import open_mrxs
@@ -51,7 +51,7 @@ def _open(path: Path, scene: int | None) -> Pyramid:
         from raypath.slides.plain import open_plain
 
         return open_plain(path)
-    if head.startswith(_TIFF) and not is_dicom(path):  # a DICOM file may begin with a TIFF header
+    if head.startswith(_TIFF):
         from raypath.slides.tiff import open_tiff
 
         if pyramid := open_tiff(path, scene):

@@ -40,6 +40,14 @@ def test_padded_levels_show_the_same_place_as_level_0(tmp_path, kind, size):
         assert slide.overview(0.25 * 11)[0].min() > 30  # no black from the padding
 
 
+@pytest.mark.parametrize("name", ["", "1-1.dcm", "1-16.dcm"])
+def test_dicom_whose_coarsest_levels_are_padded_to_one_size(tmp_path, scene, name):
+    folder = write_dicom(tmp_path / "s", scene, downsamples=(1, 4, 8, 16), padded=True)
+    with open_slide(folder / name) as slide:
+        assert slide.downsamples == (1, 4, 8)
+        assert difference(slide.overview(4)[0], reduce(scene, 16)) < 4
+
+
 def scales(base, *levels):
     stored = [StoredLevel(size, (256, 256), spacing) for size, spacing in (base, *levels)]
     return [scale and round(scale[0], 3) for scale in level_scales(stored)]
