@@ -17,7 +17,7 @@ from raypath.words import canonical, some
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 MAX_TABLE_BYTES = 256_000_000
-_HEADER_WITHIN = 50
+HEADER_WITHIN = 50
 _ID_COLUMNS = ("patient_id", "slide_id", "core_id", "cohort")  # read as their cells show them
 # A patient column that went unnoticed would put patients on both sides of a split.
 _ALIASES = {"patientid": "patient_id", "patient": "patient_id", "slideid": "slide_id", "coreid": "core_id"}
@@ -48,20 +48,22 @@ class Row:
 
 
 def read_table(
-    path: Path, *required: str | tuple[str, ...], own: bool = False, known_ids: Container[str] = ()
+    path: Path, *required: str | tuple[str, ...], own: bool = False, known_ids: Container[str] = (), renamed: Mapping[str, str] | None = None
 ) -> list[Row]:
     """The rows under the first header that has the `required` columns; a tuple asks for any one of its names.
 
     Title rows, empty rows and repeats of the header are passed over. Raises UsageError, also for an id that a
     spreadsheet has spoilt, unless the table is raypath's `own`, or the id is one of the `known_ids`.
+    `renamed` gives canonical headers other names.
     """
     needs = [(need,) if isinstance(need, str) else need for need in required]
     seen: list[str] = []
     tables = []
     for sheet in readings(path):
         lines = iter(sheet.rows)
-        top = list(islice(lines, _HEADER_WITHIN))
-        for index, header in enumerate(map(header_names, top)):
+        top = list(islice(lines, HEADER_WITHIN))
+        for index, typed in enumerate(map(header_names, top)):
+            header = [(renamed or {}).get(name, name) for name in typed]
             if all(set(need) & set(header) for need in needs):
                 tables.append(
                     rows_under(str(path), header, index, replace(sheet, rows=chain(top, lines)), own, known_ids)
@@ -132,11 +134,13 @@ def rows_under(
     merged = {(row, columns[0]) for rows, columns in sheet.merged if rows[0] > header_row for row in rows[1:]}
     rows: list[Row] = []
     above: list[str] = []
-    for index, cells in islice(enumerate(sheet.rows), header_row + 1, None):
+    lines = islice(enumerate(sheet.rows), header_row, None)
+    typed = header_names(next(lines)[1])
+    for index, cells in lines:
         if merged:
             cells = [above[column] if (index, column) in merged else cell for column, cell in enumerate(cells)]
         above = cells
-        if not any(cells) or (header_names(cells[:1]) == header[:1] and header_names(cells) == header):
+        if not any(cells) or (header_names(cells[:1]) == typed[:1] and header_names(cells) == typed):
             continue
         where = f"{file}, row {index + 1}"
         if any(cells[len(header) :]):
