@@ -24,7 +24,7 @@ from PIL import Image
 from raypath.store.output import read_run
 from tests.support import drills, nodes
 from tests.support.slide_files import texture, write_slide
-from tests.support.studies import TINY, core_image, run_cli, write_cores, write_rows
+from tests.support.studies import TINY, TINY_NETWORK, core_image, run_cli, write_cores, write_rows
 from tests.support.tma_slides import write_paved_tma
 
 
@@ -105,7 +105,7 @@ def autoscaler(cluster: nodes.Cluster) -> None:
         time.sleep(0.5)
         return now
 
-    settings = options(TINY | {"folds": 3, "network.frozen": False, "training.epochs": 2})
+    settings = options(TINY_NETWORK | {"folds": 3, "network.frozen": False, "training.epochs": 2})
     for words in (
         ["cores", given / "manifest.csv", "--precut", "--mpp=2", "--size=48"],
         ["train", out / "cores", *settings],

@@ -14,12 +14,12 @@ import numpy as np
 
 from tests.support import drills, nodes
 from tests.support.slide_files import texture, write_slide
-from tests.support.studies import TINY, write_cores
+from tests.support.studies import TINY_NETWORK, write_cores
 from tests.support.tma_slides import write_paved_tma
 
 JOBS = ("tile", "cores", "train", "tune", "predict")
 # A whole network, so that trials have checkpoints. Three trials are too few for a search to stop one early.
-NETWORK = TINY | {"network.frozen": False, "folds": 3, "training.epochs": 6, "training.steps": 6}
+NETWORK = TINY_NETWORK | {"network.frozen": False, "folds": 3, "training.epochs": 6, "training.steps": 6}
 
 
 def commands(cluster: nodes.Cluster) -> tuple[dict[str, list], object]:

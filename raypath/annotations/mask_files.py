@@ -52,6 +52,7 @@ def _open_tiff(path: Path) -> MaskFile:
     from tifffile import PLANARCONFIG, TiffFile
 
     from raypath.slides.tiff import whole_pages
+    from raypath.slides.tiff_segments import SegmentDecoder
 
     with ExitStack() as cleanup, TiffFile(path) as tiff:
         file = SharedFile(path)
@@ -67,7 +68,7 @@ def _open_tiff(path: Path) -> MaskFile:
             raise refused(path, "it has several planes, and a mask has one", _FIX)
         count = -(-size[0] // tile[0]) * -(-size[1] // tile[1])
         planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
-        offsets, lengths, decoder = page.dataoffsets, page.databytecounts, page.decode
+        offsets, lengths, decoder = page.dataoffsets, page.databytecounts, SegmentDecoder(page)
         if min(len(offsets), len(lengths)) < planes * count:
             raise ValueError(f"its header claims {size[0]:,} × {size[1]:,} px but lists too few tiles")
         cleanup.pop_all()
@@ -82,7 +83,7 @@ def _open_tiff(path: Path) -> MaskFile:
         pieces = []
         for number in range(index, planes * count, count):
             piece, data = data[: lengths[number]], data[lengths[number] :]
-            pieces.append(np.asarray(decoder(piece, number)[0])[0])
+            pieces.append(decoder(piece, number))
         return _values(path, np.concatenate(pieces, axis=2))
 
     return MaskFile(size, tile, stored, decode, file.close)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raypath.cutting.arrays import find_array
-from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, resolution_facts
+from raypath.cutting.work import Rows, SlideResult, Steps, resolution_facts, slide_notes
 from raypath.errors import SlideError, UsageError
 from raypath.recipes.schema import Recipe
 from raypath.reports.colours import STATUS_COLOURS
@@ -72,7 +72,7 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
         yield from in_order(cut, cores, min(threads, len(cores)) or 1)
         statuses = Counter(core["status"] for core in cores)
         facts = resolution_facts(slide, source) | found.facts | {status: statuses[status] for status in STATUS_COLOURS}
-        return replace(found, message=" ".join([found.message, *damage_notes(slide)]).strip(), facts=facts)
+        return replace(found, message=" ".join([found.message, *slide_notes(slide)]).strip(), facts=facts)
 
 
 def _whole_image(slide: Slide, source: Source) -> tuple[Rows, SlideResult]:

@@ -1,6 +1,6 @@
 """Look at one slide without cutting it."""
 
-from raypath.cutting.work import SlideResult, Steps, damage_notes
+from raypath.cutting.work import SlideResult, Steps, slide_notes
 from raypath.errors import SlideError
 from raypath.store.manifest import Source
 
@@ -24,4 +24,4 @@ def describe(source: Source, threads: int) -> Steps:
         except SlideError as error:
             return SlideResult("failed", str(error), facts)
         uneven = [f"Pixels are {across:.4g} by {down:.4g} µm."] if abs(across / down - 1) > 0.01 else []
-        return SlideResult("ok", " ".join(uneven + damage_notes(slide)), facts)
+        return SlideResult("ok", " ".join(uneven + slide_notes(slide)), facts)

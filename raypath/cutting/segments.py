@@ -11,7 +11,7 @@ import numpy as np
 from raypath.annotations.base import IGNORE
 from raypath.annotations.write import to_asap, to_geojson
 from raypath.cutting.survey import slide_details, survey
-from raypath.cutting.work import SlideResult, Steps, damage_notes, resolution_facts
+from raypath.cutting.work import SlideResult, Steps, resolution_facts, slide_notes
 from raypath.errors import SlideError
 from raypath.inference.cutoffs import tally
 from raypath.inference.regions import find_regions, judge_slide
@@ -130,7 +130,7 @@ def _open(source: Source, recipe: Recipe) -> Iterator[_Pixels]:
             return slide.read(*found.frame.at(*box[:2]), box[2] - box[0], box[3] - box[1], recipe.mpp)
 
         def ended() -> SlideResult:
-            return SlideResult("ok", " ".join(damage_notes(slide)), resolution_facts(slide, source))
+            return SlideResult("ok", " ".join(slide_notes(slide)), resolution_facts(slide, source))
 
         yield _Pixels(
             read, found.tiles, slide_details(slide, source, found.frame, recipe), lambda: found.canvas(slide), ended

@@ -8,7 +8,7 @@ import numpy as np
 
 from raypath.cutting.labels import describe_labels, open_labels
 from raypath.cutting.survey import slide_details, survey
-from raypath.cutting.work import Rows, SlideResult, Steps, damage_notes, resolution_facts
+from raypath.cutting.work import Rows, SlideResult, Steps, resolution_facts, slide_notes
 from raypath.recipes.schema import Recipe
 from raypath.reports.overlays import draw_tiles
 from raypath.slides.grid import Blocks
@@ -66,7 +66,7 @@ def cut_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
         tissue_mm2 = round(np.count_nonzero(found.mask) * (found.mpp / 1000) ** 2, 4)
         return SlideResult(
             "ok",
-            " ".join(filter(None, [*damage_notes(slide), empty, drawn.message])),
+            " ".join(filter(None, [*slide_notes(slide), empty, drawn.message])),
             {**resolution_facts(slide, source), "tiles": len(tiles), "tissue_mm2": tissue_mm2, **drawn.facts},
             {f"overlays/{file_name(source.slide_id)}.jpg": canvas.jpeg(), **drawn.files},
             details=slide_details(slide, source, found.frame, recipe) | drawn.details,

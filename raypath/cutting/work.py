@@ -30,7 +30,7 @@ Steps = Generator[Rows, None, SlideResult]
 Work = Callable[[Source, int], Steps]
 
 
-def damage_notes(slide: Slide) -> list[str]:
+def slide_notes(slide: Slide) -> list[str]:
     """All that the slide's message says of its file: what was assumed or left unread, and the damage met so far."""
     areas = slide.damage
     where = some((f"{width} × {height} px at ({x}, {y})" for x, y, width, height in areas), most=3)

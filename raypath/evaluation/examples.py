@@ -13,6 +13,7 @@ from raypath.store.buckets import StorageError
 from raypath.store.dataset import open_dataset
 from raypath.store.files import as_path
 from raypath.store.ledger import Ledger
+from raypath.store.manifest import Source
 from raypath.store.pixels import decode
 from raypath.store.shards import read_shard
 
@@ -50,7 +51,8 @@ def find_images(cores: Sequence[Core], datasets: Sequence[Path], results: Sequen
             core for key, core in wanted.items() if core["slide_id"] == slide.slide_id and key not in images
         ]:
             with _unless_gone():
-                images |= _from_slide(as_path(slide.path), slide.facts.get("slide_mpp"), missing)
+                source = Source(slide.slide_id, as_path(slide.path), slide.facts.get("slide_mpp"))
+                images |= _from_slide(source, missing)
     return images
 
 
@@ -64,11 +66,9 @@ def _unless_gone() -> Iterator[None]:
             raise
 
 
-def _from_slide(path: Path, mpp: float | None, cores: Sequence[Core]) -> dict[str, Scaled]:
-    from raypath.slides.reader import open_slide
-
+def _from_slide(source: Source, cores: Sequence[Core]) -> dict[str, Scaled]:
     images = {}
-    with open_slide(path, mpp=mpp) as slide:
+    with source.open() as slide:
         for core in cores:
             side_um, scan_mpp = float(core["diameter_mm"]) * 1000, slide.mpp_xy[0]
             side_px = max(1, min(_SIDE_PX, int(side_um / scan_mpp)))

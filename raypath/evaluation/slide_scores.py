@@ -7,7 +7,7 @@ import numpy as np
 
 from raypath.annotations.base import IGNORE, Annotations, Region
 from raypath.cutting.labels import open_labels
-from raypath.cutting.work import damage_notes
+from raypath.cutting.work import slide_notes
 from raypath.errors import RaypathError, SlideError
 from raypath.evaluation.ignored import WithIgnored
 from raypath.evaluation.overlap import CUTOFFS, Touched, compare_pixels, detections, touched_cells
@@ -102,7 +102,7 @@ def _score(case: Case, recipe: Recipe, slide: Slide, labels: Annotations, heatma
     errors += _missed_regions(counted, cutoff, regions, touched, pixel_mm2)
     canvas = slide_canvas(slide)
     stained = canvas.image[..., 1] < _GLASS_FROM
-    notes = [*labels.notes, labels.glass_note(stained, (*canvas.origin,), (*canvas.scale,)), *damage_notes(slide)]
+    notes = [*labels.notes, labels.glass_note(stained, (*canvas.origin,), (*canvas.scale,)), *slide_notes(slide)]
     marks = [(one["x"], one["y"], one["area_mm2"], one["kind"] == FALSE_POSITIVE) for one in errors]
     overlay = draw_outcome(canvas, heatmap, cutoff, labels, target, marks)
     return Scored(case, " ".join(filter(None, notes)), scores=scores, errors=errors, overlay=overlay)

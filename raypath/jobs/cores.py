@@ -10,6 +10,7 @@ from raypath.jobs.arrays import ready_to_cut
 from raypath.jobs.inputs import as_given, find_slides, ids_of
 from raypath.jobs.maps import MapOptions, with_maps
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
+from raypath.recipes.unused import require_used
 from raypath.reports.datasets import cores_report, totals
 from raypath.reports.maps import map_sections
 from raypath.runtime.job import Destination, Outcome, open_job
@@ -48,7 +49,9 @@ def run_cores(
     tracking_uri: str | None = None,
 ) -> Outcome:
     """Find and cut the cores of TMA slides. A wrong call raises UsageError; a slide that fails is in the outcome."""
-    chosen = load_recipe(recipe or "colorectal-tma", with_geometry(settings, mpp, size, stride))
+    settings = with_geometry(settings, mpp, size, stride)
+    chosen = load_recipe(recipe or "colorectal-tma", settings)
+    require_used("cores", chosen, recipe, settings)
     options = CoreOptions(precut, detect_only, core_diameter_mm)
     sources, notes = find_slides(inputs, slide_mpp)
     if images and detect_only:

@@ -6,17 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from raypath.errors import UsageError
 from raypath.jobs.maps import MapOptions
 from raypath.store.files import as_path
-from raypath.store.manifest import Inputs, Source, as_paths, find_sources
+from raypath.store.manifest import Inputs, Source, as_paths, check_slide_mpp, find_sources
 from raypath.store.shards import read_shard
 
 
 def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], list[str]]:
     """The slides to read, and notes for the user."""
-    if slide_mpp is not None and not 0 < slide_mpp <= 100:
-        raise UsageError(f"--slide-mpp is {slide_mpp}. Give µm per pixel, above 0 and at most 100.")
+    check_slide_mpp(slide_mpp)
     sources, notes = find_sources(inputs)
     return [replace(source, slide_mpp=slide_mpp) for source in sources], notes
 

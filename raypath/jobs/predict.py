@@ -20,6 +20,7 @@ from raypath.models.bundle import Bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
 from raypath.recipes.schema import QUICK, Recipe
+from raypath.recipes.unused import require_used
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.registry import open_model
 from raypath.store.dataset import failure_notes, is_output, open_datasets, require_resolution, require_task
@@ -68,19 +69,20 @@ def run_predict(
         raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
     sources, map_notes = with_maps(sources, maps, precut)
-    bundle = _with_settings(open_model(model, tracking_uri), recipe, settings)
+    trained = open_model(model, tracking_uri)
+    bundle = _with_settings(trained, recipe, settings)
     flows = _flows(bundle.recipe, flow)
     bundle = replace(bundle, recipe=load_recipe(bundle.recipe, {"flow": flows[0]}))
     chosen = bundle.recipe
     segments = chosen.task == "segment"
     if segments and (options != CoreOptions() or maps != MapOptions()):
         raise UsageError(f"{model} segments whole slides. Leave out the options for cores and maps.")
-    if segments and chosen.rts:
-        raise UsageError("rts is a setting of classifiers, which a segmenter cannot follow. Leave it out.")
+    notes += require_used("predict", chosen, recipe, settings, trained.recipe)
     require_whole(bundle)
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:
-        (sources, notes), work = _stored_sources(paths, bundle), read_stored
+        sources, failures = _stored_sources(paths, bundle)
+        notes, work = [*notes, *failures], read_stored
     if segments:  # a new annotation changes no prediction
         sources = [replace(source, annotation=None) for source in sources]
     else:

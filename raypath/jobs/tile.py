@@ -10,6 +10,7 @@ from raypath.jobs import footprints
 from raypath.jobs.inputs import find_slides, ids_of
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.schema import Recipe
+from raypath.recipes.unused import require_used
 from raypath.reports.datasets import tile_report, totals
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
@@ -40,7 +41,9 @@ def run_tile(
     tracking_uri: str | None = None,
 ) -> Outcome:
     """Cut the tissue of slides into tiles. A wrong call raises UsageError; a slide that fails is in the outcome."""
-    chosen = load_recipe(recipe or "tiles", with_geometry(settings, mpp, size, stride))
+    settings = with_geometry(settings, mpp, size, stride)
+    chosen = load_recipe(recipe or "tiles", settings)
+    require_used("tile", chosen, recipe, settings)
     sources, notes = find_slides(inputs, slide_mpp)
     if annotations:
         sources, strays = _with_annotations(sources, as_path(annotations))

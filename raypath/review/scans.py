@@ -21,6 +21,7 @@ from raypath.review.log import Log
 from raypath.review.results import UnknownError
 from raypath.slides.files import walk
 from raypath.slides.reader import Slide
+from raypath.slides.search import dicom_files
 from raypath.store.files import as_path, content_digest
 from raypath.store.manifest import Source
 from raypath.store.shards import Record
@@ -125,7 +126,7 @@ class Scans:
             raise UsageError(f"{folder} is not a folder on the machine that serves this page. Check the path.")
         named = defaultdict(set)
         for file in islice(walk(folder.absolute()), MAX_FILES_SEARCHED):
-            for path in (file, file.parent) if file.suffix.lower() == ".dcm" else (file,):
+            for path in (file, file.parent) if dicom_files([file]) else (file,):
                 named[path.name].add(str(path))
         scans = {slide_id: self.scan(slide_id) for slide_id in self._ids}
         namesakes = [(key, path) for key, scan in scans.items() for path in sorted(named[Path(scan.path).name])]

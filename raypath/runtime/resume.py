@@ -28,7 +28,8 @@ def still_good(
         else:
             _refuse_namesake(old, source)
     # A file that now goes by another id must not stay under its old one too.
-    files = {real_name(source.path) for source in sources} if before else set()
+    # The scenes of a file that is away cannot be counted, so their ids are unknown and they stay.
+    files = {real_name(source.path) for source in sources if source.file.exists()} if before else set()
     earlier = [key for key, old in before.items() if real_name(as_path(old.path)) not in files]
     notes = []
     if away:

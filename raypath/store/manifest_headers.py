@@ -104,8 +104,8 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
 def _find_header(path: Path) -> list[Header]:
     """The first row with `path`; else, of those with another spelling of it, the one most like a header."""
     candidates: list[tuple[int, int, int, list[Header]]] = []
-    for lines in readings(path):
-        for cells in islice(lines, HEADER_WITHIN):
+    for sheet in readings(path):
+        for cells in islice(sheet.rows, HEADER_WITHIN):
             names = header_names(cells)
             headers = [Header(cell, name, _letters(cell)) for cell, name in zip(cells, names, strict=True) if name]
             if "path" in names:

@@ -48,7 +48,11 @@ class Row:
 
 
 def read_table(
-    path: Path, *required: str | tuple[str, ...], own: bool = False, known_ids: Container[str] = (), renamed: Mapping[str, str] | None = None
+    path: Path,
+    *required: str | tuple[str, ...],
+    own: bool = False,
+    known_ids: Container[str] = (),
+    renamed: Mapping[str, str] | None = None,
 ) -> list[Row]:
     """The rows under the first header that has the `required` columns; a tuple asks for any one of its names.
 

@@ -145,7 +145,7 @@ def test_leaks_are_refused(tmp_path):
     for cause, results in {
         "found 1 slide from": write_results(tmp_path / "x", [(*slides[0][:2], {"exposure": "trained"})]),
         r"found 4 slides from .* trained on \(P1\)": write_results(tmp_path / "y", slides, seen=seen),
-        r"patients that it is scored on \(p1\)": write_results(tmp_path / "z", slides, splits="../splits.csv"),
+        r"patients that it is scored on \(P1\)": write_results(tmp_path / "z", slides, splits="../splits.csv"),
     }.items():
         with pytest.raises(raypath.UsageError, match=cause):
             raypath.run_evaluate(results, tmp_path / "out", truth=truth)

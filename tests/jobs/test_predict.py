@@ -56,3 +56,14 @@ def test_another_resolution_is_refused(study, tmp_path):
         raypath.run_predict(tmp_path / "cores", tmp_path / "out", model=study / "model")
     with pytest.raises(raypath.UsageError, match=r"trained with mpp 2\.0, not 4"):
         raypath.run_predict(study / "cores", tmp_path / "out", model=study / "model", settings=["mpp=4"])
+
+
+def test_cutting_and_prediction_refuse_a_setting_that_nothing_would_read(study, tmp_path):
+    manifest, out = study / "images/manifest.csv", tmp_path / "out"
+    with pytest.raises(raypath.UsageError, match=r"tissue\.method \(--set\) would have no effect"):
+        raypath.run_cores(manifest, out, precut=True, settings=["tissue.method=none"])
+    with pytest.raises(raypath.UsageError, match=r"gamma_correction \(--set\) would have no effect"):
+        raypath.run_tile(manifest, out, settings=["gamma_correction=true"])
+    with pytest.raises(raypath.UsageError, match=r"regions\.cutoff \(--set\) would have no effect"):
+        raypath.run_predict(study / "cores", out, model=study / "model", settings=["regions.cutoff=0.3"])
+    assert not out.exists()

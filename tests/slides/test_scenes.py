@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from raypath.cutting.work import damage_notes
+from raypath.cutting.work import slide_notes
 from raypath.errors import SlideError, UsageError
 from raypath.slides.reader import open_slide
 from raypath.store.manifest import Source, find_sources
@@ -15,7 +15,7 @@ THREE = [("label image", LABEL, 0.5), ("a", FIRST, 0.5), ("b", SECOND, 0.25), ("
 
 def read(source):
     with source.open() as slide:
-        return slide.read(0, 0, *slide.dimensions), slide.mpp, " ".join(damage_notes(slide))
+        return slide.read(0, 0, *slide.dimensions), slide.mpp, " ".join(slide_notes(slide))
 
 
 def test_each_scene_is_a_slide_that_opens_again_from_its_id_and_path(tmp_path):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from raypath.cutting.work import damage_notes
+from raypath.cutting.work import slide_notes
 from raypath.errors import UsageError
 from raypath.store.manifest import find_sources
 from tests.support.slide_files import texture, write_slide
@@ -155,4 +155,4 @@ def test_an_mpp_that_contradicts_the_file_is_used_and_remarked_on(tmp_path, stat
     with source.open() as slide:
         assert slide.mpp == given
         remark = f"The mpp given contradicts the file: {given} µm/px was used, but it states {stated}."
-        assert damage_notes(slide) == ([remark] if remarked else [])
+        assert slide_notes(slide) == ([remark] if remarked else [])
