@@ -1,5 +1,6 @@
 """Find the cores of one TMA slide, give them their patients, and draw them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,14 @@ from raypath.tma.basis import Basis
 
 if TYPE_CHECKING:
     from raypath.tma.assign import Assignment
+    from raypath.tma.corrections import Correction
     from raypath.tma.edits import NamedCore
     from raypath.tma.layout import Layout
+
+_STAGGERED = (
+    "The array is staggered, so its numbering is only a proposal. Check it on the overlay, correct a copy of {file} "
+    "where needed, and give that to --corrections."
+)
 
 
 @dataclass(frozen=True)
@@ -29,26 +36,35 @@ class Detection:
     mpp: float
 
 
-def detect_array(slide: Slide, diameter_mm: float | None) -> Detection:
-    """Raises SlideError."""
+def detect_array(slide: Slide, diameter_mm: float | None, corrections: Sequence["Correction"]) -> Detection:
+    """The grid that is found, or the one that the corrections lay by hand. Raises SlideError."""
+    from raypath.tma.by_hand import HOW, hand_layout
     from raypath.tma.layout import DETECTION_MPP, find_cores
 
     overview, mpp = slide.overview(DETECTION_MPP)
-    (left, top, *_), (mpp_x, mpp_y) = slide.bounds, slide.mpp_xy
+    detected, refusal = None, ""
     try:
-        layout = find_cores(overview, mpp, diameter_mm)
+        detected = _at_level_0(find_cores(overview, mpp, diameter_mm), slide, mpp)
     except SlideError as error:
-        raise SlideError(f"{slide.path}: {error}") from None
-    placed = [replace(core, x=left + core.x * mpp / mpp_x, y=top + core.y * mpp / mpp_y) for core in layout.cores]
-    layout = replace(layout, cores=tuple(placed), diameter_px=layout.diameter_mm * 1000 / max(mpp_x, mpp_y))
+        refusal = str(error)
+    layout = hand_layout(corrections, detected, max(slide.mpp_xy), diameter_mm) or detected
+    if layout is None:
+        raise SlideError(f"{slide.path}: {refusal} {HOW}")
     return Detection(layout, overview, mpp)
+
+
+def _at_level_0(layout: "Layout", slide: Slide, mpp: float) -> "Layout":
+    (left, top, *_), (mpp_x, mpp_y) = slide.bounds, slide.mpp_xy
+    placed = [replace(core, x=left + core.x * mpp / mpp_x, y=top + core.y * mpp / mpp_y) for core in layout.cores]
+    return replace(layout, cores=tuple(placed), diameter_px=layout.diameter_mm * 1000 / max(mpp_x, mpp_y))
 
 
 def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> Steps:
     """Only what the slide is compared with the others of its map by."""
     yield []
     with source.open() as slide:
-        section = _assign(slide, source, detect_array(slide, diameter_mm).layout)[0].section
+        layout = detect_array(slide, diameter_mm, source.options.get("corrections", ())).layout
+        section = _assign(slide, source, layout)[0].section
         details = {"section": section.to_json()} if section else {}
         return SlideResult(facts=resolution_facts(slide, source), details=details)
 
@@ -58,7 +74,7 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
 
     `source.options` may hold a map, corrections, an orientation, and the verdict of the slides that share the map.
     """
-    found = detect_array(slide, diameter_mm)
+    found = detect_array(slide, diameter_mm, source.options.get("corrections", ()))
     layout = found.layout
     assigned, basis = _assign(slide, source, layout)
     facts: dict[str, Any] = {
@@ -66,7 +82,7 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
         "columns": layout.columns,
         "diameter_mm": round(layout.diameter_mm, 3),
     }
-    cores = [_row(core, source) | {"diameter_mm": facts["diameter_mm"]} for core in assigned.cores]
+    cores = [_row(core, source) | {"diameter_mm": round(layout.diameter_mm * core.size, 3)} for core in assigned.cores]
     if "map" in source.options:
         facts["orientation"] = assigned.orientation or "unsettled"
 
@@ -87,7 +103,13 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
         candidates.append(
             {"placement": candidate.description, **fit, "correction": candidate.correction, "picture": file}
         )
-    message = " ".join([*assigned.notes, *layout.notes])
+    notes = [*assigned.notes, *layout.notes]
+    if layout.staggered:
+        from raypath.tma.by_hand import as_corrections
+
+        files[file := f"candidates/{name}-grid.csv"] = as_corrections(layout, source.slide_id).encode()
+        notes.insert(0, _STAGGERED.format(file=file))
+    message = " ".join(notes)
     result = SlideResult("ok" if assigned.settled else "needs_review", message, facts, files, candidates)
     return cores, replace(result, details={"basis": str(basis)})
 
@@ -97,7 +119,9 @@ def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment
 
     said, (width, height) = source.options, slide.dimensions
     tma_map, corrections = said.get("map"), said.get("corrections", ())
-    basis = Basis.of(content_digest(source.path), layout.rows, layout.columns, tma_map.mark if tma_map else "")
+    # A grid by hand follows from the corrections, so one more of them must not make the others lapse.
+    rows, columns = (0, 0) if layout.by_hand else (layout.rows, layout.columns)
+    basis = Basis.of(content_digest(source.path), rows, columns, tma_map.mark if tma_map else "")
     try:
         for one in (one for one in corrections if one.x is not None and not one.lapsed_by(basis)):
             if not (0 <= one.x <= width and 0 <= one.y <= height):

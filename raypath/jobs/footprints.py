@@ -15,7 +15,7 @@ _SHARDS = r"shards/part-\w+\.parquet"
 _OVERLAYS = r"overlays/{slide}\.jpg"
 _GEOJSON = r"geojson/{slide}\.geojson"
 _ASAP = r"asap/{slide}\.xml"
-_CANDIDATES = r"candidates/{slide}-\d+\.jpg"
+_CANDIDATES = r"candidates/{slide}-(\d+\.jpg|grid\.csv)"
 _ENCODER = r"encoder\.safetensors"
 
 

@@ -107,6 +107,7 @@ def run_predict(
             if not from_datasets:
                 sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
             rows, report = predict_cores(job, bundle, sources, work)
+            job.notes += _foreign_class_notes(rows, chosen.classes)
         if chosen.name.endswith(QUICK):
             job.notes.append("The model was trained with --quick, as a trial only.")
         noun, truth = ("slide", "ANNOTATIONS") if segments else ("core", "LABELS.csv")
@@ -120,6 +121,17 @@ def run_predict(
         job.mlflow.log_tags({"model": job.without_ids(model)})
         next_step = command("run", "evaluate", out, "--truth", truth, "--out", job.beside("evaluation"))
         return job.finish(report, next_step, per_second=["slides"] if segments else ["slides", "cores"])
+
+
+def _foreign_class_notes(rows: Sequence[Record], classes: Sequence[str]) -> list[str]:
+    """A map may expect a class, such as `stroma`, that the model can never confirm."""
+    foreign = [label for row in rows if (label := row.get("expected_label")) and label not in classes]
+    if not foreign:
+        return []
+    return [
+        f"Flagged {count(len(foreign), 'core')} whose expected_label is none of the model's classes "
+        f"({', '.join(classes)}): {some(sorted(set(foreign)))}."
+    ]
 
 
 def _resemblance_notes(seen: Seen, rows: Sequence[Record]) -> list[str]:

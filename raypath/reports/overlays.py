@@ -133,7 +133,7 @@ def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patient
     radius = round(diameter_mm * 500 / canvas.mpp)
     centres = [canvas.at([core.x, core.y]).tolist() for core in cores]
     for core, centre in zip(cores, centres, strict=True):
-        cv2.circle(canvas.image, centre, radius, STATUS_COLOURS[core.status], 2, cv2.LINE_AA)
+        cv2.circle(canvas.image, centre, round(radius * core.size), STATUS_COLOURS[core.status], 2, cv2.LINE_AA)
     for core, (x, y) in zip(cores, centres, strict=True):
         canvas.text(core.name, x, y - radius)
         if patient := patients.get(core.name):

@@ -223,7 +223,8 @@ class Grids:
         if slide_id not in self.slides:
             raise UnknownError(f"The run has no array '{slide_id}'.")
         with self._cores.scans.using(slide_id) as slide:
-            layout = detect_array(slide, self._results.run["settings"].get("core_diameter_mm")).layout
+            corrections = parsed(slide_id, self._of_slide(slide_id, self._run_with())[0])
+            layout = detect_array(slide, self._results.run["settings"].get("core_diameter_mm"), corrections).layout
         rounded = (replace(core, x=round(core.x, 1), y=round(core.y, 1)) for core in layout.cores)  # as in cores.csv
         return replace(layout, cores=tuple(rounded))
 

@@ -42,7 +42,7 @@ def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, 
     elif path.is_dir():
         raise UsageError(f"{path} is a folder, but no dataset. Give a table with core_id and {column}.")
     else:
-        known = {core.get("patient_id") for core in cores}
+        known = {core.get("patient_id") or "" for core in cores}
         # In a manifest of single cores, the slide's id is the core's.
         rows = [
             (_core_id(row, column), tidy_columns(row.cells), _origin(row))

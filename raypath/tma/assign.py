@@ -100,13 +100,15 @@ def assign_cores(
     lapsed = _lapsed_note(corrections, basis)
     corrections = [correction for correction in corrections if not correction.lapsed_by(basis)]
     cores = corrected_cores(layout, corrections)
+    if layout.staggered:
+        return Assignment(tuple(cores), False, (*lapsed, *([NO_PATIENTS] if tma_map else [])))
     if tma_map is None:
         return Assignment(tuple(cores), not lapsed, tuple(lapsed))
     tma_map = tma_map.for_slide(slide_id)
     lattice, block = lay_lattice(layout, cores), lay_block(tma_map)
     slide = _Slide(cores, lattice, tma_map, block, weigh(cores, lattice, block))
     if not len(slide.evidence.cells):
-        return Assignment(tuple(cores), False, ("The corrections leave no core to match with the map.",))
+        return Assignment(tuple(cores), False, (*lapsed, "The corrections leave no core to match with the map."))
 
     said = min((c for c in corrections if c.orientation), key=lambda c: c.slide_id == EVERY_SLIDE, default=None)
     own = said if said and said.slide_id != EVERY_SLIDE else None

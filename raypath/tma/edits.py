@@ -33,6 +33,7 @@ class NamedCore:
     status_stated: bool = False  # by the user, so that the map does not change it
     darkness: float = 0
     lean: tuple[float, float] = (0, 0)
+    size: float = 1  # its diameter, as a multiple of the layout's
 
     @property
     def place(self) -> tuple[int, int] | None:
@@ -110,7 +111,7 @@ def _require_apart(layout: "Layout", cores: list[NamedCore]) -> None:
             continue
         distances = np.linalg.norm(centres - centres[index], axis=1)
         distances[index] = np.inf
-        if distances.min() < _CLOSEST * layout.diameter_px:
+        if distances.min() < _CLOSEST * layout.diameter_px * min(core.size, cores[distances.argmin()].size):
             raise SlideError(
                 f"The corrections put a core at ({core.x:.0f}, {core.y:.0f}), where {cores[distances.argmin()].name} "
                 "already is. Two cores cannot share tissue: remove one, or rename them to swap them."

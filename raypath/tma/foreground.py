@@ -90,10 +90,12 @@ def _glass_shade(grey: np.ndarray, mpp: float) -> np.ndarray:
 
 
 def _ink_colours(image: np.ndarray) -> np.ndarray:
-    """Black, and the strong green, blue and red that haematoxylin, eosin and DAB do not give."""
+    """Black, blue-black, and the strong green, blue and red that haematoxylin, eosin and DAB do not give."""
     red, green, blue = cv2.split(image)
     brightest, dimmest = cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
     black = (brightest < 90) & (brightest - dimmest < 20)
+    # Haematoxylin as dark as this is purple, with more red than green.
+    black |= (brightest < 90) & (blue > red) & (cv2.subtract(red, green) < 8)
     cold = (cv2.subtract(green, red) > 25) | ((cv2.subtract(blue, red) > 90) & (green >= red))
     warm = cv2.subtract(red, cv2.max(green, blue)) > 120
     return (black | cold | warm).view(np.uint8)

@@ -12,6 +12,7 @@ from raypath.tma.grid import Grid, assign, fit_grid
 from raypath.tma.numbering import Gap, measure_spacing, number_lines
 from raypath.tma.pieces import stain_spread, tissue_fraction
 from raypath.tma.search import Survey, look_again, survey_slide
+from raypath.tma.staggered import staggered_places
 
 DETECTION_MPP = 20.0
 LITTLE_TISSUE = 0.25  # a core with a smaller tissue fraction is a sliver or a remnant
@@ -35,6 +36,7 @@ class Core:
     tissue_fraction: float
     darkness: float = 0  # of its tissue, in grey levels below the glass
     lean: tuple[float, float] = (0, 0)  # where in the disc its stain is centred, in radii
+    size: float = 1  # its diameter, as a multiple of the layout's
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Layout:
     notes: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()
     diameter_px: float = 0
+    staggered: bool = False  # its numbering is only a proposal
+    by_hand: bool = False  # its positions are empty, and the corrections fill them
 
 
 def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) -> Layout:
@@ -61,20 +65,17 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     if scale > 1:
         image = cv2.resize(image, None, fx=1 / scale, fy=1 / scale, interpolation=cv2.INTER_AREA)
     survey = survey_slide(np.ascontiguousarray(image), mpp * scale, diameter_mm)
-    array = _arrange(survey, survey.points)
-    # Fragments just beyond the edge can show that the array has one more line.
-    rows, columns = array.present.shape
-    beyond = look_again(survey, array.found, array.beyond, array.pitch_px, in_array=False)
-    fragments = [at for index, at in beyond.items() if survey.opens_line(at, columns if index < 2 * columns else rows)]
-    if fragments:
-        array = _arrange(survey, np.vstack([survey.points, *fragments]))
+    staggered = staggered_places(survey.points)
+    array = _find_array(survey) if staggered is None else _arrange_as(survey.points, staggered)
 
     def core(centre: np.ndarray, row: int | None, column: int | None, status: Status) -> Core:
         x, y = ((centre + 0.5) * scale).tolist()
         if status == "missing":
             return Core(x, y, row, column, status, 0.0)
-        fraction = round(tissue_fraction(survey.foreground.mask, centre, survey.radius_px), 3)
-        return Core(x, y, row, column, status, fraction, *stain_spread(survey.foreground, centre, survey.radius_px))
+        size = survey.other_sizes.get(tuple(centre.tolist()), survey.radius_px) / survey.radius_px
+        radius_px = min(size, 1) * survey.radius_px  # the mask lacks the rim of a larger core
+        fraction = round(tissue_fraction(survey.foreground.mask, centre, radius_px), 3)
+        return Core(x, y, row, column, status, fraction, *stain_spread(survey.foreground, centre, radius_px), size)
 
     rows, columns = array.present.shape
     on_grid = [
@@ -85,10 +86,38 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     off_grid += [core(centre, None, None, "present") for centre in array.adrift]
     cores = (*on_grid, *sorted(off_grid, key=lambda core: (core.y, core.x)))
     measured_mm = round(2 * survey.radius_px * mpp * scale / 1000, 3)
-    notes = _write_notes(cores, array.gaps)
+    notes = _write_notes(cores, array.gaps, survey.ink_dots)
     if diameter_mm is not None and abs(measured_mm / diameter_mm - 1) > 0.15:
         notes += (f"The cores measure {measured_mm:.2f} mm across, and {diameter_mm:g} mm was declared.",)
-    return Layout(cores, diameter_mm or measured_mm, rows, columns, notes, array.gaps, 2 * survey.radius_px * scale)
+    diameter_px = 2 * survey.radius_px * scale
+    return Layout(
+        cores, diameter_mm or measured_mm, rows, columns, notes, array.gaps, diameter_px, staggered is not None
+    )
+
+
+def empty_grid(points: np.ndarray, places: np.ndarray) -> tuple[Core, ...]:
+    """Every position up to the last of `places`, which are the rows and columns of `points`, from 1."""
+    centres = _centres_through(points, places)
+    return tuple(
+        Core(x, y, row, column, "missing", 0.0)
+        for row, line in enumerate(centres.tolist(), 1)
+        for column, (x, y) in enumerate(line, 1)
+    )
+
+
+def _centres_through(points: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The x and y of every position, as (rows, columns, 2). Those without a point lie on the best straight grid."""
+    middle, place = points.mean(axis=0), places.mean(axis=0)
+    down, across = np.linalg.lstsq(places - place, points - middle)[0] @ np.array([1, 1j])
+    # A single line says nothing of the step to the next.
+    if not np.ptp(places[:, 0]):
+        down = across * 1j
+    elif not np.ptp(places[:, 1]):
+        across = down / 1j
+    offsets = np.moveaxis(np.indices(places.max(axis=0)), 0, -1) + 1 - place
+    centres = middle + offsets @ np.array([[down.real, down.imag], [across.real, across.imag]])
+    centres[*(places - 1).T] = points
+    return centres
 
 
 @dataclass(frozen=True)
@@ -106,6 +135,24 @@ class _Array:
     @property
     def found(self) -> np.ndarray:
         return np.vstack([self.centres[self.present], self.controls, self.adrift])
+
+
+def _find_array(survey: Survey) -> _Array:
+    array = _arrange(survey, survey.points)
+    # Fragments just beyond the edge can show that the array has one more line.
+    rows, columns = array.present.shape
+    beyond = look_again(survey, array.found, array.beyond, array.pitch_px, in_array=False)
+    fragments = [at for index, at in beyond.items() if survey.opens_line(at, columns if index < 2 * columns else rows)]
+    return _arrange(survey, np.vstack([survey.points, *fragments])) if fragments else array
+
+
+def _arrange_as(points: np.ndarray, places: np.ndarray) -> _Array:
+    """Put each point in its given row and column. Of two in one place, the second is adrift."""
+    first = np.isin(np.arange(len(places)), np.unique(places, axis=0, return_index=True)[1])
+    centres = _centres_through(points[first], places[first])
+    present = np.zeros(centres.shape[:2], bool)
+    present[*(places - 1).T] = True
+    return _Array(centres, present, np.empty((0, 2)), points[~first], np.empty((0, 2)), 0, ())
 
 
 def _arrange(survey: Survey, points: np.ndarray) -> _Array:
@@ -155,7 +202,7 @@ def _set_controls_aside(survey: Survey, points: np.ndarray) -> tuple[Grid, np.nd
         points, controls, searched = points[~is_control], np.vstack([controls, points[is_control]]), False
 
 
-def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...]) -> tuple[str, ...]:
+def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...], ink_dots: int) -> tuple[str, ...]:
     notes = []
     for gap in gaps:
         if gap.between_sectors:
@@ -169,6 +216,8 @@ def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...]) -> tuple[str, .
             for number in range(gap.after + 1, gap.after + 1 + gap.empty_lines)
         ]
     counts = {
+        "Dots of ink left out": ink_dots,
+        "Cores of another diameter, which are cut at their own": sum(core.size != 1 for core in cores),
         "Cores taken for controls by their position": sum(core.status == "control" for core in cores),
         "Cores that fit no row and column": sum(core.status == "present" and core.row is None for core in cores),
         f"Cores with little tissue (under {LITTLE_TISSUE:.0%})": sum(

@@ -195,8 +195,10 @@ def marker_group(best: Placement, rival: Placement, block: Block, evidence: Evid
     groups = [suspects[:0]]
     for axis in (0, 1):
         across, along = evidence.cells[suspects, axis], evidence.cells[suspects, 1 - axis]
+        full_line = len(set(evidence.cells[:, 1 - axis].tolist()))
         for line, start in zip(across, along, strict=True):
-            groups.append(suspects[(across == line) & (along >= start) & (along < start + _MOST_MARKERS)])
+            if np.count_nonzero(across == line) < full_line or full_line > _MOST_MARKERS:  # markers fill no whole line
+                groups.append(suspects[(across == line) & (along >= start) & (along < start + _MOST_MARKERS)])
     return max(groups, key=lambda group: gain[group].sum())
 
 

@@ -12,6 +12,8 @@ from raypath.tma.discs import disc, window
 from raypath.tma.foreground import Foreground
 
 _STAINED_LEVELS = 1.5  # compression tints grey by less
+_OPAQUE_LEVELS = 90  # in grey levels below the glass
+_EVEN = 0.06  # how much the darkness of ink varies within 5 pixels
 _DIRECTIONS = np.exp(1j * np.pi * np.arange(12) / 12)
 # Chords, as radii from the centre: one through it, and two outside either rim.
 _CHORDS = np.array([0, -1.05, 1.05, -1.6, 1.6])[:, None, None] + 1j * np.linspace(-0.9, 0.9, 19)
@@ -27,7 +29,7 @@ class Piece:
     sharpness: float  # the step at its outline, relative to its darkness; dust on the coverslip is out of focus
     tint: float  # how unequally it absorbs red, green and blue, relative to darkness; dirt is grey
     tint_levels: float  # the same in grey levels
-    ink: float  # the share of it that has the colour of a marker or of print
+    ink: float  # the share of it that has the colour or the evenness of a marker or of print
     through: float  # how wide it is on entering and leaving the disc, relative to its middle; 1 for a line
 
     @property
@@ -68,9 +70,15 @@ def examine(foreground: Foreground, mask: np.ndarray, centre: np.ndarray, radius
         sharpness=_quantile(step[outline], 0.5) / depth,
         tint=spread / max(float(absorbed.mean()), 1e-3),
         tint_levels=255 * spread,
-        ink=cv2.mean(window(foreground.ink, centre, reach), inside)[0],
+        ink=max(cv2.mean(window(foreground.ink, centre, reach), inside)[0], _evenly_dark(darkness, step, inside)),
         through=float(np.max(widths[1:].min(axis=0) / np.maximum(widths[0], 0.1))),
     )
+
+
+def _evenly_dark(darkness: np.ndarray, step: np.ndarray, inside: np.ndarray) -> float:
+    """The share of a piece, less its rim, that is dark without texture. Ink of any colour is so, and tissue is not."""
+    even = (darkness > _OPAQUE_LEVELS) & (step < _EVEN * darkness)
+    return cv2.mean(even.view(np.uint8), cv2.erode(inside, np.ones((7, 7), np.uint8)))[0]
 
 
 def _quantile(values: np.ndarray, share: float) -> float:

@@ -12,6 +12,8 @@ from raypath.errors import SlideError
 from raypath.tma.discs import estimate_radius, find_discs, window
 from raypath.tma.foreground import Foreground, find_foreground, find_specks
 from raypath.tma.pieces import Piece, examine, locate, tissue_fraction
+from raypath.tma.sizes import find_other_sizes
+from raypath.tma.staggered import staggered_places
 
 MAX_CORES = 3000
 _SHARP = 0.98
@@ -32,6 +34,8 @@ class Survey:
     pale: float  # the darkness of the paler cores
     grey_cores: bool  # the stain is so weak that grey does not mean dirt
     inky_cores: bool  # the stain has the colour of a marker
+    other_sizes: dict[tuple[float, ...], float]  # the radii of the points whose cores are not of `radius_px`
+    ink_dots: int  # round marks that were left out
 
     def is_remnant(self, piece: Piece, litter: float, *, in_array: bool) -> bool:
         """Whether a piece is what is left of a core, on glass of which specks cover the share `litter`.
@@ -85,10 +89,20 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
     inky_cores = bool(np.count_nonzero(ink[sure] > 0.5) > max(3, 0.25 * sure.sum()))
     grey_cores = bool(np.quantile(tint[sure], 0.2) < 0.2)
     pale = float(np.quantile(darkness[sure], 0.2))
+    ink_dots = 0 if inky_cores else int(np.count_nonzero(sure & (ink > 0.5)))
     sure &= (inky_cores | (ink <= 0.5)) & (grey_cores | (tint > 0.1) | (match > 0.95 * usual_match))
     filled = np.array([tissue_fraction(foreground.mask, point, radius_px) for point in points])
     sure &= filled >= 0.8 * np.median(filled[sure] if sure.any() else filled)  # a clump of dust has holes
     points = points[sure]
+    others, radii = find_other_sizes(foreground, radius_px, pale)
+    for centre, radius in zip(others, radii, strict=True):
+        points = points[np.linalg.norm(points - centre, axis=1) > max(radius, radius_px)]
+        # The rim of a larger core must not pass for the remnant of another.
+        if radius > radius_px:
+            rim_px = 1.1 * radius - radius_px
+            middle = np.rint(centre).astype(int).tolist()
+            cv2.circle(foreground.mask, middle, round(radius_px + rim_px / 2) + 1, 0, round(rim_px) + 1)
+    points = np.vstack([points, others])
 
     specks = find_specks(_without(foreground.mask, points, _CORE_REACH * radius_px), mpp)
     _check_is_array(foreground, specks, points, radius_px)
@@ -98,7 +112,8 @@ def survey_slide(image: np.ndarray, mpp: float, diameter_mm: float | None) -> Su
             f"The cores are about {measured_mm:.1f} mm across, not the {diameter_mm:g} mm declared. Correct or leave "
             "out --core-diameter-mm, or check the slide's resolution."
         )
-    return Survey(foreground, specks, radius_px, points, focus, pale, grey_cores, inky_cores)
+    other_sizes = dict(zip(map(tuple, others.tolist()), radii.tolist(), strict=True))
+    return Survey(foreground, specks, radius_px, points, focus, pale, grey_cores, inky_cores, other_sizes, ink_dots)
 
 
 def _least_sharpness(pieces: list[Piece]) -> float:
@@ -129,7 +144,10 @@ def _check_is_array(foreground: Foreground, specks: np.ndarray, points: np.ndarr
         raise _no_array("too few of its pieces of tissue are round")
     # Four times the angle to the nearest neighbour is the same all over a grid, and random among tissue chips.
     order = abs(np.exp(4j * np.angle(nearest)).mean())
-    if len(points) >= 6 and order < (0.25 if round_ones > 0.6 * len(points) else 0.6):
+    is_crooked = len(points) >= 6 and order < (0.25 if round_ones > 0.6 * len(points) else 0.6)
+    # Scattered pieces form acute triangles too, but they do not keep one distance.
+    is_regular = np.quantile(abs(nearest), 0.75) < 1.15 * np.quantile(abs(nearest), 0.25)
+    if is_crooked and not (is_regular and staggered_places(points) is not None):
         raise _no_array("its pieces of tissue do not lie in straight rows and columns")
 
 
