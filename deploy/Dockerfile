@@ -1,4 +1,4 @@
-# raypath for every node of a cluster. From the project's root: docker build -f deploy/Dockerfile -t raypath:0.1.0 .
+# raypath for every node of a cluster. From the project's root: docker build -f deploy/Dockerfile -t raypath:0.2.0 .
 # PyTorch's wheels bring their CUDA libraries, so a GPU node needs only NVIDIA's driver and container toolkit.
 FROM python:3.11-slim
 

@@ -27,7 +27,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: head
-              image: &image raypath:0.1.0
+              image: &image raypath:0.2.0
               env: &environment
                 - {name: MLFLOW_TRACKING_URI, value: "http://REPLACE:5000"}
                 - {name: AWS_REGION, value: us-east-1}

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries read their switches when they are imported, and Ray's workers inherit them.
 os.environ.update(
