@@ -29,7 +29,7 @@ from raypath.store.files import PathLike, as_path, for_each, remove_tree, stamps
 from raypath.store.footprint import Footprint
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Source
-from raypath.store.output import LOG_FILE, Output, claim
+from raypath.store.output import LOG_FILE, Output, claim, read_run
 from raypath.store.written import InTheWayError
 from raypath.words import command
 
@@ -201,6 +201,10 @@ def open_job(
 ) -> Iterator[Job]:
     """Claim the output folder. `settings` is all that must stay the same for a later call to resume this one."""
     notes = _check_places(where)
+    if footprint and not where.overwrite:
+        with suppress(UsageError):  # no job has written there, or `claim` will say what is wrong
+            given = read_run(as_path(where.out), name, finished=False).get("given", {})
+            footprint = replace(footprint, earlier_slides=list(given.get("slides", ())))
     with ExitStack() as stack:
         output, earlier = stack.enter_context(claim(as_path(where.out), name, settings, where.overwrite, footprint))
         stack.enter_context(chatter_to(output.folder / LOG_FILE))

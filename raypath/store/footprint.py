@@ -24,10 +24,11 @@ class Footprint:
     writes: Sequence[str] = ()
     reads: Sequence[Path] = ()
     slides: Mapping[str, Path] = field(default_factory=dict)
+    earlier_slides: Sequence[str] = ()  # the ids of those from earlier calls, whose files may be written again
 
     def found_in(self, out: Path) -> Iterator[str]:
         """The names of what `out` holds where the job may write. Case is ignored, as some file systems ignore it."""
-        stems = {file_name(slide_id).casefold() for slide_id in self.slides}
+        stems = {file_name(slide_id).casefold() for slide_id in (*self.slides, *self.earlier_slides)}
         for folder, patterns in self._by_folder().items():
             if not (out / folder).is_dir():
                 yield from _not_folders(out, folder)

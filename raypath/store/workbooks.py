@@ -42,16 +42,17 @@ def read_sheets(path: Path, content: bytes) -> Iterator[Sheet]:
 
     with _readable(path):
         archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
+        is_ods = archive is not None and "content.xml" in archive.namelist()
         if archive:
             _check_extent(path, archive)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
     for about in (about for about in book.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet):
         with _readable(path):
-            sheet = book.get_sheet_by_name(about.name)
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=not is_ods)
             values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-            corners = sheet.merged_cell_ranges or ()
+            corners = () if is_ods else sheet.merged_cell_ranges or ()
             merged = [(range(top, bottom + 1), range(left, right + 1)) for (top, left), (bottom, right) in corners]
-            if archive and "content.xml" in archive.namelist():
+            if archive and is_ods:
                 found = read_ods(archive, about.name)
                 rows, merged = _with_displays(_as_text(values, {}), found.displays), found.merged
             elif archive:
