@@ -79,13 +79,19 @@ def test_controls_are_told_from_ids():
     assert control_names([*(f"Liver {number}" for number in range(9)), "Tonsil"]) == {"Tonsil"}
 
 
+def test_a_list_says_which_column_it_took_for_the_patients(tmp_path):
+    tma_map = read(tmp_path, "case,position/P1,A1/P2,B3")
+    assert patients(tma_map) == {(1, 1): "P1", (2, 3): "P2"}
+    assert tma_map.remarks == ("The patients are those of the column case.",)
+
+
 def test_a_list_carries_columns_and_may_cover_several_slides(tmp_path):
     tma_map = read(
         tmp_path,
         "Slide ID,Row,Col,Patient ID,Label,Control/a,A,1,007,Tumour,/a,A,2,P2,,yes/a,B,1,liver,,no/a,B,2,,,/b,1,1,P9,,",
     )
     assert patients(tma_map.for_slide("a")) == {(1, 1): "007", (1, 2): "control", (2, 1): "liver"}
-    assert dict(tma_map.for_slide("a").spots[0].columns) == {"patient_id": "007", "label": "Tumour"}
+    assert dict(tma_map.for_slide("a").spots[0].columns) == {"patient_id": "007", "label": "tumor"}
     assert patients(tma_map.for_slide("b")) == {(1, 1): "P9"}
     with pytest.raises(SlideError, match="no row has the slide_id 'c'"):
         tma_map.for_slide("c")
@@ -101,7 +107,7 @@ def test_a_list_carries_columns_and_may_cover_several_slides(tmp_path):
         (",1,2,2,4/A,P1,P2,P3,P4/B,P5,P6,P7,P8", "looks like headers"),
         ("a,b;c,d/e,f;g,h", "more than one kind of separator"),
         ("patient_id,label/P1,tumor", "expected a header row with .*position"),
-        ("case,position/P1,A1", "expected a header row with patient_id"),
+        ("person,position/P1,A1", "expected a header row with patient_id"),
         ("patient_id,position/P1,A1/P2,A1", "row 3: row 1, column 1 stands twice"),
         ("patient_id,position/P1,17", "row 2: position is '17'"),
         ("patient_id,row,column/P1,1,", "row 2: row and column"),
