@@ -1,7 +1,8 @@
 """The map of a TMA block, as raypath has understood it."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from raypath.errors import SlideError, UsageError
@@ -12,6 +13,9 @@ from raypath.words import count, some
 
 CONTROL_NAME = "control_name"
 _RARE_STYLE = 0.15  # of a map's ids
+_COMMON_STYLE = 0.7
+# A letter or digit that may count the replicates of one patient: `1001a`, `1001-2`.
+_REPLICATE = re.compile(r"(.*\d)[ _./-]?[a-f]|(.*\d{3}.*)[ _./-][1-6]", re.IGNORECASE)
 
 
 class NoMapError(UsageError):
@@ -118,15 +122,36 @@ def checked_map(where: str, spots: Sequence[Spot], rows: tuple[Line, ...], colum
             f"{where}: the map has {height:,} rows and {width:,} columns, and the limit is {MAX_LINES} of each. "
             "Give one block, numbered by line; a list needs the columns patient_id and position."
         )
-    styles = Counter(map(shape, ids))
-    unusual = [text for text in ids if styles[shape(text)] < _RARE_STYLE * len(ids)]
+    unusual = _unlike_the_rest(ids)
     remarks = [f"Taken for controls: {some(controls, 8)}."] if controls else []
     remarks += [f"Taken for patients, though unlike the other ids: {some(unusual)}."] if unusual else []
+    if twins := _nearly_the_same(ids):
+        remarks.append(f"Taken for different patients: {some(twins)}. If they are one, give them the same id.")
     if noted := [spot for spot in spots if "map_note" in dict(spot.columns)]:
         example = f"'{dict(noted[0].columns)['map_note']}' after {noted[0].patient_id}"
         remarks.append(f"Text after {count(len(noted), 'id')} is kept apart in map_note, such as {example}.")
     in_order = tuple(sorted(spots, key=lambda spot: (spot.row, spot.column)))
     return TmaMap(in_order, rows, columns, remarks=tuple(remarks))
+
+
+def _unlike_the_rest(ids: Collection[str]) -> list[str]:
+    """Ids of a rare style; or with other letters than most have, as the cell line `MCF7` among `H1001`."""
+    letters = {text: "".join(filter(str.isalpha, text)).casefold() for text in ids}
+    styles = Counter(map(shape, ids))
+    usual, times = Counter(letters.values()).most_common(1)[0]
+    has_usual = times > _COMMON_STYLE * len(ids)
+    return [
+        text for text in ids if styles[shape(text)] < _RARE_STYLE * len(ids) or (has_usual and letters[text] != usual)
+    ]
+
+
+def _nearly_the_same(ids: Collection[str]) -> list[str]:
+    """Pairs of ids that differ only in capitals, punctuation or what may be the number of a replicate."""
+    groups = defaultdict(list)
+    for text in ids:
+        stem = found[1] or found[2] if (found := _REPLICATE.fullmatch(text)) else text
+        groups[tuple(re.findall(r"\d+|[^\W\d_]+", stem.casefold()))].append(text)
+    return [" and ".join(group[:2]) for group in groups.values() if len(group) > 1]
 
 
 def extent(lines: tuple[Line, ...]) -> int:

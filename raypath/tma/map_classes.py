@@ -17,7 +17,9 @@ _CLASS_WORD = re.compile(rf"({_CLASS})[ _-]?\d?\.?", re.IGNORECASE)  # a digit n
 _POSITION = re.compile(r"[A-Za-z]{1,2}-?\d{1,2} *[:\n]\s*(.+)", re.DOTALL)
 _IN_BRACKETS = re.compile(r"(.*\d\S*?)\s*[(\[](.+)[)\]]")
 _AFTER_SPACE = re.compile(r"(.*?\d[^\s,;]*)[\s,;:/|–-]*\s([^\W\d_]\D*(?:\d[a-z+]?)?(?:\+\d)?)")
-_ATTACHED = re.compile(r"(.*\d)([-_/.]?)([^\W\d_]+\d?)")
+_GRADE_OR_REPLICATE = re.compile(r"(.*\d\S*)\s+([1-5] ?\+ ?[1-5](?: ?= ?\d+)?|# ?\d)")  # `3+4`, `#2`
+_ATTACHED = re.compile(r"(.*\d)([-_/.:,;]?)([^\W\d_]+(?:[-_]?\d)?)")
+_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff\xad]")  # these come along with text pasted from other programs
 _IN_FRONT = re.compile(rf"({_CLASS})[\s:_-]+(\S*\d\S*)", re.IGNORECASE)
 _PART = re.compile(r"([A-Za-z]|[IVX]+)?\d{0,2}")  # such as the A or II of a specimen's part
 
@@ -48,8 +50,9 @@ def read_entries(cells: Iterable[str]) -> dict[str, Entry]:
     """By the text of each cell of one block. What looks like a class in one map may be part of an id in another."""
     texts = _without_positions(set(cells))
     parts = {text: _split(text) for text in texts.values()}
-    parts |= _attached_classes([text for text, (_, tail) in parts.items() if not tail])
-    parts |= _leading_classes([text for text, (_, tail) in parts.items() if not tail])
+    for find_classes in (_attached_classes, _leading_classes):
+        found = find_classes([name for name, tail in parts.values() if not tail])
+        parts |= {text: found[name] for text, (name, tail) in parts.items() if not tail and name in found}
     tails = {tail for _, tail in parts.values() if tail}
     classes = {tail for tail in tails if _is_class(tail, tails)}
     if len(set(map(class_name, classes))) > MOST_CLASSES:
@@ -71,11 +74,11 @@ def _without_positions(cells: set[str]) -> dict[str, str]:
 
 def _split(text: str) -> tuple[str, str]:
     """The id, and what is set apart from it by a new line, brackets or a space."""
-    first, *rest = (line.strip() for line in text.splitlines() or [""])
+    first, *rest = (line.strip() for line in _INVISIBLE.sub("", text).splitlines() or [""])
     if has_digit(first) and any(rest):
         return first, " ".join(rest).strip(" ()[]")
     text = " ".join([first, *rest]).strip()
-    found = _IN_BRACKETS.fullmatch(text) or _AFTER_SPACE.fullmatch(text)
+    found = _IN_BRACKETS.fullmatch(text) or _AFTER_SPACE.fullmatch(text) or _GRADE_OR_REPLICATE.fullmatch(text)
     return (found[1], found[2].strip()) if found else (text, "")
 
 
@@ -83,9 +86,22 @@ def _attached_classes(texts: list[str]) -> dict[str, tuple[str, str]]:
     """`1001T` and `1001N`. Beside `1001A` or `1001B`, a letter is more likely a part of the id."""
     matches = [found for found in map(_ATTACHED.fullmatch, texts) if found]
     classes = [found for found in matches if _CLASS_WORD.fullmatch(found[3])]
-    if len(classes) < len(matches):
+    if _are_one_set_of_classes(matches):
+        classes = matches
+    elif len(classes) < len(matches):
         classes = [found for found in classes if len(found[3]) > 2]
     return {found[0]: (found[1], found[3]) for found in classes}
+
+
+def _are_one_set_of_classes(matches: list[re.Match[str]]) -> bool:
+    """A lab's own words, as in `1001-TC`, `1001-IF` and `1001-N`: a few endings that recur, several to an id."""
+    endings = {class_name(found[3]) for found in matches}
+    ids = {found[1] for found in matches}
+    if len(endings) > min(MOST_CLASSES, len(matches) / 2) or 2 * len(matches) < 3 * len(ids):
+        return False
+    if {ending.rstrip("0123456789_") for ending in endings} >= {"a", "b"}:
+        return False
+    return any(map(is_class_word, endings)) or not any(map(_PART.fullmatch, (found[3] for found in matches)))
 
 
 def _leading_classes(texts: list[str]) -> dict[str, tuple[str, str]]:
@@ -94,13 +110,15 @@ def _leading_classes(texts: list[str]) -> dict[str, tuple[str, str]]:
     classes = defaultdict(set)
     for found in matches:
         classes[found[2]].add(class_name(found[1]))
-    if all(len(names) == 1 for names in classes.values()):
-        return {}
+    if all(len(names) == 1 for names in classes.values()):  # but in `Tumor B19-1001` the word is no part of the id
+        matches = [found for found in matches if len(found[1]) > 3 and not found[2].isdigit()]
     return {found[0]: (found[2], found[1]) for found in matches}
 
 
 def _is_class(tail: str, tails: set[str]) -> bool:
     """Single letters are classes in a map that has `T` or `N`, unless it counts `A`, `B` and so on."""
+    if tail.startswith("#"):
+        return False
     if not _PART.fullmatch(tail) or re.fullmatch(r"[Gg]\d", tail):
         return True
     letters = {one[0].upper() for one in tails if _PART.fullmatch(one)}

@@ -4,7 +4,7 @@ Axis 0 counts rows and axis 1 counts columns.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise, product
@@ -13,10 +13,19 @@ from raypath.errors import UsageError
 from raypath.store.cells import cell_name, shown, spoilt_id
 from raypath.store.workbooks import Sheet
 from raypath.tma.block_map import LeftOut, Line, NoMapError, Spot, TmaMap, checked_map
-from raypath.tma.map_classes import MOST_CLASSES, class_name, is_class_word, read_entries
-from raypath.tma.map_headers import HEADER, Header, as_sequence, find_headers, label_of, remove_header
-from raypath.tma.map_names import control_names, has_digit, is_blank, names_control, shape
-from raypath.tma.map_sheet import At, Cells, Remains, cell_at, lines_of
+from raypath.tma.map_class_lines import Merged, classes_in_headers, take_classes_ahead, take_classes_beside
+from raypath.tma.map_classes import is_class_word, read_entries
+from raypath.tma.map_headers import (
+    HEADER,
+    Header,
+    as_sequence,
+    find_headers,
+    label_of,
+    remove_header,
+    remove_second_header,
+)
+from raypath.tma.map_names import control_names, has_digit, is_blank, line_number, names_control, shape
+from raypath.tma.map_sheet import At, Cells, Remains, lines_of
 from raypath.words import count, some
 
 _ASIDE = re.compile(r"(remark|comment|note|total|sum|bemerkung)(s|en)?:?", re.IGNORECASE)
@@ -25,7 +34,11 @@ _CAPTION = re.compile(
 )
 _HIDDEN, _IS_CAPTION, _IS_ASIDE = "hidden", "a title or legend", "a remark or total"
 _COMMON = 0.15  # of the cells, for a style to be that of the ids
-_LONGEST_CLASS = 30  # characters
+_COLUMN_NAME = re.compile(
+    r"((patient|case|core|sample)[ _-]?)?(id|no|nr|type?)\.?|patient|case|class|tissue", re.IGNORECASE
+)
+_POSITION = re.compile(r"([A-Za-z])[ -]?(\d\d?)")
+_SHORTEST_LIST = 4  # rows
 
 
 def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
@@ -34,14 +47,21 @@ def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
     for axis in (0, 1):
         _leave_out_hidden(sheet, axis, looks.hidden[axis])
         _leave_out_aside(sheet, axis)
+    _refuse_positions(sheet)
+    _leave_out_banner(sheet, source.merged)
+    classes = take_classes_ahead(sheet, source.merged, 0) or take_classes_ahead(sheet, source.merged, 1)
+    _leave_out_column_names(sheet)
     _leave_out_captions(sheet, 0)
-    classes = _take_classes_beside(sheet)
+    classes |= take_classes_beside(sheet, source.merged)
     _refuse_table(sheet)
     headers = find_headers(sheet)
-    classes |= _classes_in_headers(sheet, headers)
+    classes |= classes_in_headers(sheet, headers)
     for axis, header in enumerate(headers):
         if header:
             remove_header(sheet, header, axis)
+    for axis, header in enumerate(reversed(headers)):
+        if header and all(headers):
+            remove_second_header(sheet, header, axis)
     for axis in (0, 1):
         _leave_out_captions(sheet, axis, headers[1 - axis])
     origins = {at: at for at, text in sheet.cells.items() if not is_blank(text)}
@@ -65,6 +85,10 @@ def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
         place = (rows[at[0]].number, columns[at[1]].number)
         spots.append(Spot.of(place, entry, entry.id in controls, {"fill_colour": looks.fills.get(origin, "")}, at))
     found = checked_map(where, spots, tuple(rows.values()), tuple(columns.values()))
+    if unseen := [cell_name(*at) for at in origins if at[0] in looks.hidden[0] or at[1] in looks.hidden[1]]:
+        found = replace(
+            found, remarks=(*found.remarks, f"Read though hidden, as the headers count them: {some(unseen)}.")
+        )
     return _with_left_out(found, sheet)
 
 
@@ -87,6 +111,25 @@ def _leave_out_aside(sheet: Remains, axis: int) -> None:
     lines = lines_of(sheet.cells, axis)
     if lines and _ASIDE.fullmatch(next(iter(lines[max(lines)].values()))):
         sheet.leave_out_lines(axis, [max(lines)], _IS_ASIDE)
+
+
+def _leave_out_banner(sheet: Remains, merged: Merged) -> None:
+    """A title such as `CRC-07`, merged across the top, would pass for the replicates of a patient."""
+    rows = lines_of(sheet.cells, 0)
+    last = max((column for _, column in sheet.cells), default=0)
+    wide = [(down[0], across[0]) for down, across in merged if across[-1] >= last and 2 * len(across) > last + 1]
+    if len(wide) == 1 and wide[0] in sheet.cells and wide[0][0] == min(rows) and len(rows[min(rows)]) == 1:
+        title = sheet.cells[wide[0]]
+        if has_digit(title) and sum(shape(text) == shape(title) for text in sheet.cells.values()) == 1:
+            sheet.leave_out(wide, _IS_CAPTION)
+
+
+def _leave_out_column_names(sheet: Remains) -> None:
+    """`ID, Type, ID, Type` over ids with their classes would pass for a row of controls."""
+    for index, line in lines_of(sheet.cells, 0).items():
+        if 2 * len(set(line.values())) <= len(line) and all(map(_COLUMN_NAME.fullmatch, line.values())):
+            sheet.leave_out_lines(0, [index], HEADER)
+            sheet.close_up(0, [index])
 
 
 def _leave_out_captions(sheet: Remains, axis: int, header: Header | None = None) -> None:
@@ -127,48 +170,37 @@ def _is_prose(text: str) -> bool:
     return len(text.split()) > 2 or bool(spoilt_id(text)) or bool(_CAPTION.match(text))
 
 
-def _take_classes_beside(sheet: Remains) -> Cells:
-    """The class of each id, where every other line holds those. Such lines are then no part of the grid."""
-    distinct = defaultdict(set)
-    for text in filter(has_digit, sheet.cells.values()):
-        distinct[shape(text)].add(text)
-    if not distinct:
-        return {}
-    # Numbers may be headers or grades, so they are the ids only where nothing else is.
-    style = max(distinct, key=lambda one: len(distinct[one]) * (0.3 if one == "9" else 1))
-    ids = {at for at, text in sheet.cells.items() if shape(text) == style}
-    found = (_classes_on_one_side(sheet.cells, ids, axis, side) for side, axis in product((1, -1), (1, 0)))
-    axis, side, lines = max(found, key=lambda one: len(one[2]))
-    classes = {}
-    for index, line in lines_of(sheet.cells, axis).items():
-        for along, text in line.items() if index in lines else ():
-            if (beside := cell_at(axis, index - side, along)) in sheet.cells and not is_blank(text):
-                classes[beside] = class_name(text)
-                del sheet.cells[cell_at(axis, index, along)]
-    sheet.leave_out_lines(axis, lines, "a class without an id")
-    if lines:  # a line of controls has its line of classes too, though that is empty
-        filled = {at[axis] for at in sheet.cells}
-        sheet.close_up(axis, lines | {index + side for index in filled} - filled)
-    return classes
+def _refuse_positions(sheet: Remains) -> None:
+    """A list is no grid, though its header is lacking or unknown. One or two of its columns go through a block."""
+    rows = list(lines_of(sheet.cells, 0).values())
+    body = [row for row in rows if any(map(has_digit, row.values()))]
+    if len(body) < _SHORTEST_LIST:
+        return
+    columns = {column: [row.get(column, "") for row in body] for column in body[0]}
+    places = {column: [_place(text) for text in texts] for column, texts in columns.items()}
+    for column, texts in columns.items():
+        if column + 1 in columns:
+            pairs = list(zip(map(line_number, texts), map(line_number, columns[column + 1]), strict=True))
+            places[column] = places[column] if places[column][0][0] else pairs
+    listing = [column for column, pairs in places.items() if _go_through_a_block(pairs)]
+    if len(listing) == 1:
+        raise NoMapError(
+            f"{sheet.where}: {sheet.name(1, listing[0])} holds positions, so this is a list and no grid. For a list, "
+            "expected a header row with patient_id, and position or row and column. Add or rename it."
+        )
 
 
-def _classes_on_one_side(cells: Cells, ids: set[At], axis: int, side: int) -> tuple[int, int, set[int]]:
-    """The lines whose cells are the classes of the ids in the line before (`side` 1) or after (-1), if any."""
-    lines, words = set(), []
-    for index, line in lines_of(cells, axis).items():
-        filled = {along: text for along, text in line.items() if not is_blank(text)}
-        beside = [
-            text
-            for along, text in filled.items()
-            if cell_at(axis, index - side, along) in ids and cell_at(axis, index, along) not in ids
-        ]
-        is_header = bool((sequence := as_sequence(filled)) and sequence.counts_from_one and len(filled) > 2)
-        if 3 * len(beside) > 2 * len(filled) and max(map(len, beside)) <= _LONGEST_CLASS and not is_header:
-            lines.add(index)
-            words += beside
-    names = set(map(class_name, words))
-    is_the_style = len(lines) > 1 and 2 * len(words) >= len(ids) and len(names) <= min(MOST_CLASSES, len(words) / 2)
-    return axis, side, lines if is_the_style else set()
+def _place(text: str) -> tuple[int | None, int | None]:
+    found = _POSITION.fullmatch(text)
+    return (line_number(found[1]), int(found[2])) if found else (None, None)
+
+
+def _go_through_a_block(pairs: list[tuple[int | None, int | None]]) -> bool:
+    """No pair stands twice, while each number does, and both start at 1."""
+    lines = [set(numbers) for numbers in zip(*pairs, strict=True)]
+    return len(set(pairs)) == len(pairs) and all(
+        1 in one and None not in one and 2 * len(one) <= len(pairs) for one in lines
+    )
 
 
 def _refuse_table(sheet: Remains) -> None:
@@ -186,17 +218,6 @@ def _refuse_table(sheet: Remains) -> None:
             f"{sheet.where}: this is a table with the columns {some(rows[0].values())}, and no grid. For a list, "
             "expected a header row with patient_id, and position or row and column. Rename the columns."
         )
-
-
-def _classes_in_headers(sheet: Remains, headers: list[Header | None]) -> Cells:
-    """Where lines are headed `Tumour` and `Normal`, or `T1`, `T2` and `N`."""
-    classes: Cells = {}
-    for axis, header in enumerate(headers):
-        if header and not header.family:
-            names = {along: class_name(sheet.cells[cell_at(axis, header.line, along)]) for along in header.numbers}
-            if all(map(is_class_word, names.values())):
-                classes |= {at: names[at[1 - axis]] for at in sheet.cells if at[1 - axis] in names}
-    return classes
 
 
 def _replicates(sheet: Remains, source: Sheet, ids: Collection[At], headers: list[Header | None]) -> dict[At, At]:
@@ -249,4 +270,7 @@ def _with_left_out(found: TmaMap, sheet: Remains) -> TmaMap:
     remarks = found.remarks
     if hidden := [one.text for one in left_out if one.reason == _HIDDEN]:
         remarks += (f"Left out, as they are hidden: {count(len(hidden), 'cell')}, {some(hidden)}.",)
+    words = [one.text for one in left_out if one.reason == _IS_CAPTION and one.text.isalpha()]
+    if words := [text for text in words if not _CAPTION.match(text) and not is_class_word(text)]:
+        remarks += (f"Taken for titles or notes: {some(words)}. For a control, write `{words[0]} control`.",)
     return replace(found, unplaced=tuple(unplaced), left_out=tuple(left_out), remarks=remarks)

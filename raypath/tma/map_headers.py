@@ -16,6 +16,7 @@ HEADER = "a header"  # why such a cell is left out
 _LABEL = re.compile(
     r"(?:([^\W\d_]{3,})[ ._]*(?=\d)|([^\W\d_]{3,})[ ._]+|([rcxy])(?=\d))?(\w+)(?:[.,]0*|:)?", re.IGNORECASE
 )
+_DECORATED = re.compile(r"[(\[#第]? ?(\d+|[A-Za-z])(?:[)\]]|st|nd|rd|th|[º°列行排])?")  # `(1)`, `a)`, `2nd`
 _LINE_WORDS = frozenset({"", "r", "c", "x", "y", "row", "col", "column"})
 _MEASURE = re.compile(r"([-+]?\d+(?:[.,]\d+)?) ?(?:[µμu]m|mm)?")
 _ROMAN = re.compile(r"(X{0,3})(IX|IV|V?I{0,3})\.?", re.IGNORECASE)
@@ -35,7 +36,8 @@ class Header:
 
 def label_of(text: str) -> tuple[Family, int] | None:
     """The family and the number of a cell such as `3`, `C`, `R3` or `Row C`."""
-    found = _LABEL.fullmatch(text)
+    bare = _DECORATED.fullmatch(text) if not text.isalpha() else None
+    found = _LABEL.fullmatch(bare[1] if bare else text)
     if not found or (number := line_number(found[4])) is None:
         return None
     return ((found[1] or found[2] or found[3] or "").casefold(), found[4].isalpha()), number
@@ -90,7 +92,9 @@ def find_headers(sheet: Remains) -> list[Header | None]:
     """The header row and the header column. Raises UsageError where a line could as well be ids."""
     cells = sheet.cells
     top = _find(cells, 0)
-    left = _find({at: text for at, text in cells.items() if not top or at[0] > top.line}, 1)
+    below = {at: text for at, text in cells.items() if not top or at[0] > top.line}
+    is_at_the_foot = top and 2 * len(below) < sum(at[0] < top.line for at in cells)
+    left = _find({at: cells[at] for at in cells if at[0] < top.line} if top and is_at_the_foot else below, 1)
     if top and left and _frame_the_ids(cells, top, left):
         return [Header(top.line, _beyond(top, left), top.family), left]
     top = top if top and _is_no_ids(sheet, top, 0) else None
@@ -192,6 +196,16 @@ def _of_words(sheet: Remains, other: Header, axis: int) -> Header | None:
     if is_full and _stands_out(list(line.values()), list(body.values())):
         return Header(index, {at: number for number, at in enumerate(line, 1)})
     return None
+
+
+def remove_second_header(sheet: Remains, other: Header, axis: int) -> None:
+    """A sequence, such as an arrayer's coordinates, between a header and the first line that `other` numbers."""
+    for index, line in lines_of(sheet.cells, axis).items():
+        if index >= min(other.numbers):
+            return
+        body = [text for at, text in sheet.cells.items() if at[axis] in other.numbers and not is_blank(text)]
+        if body and as_sequence(line) and _stands_out(list(line.values()), body):
+            sheet.leave_out_lines(axis, [index], HEADER)
 
 
 def remove_header(sheet: Remains, header: Header, axis: int) -> None:

@@ -9,7 +9,7 @@ from raypath.errors import UsageError
 from raypath.store.tables import Row, header_names, rows_under
 from raypath.store.workbooks import Sheet
 from raypath.tma.block_map import Line, NoMapError, Spot, TmaMap, checked_map
-from raypath.tma.map_classes import class_name, read_entries
+from raypath.tma.map_classes import class_name, is_class_word, read_entries
 from raypath.tma.map_names import MAX_LINES, control_names, is_blank, line_number, names_control
 from raypath.words import canonical
 
@@ -22,7 +22,7 @@ _PLACES = [("row", "column"), ("row", "col"), ("position",), ("pos",)]
 _NAMES_OF_CORES = ("core", "core_name", "core_id", "coordinate", "well", "spot", "location", "name")
 _WEAK_PLACES = [*((name,) for name in _NAMES_OF_CORES), ("y", "x")]
 _CONTROL = ("control", "is_control")
-_CLASSES = ("label", "expected_label", "class", "tissue", "type", "core_type")
+_CLASSES = ("label", "expected_label", "class", "tissue", "type", "core_type", "tissue_type", "organ")
 # QuPath's own findings on one scan say nothing about the block.
 _OF_QUPATH = re.compile(r"x|y|width|height|present|missing|image|object_id|object_type|centroid_.*")
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0")
@@ -70,9 +70,8 @@ def read_list(where: str, header: ListHeader, sheet: Sheet, lines: Sequence[list
 
 def _punched(rows: list[Row]) -> list[Row]:
     """Raises UsageError for a row that seems to take its id from the row above."""
-    of_patients = {
-        text for row in rows if row[_PATIENT] and not names_control(row[_PATIENT]) for text in row.cells.values()
-    }
+    patients = (row for row in rows if not is_blank(row[_PATIENT]) and not names_control(row[_PATIENT]))
+    of_patients = {text for row in patients for text in row.cells.values() if text}
     for row in (row for row in rows if not row[_PATIENT]):
         words = [text for name, text in row.cells.items() if names_control(text) or name in _CLASSES]
         if shared := [text for text in words if text in of_patients and not is_blank(text)]:
@@ -80,11 +79,18 @@ def _punched(rows: list[Row]) -> list[Row]:
                 f"{row.where}: patient_id is empty, but '{shared[0]}' stands in patients' rows too. Write the id in "
                 "every row of a replicate, `control` for a control, or `empty` where no core was punched."
             )
+    # A dash beside the tissue that patients have marks a position that was planned and not punched.
+    rows = [row for row in rows if _said_outright(row) or _tissue_of_nobody(row) not in of_patients]
     return [row for row in rows if not is_blank(row[_PATIENT]) or _said_control(row)]
 
 
 def _said_control(row: Row) -> bool | None:
     """What the columns other than the id say; None if nothing."""
+    said = _said_outright(row)
+    return True if said is None and _tissue_of_nobody(row) else said
+
+
+def _said_outright(row: Row) -> bool | None:
     said = canonical(row[_CONTROL[0]] or row[_CONTROL[1]])
     if said in _NO:
         return False
@@ -92,7 +98,15 @@ def _said_control(row: Row) -> bool | None:
         return True
     if not is_blank(said):
         raise UsageError(f"{row.where}: control is '{said}'. Write yes or no, or rename the column.")
-    return True if not row[_PATIENT] and any(map(names_control, row.cells.values())) else None
+    return None
+
+
+def _tissue_of_nobody(row: Row) -> str:
+    """What a row without an id says was punched there: a control."""
+    if row[_PATIENT].strip("-–— "):
+        return ""
+    named = [text for text in row.cells.values() if names_control(text)]
+    return next(iter([row[name] for name in _CLASSES if not is_blank(row[name])] + named), "")
 
 
 def _block(where: str, rows: list[Row], header: ListHeader) -> TmaMap:
@@ -102,11 +116,16 @@ def _block(where: str, rows: list[Row], header: ListHeader) -> TmaMap:
     used = {_PATIENT, "slide_id", *header.place, *(name for place in _PLACES for name in place), *_CONTROL}
     if header.place in (("core_name",), ("name",)):
         used |= set(filter(_OF_QUPATH.fullmatch, header.names))
+    classes = _column_of_classes(rows, header)
     spots: dict[tuple[int, int], Spot] = {}
     for row in rows:
         entry, said, at = entries[row[_PATIENT]], _said_control(row), _position(row, header.place)
         if at is None:
             raise UsageError(f"{row.where}: {_position_problem(row, header.place)}")
+        if said and is_blank(entry.id):
+            entry = replace(entry, id=_tissue_of_nobody(row))
+        elif classes and not entry.label and not is_blank(row[classes]):
+            entry = replace(entry, label=class_name(row[classes]))
         more = {name: text for name, text in row.cells.items() if text and name not in used}
         more |= {name: class_name(more[name]) for name in ("label", "expected_label") if name in more}
         spot = Spot.of(at, entry, entry.id in controls if said is None else said, more, (row.index, 0))
@@ -120,9 +139,18 @@ def _block(where: str, rows: list[Row], header: ListHeader) -> TmaMap:
         numbers = sorted({at[axis] for at in spots})
         lines.append(tuple(Line(b, max(0, b - a - 1)) for a, b in pairwise(numbers[:1] + numbers)))
     found = checked_map(where, list(spots.values()), lines[0], lines[1])
+    if classes:
+        found = replace(found, remarks=(f"The expected labels are those of the column {classes}.", *found.remarks))
     if header.patient != _PATIENT:
         found = replace(found, remarks=(f"The patients are those of the column {header.patient}.", *found.remarks))
     return found
+
+
+def _column_of_classes(rows: list[Row], header: ListHeader) -> str | None:
+    """In a list with no labels, a column such as `Tissue` that says `T` or `Normal`, and not only `Colon`."""
+    if {"label", "expected_label"} & set(header.names):
+        return None
+    return next((name for name in _CLASSES if any(is_class_word(row[name]) for row in rows)), None)
 
 
 def _position(row: Row, place: tuple[str, ...]) -> tuple[int, int] | None:
