@@ -24,6 +24,7 @@ _NAME_UNITS = 31  # of UTF-16, the most that Excel takes
 _WIDTH = 13  # characters
 _LINE = Side("thin", color="CCCCCC")
 _FRAME = Border(left=_LINE, right=_LINE, top=_LINE, bottom=_LINE)
+_SIDES = ("left", "right", "top", "bottom")
 _STYLES = ("font", "fill", "border", "alignment", "protection")
 
 
@@ -50,7 +51,7 @@ class _Page:
         _set_font(cell, bold=core["source"] == REVIEWED, italic=core["source"] == MODEL)
         if not getattr(cell.fill, "fill_type", "gradient") and (colour := self._colours.get(core["final_class"])):
             cell.fill = PatternFill("solid", fgColor=bytes(round(0.3 * part + 0.7 * 255) for part in colour).hex())
-        if not (cell.border.left and cell.border.left.style):
+        if not any((side := getattr(cell.border, name)) and side.style for name in _SIDES):
             cell.border = _FRAME
         if not cell.alignment.horizontal:
             cell.alignment = Alignment(horizontal="center")
@@ -106,9 +107,15 @@ def _copy(page: _Page, file: MapFile, top: int) -> None:
 
 
 def _copy_formatting(target: Any, source: Any, top: int, height: int) -> None:
+    for setting in ("orientation", "paperSize", "scale", "fitToWidth", "fitToHeight"):
+        setattr(target.page_setup, setting, getattr(source.page_setup, setting))
+    target.sheet_properties.pageSetUpPr = copy(source.sheet_properties.pageSetUpPr)
+    target.sheet_format = copy(source.sheet_format)  # the size of lines that state none
     for span in source.merged_cells.ranges:
         target.merge_cells(None, span.min_row + top, span.min_col, span.max_row + top, span.max_col)
-    for cell in (cell for row in source.iter_rows(max_row=height) for cell in row if cell.has_style):
+    for cell in (
+        cell for row in source.iter_rows(max_row=height) for cell in row if cell.has_style or cell.value is not None
+    ):
         twin = target.cell(cell.row + top, cell.column)
         for style in _STYLES:
             setattr(twin, style, copy(getattr(cell, style)))
