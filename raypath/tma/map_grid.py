@@ -47,6 +47,7 @@ def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
     for axis in (0, 1):
         _leave_out_hidden(sheet, axis, looks.hidden[axis])
         _leave_out_aside(sheet, axis)
+    _leave_out_side_legend(sheet)
     _refuse_positions(sheet)
     _leave_out_banner(sheet, source.merged)
     classes = take_classes_ahead(sheet, source.merged, 0) or take_classes_ahead(sheet, source.merged, 1)
@@ -111,6 +112,17 @@ def _leave_out_aside(sheet: Remains, axis: int) -> None:
     lines = lines_of(sheet.cells, axis)
     if lines and _ASIDE.fullmatch(next(iter(lines[max(lines)].values()))):
         sheet.leave_out_lines(axis, [max(lines)], _IS_ASIDE)
+
+
+def _leave_out_side_legend(sheet: Remains) -> None:
+    """Words beyond the last blank column, if they explain classes or have a caption. Others may be markers."""
+    columns = sorted({column for _, column in sheet.cells})
+    if not (starts := [b for a, b in pairwise(columns) if b > a + 1]):
+        return
+    aside = {at: text for at, text in sheet.cells.items() if at[1] >= starts[-1]}
+    explains = len(set(filter(is_class_word, aside.values()))) > 1 or any(map(_CAPTION.match, aside.values()))
+    if explains and not any(map(has_digit, aside.values())):
+        sheet.leave_out(aside, _IS_CAPTION)
 
 
 def _leave_out_banner(sheet: Remains, merged: Merged) -> None:

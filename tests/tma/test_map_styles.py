@@ -123,6 +123,14 @@ def test_headers_at_the_foot_and_other_separators(tmp_path, text):
     assert drawn(from_text(tmp_path, text)) == PLAIN
 
 
+def test_a_legend_at_the_side_is_left_out_and_markers_there_are_not(tmp_path):
+    tma_map = from_text(tmp_path, ",1,2,3,,Legend / A,H101,H102,H103,,T,Tumor / B,H104,H105,H106,,N,Normal")
+    assert drawn(tma_map) == PLAIN
+    assert [one.text for one in tma_map.left_out] == ["Legend", "T", "Tumor", "N", "Normal"]
+    tma_map = from_text(tmp_path, "H101,H102,H103,,Leber / H104,H105,H106,,Niere")
+    assert drawn(tma_map) == "H101 H102 H103 [Leber] / H104 H105 H106 [Niere]"
+
+
 def test_controls_in_any_language_keep_their_names(tmp_path):
     tma_map = from_text(tmp_path, "Leber,Rein,肝脏 / H101,Печень,H102 / H103,H104,Hígado 1 / H105,H106,H107")
     assert drawn(tma_map) == "[Leber] [Rein] [肝脏] / H101 [Печень] H102 / H103 H104 [Hígado 1] / H105 H106 H107"
