@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable
 from itertools import islice
 
@@ -11,7 +12,8 @@ EXCLUDE = "exclude"
 
 def canonical(name: str) -> str:
     """One spelling for a header or a class, whatever its case and spacing: `G4 Cribriform` is `g4_cribriform`."""
-    spaced = re.sub(r"(?<=\w)-(?=\w)", " ", name.casefold().replace("tumour", "tumor"))
+    composed = unicodedata.normalize("NFC", name)  # macOS may write an accent as a character of its own
+    spaced = re.sub(r"(?<=\w)-(?=\w)", " ", composed.casefold().replace("tumour", "tumor"))
     return "_".join(spaced.replace("_", " ").split())
 
 

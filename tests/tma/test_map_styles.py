@@ -8,6 +8,7 @@ from openpyxl.styles import PatternFill
 
 from raypath.errors import UsageError
 from raypath.tma.maps import read_map
+from tests.support.tma_maps import write_table
 
 PLAIN = "H101 H102 H103 / H104 H105 H106"
 PAIRS = "H101:tumor H101:normal H102:tumor / H102:normal H103:tumor H103:normal"
@@ -230,3 +231,18 @@ def test_a_list_s_tissue_gives_classes_and_controls(tmp_path):
 def test_a_list_without_a_known_header_is_no_grid(tmp_path, text):
     with pytest.raises(UsageError, match=r"column A holds positions.*header row with patient_id"):
         from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize("marker", ["liver", "Leber", "Foie", "Hígado"])
+@pytest.mark.parametrize("at", [(4, 1), (4, 3), (1, 5), (3, 5)])
+def test_a_lone_word_that_follows_the_ids_is_a_marker_in_any_language(tmp_path, marker, at):
+    lines = [[f"B19-10{row}{column}" for column in range(4)] + [""] for row in range(3)] + [[""] * 5]
+    lines[at[0] - 1][at[1] - 1] = marker
+    spots = read_map(write_table(tmp_path / "map.csv", lines)).spots
+    assert (len(spots), [(spot.row, spot.column) for spot in spots if spot.control]) == (13, [at])
+
+
+def test_a_class_is_one_whichever_way_its_accent_is_written(tmp_path):
+    lines = [["B19-1001 ad\u00e9nome", "B19-1002 ad\u00e9nome"], ["B19-1003 ade\u0301nome", "B19-1004 ade\u0301nome"]]
+    spots = read_map(write_table(tmp_path / "map.csv", lines)).spots
+    assert {dict(spot.columns)["expected_label"] for spot in spots} == {"ad\u00e9nome"}
