@@ -136,12 +136,14 @@ def _log_alphas(job: Job, members: Sequence[Member], trials: Sequence[dict[str, 
 
 
 def _saved(job: Job, bundle: Bundle) -> Bundle:
-    if (bundle.folder / BUNDLE_FILE).exists():
-        stored = read_bundle(bundle.folder, finished=False)
-        bundle = stored if stored.seen.key else bundle  # a new key would make it another model
-    # Written anew in any case, since format 1 held the key itself, and this file goes to MLflow.
+    file = bundle.folder / BUNDLE_FILE
+    stored = read_bundle(bundle.folder, finished=False) if file.exists() else None
+    if stored and stored.seen.key:  # a new key would make it another model
+        bundle = stored
     job.output.write(KEY_FILE, str(bundle.seen.key))
-    job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
+    # A stored file of format 1 is written anew, since it held the key itself, and this file goes to MLflow.
+    if not stored or json.loads(file.read_text()) != json.loads(json.dumps(bundle.to_json())):
+        job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
     return read_bundle(bundle.folder, finished=False)
 
 
