@@ -40,6 +40,14 @@ def assert_only_tissue(mask, places):
     assert mask.sum() == 0
 
 
+def assert_pen_is_dropped(glass, pen):
+    light, places = tissues()
+    colour = [value / 255 for value in pen]
+    cv2.ellipse(light, (290, 225), (260, 160), 0, 0, 360, colour, 24)
+    cv2.line(light, (40, 470), (500, 440), colour, 7)
+    assert_only_tissue(tissue_mask(under_glass(light, glass), 8), places)
+
+
 @pytest.mark.parametrize(("glass", "noise"), [*product(GLASSES, [0, 1]), *product(GLASSES[:4], [2.5])])
 def test_pale_and_dark_tissue_are_kept_on_any_glass(glass, noise):
     light, places = tissues()
@@ -57,11 +65,7 @@ def test_scanned_glass_beside_unscanned_white_is_not_tissue(glass):
 @pytest.mark.parametrize("glass", GLASSES[:3])
 @pytest.mark.parametrize("pen", PENS)
 def test_pen_strokes_and_rings_are_dropped(glass, pen):
-    light, places = tissues()
-    colour = [value / 255 for value in pen]
-    cv2.ellipse(light, (290, 225), (260, 160), 0, 0, 360, colour, 24)
-    cv2.line(light, (40, 470), (500, 440), colour, 7)
-    assert_only_tissue(tissue_mask(under_glass(light, glass), 8), places)
+    assert_pen_is_dropped(glass, pen)
 
 
 @pytest.mark.parametrize("mpp", [8, 16])
@@ -82,11 +86,7 @@ def test_thick_and_thin_pen_are_dropped_from_a_jpeg_slides_overview(tmp_path, pe
 @pytest.mark.parametrize("glass", GLASSES[:4])
 @pytest.mark.parametrize("pen", [(245, 125, 140), (252, 158, 168), (250, 195, 200), (252, 148, 137), (220, 105, 105)])
 def test_translucent_red_pen_is_dropped(glass, pen):
-    light, places = tissues()
-    colour = [value / 255 for value in pen]
-    cv2.ellipse(light, (290, 225), (260, 160), 0, 0, 360, colour, 24)
-    cv2.line(light, (40, 470), (500, 440), colour, 7)
-    assert_only_tissue(tissue_mask(under_glass(light, glass), 8), places)
+    assert_pen_is_dropped(glass, pen)
 
 
 def test_colloid_and_muscle_in_the_colour_of_red_pen_are_kept():
