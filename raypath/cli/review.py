@@ -13,12 +13,19 @@ from raypath.cli.closing import say
 @click.command()
 @click.argument("folder", metavar="DIR")
 @click.option("--export", is_flag=True, help="Write the tables and reports of the answers so far, and start no page.")
-@click.option("--reviewer", metavar="NAME", help="Whose answers these are. Default: the page asks.")
+@click.option(
+    "--reviewer", metavar="NAME", multiple=True, help="Gets a link of their own. Repeat it. Default: the page asks."
+)
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: any free port.")
 @click.option("--annotations", metavar="PATH", help="A folder of annotation files, to show on whole slides.")
 @click.option("--corrections", metavar="FILE", help="More corrections, to add to those of the Grids view.")
 def review(
-    folder: str, export: bool, reviewer: str | None, port: int | None, annotations: str | None, corrections: str | None
+    folder: str,
+    export: bool,
+    reviewer: tuple[str, ...],
+    port: int | None,
+    annotations: str | None,
+    corrections: str | None,
 ) -> None:
     """Check and correct a job's output in the browser."""
     if export:
@@ -34,10 +41,14 @@ def review(
     with suppress(KeyboardInterrupt), serving as page:
         for note in page.notes:
             say(f"Note: {note}")
-        say(f"The review is at\n{page.link}")
+        if len(page.links) > 1:
+            for name, link in page.links.items():
+                say(f"The link of {name} is\n{link}")
+        else:
+            say(f"The review is at\n{page.link}")
         saved = f"Answers are saved in {page.answers}. " if page.answers else ""
         say(f"{saved}Only this machine can reach the page. Press Ctrl-C to stop it.")
-        if sys.stdout.isatty():
+        if sys.stdout.isatty() and len(page.links) < 2:
             click.launch(page.link)
         while True:
             time.sleep(3600)

@@ -1,21 +1,32 @@
 """`raypath review`: a local page on a job's output, and the exports of its answers."""
 
-from collections.abc import Iterator, Sequence
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from raypath.errors import UsageError
 from raypath.review.desk import Desk, Export
+from raypath.review.links import Links
+from raypath.runtime.stores import SQLITE, without_password
 from raypath.store.files import PathLike, as_path, is_remote
+from raypath.store.output import read_run
 
 
 @dataclass(frozen=True)
 class Review:
-    """A page that is being served. `answers` is the folder that they go to, or None if it takes none."""
+    """A page that is being served. `answers` is the folder that they go to, or None if it takes none.
+
+    `links` has the link of each reviewer who was named, and `link` is the first, or else the one that asks for a name.
+    """
 
     link: str
+    links: Mapping[str, str]
     answers: Path | None
     notes: Sequence[str]
 
@@ -25,28 +36,58 @@ def serve_review(
     folder: PathLike,
     *,
     port: int | None = None,
-    reviewer: str | None = None,
+    reviewer: str | Sequence[str] | None = None,
     annotations: PathLike | None = None,
     corrections: PathLike | None = None,
 ) -> Iterator[Review]:
     """Serve the page on loopback until the block ends. Raises UsageError."""
-    from raypath.review.server import Site, serving
+    from raypath.review.server import serving
+    from raypath.review.site import Site
 
-    site = Site(partial(Desk, _local(folder), as_path(annotations) if annotations else None), reviewer)
+    reviewers = [reviewer] if isinstance(reviewer, str) else list(reviewer or ())
+    open_desk = partial(Desk, _local(folder), as_path(annotations) if annotations else None)
+    site = Site(open_desk, Links(reviewers), _start_job)
     desk = site.desk
     if corrections:
         if not desk.grids:
             raise UsageError(f"{folder} has no grids to correct. Leave out --corrections.")
-        desk.grids.carry_over(as_path(corrections), reviewer or "earlier corrections")
+        desk.grids.corrections.carry_over(as_path(corrections), reviewers[0] if reviewers else "earlier corrections")
     notes = desk.notes() if desk.views() else [desk.pointer()]
-    with serving(site, port) as link:
-        yield Review(link, desk.results.log.folder if desk.cores or desk.blind else None, notes)
+    with serving(site, port) as links:
+        named = {name: link for name, link in links.items() if name}
+        answers = desk.results.log.folder if desk.cores or desk.blind else None
+        try:
+            yield Review(next(iter(links.values())), named, answers, notes)
+        finally:
+            if site.is_applying:
+                sys.stderr.write("Waiting for the job that Apply started. Press Ctrl-C to let it finish alone.\n")
 
 
 def export_review(folder: PathLike) -> Export:
     """Write the exports of a review beside its answers. It needs no server. Raises UsageError."""
     with closing(Desk(_local(folder))) as desk:
         return desk.export()
+
+
+def _start_job(words: Sequence[str], printed: IO[bytes]) -> subprocess.Popen[bytes]:
+    """In a session of its own, so that the Ctrl-C that ends the review does not leave the folder half done."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "raypath", *words, *_same_store(as_path(words[words.index("--out") + 1]))],
+        stdin=subprocess.DEVNULL,
+        stdout=printed,
+        stderr=printed,
+        start_new_session=True,
+    )
+
+
+def _same_store(folder: Path) -> list[str]:
+    """The option that goes on with the job's MLflow run, where the usual store is another."""
+    recorded = read_run(folder, finished=False).get("mlflow", {}).get("tracking_uri")
+    # run.json holds no password, so the environment's spelling of the same store is the better one.
+    if not recorded or recorded == without_password(os.environ.get("MLFLOW_TRACKING_URI", "")):
+        return []
+    is_of_another_machine = recorded.startswith(SQLITE) and not Path(recorded.removeprefix(SQLITE)).is_file()
+    return [] if is_of_another_machine else ["--tracking-uri", recorded]
 
 
 def _local(given: PathLike) -> Path:

@@ -12,9 +12,10 @@ import numpy as np
 import shapely
 
 from raypath.annotations.base import Region
-from raypath.annotations.read import find_annotation_files
+from raypath.annotations.read import find_annotation_files, read_annotations
 from raypath.annotations.trace import trace_regions
-from raypath.errors import UsageError
+from raypath.errors import SlideError, UsageError
+from raypath.reports.colours import annotation_colour
 from raypath.review.cores import Box
 from raypath.review.results import Results, UnknownError
 from raypath.review.scans import Scan, Scans
@@ -92,15 +93,8 @@ class Biopsies:
 
     def annotations(self, slide_id: str) -> list[dict[str, Any]] | None:
         """None where the slide has no annotation file. Raises SlideError."""
-        from raypath.cutting.labels import open_labels
-
         if slide_id in self._given:
-            source = replace(self.scans.source(slide_id), annotation=self._given[slide_id])
-            with self.scans.using(slide_id) as slide:
-                labels = open_labels(source, slide, self._results.recipe)
-                assert labels
-                with labels:
-                    regions = labels.regions()
+            regions = self._given_regions(slide_id)
         elif slide_id in self._outlined and self._outlined[slide_id].is_file():
             with self.scans.using(slide_id) as slide:
                 regions = _stored_regions(self._outlined[slide_id], slide.bounds[:2])
@@ -108,12 +102,28 @@ class Biopsies:
             return None
         return sorted((self._outline(slide_id, region) for region in regions), key=lambda one: -one["area_mm2"])
 
+    def _given_regions(self, slide_id: str) -> list[Region]:
+        from raypath.cutting.labels import open_labels
+
+        file, recipe = self._given[slide_id], self._results.recipe
+        with self.scans.using(slide_id) as slide:
+            try:
+                labels = open_labels(replace(self.scans.source(slide_id), annotation=file), slide, recipe)
+            except SlideError:
+                # Nothing is learned from them here, so names that are no classes show as the file has them.
+                # Any other fault is raised again.
+                labels = read_annotations(file, slide, class_map=recipe.class_map)
+            assert labels
+            with labels:
+                return labels.regions()
+
     def _outline(self, slide_id: str, region: Region) -> dict[str, Any]:
         shape = shapely.transform(region.geometry, lambda points: points * self.scans.scan(slide_id).mpp_xy)
         rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(shape))]
         left, top, right, bottom = shape.bounds
         return {
             "name": region.name,
+            "colour": "#" + bytes(annotation_colour(region.name, self._results.recipe.classes)).hex(),
             "box": [left, top, right - left, bottom - top],
             "area_mm2": shape.area / 1e6,
             "rings": [ring.round(2).ravel().tolist() for ring in rings],

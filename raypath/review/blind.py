@@ -28,13 +28,16 @@ class Blind:
 
     def queue(self, reviewer: str) -> dict[str, Any]:
         """All that the page gets: the crops in an order of this reviewer's own, with no one else's readings."""
-        name = " ".join(reviewer.split()).lower()
+        name = reviewer.lower()
         own = {one["crop_id"]: one for one in self._latest() if one["reviewer"].lower() == name}
         crops = [
             {"crop_id": crop_id, **{field: own.get(crop_id, {}).get(field) for field in _ANSWER}}
             for crop_id in sorted(self._key, key=lambda crop_id: digest([name, crop_id]))
         ]
         return {"crops": crops, "mpp": self._results.recipe.mpp}
+
+    def readers(self) -> set[str]:
+        return {entry["reviewer"] for entry in list(self._log.entries(_KIND))}
 
     def crop(self, crop_id: str) -> bytes:
         return self._results.file(f"rereading/crops/{file_name(self._known(crop_id))}.jpg")

@@ -61,29 +61,30 @@ def export_readings(blind: Blind, results: Results) -> tuple[dict[str, bytes | s
     target, readers = recipe.classes[recipe.target_index], sorted({one["reviewer"] for one in readings})
     crops = len({one["crop_id"] for one in readings})
     summary = f"{crops:,} of {count(len(blind), 'crop')} read, by {count(len(readers), 'reader')}."
-    table, pairs, overall = (
-        confusion(readings, recipe.classes),
-        kappas(readings, target),
-        reader_figures(readings, target),
-    )
-    finding = (
-        f"Read blind, {overall[f'false regions: {target} first']} readings of false regions were {target}, and "
-        f"{overall[f'missed regions: not {target} first']} of missed regions were not."
-    )
+    by_reader = {name: [one for one in readings if one["reviewer"] == name] for name in readers}
+    table, pairs = confusion(readings, recipe.classes), kappas(readings, target)
+    finding = _finding(readings, target)
     if defined := [pair["κ"] for pair in pairs if pair["κ"] is not None]:
         finding += f" Mean κ between readers is {fmean(defined):.2f}."
-    figures = [
-        {"reader": name} | reader_figures([one for one in readings if one["reviewer"] == name], target)
-        for name in readers
-    ]
+    figures = [{"reader": name} | reader_figures(own, target) for name, own in by_reader.items()]
+    columns = "Columns are the first label of the blind reading."
     sections = [
-        Section("Confusion table", f"Columns are the first label of the blind reading. {summary}", rows=table),
-        Section("Readers", "Confidence runs from 0, undecided, to 4, highly confident.", rows=figures),
         Section(
-            "Agreement", "Cohen's κ of first labels. It is empty where both gave one label throughout.", rows=pairs
+            "Readers", "Each counts regions. Confidence runs from 0, undecided, to 4, highly confident.", rows=figures
+        ),
+        *(
+            Section(f"Confusion table of {name}", f"It counts regions. {columns}", rows=confusion(own, recipe.classes))
+            for name, own in by_reader.items()
         ),
     ]
-    finding = finding if readings else "No crop has been read yet."
+    if len(readers) > 1:
+        pooled = f"It counts readings, so a region counts once for each reader who read it. {columns}"
+        agreement = "Cohen's κ of first labels. It is empty where both gave one label throughout."
+        sections += [
+            Section("Confusion table, pooled", pooled, rows=table),
+            Section("Agreement", agreement, rows=pairs),
+        ]
+    finding = f"{finding} {summary}" if readings else "No crop has been read yet."
     report = Report("Blind re-evaluation", finding, sections, methods=f"{_METHODS} {summary}")
     files: dict[str, bytes | str | None] = {
         "report.html": render(report, results.run, blind.notes()),
@@ -92,6 +93,19 @@ def export_readings(blind: Blind, results: Results) -> tuple[dict[str, bytes | s
         "kappa.csv": to_csv(pairs) if pairs else None,
     }
     return files, summary
+
+
+def _finding(readings: Sequence[Record], target: str) -> str:
+    """One reader's readings are regions. Those of several are pooled, and then both are counted."""
+    figures, readers = reader_figures(readings, target), len({one["reviewer"] for one in readings})
+    false, missed = figures[f"false regions: {target} first"], figures[f"missed regions: not {target} first"]
+    if readers == 1:
+        return f"Read blind, {false} false regions were {target}, and {missed} missed regions were not."
+    regions = Counter(kind for kind, _ in {(one["kind"], one["crop_id"]) for one in readings})
+    return (
+        f"Pooled over {readers} blind readers, {false} readings of {count(regions[FALSE_POSITIVE], 'false region')} "
+        f"were {target}, and {missed} readings of {count(regions[FALSE_NEGATIVE], 'missed region')} were not."
+    )
 
 
 def _share(part: int, readings: Sequence[Record]) -> str:

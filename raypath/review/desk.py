@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.reports.colours import annotation_colour, class_colours
+from raypath.reports.colours import class_colours
 from raypath.review.biopsies import Biopsies
 from raypath.review.blind import KEY_FILE, Blind
 from raypath.review.cores import Cores
@@ -53,7 +53,8 @@ class Desk:
         return names[::-1] if self.grids and (unsettled or self.results.run["settings"].get("detect_only")) else names
 
     def notes(self) -> list[str]:
-        notes = [note for view in (self.verdicts, self.grids, self.blind) if view for note in view.notes()]
+        sources = (self.verdicts, self.grids.corrections if self.grids else None, self.blind)
+        notes = [note for source in sources if source for note in source.notes()]
         failed = [slide.slide_id for slide in self.results.ledger.slides() if slide.status == "failed"]
         notes += [f"Not shown: {count(len(failed), 'slide')} that failed, {some(failed)}."] if failed else []
         return notes + (self.biopsies.notes if self.biopsies else []) + self.results.log.notes()
@@ -69,8 +70,7 @@ class Desk:
         """What every view needs. A blind reader gets neither the job's summary nor its report."""
         run, recipe = self.results.run, self.results.recipe
         classes = self.cores.classes if self.cores else run.get("classes") or recipe.classes
-        outlines = {name: annotation_colour(name, recipe.classes) for name in classes}
-        colours = outlines if self.biopsies else class_colours(classes)
+        colours = class_colours(classes)
         return {
             "version": self.results.version,
             "title": "/".join(self.results.folder.parts[-2:]),
@@ -78,7 +78,6 @@ class Desk:
             "views": self.views(),
             "pointer": None if self.views() else self.pointer(),
             "classes": [[name, "#" + bytes(colours[name]).hex()] for name in classes],
-            "notes": self.notes(),
         }
 
     def relocate(self, given: NewFolder) -> str:
@@ -119,8 +118,9 @@ class Desk:
                 written.write(wanted)
             paths = [log.folder / name for name in wanted]
             if self.grids:
-                self.grids.synchronise()
-                paths += [self.grids.file.path] if self.grids.file.path.is_file() else []
+                self.grids.corrections.synchronise()
+                file = self.grids.corrections.file.path
+                paths += [file] if file.is_file() else []
         return Export(paths, summary, notes)
 
     def close(self) -> None:

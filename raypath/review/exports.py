@@ -11,7 +11,7 @@ from raypath.store.columns import SCAN_MARK
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
-from raypath.words import EXCLUDE, count
+from raypath.words import EXCLUDE, count, some
 
 REVIEWED, DISPUTED, INPUT, MODEL = "review", "disputed", "input", "model"
 _PLACE = ("core_id", "slide_id", "patient_id", "cohort", "row", "column", "map_row", "map_column", "x", "y", "status")
@@ -24,7 +24,8 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
     """A row for each position. It has no column `label` or `predicted`, so no job takes it for truth or a result."""
     answers, rows = verdicts.answers(), []
     for core in cores.rows.values():
-        given = answers.get(core["core_id"], [])
+        said = answers.get(core["core_id"], [])
+        given = [one for one in said if one["label"]]
         final, source = _final(core, given)
         rows.append(
             {name: core[name] for name in _PLACE}
@@ -32,7 +33,7 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
             | {"final_class": final, "source": source, "model_class": core["predicted"], "reason": core["reason"]}
             | {
                 "answers": "; ".join(f"{one['reviewer']}: {one['label']}" for one in given),
-                "comments": "; ".join(one["comment"] for one in given if one["comment"]),
+                "comments": "; ".join(f"{one['reviewer']}: {one['comment']}" for one in said if one["comment"]),
                 "answered": max((one["time"] for one in given), default=None),
                 "accepted_with_page": all(one["how"] == "page" for one in given) if given else None,
             }
@@ -65,8 +66,15 @@ def labels(finals: Sequence[Record], recipe: Recipe) -> str:
     return to_csv(rows, ["core_id", *columns, *_OF_LABELS])
 
 
-def patients(finals: Sequence[Record], classes: Sequence[str], target: str | None) -> list[Record]:
+def foreign_classes(finals: Sequence[Record], recipe: Recipe) -> list[str]:
+    """The final classes that the recipe lacks, such as `carcinoma` from a map."""
+    found = {core["final_class"] for core in finals if core["status"] == "present"}
+    return sorted(found - {None, UNCERTAIN, EXCLUDE, *recipe.classes})
+
+
+def patients(finals: Sequence[Record], classes: Sequence[str], recipe: Recipe) -> list[Record]:
     """One id in two cohorts is two patients. A majority must hold whatever the cores without a class are."""
+    target, foreign = recipe.target, foreign_classes(finals, recipe)
     groups = defaultdict(list)
     for core in finals:
         if patient := patient_of(core):
@@ -78,10 +86,11 @@ def patients(finals: Sequence[Record], classes: Sequence[str], target: str | Non
         row: Record = {"patient_id": own[0]["patient_id"], "cohort": own[0]["cohort"] or ""}
         row["final_class"] = majority(called, counts[UNCERTAIN]) if called or counts[UNCERTAIN] else None
         if target:
-            row[f"any_{target}"] = True if counts[target] else None if counts[UNCERTAIN] or not called else False
+            may_have = not called or any(counts[name] for name in (UNCERTAIN, *foreign))
+            row[f"any_{target}"] = True if counts[target] else None if may_have else False
         row |= {"replicates_agree": len(set(called)) == 1 if len(called) > 1 else None, "cores": counts.total()}
-        row |= {f"cores_{name}": counts[name] for name in (*classes, UNCERTAIN, EXCLUDE)}
-        row |= {"reviewed": sum(core["source"] == REVIEWED for core in own)}
+        row |= {f"cores_{name}": counts[name] for name in (*classes, *foreign, UNCERTAIN, EXCLUDE)}
+        row |= {"reviewed": sum(core["source"] == REVIEWED and core["status"] == "present" for core in own)}
         row |= {"missing": sum(core["status"] == "missing" for core in own)}
         rows.append(row | {"core_ids": " ".join(core["core_id"] for core in own if core["status"] == "present")})
     return rows
@@ -94,7 +103,7 @@ def export_cores(
     from raypath.review.workbook import map_workbook
 
     finals = final_classes(cores, verdicts)
-    people = patients(finals, cores.classes, recipe.target)
+    people = patients(finals, cores.classes, recipe)
     refused = [{name: one["label" if name == "answer" else name] for name in _REFUSED} for one in verdicts.refused()]
     files: dict[str, bytes | str | None] = {
         "labels.csv": labels(finals, recipe),
@@ -103,11 +112,23 @@ def export_cores(
         "final.csv": to_csv(finals),
         "refused.csv": to_csv(refused) if refused else None,
     }
-    sources = Counter(core["source"] for core in finals)
-    present = sum(core["status"] == "present" for core in finals)
-    summary = f"{sources[REVIEWED]:,} of {count(present, 'core')} reviewed."
+    summary = _summary(finals)
+    if people and recipe.target and (foreign := foreign_classes(finals, recipe)):
+        summary += (
+            f" The recipe has no class {some(foreign)}, which may or may not be {recipe.target}: "
+            f"any_{recipe.target} is empty where that matters. Give those cores one of the recipe's classes."
+        )
+    return files, summary
+
+
+def _summary(finals: Sequence[Record]) -> str:
+    """Counts as the page does: controls are in no queue, so they are told apart."""
+    sources = Counter(core["source"] for core in finals if core["status"] == "present")
+    summary = f"{sources[REVIEWED]:,} of {count(sources.total(), 'core')} reviewed."
     if sources[DISPUTED]:
         summary += f" Reviewers are split on {sources[DISPUTED]:,} more, which labels.csv excludes."
+    if controls := sum(core["status"] == "control" and bool(core["answers"]) for core in finals):
+        summary += f" Also answered: {count(controls, 'control')}."
     if sources[MODEL]:
         summary += f" labels.csv leaves out the {sources[MODEL]:,} that only the model has seen."
-    return files, summary
+    return summary

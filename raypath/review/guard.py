@@ -1,12 +1,13 @@
-"""Who may talk to the server: this machine's own browser, on the page's own address, with the token."""
-
-import secrets
+"""Who may talk to the server: this machine's own browser, on the page's own address, with a link's token."""
 
 from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from raypath.review.links import Links
+
 HOST = "127.0.0.1"
+CLOSED = "/closed"  # where a blind reader ends up, who has no token any more
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -22,8 +23,8 @@ _HEADERS = {
 class Guard:
     """The page is at `/?token=…`, and all else below `/<token>/`. A cookie would also go to every other local port."""
 
-    def __init__(self, app: ASGIApp, token: str, port: int) -> None:
-        self._app, self._token = app, token
+    def __init__(self, app: ASGIApp, links: Links, port: int) -> None:
+        self._app, self._links = app, links
         self._hosts = {f"{name}:{port}" for name in (HOST, "localhost")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,7 +44,10 @@ class Guard:
             return "Refused: another Host. Use the link that `raypath review` printed, and tunnel to the same port."
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return "Refused: the request comes from another site."
-        given = scope["path"].partition("/")[2].partition("/")[0] or QueryParams(scope["query_string"]).get("token", "")
-        if not secrets.compare_digest(given.encode(errors="replace"), self._token.encode()):
-            return "Refused: the token is missing or old. Use the link that `raypath review` printed last."
+        if scope["path"] == CLOSED:
+            return None
+        is_page = scope["path"] == "/"
+        token = QueryParams(scope["query_string"]).get("token", "") if is_page else scope["path"][1:].partition("/")[0]
+        if not self._links.admits(token):
+            return "Refused: this link is old, closed or cut short. Use one that `raypath review` printed last."
         return None

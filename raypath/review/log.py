@@ -23,6 +23,10 @@ CORRECTIONS_FILE = "corrections.csv"
 _WAIT_S = 20
 
 
+class UnwritableError(RaypathError):
+    """The review's folder takes nothing now, and may later."""
+
+
 class Log:
     """A line is one action, so it counts whole or not at all. Any number of threads and processes may share the log."""
 
@@ -57,13 +61,13 @@ class Log:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Keep all other writers out. Raises RaypathError if the folder cannot be written."""
+        """Keep all other writers out. Raises UnwritableError."""
         try:
             with self.lock, self._file_lock:
                 yield
         except OSError as error:
             cause = error.strerror or "another server holds its lock"
-            raise RaypathError(f"{self.folder} cannot be written: {cause}. Mend that, and try again.") from None
+            raise UnwritableError(f"{self.folder} cannot be written: {cause}. Mend that, and try again.") from None
 
     def append(self, kind: str, reviewer: str, items: Sequence[Record]) -> None:
         """Returns once the line is on disk. Raises RaypathError."""

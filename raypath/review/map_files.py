@@ -19,7 +19,7 @@ from raypath.store.shards import Record
 from raypath.store.sheet_looks import open_xlsx
 from raypath.store.tables import TABLE_SUFFIXES, readings
 from raypath.tma.block_map import TmaMap
-from raypath.tma.maps import map_files, read_maps
+from raypath.tma.maps import choose_map, map_files, read_maps
 from raypath.words import some
 
 
@@ -56,6 +56,28 @@ def find_maps(results: Results, cores: Cores) -> tuple[dict[str, MapFile], list[
     paths = dict.fromkeys(path for slide_id in lost for path, _ in named[slide_id][:1])
     what = f"the map ({some(paths)}) has gone or changed" if paths else "the map's file cannot be found"
     return found, [f"map.xlsx is rebuilt from the run for {some(lost)}, since {what}."]
+
+
+def recorded_maps(results: Results) -> dict[str, tuple[Path, str | None]]:
+    """By slide id, the file and the sheet that the job was given as its map."""
+    given = results.run.get("given", {})
+    if "slides" in given:
+        return {
+            key: (as_path(said["map"]), said.get("sheet")) for key, said in given["slides"].items() if "map" in said
+        }
+    maps: dict[str, tuple[Path, str | None]] = {}
+    with suppress(RaypathError, OSError):  # format 1 has only the command's own words, whose files may have gone
+        for slide_id, path in _named(given, [slide.slide_id for slide in results.ledger.slides()]):
+            maps.setdefault(slide_id, (path, given.get("map_sheet")))
+    return maps
+
+
+def read_map_of(slide_id: str, path: Path, sheet: str | None) -> TmaMap | None:
+    """None if the file has gone, or holds no map of this slide."""
+    try:
+        return choose_map(read_maps(path, sheet), slide_id).for_slide(slide_id)
+    except RaypathError:
+        return None
 
 
 def _named(given: Mapping[str, Any], slide_ids: Sequence[str]) -> Iterator[tuple[str, Path]]:

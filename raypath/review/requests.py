@@ -6,28 +6,37 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 MAX_BODY_BYTES = 1_000_000
 MAX_COMMENT = 2000
+_MAX_NAME = 100
 _MAX_AT_ONCE = 500
 
 
-def _name(text: str) -> str:
-    if not (name := " ".join(text.split())) or not name.isprintable():
-        raise ValueError("give your name")
+def tidy_name(text: str) -> str:
+    """Raises ValueError."""
+    name = " ".join(text.split())
+    if not name or not name.isprintable() or len(name) > _MAX_NAME:
+        raise ValueError(f"give a name of 1 to {_MAX_NAME} characters")
     return name
+
+
+class Signature(BaseModel):
+    """Who sent a request, whatever else it holds."""
+
+    reviewer: Annotated[str, AfterValidator(tidy_name)]
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Signed(_Strict):
-    reviewer: Annotated[str, Field(max_length=100), AfterValidator(_name)]
+class Signed(_Strict, Signature):
+    pass
 
 
 class CoreAnswer(_Strict):
     core_id: str
-    label: str | None  # None takes the reviewer's answer back
+    label: str | None  # None takes the reviewer's class back, and may go with a comment
     comment: Annotated[str, Field(max_length=MAX_COMMENT)] = ""
-    how: Literal["single", "page", "undo"] = "single"
+    how: Literal["single", "page"] = "single"  # `page` if it was accepted with a page of the gallery
 
 
 class CoreAnswers(Signed):
@@ -41,12 +50,18 @@ class Reading(Signed):
     confidence: Annotated[int, Field(ge=0, le=4)] | None = None
 
 
-class GridEdit(Signed):
+class SlideEdit(_Strict):
     """Rows of the corrections file, without their slide_id."""
 
     slide_id: str
     drop: Annotated[list[dict[str, str]], Field(max_length=_MAX_AT_ONCE)] = []
     put: Annotated[list[dict[str, str]], Field(max_length=_MAX_AT_ONCE)] = []
+
+
+class GridEdit(Signed, SlideEdit):
+    """One action. `sections` are what it changes on other slides."""
+
+    sections: Annotated[list[SlideEdit], Field(max_length=_MAX_AT_ONCE)] = []
 
 
 class NewFolder(Signed):

@@ -7,13 +7,15 @@ from typing import Any, TypeVar
 from starlette.responses import Response
 
 from raypath.errors import UsageError
+from raypath.review.blind import Blind
 from raypath.review.cores import Box
 from raypath.review.desk import Desk
 from raypath.review.log import REVIEW
 from raypath.review.requests import CoreAnswers, GridEdit, NewFolder, Reading
 from raypath.review.results import UnknownError
+from raypath.words import command
 
-View = TypeVar("View")
+Found = TypeVar("Found")
 Number = TypeVar("Number", int, float)
 
 _DOWNLOADS = ("labels.csv", "map.xlsx", "patients.csv", "final.csv", "refused.csv", "corrections.csv")
@@ -31,10 +33,10 @@ class Query(dict[str, str]):
             raise UsageError(f"`{name}` is not a number.") from None
 
 
-def _need(view: View | None) -> View:
-    if view is None:
-        raise UnknownError("This run has no such view.")
-    return view
+def need(found: Found | None) -> Found:
+    if found is None:
+        raise UnknownError("This review has no such view or address.")
+    return found
 
 
 def _image(content: bytes, box: Box | None = None) -> Response:
@@ -45,18 +47,23 @@ def _image(content: bytes, box: Box | None = None) -> Response:
 
 def _tile(desk: Desk, query: Query) -> Response:
     place = (query.number(name, int) for name in ("level", "column", "row"))
-    return _image(_need(desk.scans).tile(query["slide"], *place))
+    return _image(need(desk.scans).tile(query["slide"], *place))
+
+
+def _label(desk: Desk, query: Query) -> Response:
+    """It may name the patient, so the browser is not let keep it, as it is other images."""
+    label = need(desk.scans).label(query["slide"])
+    return Response(label, media_type="image/jpeg") if label else Response(status_code=204)
 
 
 def _download(desk: Desk, query: Query) -> Response:
-    """Only the exports of cores: those of a blind study hold its key."""
     if (name := query["name"]) not in _DOWNLOADS or not desk.cores:
         raise UnknownError("There is no such export.")
     headers = {"content-disposition": f'attachment; filename="{name}"'}
     return Response(desk.results.file(f"{REVIEW}/{name}"), headers=headers, media_type="application/octet-stream")
 
 
-def report(desk: Desk, query: Query) -> Response:
+def report(desk: Desk) -> Response:
     if desk.blind:
         raise UnknownError("The report would tell a blind reader the answers.")
     headers = {"content-security-policy": _REPORT_POLICY}
@@ -64,8 +71,9 @@ def report(desk: Desk, query: Query) -> Response:
 
 
 def _edit_grid(desk: Desk, body: bytes) -> dict[str, Any]:
-    _need(desk.grids).edit(edit := GridEdit.model_validate_json(body))
-    return _need(desk.grids).slide(edit.slide_id)
+    grids, edit = need(desk.grids), GridEdit.model_validate_json(body)
+    grids.edit(edit)
+    return {"grid": grids.slide(edit.slide_id), "listing": grids.listing()}
 
 
 def _export(desk: Desk, body: bytes) -> dict[str, Any]:
@@ -79,26 +87,34 @@ def _export(desk: Desk, body: bytes) -> dict[str, Any]:
 
 
 READS: Mapping[str, Callable[[Desk, Query], Any]] = {
-    "cores": lambda desk, query: _need(desk.cores).table(),
-    "core": lambda desk, query: _image(*_need(desk.cores).picture(query["id"], query.number("px", int))),
-    "answers": lambda desk, query: _need(desk.verdicts).since(query.number("since", int)),
-    "pyramid": lambda desk, query: _need(desk.scans).pyramid(query["slide"]),
+    "cores": lambda desk, query: need(desk.cores).table(),
+    "core": lambda desk, query: _image(*need(desk.cores).picture(query["id"], query.number("px", int))),
+    "answers": lambda desk, query: need(desk.verdicts).since(query.number("since", int)),
+    "pyramid": lambda desk, query: need(desk.scans).pyramid(query["slide"]),
     "tile": _tile,
-    "grids": lambda desk, query: _need(desk.grids).listing(),
-    "grid": lambda desk, query: _need(desk.grids).slide(query["slide"]),
-    "candidate": lambda desk, query: _image(_need(desk.grids).candidate(query["slide"], query.number("number", int))),
-    "biopsies": lambda desk, query: _need(desk.biopsies).listing(),
-    "heat": lambda desk, query: _image(*_need(desk.biopsies).heat(query["slide"])),
-    "regions": lambda desk, query: _need(desk.biopsies).regions(query["slide"], query.number("cutoff", float)),
-    "annotations": lambda desk, query: _need(desk.biopsies).annotations(query["slide"]),
-    "crops": lambda desk, query: _need(desk.blind).queue(query["reviewer"]),
-    "crop": lambda desk, query: _image(_need(desk.blind).crop(query["id"])),
+    "grids": lambda desk, query: need(desk.grids).listing(),
+    "grid": lambda desk, query: need(desk.grids).slide(query["slide"]),
+    "candidate": lambda desk, query: _image(need(desk.grids).candidate(query["slide"], query.number("number", int))),
+    "biopsies": lambda desk, query: need(desk.biopsies).listing(),
+    "heat": lambda desk, query: _image(*need(desk.biopsies).heat(query["slide"])),
+    "regions": lambda desk, query: need(desk.biopsies).regions(query["slide"], query.number("cutoff", float)),
+    "annotations": lambda desk, query: need(desk.biopsies).annotations(query["slide"]),
+    "label": _label,
     "download": _download,
 }
 WRITES: Mapping[str, Callable[[Desk, bytes], Any]] = {
-    "answers": lambda desk, body: _need(desk.verdicts).save(CoreAnswers.model_validate_json(body)),
+    "answers": lambda desk, body: need(desk.verdicts).save(CoreAnswers.model_validate_json(body)),
     "grid": _edit_grid,
-    "reading": lambda desk, body: _need(desk.blind).save(Reading.model_validate_json(body)),
     "folder": lambda desk, body: desk.relocate(NewFolder.model_validate_json(body)),
     "export": _export,
+    "command": lambda desk, body: command(*need(desk.grids).prepare_job()),
+}
+
+# All that the link of a blind reader reaches. A read gets the name that the link belongs to.
+BLIND_READS: Mapping[str, Callable[[Blind, str, Query], Any]] = {
+    "crops": lambda blind, reader, query: blind.queue(reader),
+    "crop": lambda blind, reader, query: _image(blind.crop(query["id"])),
+}
+BLIND_WRITES: Mapping[str, Callable[[Blind, bytes], Any]] = {
+    "reading": lambda blind, body: blind.save(Reading.model_validate_json(body)),
 }

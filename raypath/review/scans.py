@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import simplejpeg
 
@@ -30,6 +31,7 @@ from raypath.words import some
 TILE_PX = 512
 MAX_FILES_SEARCHED = 200_000
 _KEPT_OPEN = 16
+_LABEL_PX = 1024
 
 
 class MovedError(SlideError):
@@ -119,6 +121,18 @@ class Scans:
         with self.using(slide_id) as slide:
             (mpp_x, mpp_y), side_px = slide.mpp_xy, max(1, min(most_px, round(side_um / max(slide.mpp_xy))))
             return jpeg(slide.read(left_um / mpp_x, top_um / mpp_y, side_px, side_px, side_um / side_px))
+
+    def label(self, slide_id: str) -> bytes | None:
+        """A JPEG of the slide's label, if its file has one."""
+        from raypath.slides.label import read_label
+
+        image = read_label(self.source(slide_id).path)
+        if image is None:
+            return None
+        shrink = _LABEL_PX / max(image.shape[:2])
+        return jpeg(
+            cv2.resize(image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA) if shrink < 1 else image
+        )
 
     def find_in(self, folder: Path) -> list[Record]:
         """The slides below `folder`, known by file name and digest. Raises UsageError if there is none."""

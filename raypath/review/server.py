@@ -1,6 +1,5 @@
-"""Serve a review on loopback, and keep it in step with its folder."""
+"""Serve a review on loopback."""
 
-import secrets
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -13,77 +12,63 @@ from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from raypath.errors import RaypathError, UsageError
-from raypath.review.desk import Desk
-from raypath.review.guard import HOST, Guard
+from raypath.review.guard import CLOSED, HOST, Guard
+from raypath.review.links import NotYoursError
+from raypath.review.log import UnwritableError
 from raypath.review.requests import MAX_BODY_BYTES
 from raypath.review.results import UnknownError
-from raypath.review.routes import READS, WRITES, Query, report
+from raypath.review.routes import Query, report
 from raypath.review.scans import MovedError
+from raypath.review.site import ChangedError, Site
 
 _STATIC = Path(__file__).with_name("static")
+# The page sends a request again after a status of 500 or more, and takes any other as final.
+_STATUS = {
+    UsageError: 400,
+    NotYoursError: 403,
+    UnknownError: 404,
+    ChangedError: 409,
+    MovedError: 410,
+    UnwritableError: 503,
+}
 
 
-class _ChangedError(RaypathError):
-    """The page shows results that a job has replaced since."""
+def _application(site: Site) -> Starlette:
+    page = (_STATIC / "index.html").read_text(encoding="utf-8")
 
+    def index(request: Request) -> Response:
+        return HTMLResponse(page.replace("TOKEN", request.query_params["token"]))
 
-_STATUS = {UnknownError: 404, _ChangedError: 409, MovedError: 410, UsageError: 400}
+    def overview(request: Request) -> Response:
+        return _respond(lambda: site.overview(request.path_params["token"]))
 
-
-class Site:
-    """`reviewer` signs the answers; without one, the page asks for a name."""
-
-    def __init__(self, open_desk: Callable[[], Desk], reviewer: str | None) -> None:
-        self._open_desk, self._reviewer, self._lock = open_desk, reviewer, threading.Lock()
-        self.desk, self._outdated = open_desk(), False
-
-    def app(self, token: str) -> Starlette:
-        page = (_STATIC / "index.html").read_text(encoding="utf-8").replace("TOKEN", token)
-        routes = [
-            Route("/", lambda request: HTMLResponse(page)),
-            Mount(f"/{token}/static", StaticFiles(directory=_STATIC)),
-            Route(f"/{token}/overview", lambda request: _respond(self._overview)),
-            Route(f"/{token}/report.html", lambda request: _respond(lambda: report(self.desk, Query()))),
-            Route(f"/{token}/api/{{name}}", self._api, methods=["GET", "POST"]),
-        ]
-        return Starlette(routes=routes)
-
-    def close(self) -> None:
-        self.desk.close()
-
-    def _overview(self) -> dict[str, Any]:
-        """A page that loads gets the folder as it is now."""
-        with self._lock:
-            if self._outdated or not self.desk.results.is_current():
-                old, self.desk, self._outdated = self.desk, self._open_desk(), False
-                old.close()
-        return self.desk.overview() | {"reviewer": self._reviewer}
-
-    async def _api(self, request: Request) -> Response:
+    async def api(request: Request) -> Response:
         body = bytearray()
         async for chunk in request.stream():
-            if len(body := body + chunk) > MAX_BODY_BYTES:
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
                 return JSONResponse({"error": f"A request may have at most {MAX_BODY_BYTES:,} bytes."}, 413)
-        name, query = request.path_params["name"], Query(request.query_params)
-        sent = bytes(body) if request.method == "POST" else None
-        return await run_in_threadpool(_respond, lambda: self._call(name, query, sent))
+        token, name, query = request.path_params["token"], request.path_params["name"], Query(request.query_params)
+        if request.method == "POST":
+            return await run_in_threadpool(_respond, lambda: site.write(token, name, query, bytes(body)))
+        return await run_in_threadpool(_respond, lambda: site.read(token, name, query))
 
-    def _call(self, name: str, query: Query, body: bytes | None) -> Any:
-        desk = self.desk
-        if name not in (READS if body is None else WRITES):
-            raise UnknownError("There is no such address.")
-        if query["version"] != desk.results.version or not desk.results.is_current():
-            raise _ChangedError("A job has run in this folder again, and ids may mean other cores. Reload the page.")
-        if body is None:
-            return READS[name](desk, query)
-        answer = WRITES[name](desk, body)
-        self._outdated |= name == "folder"
-        return answer
+    routes = [
+        Route("/", index),
+        Route(
+            CLOSED, lambda request: PlainTextResponse("Thank you. Your readings are saved, and your link is closed.")
+        ),
+        Mount("/{token}/static", StaticFiles(directory=_STATIC)),
+        Route("/{token}/overview", overview),
+        Route("/{token}/report.html", lambda request: _respond(lambda: report(site.desk))),
+        Route("/{token}/api/{name}", api, methods=["GET", "POST"]),
+    ]
+    return Starlette(routes=routes)
 
 
 def _respond(work: Callable[[], Any]) -> Response:
@@ -98,16 +83,16 @@ def _respond(work: Callable[[], Any]) -> Response:
 
 
 @contextmanager
-def serving(site: Site, port: int | None) -> Iterator[str]:
-    """The link to the page, which is served until the block ends. Raises UsageError if the port is taken."""
+def serving(site: Site, port: int | None) -> Iterator[dict[str | None, str]]:
+    """Each reviewer's link to the page, served until the block ends. Raises UsageError if the port is taken."""
     try:
         listener = socket.create_server((HOST, port or 0))
     except OSError as error:
         raise UsageError(f"Port {port} cannot be used: {error.strerror}. Choose another --port.") from None
     with listener, closing(site):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or small answers wait 40 ms
-        token, port = secrets.token_hex(16), listener.getsockname()[1]
-        app = Guard(site.app(token), token, port)
+        port = listener.getsockname()[1]
+        app = Guard(_application(site), site.links, port)
         settings = uvicorn.Config(
             app, ws="none", lifespan="off", log_config=None, access_log=False, proxy_headers=False, loop="asyncio"
         )
@@ -119,7 +104,7 @@ def serving(site: Site, port: int | None) -> Iterator[str]:
                 thread.join(0.01)
                 if not thread.is_alive():
                     raise RaypathError("The review's server did not start.")
-            yield f"http://{HOST}:{port}/?token={token}"
+            yield {name: f"http://{HOST}:{port}/?token={token}" for name, token in site.links.first.items()}
         finally:
             server.should_exit = True
             thread.join(10)

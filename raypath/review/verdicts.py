@@ -25,7 +25,10 @@ def majority(labels: Iterable[str], unknown: int = 0) -> str:
 
 
 class Verdicts:
-    """Each reviewer's last answer on a core counts, unless the core is no longer the one that they saw."""
+    """Each reviewer's last answer on a core counts, unless the core is no longer the one that they saw.
+
+    An answer has a class, a comment, or both.
+    """
 
     def __init__(self, cores: Cores, log: Log, started: str) -> None:
         self._started = started  # of the job: a later answer was given on these very cores
@@ -61,8 +64,11 @@ class Verdicts:
         with self._log.lock:
             self._catch_up()
             changed = {entry["core_id"] for entry in self._log.entries(_KIND)[max(0, cursor) : self._taken]}
-            cores = {core_id: list(self._answers[core_id].values()) for core_id in changed & self._cores.rows.keys()}
-            return {"cursor": self._taken, "cores": [_verdict(*item) for item in cores.items()]}
+            cores = [
+                {"core_id": core_id, "by": [_shown(answer) for answer in self._answers[core_id].values()]}
+                for core_id in changed & self._cores.rows.keys()
+            ]
+            return {"cursor": self._taken, "cores": cores}
 
     def require_checked(self) -> None:
         """Raises UsageError if an export would lose answers that may well hold."""
@@ -89,7 +95,7 @@ class Verdicts:
             core_id, reviewer = entry["core_id"], entry["reviewer"]
             self._refused.pop((core_id, reviewer), None)
             self._answers[core_id].pop(reviewer, None)
-            if entry["label"] is None:
+            if entry["label"] is None and not entry["comment"]:
                 continue
             if cause := self._objection(entry):
                 self._refused[core_id, reviewer] = entry | {"cause": cause}
@@ -102,13 +108,13 @@ class Verdicts:
             return "there is no such core now"
         if math.dist((core["x"], core["y"]), (entry["x"], entry["y"])) > entry["radius_px"] / 2:
             return "that id now means a core in another place"
-        if entry["label"] not in self._labels:
+        if entry["label"] not in (None, *self._labels):
             return f"{entry['label']} is no longer a class"
         if not (mark := self._cores.scan_mark(core)):
             return None if entry["time"] >= self._started else _UNCHECKED
         return None if mark == scan_mark(entry["slide_digest"]) else "that id now means a core of another scan"
 
 
-def _verdict(core_id: str, answers: list[Record]) -> dict[str, Any]:
-    final = majority(answer["label"] for answer in answers) if answers else None
-    return {"core_id": core_id, "final": final, "by": [[a["reviewer"], a["label"], a["comment"]] for a in answers]}
+def _shown(answer: Record) -> Record:
+    how = "page" if answer["how"] == "page" else "single"  # format 1 also has `undo`
+    return {name: answer[name] for name in ("reviewer", "label", "comment")} | {"how": how}

@@ -169,8 +169,7 @@ def test_decisions_lapse_in_the_job_and_the_page_when_the_scan_or_the_map_change
         assert f"made on another {changed}" in problem.message
         assert patients(tmp_path, "s") == []
     with closing(Desk(tmp_path / "out")) as desk:
-        shown = desk.grids.slide("s")
-        assert (shown["corrections"], len(shown["lapsed"])) == ([], 1 if typed else 2)
+        assert [one["state"] for one in desk.grids.listing()["slides"][0]["rows"]] == ["lapsed"] * (1 if typed else 2)
     turn = "turned-180" if changed == "scan" else "as-mapped"
     assert run(tmp_path, slide, corrections=edit(tmp_path, "s", turn=turn)).exit_status == 0
     assert patients(tmp_path, "s") == listed(FULL, turn)
@@ -181,8 +180,8 @@ def test_a_row_typed_into_the_pages_file_is_taken_in_and_one_taken_out_is_droppe
     file = edit(tmp_path, "s", {"action": "remove", "core": "r01c01"})
     file.write_text(typed := "slide_id;action;core;why\ns;remove;r02c02;a fold\n")
     with closing(Desk(tmp_path / "out")) as desk:
-        desk.grids.listing()
-        assert [row["core"] for row in desk.grids.slide("s")["corrections"]] == ["r02c02"]
+        listed_rows = desk.grids.listing()["slides"][0]["rows"]
+        assert [one["row"]["core"] for one in listed_rows if one["state"] != "dropped"] == ["r02c02"]
     assert file.read_text() == typed
     edit(tmp_path, "s", {"action": "remove", "core": "r03c03"})
     assert [row["core"] for row in rows(file)] == ["r02c02", "r03c03"]

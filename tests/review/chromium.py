@@ -1,7 +1,7 @@
 """The machine's own Chromium, kept off the network."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from playwright.sync_api import sync_playwright
 
@@ -9,12 +9,12 @@ PATH = shutil.which("chromium")
 _FLAGS = "gpu quic background-networking component-update sync"
 
 
+def launch_chromium(playwright):
+    flags = ["--no-first-run", *(f"--disable-{name}" for name in _FLAGS.split())]
+    return closing(playwright.chromium.launch(executable_path=PATH, args=flags))
+
+
 @contextmanager
 def chromium():
-    with sync_playwright() as playwright:
-        flags = ["--no-first-run", *(f"--disable-{name}" for name in _FLAGS.split())]
-        browser = playwright.chromium.launch(executable_path=PATH, args=flags)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    with sync_playwright() as playwright, launch_chromium(playwright) as browser:
+        yield browser

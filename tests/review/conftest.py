@@ -1,11 +1,16 @@
+import random
+import time
 from contextlib import ExitStack
+from functools import cache
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 import raypath
+from raypath.review import server
 from raypath.store.manifest import Source
-from tests.review.chromium import PATH, chromium
+from tests.review import chromium, firefox
+from tests.review.driving import STOPPED_CLOCK
 from tests.review.outputs import RECIPE, cut, judged, renamed, write_output
 from tests.support.slide_files import texture
 from tests.support.tma_maps import write_table
@@ -51,16 +56,36 @@ def two_slides(tmp_path, slide, predict):
 
 
 @pytest.fixture(scope="package")
-def browser():
-    if not PATH:
-        pytest.skip("needs chromium on PATH")
+def browsers():
+    """Gives the browser of a name, which starts when it is first asked for."""
     expect.set_options(timeout=30_000)  # other tests share the cores
-    with chromium() as started:
+    launchers = {
+        "chromium": (chromium.PATH, chromium.launch_chromium),
+        "firefox": (firefox.PATH, firefox.launch_firefox),
+    }
+    with sync_playwright() as playwright, ExitStack() as stack:
+
+        @cache
+        def started(name):
+            path, launch = launchers[name]
+            if not path:
+                pytest.skip(f"needs {name} on PATH")
+            return stack.enter_context(launch(playwright))
+
         yield started
 
 
+@pytest.fixture(params=["chromium", "chromium with latency"])
+def setting(request, browsers, monkeypatch):
+    """The browser. With latency, the server takes 20 to 150 ms over each request, so answers overtake each other."""
+    if request.param.endswith("latency"):
+        respond, rng = server._respond, random.Random(0)
+        monkeypatch.setattr(server, "_respond", lambda work: time.sleep(rng.uniform(0.02, 0.15)) or respond(work))
+    return browsers(request.param.split()[0])
+
+
 @pytest.fixture
-def visit(browser):
+def visit(setting):
     """Opens a folder's review, or a link. Any script error, breach of the CSP or outside request fails the test."""
     faults = []
     with ExitStack() as stack:
@@ -68,7 +93,8 @@ def visit(browser):
         def opened(target, reviewer="ann", **options):
             if not isinstance(target, str):
                 target = stack.enter_context(raypath.serve_review(target, reviewer=reviewer, **options)).link
-            page = stack.enter_context(browser.new_page(viewport={"width": 1366, "height": 768}))
+            page = stack.enter_context(setting.new_page(viewport={"width": 1366, "height": 768}))
+            page.add_init_script(STOPPED_CLOCK)
             page.on("pageerror", lambda error: faults.append(error))
             page.on("console", lambda message: "Security Policy" in message.text and faults.append(message.text))
             page.on("request", lambda sent: sent.url.startswith(target.split("?")[0]) or faults.append(sent.url))

@@ -1,17 +1,17 @@
 import re
 import shutil
-import signal
 from dataclasses import replace
 
 import openpyxl
 from playwright.sync_api import expect
 
 import raypath
-from tests.review.driving import HTML_ID, command_line, expect_core, logged, on_screen, saving, view
+from tests.review.driving import HTML_ID, expect_core, in_firefox_too, logged, look, on_screen, saving, view
 from tests.review.outputs import renamed, write_output
 from tests.support.studies import rows
 
 
+@in_firefox_too
 def test_keys_answer_the_most_doubtful_first_and_undo_and_export(results, visit):
     before = (results / "cores.csv").read_bytes()
     page = visit(results, reviewer=None)
@@ -35,6 +35,7 @@ def test_keys_answer_the_most_doubtful_first_and_undo_and_export(results, visit)
     expect_core(page, "a_r01c02")
     given = [(one["core_id"], one["label"], one["comment"]) for one in logged(results)]
     assert given == [
+        ("a_r03c04", None, "folded 1x"),
         ("a_r03c04", "tumor", "folded 1x"),
         ("a_r03c03", "exclude", ""),
         ("a_r01c01", "tumor", ""),
@@ -42,12 +43,12 @@ def test_keys_answer_the_most_doubtful_first_and_undo_and_export(results, visit)
         ("a_r01c02", None, ""),
     ]
     assert {one["reviewer"] for one in logged(results)} == {"Ann Lee"}
-    expect(page.locator(".progress")).to_have_text("3 of 11 cores reviewed")
+    expect(page.locator(".progress")).to_have_text("3 of 11 cores reviewed by you")
 
     page.get_by_role("button", name="Export").click()
-    with page.expect_download() as download:
-        page.get_by_role("link", name="labels.csv").click()
-    labels = {row["core_id"]: row["label"] for row in rows(download.value.path())}
+    download = page.request.get(page.get_by_role("link", name="labels.csv").get_attribute("href"))
+    assert download.body() == (results / "review/labels.csv").read_bytes()
+    labels = {row["core_id"]: row["label"] for row in rows(results / "review/labels.csv")}
     assert labels == {"a_r03c04": "tumor", "a_r03c03": "exclude", "a_r01c01": "tumor"}
     assert (results / "cores.csv").read_bytes() == before
 
@@ -55,10 +56,10 @@ def test_keys_answer_the_most_doubtful_first_and_undo_and_export(results, visit)
 def test_filters_the_map_and_accepting_a_page(two_slides, visit):
     page = visit(two_slides)
     progress = page.locator(".progress")
-    expect(progress).to_have_text("0 of 22 cores reviewed")
+    expect(progress).to_contain_text("0 of 22 cores")
     for name, choice, left in [("Reason", "low confidence", 4), ("Slide", "b", 2), ("Cohort", "north", 0)]:
         page.get_by_label(name, exact=True).select_option(choice)
-        expect(progress).to_have_text(f"0 of {left} cores reviewed")
+        expect(progress).to_contain_text(f"0 of {left} cores")
     for name, choice in [("Reason", ""), ("Cohort", ""), ("Class", "normal")]:
         page.get_by_label(name, exact=True).select_option(choice)
     expect_core(page, "b_r02c01")
@@ -72,75 +73,70 @@ def test_filters_the_map_and_accepting_a_page(two_slides, visit):
     given = [(one["core_id"], one["label"], one["how"]) for one in logged(two_slides)]
     assert given == [("b_r02c01", "other", "single"), ("b_r02c03", "normal", "page"), ("b_r02c04", "normal", "page")]
     saving(page, "u")
-    expect(progress).to_have_text("1 of 3 cores reviewed")
+    expect(page.get_by_role("alert")).to_have_text("Undid accepting 2 cores.")
+    expect(progress).to_contain_text("1 of 3 cores")
 
 
-def test_what_showed_as_saved_outlasts_kill_9_and_what_did_not_says_so(results, visit):
-    with command_line(results, "--reviewer", "ann") as (server, link):
-        assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=\w{32}", link)
-        page = visit(link)
-        expect_core(page, "a_r03c04")
-        saving(page, "2", "1")
-        expect_core(page, "a_r01c01")
-        server.send_signal(signal.SIGKILL)
-        server.wait()
-    page.keyboard.press("3")
-    expect(page.get_by_role("status")).to_have_text("Not saved")
-    expect(page.get_by_role("alert")).to_contain_text("Not saved: a_r01c01")
-    with (results / "review/answers.jsonl").open("a") as log:
-        log.write('{"format_version": 1, "kind": "core", "revi')
-
+def test_keys_typed_into_a_filter_or_after_a_comment_are_no_shortcuts(results, visit):
     page = visit(results)
-    expect(page.locator(".progress")).to_have_text("2 of 11 cores reviewed")
-    expect_core(page, "a_r01c01")
-    saving(page, "3")
-    raypath.export_review(results)
-    labels = {row["core_id"]: row["label"] for row in rows(results / "review/labels.csv")}
-    assert labels == {"a_r03c04": "normal", "a_r03c03": "tumor", "a_r01c01": "other"}
+    saving(page, "1", "g")
+    for word in ("tumor", "normal"):  # they hold U, for undo, and A, for accepting the page
+        look(page)
+        page.get_by_label("Class", exact=True).focus()
+        page.keyboard.type(word)
+        expect(page.get_by_label("Class", exact=True)).to_have_value(word)
+        page.keyboard.press("Enter")
+    look(page)
+    page.keyboard.press("c")
+    page.keyboard.type("a 1u")
+    saving(page, "Enter", "Backspace")
+    assert [(one["label"], one["comment"]) for one in logged(results)] == [("tumor", ""), (None, "a 1u")]
 
 
-def test_no_answer_goes_to_a_core_that_was_not_on_show(results, visit):
-    page, held = visit(results), []
-    page.route(re.compile("id=a_r01c01"), lambda route: None)  # its picture never comes
+def test_a_key_that_comes_twice_takes_only_what_was_on_screen(two_slides, visit):
+    page = visit(two_slides)
+    look(page)
+    page.keyboard.press("1")
+    expect_core(page, "b_r03c04")
+    page.keyboard.press("1")
+    expect(page.get_by_role("alert")).to_contain_text("it came twice")
+    page.keyboard.press("g")
+    look(page)
+    page.keyboard.press("a")
+    expect(page.locator(".gallery[aria-busy=false] figure")).to_have_count(2)
+    page.keyboard.press("a")
+    expect(page.get_by_role("alert")).to_contain_text("the page had only just appeared")
+    saving(page)
+    assert len(logged(two_slides)) == 20
+    saving(page, "a")
+    assert len(logged(two_slides)) == 22
+
+
+def test_no_answer_goes_to_a_core_whose_picture_has_not_come(results, visit):
+    page = visit(results)
+    page.route(re.compile("id=a_r01c01"), lambda route: None)  # it never does
     page.reload()
-    expect_core(page, "a_r03c04")
+    look(page)
     page.get_by_role("button", name="normal").dblclick()
     expect_core(page, "a_r03c03")
-    saving(page)
-    page.route(re.compile("/answers.version"), lambda route: held.append(route))
-    page.keyboard.press("1")
+    saving(page, "1")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("That key was not taken")
-    page.keyboard.press("ArrowRight")
-    expect_core(page, "a_r01c02")
-    held.pop().abort()  # a slow save fails while another core shows
-    expect(page.get_by_role("alert")).to_contain_text("Not saved: a_r03c03.")
-    expect_core(page, "a_r01c02")
-    assert [one["core_id"] for one in logged(results)] == ["a_r03c04"]
+    expect(page.get_by_role("alert")).to_contain_text("the core does not show yet")
+    assert [one["core_id"] for one in logged(results)] == ["a_r03c04", "a_r03c03"]
     page.unroute_all(behavior="ignoreErrors")
-
-
-def test_two_reviewers_on_two_servers_see_that_they_are_split(results, visit):
-    ann, bob = visit(results), visit(results, "bob")
-    for page in (ann, bob):
-        expect_core(page, "a_r03c04")
-    saving(ann, "1")
-    saving(bob, "2", "ArrowLeft")
-    expect(bob.locator(".flags")).to_contain_text("reviewers are split")
-    expect(bob.locator(".facts dl")).to_contain_text("anntumorbobnormal")
 
 
 def test_ids_and_comments_that_hold_html_stay_text(tmp_path, slide, predict, visit):
     folder = write_output(tmp_path / "results", [renamed(slide, HTML_ID, patient_id="=SUM(A1)")], predict)
-    page = visit(folder, "<b>ann</b>")
+    page = visit(folder, "@<b>ann</b>")
     expect_core(page, f"{HTML_ID}_r03c04")
-    page.get_by_label("Comment").fill("@<script>alert(1)</script>")
+    page.get_by_label("Comment").fill("<script>alert(1)</script>")
     page.get_by_role("button", name="normal").click()
     saving(page, "ArrowLeft")
-    expect(page.locator("q")).to_have_text("@<script>alert(1)</script>")
+    expect(page.locator("q")).to_have_text("<script>alert(1)</script>")
     page.get_by_role("button", name="Grids").click()
     expect(page.locator(".legend")).to_contain_text("11 present")
-    assert page.locator("body img, body script").count() == 0
+    assert page.locator("body img:not(.label img), body script").count() == 0
 
     raypath.export_review(folder)
     (sheet,) = openpyxl.load_workbook(folder / "review/map.xlsx")
@@ -158,16 +154,21 @@ def test_slides_that_have_moved_are_asked_for_and_checked(tmp_path, block, slide
     (tmp_path / "other/a.svs").write_bytes(b"another scan")
     shutil.copytree(block, tmp_path / "new/below")
     page = visit(folder)
-    expect(page.get_by_role("alert")).to_contain_text("Slide a has moved")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("only once its picture shows")
+    alert = page.get_by_role("alert")
+    expect(alert).to_contain_text("Slide a has moved")
+    alert.get_by_role("button", name="Close").click()
+    expect(alert).to_be_empty()
+    expect(page.locator(".viewer")).to_contain_text("Slide a has moved")
+    page.keyboard.press("ArrowRight")
+    expect(alert).to_contain_text("Slide a has moved")
+
     page.get_by_label("New folder").fill(str(tmp_path / "other"))
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("is another scan")
+    expect(alert).to_contain_text("is another scan")
     page.get_by_label("New folder").fill(str(tmp_path / "new"))
     page.keyboard.press("Enter")
     expect_core(page, "a_r03c04")
-    expect(page.get_by_role("alert")).to_be_empty()
+    expect(alert).to_be_empty()
 
 
 def test_a_dataset_is_labelled_from_its_own_images(tmp_path, slide, visit):
@@ -175,5 +176,7 @@ def test_a_dataset_is_labelled_from_its_own_images(tmp_path, slide, visit):
     folder = write_output(tmp_path / "cores", [(replace(source, path=tmp_path / "gone.svs"), cores, result)])
     page = visit(folder)
     expect_core(page, "a_r01c01")
-    saving(page, "Enter", "2")  # there is no class to accept
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_have_text("There is no class to accept. Give one.")
+    saving(page, "2")
     assert [(one["core_id"], one["label"]) for one in logged(folder)] == [("a_r01c01", "normal")]

@@ -1,121 +1,181 @@
-import json
+import re
 import shlex
-from contextlib import closing
-from dataclasses import replace
+import shutil
 
 import pytest
-from click.testing import CliRunner
 from playwright.sync_api import expect
 
 import raypath
-from raypath.cli.run import run
-from raypath.review.desk import Desk
-from raypath.review.requests import GridEdit
 from raypath.store.manifest import Source
-from raypath.tma.corrections import read_corrections
-from tests.review.driving import on_screen, saving
-from tests.review.outputs import cut, write_output
-from tests.support.studies import rows
+from tests.review.driving import corrections_of, drag, in_firefox_too, look, on_screen, saving
+from tests.review.outputs import cut, renamed, write_output
+from tests.support.studies import rows, write_rows
 
 MPP = 1.94
+SAVES = re.compile("/grid.version")
 
 
-def test_corrections_made_on_the_overview_come_back_through_the_job(tmp_path, block, visit):
-    out = write_output(tmp_path / "cores", [cut(Source("a", block / "a.svs"), block / "map.csv")], has_map=True)
+@pytest.fixture(scope="session")
+def unsettled(block):
+    return cut(Source("a", block / "a.svs"), block / "map.csv")
+
+
+def select(page, row, column):
+    look(page)
+    page.mouse.click(*on_screen(page, 800 * column, 800 * row))
+
+
+@in_firefox_too
+def test_corrections_made_on_the_overview_are_applied_by_a_button(tmp_path, block, visit):
+    out = tmp_path / "cores"
+    first = raypath.run_cores(block / "a.svs", out, map=block / "map.csv", detect_only=True)
     page = visit(out)
-    expect(page.locator(".legend")).to_contain_text("11 present")
+    expect(page.locator(".progress")).to_have_text("1 of 1 slide needs a person")
+    expect(page.locator(".named")).to_contain_text("Map: map.csv")
+    expect(page.get_by_alt_text("The slide's label")).to_be_visible()
+    look(page)
     page.keyboard.press("a")
-    page.mouse.click(*on_screen(page, 1600, 1600))
+    select(page, 2, 2)
     expect(page.locator(".legend")).to_contain_text("12 present")
-    for place in [(800, 800), (3200, 800)]:
-        page.mouse.click(*on_screen(page, *place))
+    for column in (1, 4):
+        select(page, 1, column)
         page.keyboard.press("Delete")
-        expect(page.locator(".rows li").last).to_contain_text(f"remove r01c0{place[0] // 800}")
     saving(page, "u")
-    page.mouse.move(*on_screen(page, 2400, 2400))
-    page.mouse.down()
-    page.mouse.move(*on_screen(page, 2500, 2400), steps=2)
-    page.mouse.up()
-    expect(page.locator(".rows li").last).to_contain_text("move r03c03")
+    expect(page.get_by_role("alert")).to_have_text("Undid removing r01c04 (slide a).")
+    drag(page, (2400, 2400), (2500, 2400))
     card = page.locator(".cards li", has_text="turned-180")
     with page.expect_response(lambda response: "/candidate" in response.url and response.ok):
         card.get_by_role("button", name="Show").click()
     card.get_by_role("button", name="Choose").click()
     expect(card).to_contain_text("Chosen")
-    words = shlex.split(page.locator("code").inner_text())
-    assert " ".join(words).startswith(f"raypath run cores SLIDES --out {out} --recipe colorectal-tma --map MAP --corr")
+    expect(page.locator(".rows li.pending")).to_have_count(4)
+    expect(page.get_by_role("option", name="4 changes to apply")).to_be_visible()
 
-    file, answers = words[words.index("--corrections") + 1], (out / "review/answers.jsonl").read_bytes()
-    outcome = raypath.run_cores(block / "a.svs", out, map=block / "map.csv", corrections=file, overwrite=True)
+    apply = page.get_by_role("button", name="Apply 4 changes")
+    expect(apply).to_be_in_viewport()
+    apply.click()
+    expect(page.get_by_role("dialog").get_by_role("progressbar")).to_be_visible()
+    page.reload()  # the job goes on
+    expect(page.get_by_role("option", name="settled · turned-180")).to_be_visible(timeout=120_000)
+    expect(page.locator(".rows li.applied")).to_have_count(4)
+    expect(page.locator(".details")).to_contain_text("There is nothing to apply")
     cores = {core["core_id"]: core for core in rows(out / "cores.csv")}
-    assert outcome.exit_status == 0
     assert [core_id for core_id, core in cores.items() if core["status"] == "missing"] == ["a_r01c01"]
     assert [cores[f"a_r0{row}c02"]["patient_id"] for row in (1, 2, 3)] == ["P3", "P2", "P1"]
     assert float(cores["a_r02c02"]["x"]) * MPP == pytest.approx(1600, abs=10)
     assert float(cores["a_r03c03"]["x"]) * MPP == pytest.approx(2500, abs=20)
-    assert (out / "review/answers.jsonl").read_bytes() == answers  # --overwrite spares a review
+    assert raypath.read_status(out)["mlflow"]["run_id"] == first.mlflow_run_id
 
-    page.get_by_role("button", name="Drop").first.click()
-    expect(page.get_by_role("alert")).to_contain_text("A job has run in this folder again")
-    page.reload()
-    expect(page.locator(".rows li")).to_have_count(4)
-    expect(page.locator(".warning")).to_have_count(0)
-
-
-def test_a_correction_that_the_job_would_refuse_is_not_saved(results):
-    desk = Desk(results)
-    for row, words in [
-        ({"action": "add", "x": "412", "y": "412"}, "where r01c01 already is"),
-        ({"action": "add", "x": "99999", "y": "5"}, "outside the slide"),
-        ({"action": "remove", "core": "r02c02"}, "that position is empty"),
-        ({"action": "paint", "core": "r01c01"}, "not an action"),
-    ]:
-        with pytest.raises(raypath.RaypathError, match=words):
-            desk.grids.edit(GridEdit(reviewer="ann", slide_id="a", put=[row]))
-    assert not desk.results.log.path.exists()
-    desk.close()
+    page.locator(".rows li", has_text="remove r01c01").get_by_role("button", name="Drop").click()
+    expect(page.locator(".rows li.dropped")).to_contain_text("remove r01c01")
+    expect(page.get_by_role("button", name="Apply 1 change")).to_be_visible()
+    page.get_by_role("button", name="Keep").click()
+    expect(page.locator(".details")).to_contain_text("There is nothing to apply")
 
 
-def test_the_command_resumes_a_job_with_settings_and_keeps_its_corrections(tmp_path, block):
-    out, old, recipe = tmp_path / "my cores", tmp_path / "old.csv", tmp_path / "ours.yaml"
-    old.write_text("slide_id,action,core\na,remove,r01c01\n")
-    recipe.write_text("extends: colorectal-tma\nclasses: [yes, no]\n")
-    options = {"recipe": recipe, "mpp": 4, "size": 64, "settings": ["lossless=true"], "images": True}
-    raypath.run_cores(block / "a.svs", out, corrections=old, **options)
-    before = json.loads((out / "run.json").read_text())["recipe"]
-    old.unlink()
-    recipe.unlink()
-    with closing(Desk(out)) as desk:
-        assert not desk.grids.slide("a")["foreign"]
-        desk.grids.edit(GridEdit(reviewer="ann", slide_id="a", put=[{"action": "remove", "core": "r03c04"}]))
-        done = CliRunner().invoke(run, shlex.split(desk.grids.listing()["command"])[2:], catch_exceptions=False)
-    assert (done.exit_code, json.loads((out / "run.json").read_text())["recipe"]) == (0, before)
-    missing = [core["core_id"] for core in rows(out / "cores.csv") if core["status"] == "missing"]
-    assert (missing, len(list(out.glob("images/*.png")))) == (["a_r01c01", "a_r02c02", "a_r03c04"], 9)
+@pytest.mark.parametrize("setting", ["chromium"], indirect=True)
+def test_apply_follows_a_folder_that_has_moved_and_tells_why_a_job_fails(tmp_path, block, visit, monkeypatch):
+    old, new, out = shutil.copytree(block, tmp_path / "old"), tmp_path / "new", tmp_path / "cores"
+    (old / "fix.csv").write_text("slide_id,action,core\nfirst,remove,r01c01\n")
+    manifest = write_rows(old / "slides.csv", [{"path": "a.svs", "slide_id": "first", "cohort": "=north"}])
+    given = {"map": old / "map.csv", "orientation": "turned-180", "corrections": old / "fix.csv", "detect_only": True}
+    first = raypath.run_cores(manifest, out, **given)
+    old.rename(new)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/another.db")
+    page = visit(out)
+    page.get_by_label("New folder").fill(str(new))
+    page.keyboard.press("Enter")
+    look(page)
+    page.get_by_role("button", name="Drop").click()
+    page.get_by_role("button", name="Command").click()
+    words = shlex.split(page.locator("code").inner_text())
+    assert words[:4] == ["raypath", "run", "cores", str(out / "review/moved-slides.csv")]
+    page.get_by_role("button", name="Close").click()
+
+    (edited := out / "cores.csv").write_text(edited.read_text() + "a remark\n")
+    page.get_by_role("button", name="Apply 1 change").click()
+    expect(page.get_by_role("dialog")).to_contain_text(str(edited), timeout=120_000)
+    edited.write_text(edited.read_text().removesuffix("a remark\n"))
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator(".details")).to_contain_text("There is nothing to apply", timeout=120_000)
+    core = rows(out / "cores.csv")[0]
+    assert [core[name] for name in ("core_id", "status", "patient_id", "cohort")] == [
+        "first_r01c01",
+        "present",
+        "P3",
+        "'=north",
+    ]
+    assert rows(out / "slides.csv")[0]["path"] == str(new / "a.svs")
+    assert raypath.read_status(out)["mlflow"]["run_id"] == first.mlflow_run_id
 
 
-def test_the_command_of_a_prediction_holds_in_any_folder(tmp_path, slide, predict):
-    given, settings = {"inputs": ["/s"], "working_folder": "/work"}, {"exact": True, "flows": ["a", "b"]}
-    out = write_output(tmp_path / "out", [slide], predict, model="model", given=given, settings=settings)
-    command = Desk(out).grids.listing()["command"]
-    assert all(words in command for words in ("--model /work/model --flow all", "--exact --set stride=157"))
+def test_the_list_tells_open_slides_from_settled_and_an_orientation_is_set_for_all_sections(
+    tmp_path, slide, unsettled, visit
+):
+    maps = {name: {"map": "/maps/one.csv"} for name in "bcd"} | {"a": {"map": "/maps/other.csv"}}
+    slides = [slide, *(renamed(unsettled, name) for name in "bcd")]
+    out = write_output(tmp_path / "cores", slides, given={"slides": maps})
+    page = visit(out)
+    expect(page.locator(".progress")).to_have_text("3 of 4 slides need a person")
+    expect(page.locator("[role=option] small")).to_have_text([*["needs a person"] * 3, "settled · turned-180"])
+    look(page)
+    page.get_by_label("Orientation").focus()
+    page.keyboard.type("turned-1")  # U would undo
+    saving(page, "Enter")
+    page.get_by_role("button", name="Set for all 3 sections").click()
+    expect(page.locator("[role=option] small")).to_have_text([*["1 change to apply"] * 3, "settled · turned-180"])
+    assert corrections_of(out) == {(name, "orientation", "turned-180") for name in "bcd"}
+    saving(page, "u")
+    assert corrections_of(out) == {("b", "orientation", "turned-180")}
 
 
-def test_earlier_corrections_are_missed_and_can_be_carried_over(tmp_path, slide):
-    source, cores, result = slide
-    out = write_output(tmp_path / "out", [(source, [cores[0] | {"status": "missing"}, *cores[1:]], result)])
-    (old := tmp_path / "old.csv").write_text(
-        "slide_id,action,core,orientation,placement\n*,orientation,,turned-180,\na,remove,a_R1C1,,\n"
-        "z,placement,,as-mapped,r1=2 c1=1 scan=abc\n"
-    )
-    desk = Desk(out)
-    assert desk.grids.slide("a")["foreign"]
-    desk.grids.carry_over(old, "ann")
-    assert not desk.grids.slide("a")["foreign"]
-    carried = read_corrections(out / "review/corrections.csv")
-    assert carried | {"a": (replace(carried["a"][0], made_on=None),)} == read_corrections(old)
-    desk.close()
+def test_keys_act_on_the_core_and_the_change_that_the_user_means_while_saves_wait(tmp_path, unsettled, visit):
+    out = write_output(tmp_path / "cores", [unsettled])
+    page, held = visit(out), []
+    select(page, 1, 1)
+    saving(page, "c", "c")
+    assert corrections_of(out) == set()
 
-    write_output(out, [(source, [core | {"slide_digest": "rescanned"} for core in cores], result)])
-    assert "Refused the corrections of a" in raypath.export_review(out).notes[0]
-    assert read_corrections(out / "review/corrections.csv") == carried  # the job refuses them too
+    page.route(SAVES, lambda route: held.append(route), times=1)
+    drag(page, (2400, 2400), (2500, 2400))
+    page.keyboard.press("Delete")
+    select(page, 1, 2)
+    for key in "cccu":
+        page.keyboard.press(key)
+    expect(page.get_by_role("alert")).to_have_text("Undid making r01c02 a control (slide a).")
+    expect(page.get_by_role("status")).to_have_text("Saving…")
+    expect(page.locator(".legend")).to_contain_text("10 present0 control")
+    held.pop().continue_()
+    saving(page)
+    assert corrections_of(out) == {("a", "remove", "r03c03")}
+
+    drag(page, (800, 800), (1500, 800))  # onto its neighbour, which the key must not reach
+    page.keyboard.press("Delete")
+    expect(page.get_by_role("status")).to_have_text("Not saved")
+    expect(page.locator(".legend")).to_contain_text("10 present")
+    assert corrections_of(out) == {("a", "remove", "r03c03")}
+
+
+@pytest.mark.parametrize("setting", ["chromium"], indirect=True)
+def test_long_ids_are_drawn_whole_and_the_label_is_stored_nowhere(tmp_path, slide, visit):
+    patient = "H21-1013-A1-tumour"
+    out = write_output(tmp_path / "cores", [renamed(slide, "a", patient_id=patient)])
+    page, before = visit(out), set(tmp_path.rglob("*"))
+    look(page)
+    page.evaluate("""() => {
+        const draw = CanvasRenderingContext2D.prototype.fillText;
+        window.drawn = [];
+        CanvasRenderingContext2D.prototype.fillText = function (...given) {
+            drawn.push(given);
+            draw.apply(this, given);
+        };
+    }""")
+    with page.expect_response(re.compile("/label")) as label:
+        page.get_by_role("button", name="Grids").click()
+    select(page, 1, 1)
+    expect(page.locator(".hint")).to_have_text(f"r01c01 · {patient}")
+    drawn = page.evaluate("drawn")
+    assert f"r01c01{patient}r01c02" in "".join(text for text, *_ in drawn)
+    assert {len(call) for call in drawn} == {3}  # a fourth argument would squeeze the text
+    assert label.value.headers["cache-control"] == "no-store"
+    assert set(tmp_path.rglob("*")) == before

@@ -1,8 +1,21 @@
-// Requests to the server, and the queue that saves answers in order.
+// Requests to the server. One that gets no answer is sent again until it does, so every request must be safe to repeat.
+
+import { button } from "./dom.js";
+import { clear, notice } from "./notices.js";
 
 const ROOT = new URL("..", import.meta.url);
+const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [500, 5000];
+const NO_ANSWER = "The server does not answer. If `raypath review` was stopped, start it again and open its new link.";
 
 export const session = { version: "", reviewer: "" };
+
+/** The server's final no. `status` is HTTP's. */
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
 
 export function address(name, query = {}) {
   return new URL(`api/${name}?${new URLSearchParams({ ...query, version: session.version })}`, ROOT).href;
@@ -12,35 +25,25 @@ export function page(name) {
   return new URL(name, ROOT).href;
 }
 
-async function ask(url, options) {
-  const response = await fetch(url, options).catch(() => {
-    throw new Error("The server does not answer. Start `raypath review` again, and open its new link.");
-  });
-  if (response.ok) return response;
-  const text = await response.text();
-  const error = new Error(text.startsWith("{") ? JSON.parse(text).error : text);
-  throw Object.assign(error, { moved: response.status === 410 });
-}
-
 export async function overview() {
-  return (await ask(page("overview"))).json();
+  return json(await ask(page("overview")));
 }
 
 export async function get(name, query) {
-  return (await ask(address(name, query))).json();
+  return json(await ask(address(name, query)));
 }
 
-export async function post(name, body) {
-  const options = { method: "POST", headers: { "content-type": "application/json" } };
-  return (
-    await ask(address(name), { ...options, body: JSON.stringify({ ...body, reviewer: session.reviewer }) })
-  ).json();
+/** `onStall` is called each time that it does not get through. */
+export async function post(name, body, onStall) {
+  const signed = JSON.stringify({ reviewer: session.reviewer, ...body });
+  const options = { method: "POST", headers: { "content-type": "application/json" }, body: signed };
+  return json(await ask(address(name), options, onStall));
 }
 
 /** A decoded image and, where the server gives it, its box in µm. */
 export async function picture(name, query) {
-  const response = await ask(address(name, query));
-  return { bitmap: await createImageBitmap(await response.blob()), box: JSON.parse(response.headers.get("x-box")) };
+  const { body, headers } = await ask(address(name, query));
+  return { bitmap: await createImageBitmap(body), box: JSON.parse(headers.get("x-box")) };
 }
 
 /** `load` with its last `most` promises kept, so that asking early is a prefetch. One that fails is asked for again. */
@@ -49,7 +52,10 @@ export function remembering(most, load) {
   return (...parts) => {
     const key = JSON.stringify(parts);
     let promise = kept.get(key);
-    if (!promise) (promise = load(...parts)).catch(() => kept.delete(key));
+    if (!promise) {
+      promise = load(...parts);
+      promise.catch(() => kept.delete(key));
+    }
     kept.delete(key);
     kept.set(key, promise);
     if (kept.size > most) kept.delete(kept.keys().next().value);
@@ -57,32 +63,45 @@ export function remembering(most, load) {
   };
 }
 
-let last = Promise.resolve();
-let [waiting, failed] = [0, false];
+async function json({ body }) {
+  return JSON.parse(await body.text());
+}
 
-/** Send one change after those before it. "Saved" shows only when the server has all of them on disk. */
-export function save(name, body) {
-  if (!waiting) failed = false;
-  waiting += 1;
-  showStatus();
-  const sent = last.then(() => post(name, body));
-  last = sent
-    .catch(() => (failed = true))
-    .then(() => {
-      waiting -= 1;
-      showStatus();
+const stalled = new Map(); // the requests that have not got through, each with the function that ends its pause
+
+async function ask(url, options, onStall = () => {}) {
+  const request = Symbol(url);
+  for (let pause = FIRST_PAUSE_MS; ; pause = Math.min(2 * pause, LONGEST_PAUSE_MS)) {
+    const answer = await askOnce(url, options);
+    if (answer.status < 500) {
+      if (stalled.delete(request) && !stalled.size) clear("stalled");
+      if (answer.error) throw new Refusal(answer.status, answer.error);
+      return answer;
+    }
+    const controls = button("", "Try now", tryNow);
+    notice("stalled", `${answer.error} The page keeps trying.`, { fault: true, controls, onClose: null });
+    onStall();
+    await new Promise((wake) => {
+      stalled.set(request, wake);
+      setTimeout(wake, pause);
     });
-  return sent;
+  }
 }
 
-export function allSaved() {
-  return last;
+async function askOnce(url, options) {
+  try {
+    const response = await fetch(url, options);
+    const { status, headers } = response;
+    if (response.ok) return { status, headers, body: await response.blob() };
+    const text = await response.text();
+    return { status, error: text.startsWith("{") ? JSON.parse(text).error : text || `Error ${status}.` };
+  } catch {
+    return { status: Infinity, error: NO_ANSWER };
+  }
 }
 
-function showStatus() {
-  const status = document.getElementById("status");
-  status.textContent = waiting ? "Saving…" : failed ? "Not saved" : "Saved";
-  status.className = failed ? "bad" : "";
+function tryNow() {
+  for (const wake of stalled.values()) wake();
 }
 
-addEventListener("beforeunload", (event) => waiting && event.preventDefault());
+addEventListener("online", tryNow);

@@ -1,9 +1,11 @@
 // Blind re-evaluation: a first label, a second label and a confidence for the centre of each crop.
 
-import { get, picture, remembering, save, session } from "./api.js";
+import { get, picture, post, remembering } from "./api.js";
 import { button, count, el, fill } from "./dom.js";
-import { stepKeys } from "./list.js";
-import { clear, notice, report, unsaved } from "./notices.js";
+import { reporting } from "./faults.js";
+import { stepKeys } from "./keys.js";
+import { allSaved, History } from "./saving.js";
+import { Sight } from "./sight.js";
 import { strokeWithHalo, Viewer } from "./viewer.js";
 
 const CONFIDENCES = [0, 1, 2, 3, 4];
@@ -11,24 +13,27 @@ const AHEAD = 3;
 const cropPicture = remembering(4 * AHEAD, (id) => picture("crop", { id }));
 
 export async function blindView(run) {
-  return new BlindView(
-    run.classes.map(([name]) => name),
-    await get("crops", { reviewer: session.reviewer }),
-  );
+  const classes = run.classes.map(([name]) => name);
+  return new BlindView(classes, await get("crops"));
 }
 
+/** A reading is {first, second, confidence}. A crop has the `saved` one, and those that are still `unsaved`. */
 class BlindView {
-  crop = null;
+  crop = null; // null on the finish screen
   draft = []; // the first label, and then the second or null
   marked = true;
-  pictureless = true;
-  history = [];
+  history = new History();
+  sight = new Sight();
 
   constructor(classes, { crops, mpp }) {
-    Object.assign(this, { classes, crops, mpp, facts: el("div.facts"), progress: el("div.progress") });
+    Object.assign(this, { classes, mpp, facts: el("div.facts"), progress: el("div.progress") });
+    this.crops = crops.map(({ crop_id, ...saved }) => ({ crop_id, saved, unsaved: [] }));
     this.viewer = Object.assign(new Viewer("The crop"), { overlay: (context) => this.markCentre(context) });
     const panel = el("aside.details", {}, this.progress, this.facts);
-    this.root = el("div.columns.two", {}, el("section.stage", {}, this.viewer.root), panel);
+    this.desk = el("div.columns.two", {}, el("section.stage", {}, this.viewer.root), panel);
+    this.finish = el("section.alone");
+    this.root = el("div.whole", {}, this.desk, this.finish);
+    const step = (by) => this.crop && this.go(this.crops[this.crops.indexOf(this.crop) + by] ?? this.crop);
     const toggleMark = () => {
       this.marked = !this.marked;
       this.viewer.redraw();
@@ -46,83 +51,86 @@ class BlindView {
         does: "No second label",
         action: () => this.draft.length === 1 && this.label(1, null),
       },
-      { on: ["u", "Backspace"], label: "U", does: "Undo a step, or the last reading", action: () => this.undo() },
+      { on: ["u"], label: "U", does: "Undo a step, or the last reading", action: () => this.undo() },
       { on: ["m"], label: "M", does: "Hide or show the marks around the centre", action: toggleMark },
-      ...stepKeys("crop", (by) => this.go(crops[crops.indexOf(this.crop) + by] ?? this.crop)),
+      ...stepKeys("crop", step),
       ...this.viewer.keys,
     ];
   }
 
   shown() {
-    this.go(this.crops.find((crop) => !crop.first) ?? this.crops[0]);
+    this.go(this.unread()[0] ?? null);
   }
 
   async go(crop) {
-    Object.assign(this, { crop, draft: [], pictureless: true });
+    Object.assign(this, { crop, draft: [] });
+    this.sight.clear();
     delete this.viewer.canvas.dataset.crop;
-    clear("end");
-    this.viewer.show({});
     this.render();
-    const { bitmap } = (await cropPicture(crop.crop_id).catch(report)) ?? {};
-    if (!bitmap || crop !== this.crop) return;
-    this.pictureless = false;
-    const [width, height] = [bitmap.width * this.mpp, bitmap.height * this.mpp];
-    this.viewer.show({ picture: { bitmap, box: [-width / 2, -height / 2, width, height] } });
+    const loaded = await this.viewer.loading(crop && cropPicture(crop.crop_id));
+    if (!loaded) return;
+    const [width, height] = [loaded.bitmap.width * this.mpp, loaded.bitmap.height * this.mpp];
+    this.viewer.show({ picture: { ...loaded, box: [-width / 2, -height / 2, width, height] } });
+    this.sight.add(crop);
     this.viewer.canvas.dataset.crop = crop.crop_id;
     for (const other of this.unread().slice(0, AHEAD)) cropPicture(other.crop_id);
   }
 
-  /** The other crops without a reading, from this one on and round again. */
+  /** The crops without a reading, from the one after this on, and round again. */
   unread() {
-    const index = this.crops.indexOf(this.crop);
-    return [...this.crops.slice(index + 1), ...this.crops.slice(0, index)].filter(
-      (crop) => !crop.first && !crop.sending,
-    );
+    const next = this.crops.indexOf(this.crop) + 1;
+    return [...this.crops.slice(next), ...this.crops.slice(0, next)].filter((crop) => !readingOf(crop).first);
   }
 
   digit(key) {
-    if (this.draft.length === 2) return key <= 4 && this.finish(Number(key));
+    if (this.draft.length === 2) return key <= 4 && this.read(Number(key));
     if (this.classes[key - 1]) this.label(this.draft.length, this.classes[key - 1]);
     else if (key === "0" && this.draft.length) this.label(1, null);
   }
 
   label(step, name) {
-    if (this.pictureless) return notice("end", "That key was not taken: a crop can be read only once it shows.");
+    if (!this.crop || (!step && !this.sight.allows(this.crop, "crop"))) return;
     this.draft = step ? [this.draft[0], name === this.draft[0] ? null : name] : [name];
     this.render();
   }
 
-  finish(confidence) {
+  read(confidence) {
     const { crop, draft } = this;
     if (!draft.length) return;
-    this.history.push([crop, { first: crop.first, second: crop.second, confidence: crop.confidence }]);
-    this.send(crop, { first: draft[0], second: draft[1] ?? null, confidence });
-    const [next] = this.unread();
-    this.go(next ?? crop);
-    if (!next) notice("end", "That was the last crop. Thank you.");
+    const before = readingOf(crop);
+    this.history.do({
+      ...this.change(crop, { first: draft[0], second: draft[1] ?? null, confidence }),
+      what: `reading crop ${this.crops.indexOf(crop) + 1}`,
+      subject: crop.crop_id,
+      inverse: () => this.change(crop, before),
+      show: () => this.go(crop),
+    });
+    this.go(this.unread()[0] ?? null);
+  }
+
+  /** Counts the reading at once, and gives what saves it. */
+  change(crop, reading) {
+    crop.unsaved.push(reading);
+    const ended = (answer) => {
+      crop.unsaved.shift();
+      if (answer !== undefined) crop.saved = reading;
+      this.render();
+    };
+    return { request: () => ["reading", { crop_id: crop.crop_id, ...reading }], ended };
   }
 
   undo() {
-    if (this.draft.length) {
-      this.draft.pop();
-      this.render();
-    } else if (this.history.length) {
-      const [crop, before] = this.history.pop();
-      this.send(crop, before);
-      this.go(crop);
-    }
+    if (!this.draft.length) return this.history.undo();
+    this.draft.pop();
+    this.render();
   }
 
-  async send(crop, reading) {
-    crop.sending = true;
-    try {
-      await save("reading", { crop_id: crop.crop_id, ...reading });
-      Object.assign(crop, reading);
-    } catch (error) {
-      unsaved(`crop ${this.crops.indexOf(crop) + 1}`, error); // the view stays, or keys would go to the wrong crop
-    }
-    crop.sending = false;
-    this.render();
+  /** The next person at this screen then has no way to these readings. */
+  async closeLink() {
+    await allSaved();
+    if (this.unread().length) return;
+    if ((await reporting("leave", post("leave", {}))) === undefined) return;
+    location.replace("/closed");
   }
 
   markCentre(context) {
@@ -142,14 +150,39 @@ class BlindView {
   }
 
   render() {
+    this.desk.hidden = !this.crop;
+    this.finish.hidden = Boolean(this.crop);
+    if (this.crop) this.renderCrop();
+    else this.renderFinish();
+  }
+
+  renderFinish() {
+    const [unread] = this.unread(); // a reading that the server has refused
+    const words = unread ? "A reading was not saved." : `You have read all ${count(this.crops.length, "crop")}.`;
+    fill(this.facts);
+    fill(
+      this.finish,
+      el("h1", {}, words),
+      !unread && el("p", {}, "Close your link before you leave this screen to someone else."),
+      el(
+        "div.below",
+        {},
+        !unread && button("", "Close my link", () => this.closeLink(), { className: "primary" }),
+        button("", "Back to the crops", () => this.go(unread ?? this.crops[0])),
+      ),
+    );
+  }
+
+  renderCrop() {
     const { crop, crops, draft } = this;
-    const read = crops.filter(({ first }) => first).length;
+    const read = crops.length - this.unread().length;
     fill(
       this.progress,
       `${read} of ${count(crops.length, "crop")} read`,
       el("progress", { max: crops.length, value: read }),
     );
-    const given = draft.length || !crop.first ? draft : [crop.first, crop.second, crop.confidence];
+    const { first, second, confidence } = readingOf(crop);
+    const given = draft.length || !first ? draft : [first, second, confidence];
     const option = (step, key, text, value, action) =>
       button(key.length !== 2 && key, text, action, {
         "aria-pressed": given[step] === value,
@@ -162,7 +195,7 @@ class BlindView {
       ["Second label, if in doubt", [labels(1), option(1, "Space", "none", null, () => this.label(1, null))]],
       [
         "Confidence: 0 undecided, 4 high",
-        CONFIDENCES.map((level) => option(2, "", String(level), level, () => this.finish(level))),
+        CONFIDENCES.map((level) => option(2, "", String(level), level, () => this.read(level))),
       ],
     ];
     fill(
@@ -173,6 +206,11 @@ class BlindView {
         el("fieldset", { "aria-current": step === draft.length }, el("legend", {}, title), options),
       ),
       button("U", "Undo", () => this.undo()),
+      read === crops.length && button("", "Finish", () => this.go(null)),
     );
   }
+}
+
+function readingOf(crop) {
+  return crop.unsaved.at(-1) ?? crop.saved;
 }

@@ -1,17 +1,24 @@
-// The cores with everyone's answers: saving, undoing, and keeping up with other reviewers.
+// The cores with everyone's answers: changing this reviewer's, and keeping up with the others.
 
-import { get, save, session } from "./api.js";
-import { unsaved } from "./notices.js";
+import { get, session } from "./api.js";
+import { count } from "./dom.js";
+import { History } from "./saving.js";
 
 export const EXCLUDE = "exclude";
 export const SPLIT = "uncertain";
+const NO_ANSWER = { label: null, comment: "", how: "single" };
 const POLL_MS = 4000;
 
-/** A core has the server's columns; `final` and `by` once it is answered; and `sending` while an answer is on its way. */
+/**
+ * An answer is {reviewer, label, comment, how}, and may have a comment and no label. A core has the server's columns,
+ * and: `others`, the other reviewers' answers; `saved` and `unsaved`, this reviewer's; and `final`, the class of them all.
+ */
 export class CoreBook {
+  history = new History();
   onChange = () => {};
+  onUndo = () => {}; // gets the first core that was changed back
   #cursor = 0;
-  #history = [];
+  #saves = 0;
 
   static async open(classes) {
     const [table, answers] = await Promise.all([get("cores"), get("answers", { since: 0 })]);
@@ -22,7 +29,7 @@ export class CoreBook {
     this.classes = classes.map(([name]) => name);
     this.colours = new Map([...classes, [EXCLUDE, "#59636e"], [SPLIT, "#ffffff"]]);
     const cores = rows.map((row) => {
-      const core = { final: null, by: [], sending: [] };
+      const core = { final: null, others: [], saved: NO_ANSWER, unsaved: [] };
       columns.forEach((name, index) => (core[name] = row[index]));
       return core;
     });
@@ -32,7 +39,7 @@ export class CoreBook {
     this.#take(answers);
     const split = (core) => Number(core.final === SPLIT);
     this.order = order.map((index) => cores[index]).sort((a, b) => split(b) - split(a));
-    setInterval(() => this.#refresh(), POLL_MS);
+    setTimeout(() => this.#poll(), POLL_MS);
   }
 
   /** The class that a core has now: its reviewers', or else its label, or else the model's. */
@@ -42,9 +49,13 @@ export class CoreBook {
 
   /** This reviewer's own answer, saved or on its way. */
   mine(core) {
-    const [, label = null, comment = ""] =
-      core.by.find(([name]) => name.toLowerCase() === session.reviewer.toLowerCase()) ?? [];
-    return core.sending.at(-1) ?? { label, comment };
+    return core.unsaved.at(-1) ?? core.saved;
+  }
+
+  /** Everyone's answers, with this reviewer's last. */
+  answers(core) {
+    const mine = { ...this.mine(core), reviewer: session.reviewer };
+    return mine.label || mine.comment ? [...core.others, mine] : core.others;
   }
 
   /** What accepting the core would answer; null if it has no class to accept. */
@@ -54,7 +65,7 @@ export class CoreBook {
   }
 
   isOpen(core) {
-    return !this.mine(core).label && (!core.final || core.final === SPLIT);
+    return !this.mine(core).label;
   }
 
   reasons(core) {
@@ -63,48 +74,78 @@ export class CoreBook {
     return [...ours, ...(core.reason?.split("; ") ?? [])].filter(Boolean);
   }
 
-  /** Save [core, {label, comment}] pairs as one step. Resolves to whether they were saved. */
-  async answer(pairs, how) {
-    const step = pairs.map(([core]) => [core, this.mine(core)]);
-    this.#history.push(step);
-    const saved = await this.#send(pairs, how);
-    if (!saved) this.#history = this.#history.filter((other) => other !== step);
-    return saved;
+  give(core, label) {
+    this.#do(label === EXCLUDE ? `excluding ${core.core_id}` : `giving ${label} to ${core.core_id}`, [[core, { ...this.mine(core), label, how: "single" }]]);
   }
 
-  /** Take back the last step, and give its first core. */
-  undo() {
-    const step = this.#history.pop();
-    if (step) this.#send(step, "undo").then((saved) => saved || this.#history.push(step));
-    return step?.[0][0];
+  comment(core, comment) {
+    this.#do(`commenting on ${core.core_id}`, [[core, { ...this.mine(core), comment }]]);
   }
 
-  async #send(pairs, how) {
-    for (const [core, answer] of pairs) core.sending.push(answer);
-    const answers = pairs.map(([core, answer]) => ({ core_id: core.core_id, ...answer, how }));
-    try {
-      await save("answers", { answers });
-      await this.#refresh();
-      return true;
-    } catch (error) {
-      unsaved(answers[0].core_id + (answers.length > 1 ? " and its page" : ""), error);
-      return false;
-    } finally {
-      for (const [core] of pairs) core.sending.shift();
-      this.onChange();
+  acceptPage(cores) {
+    const changes = cores.map((core) => [core, { ...this.mine(core), label: this.offer(core), how: "page" }]);
+    this.#do(`accepting ${count(cores.length, "core")}`, changes);
+  }
+
+  /** `changes` are [core, answer] pairs, and make one action. */
+  #do(what, changes) {
+    const [[first]] = changes;
+    const before = changes.map(([core]) => [core, this.mine(core)]);
+    this.history.do({
+      ...this.#change(changes),
+      what,
+      subject: first.core_id,
+      inverse: () => this.#change(before),
+      show: () => this.onUndo(first),
+    });
+  }
+
+  /** Shows the answers at once, and gives what saves them. */
+  #change(changes) {
+    for (const [core, answer] of changes) {
+      core.unsaved.push(answer);
+      this.#vote(core);
     }
+    const answers = changes.map(([{ core_id }, { label, comment, how }]) => ({ core_id, label, comment, how }));
+    const ended = (answer) => {
+      this.#saves += 1;
+      for (const [core] of changes) {
+        const sent = core.unsaved.shift();
+        if (answer !== undefined) core.saved = sent;
+        this.#vote(core);
+      }
+      this.onChange();
+    };
+    return { request: () => ["answers", { answers }], ended };
   }
 
-  async #refresh() {
-    const answers = await get("answers", { since: this.#cursor }).catch(() => null); // saving says what is wrong
-    if (answers?.cursor > this.#cursor) {
+  /** The commonest label, as in the exports. It is worked out here too, since it must not wait for a save. */
+  #vote(core) {
+    const labels = this.answers(core).flatMap(({ label }) => label ?? []);
+    const [first, second] = [...Map.groupBy(labels, (label) => label).values()].sort((a, b) => b.length - a.length);
+    if (!first) core.final = null;
+    else core.final = first.length === second?.length ? SPLIT : first[0];
+  }
+
+  async #poll() {
+    const savesBefore = this.#saves;
+    const answers = await get("answers", { since: this.#cursor }).catch(() => null); // the frame says what is wrong
+    // What was read before a save ended may be older than that save.
+    if (answers?.cursor > this.#cursor && savesBefore === this.#saves) {
       this.#take(answers);
       this.onChange();
     }
+    setTimeout(() => this.#poll(), POLL_MS);
   }
 
   #take({ cursor, cores }) {
+    const isMine = ({ reviewer }) => reviewer.toLowerCase() === session.reviewer.toLowerCase();
     this.#cursor = cursor;
-    for (const { core_id, final, by } of cores) Object.assign(this.byId.get(core_id), { final, by });
+    for (const { core_id, by } of cores) {
+      const core = this.byId.get(core_id);
+      core.others = by.filter((answer) => !isMine(answer));
+      core.saved = by.find(isMine) ?? NO_ANSWER;
+      this.#vote(core);
+    }
   }
 }

@@ -1,6 +1,35 @@
-// What is known of one core: its place, the model's votes and scores, its flags, and the answers so far.
+// What the Cores view says: of the queue, of a core in its list, and of the core that shows.
 
-import { el, facts, swatch } from "./dom.js";
+import { SPLIT } from "./core-book.js";
+import { dot } from "./core-map.js";
+import { count, el, facts, swatch } from "./dom.js";
+
+/** This reviewer's own count, and then everyone's, which is the export's. */
+export function queueProgress(book, queue) {
+  const number = (test) => queue.reduce((sum, core) => sum + Boolean(test(core)), 0);
+  const mine = number((core) => !book.isOpen(core));
+  const disputed = number((core) => core.final === SPLIT);
+  const reviewed = number((core) => core.final) - disputed;
+  const isShared = queue.some((core) => core.others.length);
+  const dispute = disputed > 0 && [", ", el("b.alarming", {}, `${disputed.toLocaleString("en")} disputed`)];
+  return [
+    el("span.mine", {}, `${mine.toLocaleString("en")} of ${count(queue.length, "core")} reviewed by you`),
+    el("progress", { max: queue.length || 1, value: mine }),
+    isShared && el("span.all", {}, `By all: ${reviewed.toLocaleString("en")} reviewed`, dispute),
+  ];
+}
+
+/** A row of the list. */
+export function describeCore(book, core) {
+  const row = { title: core.core_id, mark: dot(book, core) };
+  const votes = book.answers(core).flatMap(({ label }) => label ?? []);
+  if (core.final === SPLIT) return { ...row, detail: `disputed: ${votes.join(", ")}`, alarm: true };
+  const done = !book.isOpen(core);
+  const doubt = book.reasons(core).join(", ") || (core.predicted && `confidence ${core.confidence?.toFixed(2)}`);
+  const state = votes.length ? `by ${count(votes.length, "other")}` : doubt;
+  const detail = [book.classOf(core) ?? "no class", done ? "✓" : state].filter(Boolean).join(" · ");
+  return { ...row, detail, done };
+}
 
 export function coreFacts(book, core) {
   const open = book.reasons(core);
@@ -21,7 +50,9 @@ export function coreFacts(book, core) {
       ["Expected", core.expected_label],
       ["Status", core.status !== "present" && core.status],
       ["Tissue", core.tissue_fraction !== null && `${Math.round(100 * core.tissue_fraction)}% of the core`],
-      ...core.by.map(([reviewer, label, comment]) => [reviewer, el("b", {}, label, comment && el("q", {}, comment))]),
+      ...book.answers(core).map(({ reviewer, label, comment }) => {
+        return [reviewer, el("b", {}, label, comment && el("q", {}, comment))];
+      }),
     ]),
   ];
 }

@@ -4,6 +4,7 @@ import { EXCLUDE, SPLIT } from "./core-book.js";
 import { el, surface } from "./dom.js";
 
 const MOST_RADIUS_PX = 26;
+const DISPUTED = "#b3261e";
 
 export function classKey(book, name) {
   const index = book.classes.indexOf(name);
@@ -12,6 +13,7 @@ export function classKey(book, name) {
 
 /** A core's dot: full once reviewed, and pale until then. */
 export function dotStyle(book, core) {
+  if (core.final === SPLIT) return { background: DISPUTED, color: "#ffffff" };
   const colour = book.colours.get(book.classOf(core)) ?? "#8c8c8c";
   const [red, green, blue] = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
   const dark = core.final && 0.3 * red + 0.59 * green + 0.11 * blue < 140;
@@ -30,7 +32,7 @@ export class CoreMap {
   constructor(book, choose) {
     this.book = book;
     this.canvas = el("canvas", { role: "img", "aria-label": "The slide's cores by class" });
-    const key = el("small.quiet", {}, "Solid: reviewed · Dot: flagged · C: control");
+    const key = el("small.quiet", {}, "Solid: reviewed · Dot: flagged · ?: disputed · C: control");
     this.root = el("div.map", {}, el("div", {}, this.canvas), key);
     this.canvas.onclick = ({ offsetX, offsetY }) => {
       const hit = this.#places.find(([, x, y]) => Math.hypot(x - offsetX, y - offsetY) <= this.#radius + 1);

@@ -13,10 +13,31 @@ export function el(tag, properties = {}, ...children) {
   return fill(node, ...children);
 }
 
+// A click is lost if its target is replaced between press and release, so what holds that target waits to be filled.
+let pressed = null;
+const postponed = new Map();
+
 export function fill(node, ...children) {
-  node.replaceChildren(...children.flat(2).filter((child) => child || child === 0));
+  if (pressed && node.contains(pressed)) postponed.set(node, children);
+  else node.replaceChildren(...children.flat(3).filter((child) => child || child === 0));
   return node;
 }
+
+function release() {
+  pressed = null;
+  for (const [node, children] of postponed) fill(node, ...children);
+  postponed.clear();
+}
+
+function press({ target, button: which }) {
+  release();
+  if (!which && target.closest("button, a, li, figure, [role=option]")) pressed = target;
+}
+
+addEventListener("pointerdown", press, true);
+for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => setTimeout(release), true);
+// By the time of the click its target is decided, and what the click changes should show at once.
+addEventListener("click", release, true);
 
 /** A button that gives the keyboard back to the view after a click. A double click acts once, unless it `repeats`. */
 export function button(key, label, action, properties = {}) {
@@ -32,15 +53,23 @@ export function button(key, label, action, properties = {}) {
   );
 }
 
-/** A labelled list of [value, text] choices. */
+/** A labelled list of [value, text] choices. While it is typed into, it keeps the keyboard until Enter or Escape. */
 export function select(label, choices, action) {
   const list = el(
     "select",
     { "aria-label": label },
     choices.map(([value, text]) => el("option", { value }, text)),
   );
-  list.onchange = () => {
+  let isTyped = false;
+  list.onpointerdown = () => (isTyped = false);
+  list.onkeydown = (event) => {
+    isTyped = true;
+    if (!["Enter", "Escape"].includes(event.key)) return;
+    event.preventDefault();
     list.blur();
+  };
+  list.onchange = () => {
+    if (!isTyped) list.blur();
     action(list.value);
   };
   return list;

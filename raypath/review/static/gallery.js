@@ -1,9 +1,11 @@
 // A page of the queue's cores at once.
 
 import { picture, remembering } from "./api.js";
+import { SPLIT } from "./core-book.js";
 import { dot } from "./core-map.js";
 import { el, fill, surface } from "./dom.js";
-import { report } from "./notices.js";
+import { reporting } from "./faults.js";
+import { Sight } from "./sight.js";
 import { drawScaleBar } from "./viewer.js";
 
 export const PAGE = 20;
@@ -13,6 +15,7 @@ const thumbnail = remembering(4 * PAGE, (id) => picture("core", { id, px: 384 })
 
 export class Gallery {
   root = el("div.gallery", { hidden: true });
+  sight = new Sight(); // of each core, and of the gallery itself once its whole page has come
   #cells = new Map();
 
   constructor(book, choose, enlarge) {
@@ -20,48 +23,65 @@ export class Gallery {
     new ResizeObserver(() => this.#cells.forEach(draw)).observe(this.root);
   }
 
-  /** The page's cores whose pictures are on show. No other may be accepted. */
-  get seen() {
-    return [...this.#cells].filter(([, cell]) => cell.picture).map(([core]) => core);
+  toggle() {
+    this.root.hidden = !this.root.hidden;
+    this.#turnTo([]);
   }
 
   show(queue, position, current) {
     const first = position - (position % PAGE);
     const cores = queue.slice(first, first + PAGE);
     if (cores.length !== this.#cells.size || !cores.every((core) => this.#cells.has(core))) {
-      this.#cells = new Map(cores.map((core) => [core, this.#cell(core)]));
-      fill(
-        this.root,
-        [...this.#cells.values()].map((cell) => cell.figure),
-      );
-      const next = queue.slice(first + PAGE, first + 2 * PAGE);
-      Promise.allSettled(cores.map((core) => thumbnail(core.core_id))).then(async () => {
-        for (const core of next) await thumbnail(core.core_id).catch(() => {});
-      });
+      this.#turnTo(cores).then(() => prefetch(queue.slice(first + PAGE, first + 2 * PAGE)));
     }
     for (const [core, { figure, caption }] of this.#cells) {
-      const flagged = this.book.isOpen(core) && this.book.reasons(core).length > 0;
       figure.ariaCurrent = core === current;
-      const state = core.final ? el("small", {}, "✓") : flagged && el("small.flag", {}, "flagged");
-      fill(caption, dot(this.book, core), el("span", {}, this.book.classOf(core) ?? "no class"), state);
+      const name = core.final === SPLIT ? "disputed" : (this.book.classOf(core) ?? "no class");
+      fill(caption, dot(this.book, core), el("span", {}, name), this.#state(core));
     }
   }
 
-  #cell(core) {
-    const cell = { canvas: el("canvas"), caption: el("figcaption") };
-    const events = { onclick: () => this.choose(core), ondblclick: this.enlarge };
-    cell.figure = el(
-      "figure",
-      { title: core.core_id, "aria-busy": true, ...events },
-      el("div", {}, cell.canvas),
-      cell.caption,
-    );
-    thumbnail(core.core_id).then((loaded) => {
-      draw(Object.assign(cell, { picture: loaded }));
-      cell.figure.ariaBusy = false;
-    }, report);
-    return cell;
+  #state(core) {
+    if (!this.book.isOpen(core)) return el("small", {}, "✓");
+    return this.book.reasons(core).length > 0 && el("small.flag", {}, "flagged");
   }
+
+  async #turnTo(cores) {
+    const cells = new Map(cores.map((core) => [core, this.#cell(core)]));
+    const figures = [...cells.values()].map((cell) => cell.figure);
+    this.#cells = cells;
+    this.sight.clear();
+    this.root.ariaBusy = true;
+    fill(this.root, figures);
+    const load = async ([core, cell]) => {
+      cell.picture = await thumbnail(core.core_id).catch((error) => {
+        cell.canvas.replaceWith(el("p.excuse", {}, "No picture"));
+        throw error;
+      });
+      if (cells !== this.#cells) return;
+      draw(cell);
+      this.sight.add(core);
+      cell.figure.ariaBusy = false;
+    };
+    const loads = [...cells].map(load);
+    reporting("gallery", Promise.all(loads));
+    await Promise.allSettled(loads);
+    if (cells !== this.#cells) return;
+    this.sight.add(this);
+    this.root.ariaBusy = false;
+  }
+
+  #cell(core) {
+    const [canvas, caption] = [el("canvas"), el("figcaption")];
+    const events = { onclick: () => this.choose(core), ondblclick: this.enlarge };
+    const figure = el("figure", { title: core.core_id, "aria-busy": true, ...events }, el("div", {}, canvas), caption);
+    return { canvas, caption, figure };
+  }
+}
+
+/** One at a time, so that the page that shows comes first. */
+async function prefetch(cores) {
+  for (const core of cores) await thumbnail(core.core_id).catch(() => {});
 }
 
 function draw({ canvas, picture: loaded }) {

@@ -8,7 +8,7 @@ export class List {
   #items = [];
   #current = null;
 
-  /** `describe(item)` gives {title, detail, mark, done}. */
+  /** `describe(item)` gives {title, detail, mark, done, alarm}. */
   constructor(label, describe, choose) {
     Object.assign(this, { describe, choose, rows: el("div") });
     this.root = el("div.list", { role: "listbox", "aria-label": label, onscroll: () => this.#draw() }, this.rows);
@@ -29,26 +29,13 @@ export class List {
   #draw() {
     const first = Math.floor(this.root.scrollTop / ROW_PX);
     const rows = this.#items.slice(first, first + Math.ceil(this.root.clientHeight / ROW_PX) + 1).map((item, index) => {
-      const { title, detail, mark, done } = this.describe(item);
+      const { title, detail, mark, done, alarm } = this.describe(item);
       const properties = { role: "option", "aria-selected": item === this.#current, onclick: () => this.choose(item) };
       const style = { top: `${(first + index) * ROW_PX}px`, height: `${ROW_PX}px` };
       const text = el("span", {}, el("b", {}, title), el("small", {}, detail));
-      return el(done ? "div.done" : "div", { ...properties, style, title }, mark, text);
+      const className = [done && "done", alarm && "alarming"].filter(Boolean).join(" ");
+      return el("div", { ...properties, className, style, title }, mark, text);
     });
     fill(this.rows, rows);
   }
-}
-
-/** The keys that step through a list: `move` gets 1 or -1. */
-export function stepKeys(noun, move) {
-  return [
-    { on: ["ArrowRight", "ArrowDown", "j"], label: "→ J", does: `Next ${noun}`, action: () => move(1), repeats: true },
-    {
-      on: ["ArrowLeft", "ArrowUp", "k"],
-      label: "← K",
-      does: `Previous ${noun}`,
-      action: () => move(-1),
-      repeats: true,
-    },
-  ];
 }

@@ -1,42 +1,54 @@
-// Messages under the header. One of each kind shows at a time, until it is closed.
+// Every message of the page. A notice belongs to a cause: it goes when that does, and returns when that does.
 
-import { post } from "./api.js";
-import { button, el, form } from "./dom.js";
+import { button, el } from "./dom.js";
 
-const shown = new Map();
-const lost = new Set();
+const PASSING = "passing";
+const PASSING_MS = 6000;
 
-export function notice(kind, text, ...more) {
-  clear(kind);
-  const close = button("", "Close", () => clear(kind));
-  const node = el(
-    kind === "error" || kind === "unsaved" ? "div.notice.bad" : "div.notice",
-    {},
-    el("p", {}, text),
-    more,
-    close,
-  );
-  shown.set(kind, node);
+const notices = new Map(); // by cause: {text, node}
+let passingTimer = 0;
+
+/**
+ * Show `text` for `cause`, in place of what that had. A `fault` is red. `controls` are buttons or a form that mend it.
+ * It can be closed, which calls `onClose`, unless that is null.
+ */
+export function notice(cause, text, { fault = false, controls = [], onClose = () => {} } = {}) {
+  if (notices.get(cause)?.text === text) return; // a form in it may hold what was typed
+  const close = () => {
+    clear(cause);
+    onClose();
+  };
+  const tag = fault ? "div.notice.fault" : "div.notice";
+  put(cause, text, el(tag, {}, el("p", {}, text), controls, onClose && button("", "Close", close)));
+}
+
+/** A word on the last key or click, until the next one. It floats, so that nothing moves under the pointer. */
+export function passing(text) {
+  put(PASSING, text, el("div.passing", {}, text));
+  clearTimeout(passingTimer);
+  passingTimer = setTimeout(() => clear(PASSING), PASSING_MS);
+}
+
+export function clear(cause) {
+  notices.get(cause)?.node.remove();
+  notices.delete(cause);
+  hideRepeats();
+}
+
+function put(cause, text, node) {
+  clear(cause);
+  notices.set(cause, { text, node });
   document.getElementById("notices").append(node);
+  hideRepeats();
 }
 
-export function clear(kind) {
-  shown.get(kind)?.remove();
+/** One fault, such as a slide that has moved, can stop several things. It is told once. */
+function hideRepeats() {
+  const told = new Set();
+  for (const { text, node } of notices.values()) {
+    node.hidden = told.has(text);
+    told.add(text);
+  }
 }
 
-/** Until its notice is closed, each failure is added to those before it. */
-export function unsaved(what, error) {
-  if (!shown.get("unsaved")?.isConnected) lost.clear();
-  notice("unsaved", `Not saved: ${[...lost.add(what)].join(", ")}. ${error.message}`);
-}
-
-export function report(error) {
-  if (!error.moved) notice("error", error.message);
-  else if (!shown.has("moved")) askForFolder(error.message);
-}
-
-function askForFolder(message) {
-  const folder = el("input", { placeholder: "Its new folder", "aria-label": "New folder", required: true });
-  const take = () => post("folder", { folder: folder.value }).then(() => location.reload(), report);
-  notice("moved", message, form(take, folder, el("button", {}, "Use this folder")));
-}
+for (const input of ["keydown", "pointerdown"]) addEventListener(input, () => clear(PASSING), true);

@@ -1,9 +1,11 @@
 // The tiles of one slide: fetching those in view, and drawing the best that has arrived.
 
 import { get, picture, remembering } from "./api.js";
-import { report } from "./notices.js";
+import { report } from "./faults.js";
+import { clear } from "./notices.js";
 
 const KEPT = 200;
+const ASK_AGAIN_MS = 2000; // for a tile that was refused
 const AT_ONCE = 4; // few, so that tiles that have left the view are never asked for
 
 export const openPyramid = remembering(4, async (slide) => new Pyramid(slide, await get("pyramid", { slide })));
@@ -11,12 +13,16 @@ export const openPyramid = remembering(4, async (slide) => new Pyramid(slide, aw
 class Pyramid {
   #tiles = new Map();
   #loading = 0;
+  #refused = new Set();
 
   constructor(slide, { box, mpp, mpp_xy, levels, tile_px }) {
     Object.assign(this, { slide, box, mpp, mppXY: mpp_xy, levels, tilePx: tile_px });
   }
 
-  /** Draw the levels finer than `coarsestMpp`, from coarse to fine. `arrived` is called when there is more to draw. */
+  /**
+   * Draw the levels finer than `coarsestMpp`, from coarse to fine. Gives whether no tile is on its way.
+   * `arrived` is called when there is more to draw.
+   */
   draw(context, viewer, coarsestMpp, arrived) {
     const wanted = Math.log2(1 / (viewer.scale * devicePixelRatio * this.mpp)) + 0.3;
     const finest = Math.min(this.levels - 1, Math.max(0, Math.floor(wanted)));
@@ -29,6 +35,7 @@ class Pyramid {
         if (bitmap) viewer.drawImage(context, bitmap, box);
       }
     }
+    return this.#loading === 0;
   }
 
   /** Columns and rows, from the middle of the view outwards. */
@@ -52,15 +59,28 @@ class Pyramid {
       return this.#tiles.set(key, bitmap).get(key);
     }
     if (!needed || this.#loading >= AT_ONCE) return null;
-    this.#loading += 1;
     this.#tiles.set(key, null);
     if (this.#tiles.size > KEPT) this.#tiles.delete(this.#tiles.keys().next().value);
-    picture("tile", { slide: this.slide, level, column, row })
-      .then(({ bitmap }) => this.#tiles.set(key, bitmap), report)
-      .then(() => {
-        this.#loading -= 1;
-        arrived();
-      });
+    this.#load(key, { slide: this.slide, level, column, row }, arrived);
     return null;
+  }
+
+  async #load(key, query, arrived) {
+    this.#loading += 1;
+    try {
+      this.#tiles.set(key, (await picture("tile", query)).bitmap);
+      this.#refused.delete(key);
+      if (!this.#refused.size) clear("tiles");
+    } catch (error) {
+      this.#refused.add(key);
+      report("tiles", error);
+      setTimeout(() => {
+        this.#tiles.delete(key);
+        this.#refused.delete(key);
+        arrived();
+      }, ASK_AGAIN_MS);
+    }
+    this.#loading -= 1;
+    arrived();
   }
 }

@@ -1,7 +1,11 @@
 // A canvas to pan and zoom. The world is in µm, and a box is [left, top, width, height].
 
 import { button, el, surface } from "./dom.js";
+import { report, reporting } from "./faults.js";
+import { clear } from "./notices.js";
 
+export const LABEL_LINE_PX = 14;
+const LABEL_FONT = "600 11px system-ui";
 const CLICK_PX = 4;
 const MOST_ZOOM = 6; // screen pixels to one of the scan
 
@@ -30,12 +34,16 @@ export function strokeWithHalo(context, colour, width, dashes = []) {
   context.setLineDash([]);
 }
 
-/** Text on white, centred on a point, and squeezed to `most` pixels. */
-export function drawLabel(context, text, x, y, most = 300) {
-  Object.assign(context, { font: "600 11px system-ui", textAlign: "center", textBaseline: "middle" });
-  const width = Math.min(context.measureText(text).width, most);
-  Object.assign(context, { fillStyle: "#ffffffd9" }).fillRect(x - width / 2 - 2, y - 7, width + 4, 14);
-  Object.assign(context, { fillStyle: "#1d232a" }).fillText(text, x, y + 1, width);
+export function labelWidth(context, text) {
+  return Object.assign(context, { font: LABEL_FONT }).measureText(text).width;
+}
+
+/** Text on white, centred on a point. */
+export function drawLabel(context, text, x, y) {
+  const width = labelWidth(context, text);
+  Object.assign(context, { textAlign: "center", textBaseline: "middle", fillStyle: "#ffffffd9" });
+  context.fillRect(x - width / 2 - 2, y - LABEL_LINE_PX / 2, width + 4, LABEL_LINE_PX);
+  Object.assign(context, { fillStyle: "#1d232a" }).fillText(text, x, y + 1);
 }
 
 export class Viewer {
@@ -45,6 +53,8 @@ export class Viewer {
   overlay = () => {}; // draws on top, in CSS pixels
   onClick = () => {};
   onGrab = () => null; // may return {move, drop}, to drag something other than the view
+  onSharp = () => {}; // called after each drawing for which no tile is still on its way
+  #awaited = null;
   #home = null;
   #fitted = null; // the box that the view follows, until the user moves it
   #scene = {};
@@ -56,10 +66,12 @@ export class Viewer {
       ["−", "Zoom out", 1 / 1.6],
       ["+", "Zoom in", 1.6],
     ].map(([text, title, factor]) => button("", text, () => this.zoom(factor), { title, repeats: true }));
+    this.excuse = el("p.excuse");
     this.root = el(
       "div.viewer",
       {},
       this.canvas,
+      this.excuse,
       el(
         "div.zoom",
         {},
@@ -80,7 +92,32 @@ export class Viewer {
     ];
   }
 
-  /** A `picture` ({bitmap, box}), a `pyramid`, or both: its tiles then take over where they are finer. */
+  /**
+   * Show nothing until `work` has ended, so that no picture stands under another's name. Gives its value, or undefined
+   * if it failed or other work has come since. The cause of a failure stays in place of the picture.
+   */
+  async loading(work) {
+    const awaited = (this.#awaited = Symbol());
+    this.show({});
+    this.excuse.textContent = "";
+    try {
+      const value = await work;
+      if (awaited !== this.#awaited) return undefined;
+      clear("picture");
+      clear("tiles");
+      return value;
+    } catch (error) {
+      if (awaited !== this.#awaited) return undefined;
+      this.excuse.textContent = error.message;
+      report("picture", error);
+      return undefined;
+    }
+  }
+
+  /**
+   * A `picture` ({bitmap, box}), a `pyramid`, or both: its tiles then take over where they are finer.
+   * `openPyramid()` may stand for the pyramid, and is called once that is needed.
+   */
   show(scene, refit = true) {
     this.#scene = scene;
     this.#home = (scene.picture ?? scene.pyramid)?.box;
@@ -134,25 +171,42 @@ export class Viewer {
       this.centre = [0, 1].map((axis) => this.#fitted[axis] + this.#fitted[axis + 2] / 2);
       this.scale = this.#scaleFor(this.#fitted);
     }
-    this.#drawScene(context);
+    const isSharp = this.#drawScene(context);
     this.overlay(context);
     drawScaleBar(context, ...size, this.scale);
     this.canvas.dataset.view = JSON.stringify([...this.centre, this.scale]);
+    if (isSharp) this.onSharp();
   }
 
+  /** Whether all that it needs has arrived. */
   #drawScene(context) {
     const { picture, pyramid } = this.#scene;
     const alone = picture && this.scale > 0.9 * this.#scaleFor(picture.box); // its neighbours show on zooming out
+    const pictureSuffices = alone && this.#fitted && picture.bitmap.width >= 0.5 * this.rectangle(picture.box)[2];
+    let isSharp = true;
     context.save();
     context.beginPath();
     context.rect(...this.rectangle(alone || !pyramid ? picture.box : pyramid.box));
     context.clip();
     if (picture) this.drawImage(context, picture.bitmap, picture.box);
-    if (!alone || !this.#fitted || picture.bitmap.width < 0.5 * this.rectangle(picture.box)[2]) {
-      pyramid?.draw(context, this, alone ? picture.box[2] / picture.bitmap.width / 1.1 : Infinity, () => this.redraw());
+    if (!pictureSuffices && pyramid) {
+      const coarsestMpp = alone ? picture.box[2] / picture.bitmap.width / 1.1 : Infinity;
+      isSharp = pyramid.draw(context, this, coarsestMpp, () => this.redraw());
     }
     context.restore();
     if (picture && pyramid && !alone) context.strokeRect(...this.rectangle(picture.box));
+    if (!this.#fitted) this.#openPyramid();
+    return isSharp;
+  }
+
+  /** Only once the user zooms or drags: a core's picture can be judged though its slide is out of reach. */
+  async #openPyramid() {
+    const scene = this.#scene;
+    const { openPyramid } = scene;
+    if (!openPyramid) return;
+    scene.openPyramid = null;
+    scene.pyramid = await reporting("tiles", openPyramid());
+    this.redraw();
   }
 
   #scaleFor(box) {

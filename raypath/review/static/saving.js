@@ -1,0 +1,119 @@
+// The one way to save, and to undo. Actions reach the server one at a time, in the order in which they were made.
+//
+// An action is {what, subject, request, ended, inverse, show}:
+//   what       names it to the user, as in "giving tumor to a_r03c04"
+//   subject    is the core, slide or crop that it changes
+//   request()  gives [name, body], or null if there is nothing to send. It is called once, when all before it have ended
+//   ended(answer)  is called with the server's answer, or with undefined if nothing was saved
+//   inverse()  gives the action that takes it back
+//   show()     brings its subject on screen
+
+import { post } from "./api.js";
+import { remedy } from "./faults.js";
+import { clear, notice, passing } from "./notices.js";
+
+const MOST_NAMED = 5;
+
+const queue = []; // the actions that are not yet on disk
+const refused = new Map(); // by subject: {what, error}, until the subject is saved or the notice is closed
+let drained = Promise.resolve();
+let isStalled = false;
+let isTyping = false;
+let hasActed = false;
+
+/** A view's actions, as far back as the page's loading. */
+export class History {
+  #done = [];
+
+  get isEmpty() {
+    return !this.#done.length;
+  }
+
+  do(action) {
+    this.#done.push(action);
+    enqueue(action, () => (this.#done = this.#done.filter((other) => other !== action)));
+  }
+
+  undo() {
+    const action = this.#done.pop();
+    if (!action) return passing("There is nothing to undo.");
+    const inverse = { ...action.inverse(), what: `undoing ${action.what}`, subject: action.subject };
+    enqueue(inverse, () => this.#done.push(action));
+    action.show();
+    passing(`Undid ${action.what}.`);
+  }
+}
+
+/** Whether a field holds text that is not yet an action. */
+export function setTyping(typing) {
+  isTyping = typing;
+  showStatus();
+}
+
+export function allSaved() {
+  return drained;
+}
+
+function enqueue(action, onRefusal) {
+  hasActed = true;
+  queue.push(action);
+  drained = drained.then(() => send(action, onRefusal)).catch(reportError);
+  showStatus();
+}
+
+async function send(action, onRefusal) {
+  const stall = () => {
+    isStalled = true;
+    showStatus();
+  };
+  let answer;
+  try {
+    const request = action.request();
+    if (request) answer = await post(...request, stall);
+    if (request) refused.delete(action.subject);
+  } catch (error) {
+    refused.set(action.subject, { what: action.what, error });
+    onRefusal();
+  }
+  queue.shift();
+  isStalled = false;
+  showStatus();
+  action.ended(answer);
+}
+
+function showStatus() {
+  const hasFailed = isStalled || refused.size > 0;
+  const status = document.getElementById("status");
+  status.className = hasFailed ? "bad" : "";
+  if (hasFailed) status.textContent = "Not saved";
+  else if (isTyping) status.textContent = "Enter saves the comment";
+  else if (queue.length) status.textContent = "Saving…";
+  else status.textContent = hasActed ? "Saved" : "";
+  showStalled();
+  showRefused();
+}
+
+function showStalled() {
+  if (!isStalled) return clear("waiting");
+  notice("waiting", `Not saved yet: ${named(queue)}. Keep this page open.`, { fault: true, onClose: null });
+}
+
+function showRefused() {
+  const actions = [...refused.values()];
+  if (!actions.length) return clear("refused");
+  const { error } = actions.at(-1);
+  const onClose = () => {
+    refused.clear();
+    showStatus();
+  };
+  notice("refused", `Not saved: ${named(actions)}. ${error.message}`, { fault: true, controls: remedy(error), onClose });
+}
+
+function named(actions) {
+  const first = actions.slice(0, MOST_NAMED).map(({ what }) => what);
+  return first.join("; ") + (actions.length > MOST_NAMED ? `; and ${actions.length - MOST_NAMED} more` : "");
+}
+
+addEventListener("beforeunload", (event) => {
+  if (queue.length || isTyping) event.preventDefault();
+});
