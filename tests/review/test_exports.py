@@ -61,6 +61,16 @@ def test_a_patient_s_class_holds_only_if_no_open_core_could_change_it(reviewed):
     ]
 
 
+def test_a_label_that_is_no_class_of_the_recipe_never_rules_out_the_target(tmp_path, slide):
+    source, cores, result = slide
+    labels = {"P1": "normal", "P2": "carcinoma", "P3": "tumor"}
+    cores = [core | {"label": labels[core["patient_id"]]} for core in cores]
+    out = write_output(tmp_path / "cores", [(source, cores, result)], labels=list(labels.values()))
+    assert "The recipe has no class carcinoma" in raypath.export_review(out).summary
+    found = [(row["any_tumor"], row["cores_carcinoma"]) for row in rows(out / "review/patients.csv")]
+    assert found == [("false", "0"), ("", "3"), ("true", "0")]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -31,7 +31,7 @@ def test_disputes_stand_out_and_the_page_counts_as_the_export_does(tmp_path, sli
     saving(ann, "Enter", "1", "1", "1")
     saving(bob, "2", "2", "1", "ArrowLeft", "ArrowLeft", "ArrowLeft")
     expect(bob.locator(".flags")).to_contain_text("reviewers are split")
-    expect(bob.locator(".facts dl")).to_contain_text("anntumora gland at the edgebobnormal")
+    expect(bob.locator(".answers")).to_contain_text("anntumora gland at the edgebobnormal")
     expect(bob.locator(".progress .all")).to_have_text("By all: 1 reviewed, 2 disputed")
     expect(bob.locator("[role=option].alarming:not(.done) small")).to_have_text(["disputed: tumor, normal"] * 2)
     summary = raypath.export_review(results).summary

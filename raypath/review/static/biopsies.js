@@ -37,7 +37,7 @@ class BiopsiesView {
     this.list = new List("Slides", describeSlide, (slide) => this.open(slide));
     this.viewer = Object.assign(new Viewer("The slide"), {
       overlay: (context) => this.draw(context),
-      onSharp: () => this.isLoading || this.markSeen(),
+      onSharp: () => this.markSeen(),
     });
     this.slider = el("input", { type: "range", min: 0.01, max: 1, step: 0.01, "aria-label": "Cut-off" });
     this.slider.oninput = () => this.setCutoff(this.slider.valueAsNumber);
@@ -157,7 +157,6 @@ class BiopsiesView {
 
   /** It passes only slides that are plainly negative: whole, unflagged and without a stop. */
   async next() {
-    if (this.isAsking) return passing("That key was not taken: the regions do not show yet.");
     if (!this.sight.allows(this.index, this.index === WHOLE_SLIDE ? "slide" : "region")) return;
     if (this.stops[this.index + 1]) return this.visit(this.index + 1);
     while (this.slideAfter(1)) {
@@ -188,12 +187,13 @@ class BiopsiesView {
     this.index = index;
     this.sight.clear();
     delete this.viewer.canvas.dataset.stop;
-    if (!this.isLoading && !this.hasPicture) this.markSeen(); // there is only the message to see
+    if (!this.hasPicture) this.markSeen(); // there is only the message to see
     remember("biopsies", { slide_id: this.slide.slide_id, index, cutoff: this.chosenCutoff });
     this.render();
   }
 
   markSeen() {
+    if (this.isLoading || this.isAsking) return;
     this.sight.add(this.index);
     this.viewer.canvas.dataset.stop = `${this.slide.slide_id} ${this.index + 1}`;
   }

@@ -33,6 +33,8 @@ export function describeCore(book, core) {
 
 export function coreFacts(book, core) {
   const open = book.reasons(core);
+  const answers = book.answers(core);
+  const said = ({ reviewer, label, comment }) => [reviewer, el("b", {}, label, comment && el("q", {}, comment))];
   return [
     el("h2", {}, core.core_id),
     open.length > 0 &&
@@ -41,6 +43,7 @@ export function coreFacts(book, core) {
         {},
         open.map((reason) => el("span", {}, reason)),
       ),
+    answers.length > 0 && el("div.answers", {}, facts(answers.map(said))),
     core.predicted && scores(book, core),
     facts([
       ["Confidence", core.confidence?.toFixed(3)],
@@ -50,9 +53,6 @@ export function coreFacts(book, core) {
       ["Expected", core.expected_label],
       ["Status", core.status !== "present" && core.status],
       ["Tissue", core.tissue_fraction !== null && `${Math.round(100 * core.tissue_fraction)}% of the core`],
-      ...book.answers(core).map(({ reviewer, label, comment }) => {
-        return [reviewer, el("b", {}, label, comment && el("q", {}, comment))];
-      }),
     ]),
   ];
 }

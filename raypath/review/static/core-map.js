@@ -32,7 +32,7 @@ export class CoreMap {
   constructor(book, choose) {
     this.book = book;
     this.canvas = el("canvas", { role: "img", "aria-label": "The slide's cores by class" });
-    const key = el("small.quiet", {}, "Solid: reviewed · Dot: flagged · ?: disputed · C: control");
+    const key = el("small.quiet", {}, "Solid: reviewed · Dot: flagged · C: control");
     this.root = el("div.map", {}, el("div", {}, this.canvas), key);
     this.canvas.onclick = ({ offsetX, offsetY }) => {
       const hit = this.#places.find(([, x, y]) => Math.hypot(x - offsetX, y - offsetY) <= this.#radius + 1);

@@ -42,6 +42,7 @@ export class Gallery {
   }
 
   #state(core) {
+    if (core.final === SPLIT) return null;
     if (!this.book.isOpen(core)) return el("small", {}, "✓");
     return this.book.reasons(core).length > 0 && el("small.flag", {}, "flagged");
   }

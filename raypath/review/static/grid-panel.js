@@ -83,8 +83,8 @@ export class GridPanel {
       grid && legend(book.cores(slide)),
       grid?.foreign && el("p.warning", {}, FOREIGN),
       grid?.message && el(slide.status === "ok" ? "p.quiet" : "p.warning", {}, grid.message),
-      this.#corrections(slide),
       grid?.candidates.length > 0 && this.#placements(slide, previewed),
+      this.#corrections(slide),
     );
   }
 
