@@ -68,7 +68,8 @@ def checked_images(images: Iterable[Any], one_size: bool = False) -> Iterator[np
     if isinstance(images, np.ndarray) and images.ndim == 3:
         raise UsageError(f"Expected several images, found one array of shape {images.shape}. Pass [image].")
     shapes = set()
-    for image in map(np.ascontiguousarray, images):
+    for given in images:
+        image = np.require(given, requirements=["C_CONTIGUOUS", "WRITEABLE"])  # PyTorch warns of a read-only array
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
             raise UsageError(f"Expected uint8 images of shape (height, width, 3), found {image.dtype} {image.shape}.")
         shapes.add(image.shape)
