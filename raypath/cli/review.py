@@ -41,14 +41,22 @@ def review(
     with suppress(KeyboardInterrupt), serving as page:
         for note in page.notes:
             say(f"Note: {note}")
-        if len(page.links) > 1:
-            for name, link in page.links.items():
-                say(f"The link of {name} is\n{link}")
+        told = page.links
+        if len(told) > 1:
+            _tell(told)
         else:
             say(f"The review is at\n{page.link}")
         saved = f"Answers are saved in {page.answers}. " if page.answers else ""
         say(f"{saved}Only this machine can reach the page. Press Ctrl-C to stop it.")
-        if sys.stdout.isatty() and len(page.links) < 2:
+        if sys.stdout.isatty() and len(told) < 2:
             click.launch(page.link)
         while True:
-            time.sleep(3600)
+            time.sleep(1)
+            links = page.links
+            _tell({name: link for name, link in links.items() if told.get(name) != link})
+            told = links
+
+
+def _tell(links: dict[str, str]) -> None:
+    for name, link in links.items():
+        say(f"The link of {name} is\n{link}")

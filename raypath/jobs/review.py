@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -22,13 +22,18 @@ from raypath.store.output import read_run
 class Review:
     """A page that is being served. `answers` is the folder that they go to, or None if it takes none.
 
-    `links` has the link of each reviewer who was named, and `link` is the first, or else the one that asks for a name.
+    `link` is that of the first reviewer who was named, or else the one that asks for a name.
     """
 
     link: str
-    links: Mapping[str, str]
     answers: Path | None
     notes: Sequence[str]
+    _links: Callable[[], Mapping[str | None, str]]
+
+    @property
+    def links(self) -> dict[str, str]:
+        """Each reviewer's own link. A blind reader gets a new one on joining, and on closing the last."""
+        return {name: link for name, link in self._links().items() if name}
 
 
 @contextmanager
@@ -54,10 +59,9 @@ def serve_review(
         desk.grids.corrections.carry_over(as_path(corrections), reviewers[0] if reviewers else "earlier corrections")
     notes = desk.notes() if desk.views() else [desk.pointer()]
     with serving(site, port) as links:
-        named = {name: link for name, link in links.items() if name}
         answers = desk.results.log.folder if desk.cores or desk.blind else None
         try:
-            yield Review(next(iter(links.values())), named, answers, notes)
+            yield Review(next(iter(links().values())), answers, notes, links)
         finally:
             if site.is_applying:
                 sys.stderr.write("Waiting for the job that Apply started. Press Ctrl-C to let it finish alone.\n")

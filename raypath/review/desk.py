@@ -1,6 +1,7 @@
 """All that is open for one review: the views that its folder allows, and their exports."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -59,6 +60,14 @@ class Desk:
         notes += [f"Not shown: {count(len(failed), 'slide')} that failed, {some(failed)}."] if failed else []
         return notes + (self.biopsies.notes if self.biopsies else []) + self.results.log.notes()
 
+    def stale_export_notes(self) -> list[str]:
+        run, exported = self.results.run, self.results.log.folder / "final.csv"
+        if not run.get("metrics", {}).get("slides_done") or not exported.is_file():
+            return []
+        if exported.stat().st_mtime >= datetime.fromisoformat(run["started"]).timestamp():
+            return []
+        return [f"The tables in {exported.parent} are of the results before. Press Export to renew them."]
+
     def pointer(self) -> str:
         """What to do with a folder that has no view."""
         run, folder = self.results.run, self.results.folder
@@ -107,7 +116,7 @@ class Desk:
                 self.verdicts.require_checked()
                 maps, unmapped = find_maps(self.results, self.cores)
                 files, summary = export_cores(self.cores, self.verdicts, self.results.recipe, maps)
-                notes += unmapped + lookalike_notes(self.cores.rows.values())
+                notes += self.verdicts.removed_notes() + unmapped + lookalike_notes(self.cores.rows.values())
             elif self.blind:
                 files, summary = export_readings(self.blind, self.results)
             with self.results.exporting() as written:

@@ -26,7 +26,12 @@ class Links:
         except ValueError as error:
             raise UsageError(f"--reviewer: {error}.") from None
         owners: list[str | None] = list(names.values())
-        self.first = {owner: self._add(owner) for owner in owners or [None]}
+        for owner in owners or [None]:
+            self._add(owner)
+
+    def tokens(self) -> dict[str | None, str]:
+        """By owner, as they are now."""
+        return {owner: token for token, owner in list(self._owners.items())}
 
     def admits(self, token: str) -> bool:
         given = token.encode(errors="replace")
@@ -42,14 +47,16 @@ class Links:
             in_use = {other.lower() for other in (*taken, *self._owners.values()) if other}
             if name.lower() in in_use:
                 raise NotYoursError(
-                    f"{name} has begun to read, and goes on through their own link. If that is lost, ask for "
-                    "`raypath review` to be started with --reviewer and the name. If you are someone else, give "
-                    "another name."
+                    f"{name} has begun to read, and goes on through their own link. Ask whoever runs "
+                    "`raypath review` for it. If you are someone else, give another name."
                 )
             return self._add(name)
 
-    def close(self, token: str) -> None:
-        self._owners.pop(token, None)
+    def replace(self, token: str) -> None:
+        """Close a link. Its owner gets a new one, which only whoever runs the server is told."""
+        with self._lock:
+            if token in self._owners:
+                self._add(self._owners.pop(token))
 
     def _add(self, owner: str | None) -> str:
         token = secrets.token_hex(16)

@@ -33,8 +33,10 @@ class Signed(_Strict, Signature):
 
 
 class CoreAnswer(_Strict):
+    """A field that is left out stays as the reviewer last gave it."""
+
     core_id: str
-    label: str | None  # None takes the reviewer's class back, and may go with a comment
+    label: str | None = None  # None takes the reviewer's class back, and may go with a comment
     comment: Annotated[str, Field(max_length=MAX_COMMENT)] = ""
     how: Literal["single", "page"] = "single"  # `page` if it was accepted with a page of the gallery
 

@@ -60,9 +60,7 @@ def _application(site: Site) -> Starlette:
 
     routes = [
         Route("/", index),
-        Route(
-            CLOSED, lambda request: PlainTextResponse("Thank you. Your readings are saved, and your link is closed.")
-        ),
+        Route(CLOSED, lambda request: PlainTextResponse("Thank you. Your link is closed.")),
         Mount("/{token}/static", StaticFiles(directory=_STATIC)),
         Route("/{token}/overview", overview),
         Route("/{token}/report.html", lambda request: _respond(lambda: report(site.desk))),
@@ -83,8 +81,8 @@ def _respond(work: Callable[[], Any]) -> Response:
 
 
 @contextmanager
-def serving(site: Site, port: int | None) -> Iterator[dict[str | None, str]]:
-    """Each reviewer's link to the page, served until the block ends. Raises UsageError if the port is taken."""
+def serving(site: Site, port: int | None) -> Iterator[Callable[[], dict[str | None, str]]]:
+    """Serve the page until the block ends. Gives a function for the links by owner. Raises UsageError."""
     try:
         listener = socket.create_server((HOST, port or 0))
     except OSError as error:
@@ -104,7 +102,7 @@ def serving(site: Site, port: int | None) -> Iterator[dict[str | None, str]]:
                 thread.join(0.01)
                 if not thread.is_alive():
                     raise RaypathError("The review's server did not start.")
-            yield {name: f"http://{HOST}:{port}/?token={token}" for name, token in site.links.first.items()}
+            yield lambda: {name: f"http://{HOST}:{port}/?token={token}" for name, token in site.links.tokens().items()}
         finally:
             server.should_exit = True
             thread.join(10)

@@ -34,17 +34,22 @@ class Site:
         with self._lock:
             has_changed = not self.desk.results.is_current()
             is_unfinished = self.is_applying or bool(self._applying and self._applying.has_failed and has_changed)
-            if not is_unfinished and (has_changed or self._outdated):
-                self._reopen()
+            if not is_unfinished:
+                self._end_applying()
+                if has_changed or self._outdated:
+                    self._reopen()
         return self.desk.overview() | {"reviewer": self.links.owner(token), "applying": is_unfinished}
 
     def read(self, token: str, name: str, query: Query) -> Any:
         desk = self.desk
         if name == "apply":
-            return need(self._applying).state()
+            applying = self._applying  # a page that has loaded the new results ends it
+            return applying.state() if applying else {"state": "finished"}
+        if name == "notes" and self.is_applying:
+            return []  # the folder is changing, and the page's dialog tells of that
         self._require_current(desk, query)
         if name == "notes":
-            return [] if desk.blind else desk.notes()  # they name slides and files
+            return [] if desk.blind else desk.notes() + desk.stale_export_notes()  # they name slides and files
         if desk.blind:
             return need(BLIND_READS.get(name))(desk.blind, self._reader(token), query)
         return need(READS.get(name))(desk, query)
@@ -67,8 +72,7 @@ class Site:
 
     def close(self) -> None:
         self.desk.close()
-        if self._applying:
-            self._applying.close()
+        self._end_applying()
 
     def _write_blind(self, token: str, name: str, signer: str, body: bytes) -> Any:
         blind = need(self.desk.blind)
@@ -76,7 +80,7 @@ class Site:
             return {"token": self.links.claim(signer, blind.readers())}
         self._reader(token)
         if name == "leave":
-            return self.links.close(token)
+            return self.links.replace(token)
         return need(BLIND_WRITES.get(name))(blind, body)
 
     def _reader(self, token: str) -> str:
@@ -96,8 +100,7 @@ class Site:
             else:
                 self._require_current(desk, query)
                 words = need(desk.grids).prepare_job()
-            if last:
-                last.close()
+            self._end_applying()
             self._applying = Applying(self._start_job, words, desk.results.folder)
             return self._applying.state()
 
@@ -105,9 +108,11 @@ class Site:
         old, self.desk = self.desk, self._open_desk()
         old.close()
         self._outdated = False
-        if self._applying:
-            self._applying.close()
-            self._applying = None
+
+    def _end_applying(self) -> None:
+        applying, self._applying = self._applying, None
+        if applying:
+            applying.close()
 
     def _require_current(self, desk: Desk, query: Query) -> None:
         if self.is_applying:

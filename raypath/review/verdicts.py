@@ -15,6 +15,8 @@ from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, nearest, some
 
 _KIND = "core"
+_NO_ANSWER: Record = {"label": None, "comment": "", "how": "single"}
+_NO_CORE = "there is no such core now"
 _UNCHECKED = "its dataset has moved, so it cannot be checked"
 
 
@@ -39,15 +41,23 @@ class Verdicts:
 
     def save(self, given: CoreAnswers) -> None:
         """All answers or none. Raises RaypathError."""
-        items = []
+        changes = []
         for answer in given.answers:
             core = self._cores.core(answer.core_id)
             if answer.label is not None and answer.label not in self._labels:
                 raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, self._labels)}")
             scan = self._cores.scans.scan(core["slide_id"])
             place = {"x": core["x"], "y": core["y"], "radius_px": round(core["diameter_mm"] * 500 / max(scan.mpp_xy))}
-            items.append(answer.model_dump() | place | {"slide_digest": scan.digest})
-        self._log.append(_KIND, given.reviewer, items)
+            changes.append(answer.model_dump(exclude_unset=True) | place | {"slide_digest": scan.digest})
+        with self._log.writing():
+            self._catch_up()
+            items = [self._last_of(given.reviewer, change["core_id"]) | change for change in changes]
+            self._log.append(_KIND, given.reviewer, items)
+
+    def _last_of(self, reviewer: str, core_id: str) -> Record:
+        own = (one for name, one in self._answers[core_id].items() if name.lower() == reviewer.lower())
+        last = next(own, _NO_ANSWER)
+        return {name: last[name] for name in _NO_ANSWER}
 
     def answers(self) -> dict[str, list[Record]]:
         with self._log.lock:
@@ -81,13 +91,13 @@ class Verdicts:
     def notes(self) -> list[str]:
         """On refused answers, until each of their cores has been answered anew."""
         with self._log.lock:
-            if not (lost := [one for one in self.refused() if self._is_lost(one)]):
-                return []
-        causes = some((f"{one['core_id']} ({one['cause']})" for one in lost), 3)
-        return [f"Refused {count(len(lost), 'earlier answer')}: {causes}. They count nowhere; review the cores again."]
+            lost = [one for one in self.refused() if one["cause"] not in (_UNCHECKED, _NO_CORE)]
+            lost = [one for one in lost if not self._answers.get(one["core_id"])]
+        return _refusal_notes(lost, "They count nowhere; review the cores again.")
 
-    def _is_lost(self, refused: Record) -> bool:
-        return refused["cause"] != _UNCHECKED and not self._answers.get(refused["core_id"])
+    def removed_notes(self) -> list[str]:
+        """On answers to cores that are gone, which nobody can answer anew."""
+        return _refusal_notes([one for one in self.refused() if one["cause"] == _NO_CORE], "refused.csv has them.")
 
     def _catch_up(self) -> None:
         for entry in self._log.entries(_KIND)[self._taken :]:
@@ -105,7 +115,7 @@ class Verdicts:
     def _objection(self, entry: Record) -> str | None:
         core = self._cores.rows.get(entry["core_id"])
         if core is None or core["status"] == "missing":
-            return "there is no such core now"
+            return _NO_CORE
         if math.dist((core["x"], core["y"]), (entry["x"], entry["y"])) > entry["radius_px"] / 2:
             return "that id now means a core in another place"
         if entry["label"] not in (None, *self._labels):
@@ -113,6 +123,11 @@ class Verdicts:
         if not (mark := self._cores.scan_mark(core)):
             return None if entry["time"] >= self._started else _UNCHECKED
         return None if mark == scan_mark(entry["slide_digest"]) else "that id now means a core of another scan"
+
+
+def _refusal_notes(refused: list[Record], advice: str) -> list[str]:
+    causes = some(dict.fromkeys(f"{one['core_id']} ({one['cause']})" for one in refused), 3)
+    return [f"Refused {count(len(refused), 'earlier answer')}: {causes}. {advice}"] if refused else []
 
 
 def _shown(answer: Record) -> Record:

@@ -73,7 +73,10 @@ def test_n_passes_only_plainly_negative_slides_however_fast_it_comes(tmp_path, v
     go_on(page, "b 1")
     go_on(page, "c 0")  # the model calls it positive, though it has no region at this cut-off
     go_on(page, "d 0")
-    expect(page.get_by_role("alert")).to_contain_text("the last region of the last slide")
+    expect(page.get_by_role("alert")).to_contain_text("no region is left")
+    for stop in ("c 0", "b 1"):
+        page.keyboard.press("p")
+        expect_stop(page, stop)
 
 
 def test_annotations_that_are_no_classes_show_as_their_files_name_them(tmp_path, visit):

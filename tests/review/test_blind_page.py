@@ -36,10 +36,19 @@ def test_three_keys_make_a_reading_and_the_last_ends_on_a_finish_screen(tmp_path
         assert page.locator("[aria-pressed=true]").count() == 0
         page.reload()
     assert {one["crop_id"] for one in logged(tmp_path)} == set(crops)
-    link = page.url
-    page.get_by_role("button", name="Close my link").click()
-    expect(page.locator("body")).to_contain_text("your link is closed")
-    assert page.request.get(link).status == 403
+
+
+def test_a_reader_who_stops_closes_their_link_and_goes_on_with_a_new_one(tmp_path, visit):
+    write_evaluation(tmp_path, ERRORS)
+    with raypath.serve_review(tmp_path, reviewer="ann") as review:
+        page = visit(review.link)
+        saving(page, "7", "3", "4")
+        page.get_by_role("button", name="Stop for now").click()
+        expect(page.get_by_role("heading")).to_have_text("You have read 1 of 4 crops.")
+        page.get_by_role("button", name="Close my link").click()
+        expect(page.locator("body")).to_contain_text("Your link is closed")
+        assert page.request.get(review.link).status == 403
+        expect(visit(review.links["ann"]).locator(".progress")).to_have_text("1 of 4 crops read")
 
 
 def test_a_readers_link_gives_no_way_to_the_key_or_to_anothers_readings(tmp_path, visit):

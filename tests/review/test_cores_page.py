@@ -3,7 +3,7 @@ import shutil
 from dataclasses import replace
 
 import openpyxl
-from playwright.sync_api import expect
+from playwright.sync_api import Locator, expect
 
 import raypath
 from tests.review.driving import HTML_ID, expect_core, in_firefox_too, logged, look, on_screen, saving, view
@@ -80,16 +80,22 @@ def test_filters_the_map_and_accepting_a_page(two_slides, visit):
 def test_keys_typed_into_a_filter_or_after_a_comment_are_no_shortcuts(results, visit):
     page = visit(results)
     saving(page, "1", "g")
-    for word in ("tumor", "normal"):  # they hold U, for undo, and A, for accepting the page
+    # The words hold U, for undo, and A, for accepting the page.
+    for word, reach in [("tumor", Locator.focus), ("normal", Locator.click)]:
         look(page)
-        page.get_by_label("Class", exact=True).focus()
+        classes = page.get_by_label("Class", exact=True)
+        reach(classes)
+        expect(classes).to_be_focused()
         page.keyboard.type(word)
-        expect(page.get_by_label("Class", exact=True)).to_have_value(word)
         page.keyboard.press("Enter")
+        expect(classes).to_have_value(word)
+        expect(classes).not_to_be_focused()
     look(page)
     page.keyboard.press("c")
     page.keyboard.type("a 1u")
-    saving(page, "Enter", "Backspace")
+    for key in ("Enter", "Enter", "Backspace"):
+        page.keyboard.press(key)
+    saving(page)
     assert [(one["label"], one["comment"]) for one in logged(results)] == [("tumor", ""), (None, "a 1u")]
 
 
@@ -98,8 +104,9 @@ def test_a_key_that_comes_twice_takes_only_what_was_on_screen(two_slides, visit)
     look(page)
     page.keyboard.press("1")
     expect_core(page, "b_r03c04")
-    page.keyboard.press("1")
-    expect(page.get_by_role("alert")).to_contain_text("it came twice")
+    for key in "12":
+        page.keyboard.press(key)
+        expect(page.get_by_role("alert")).to_contain_text("the core had only just appeared")
     page.keyboard.press("g")
     look(page)
     page.keyboard.press("a")
@@ -130,6 +137,7 @@ def test_ids_and_comments_that_hold_html_stay_text(tmp_path, slide, predict, vis
     folder = write_output(tmp_path / "results", [renamed(slide, HTML_ID, patient_id="=SUM(A1)")], predict)
     page = visit(folder, "@<b>ann</b>")
     expect_core(page, f"{HTML_ID}_r03c04")
+    look(page)
     page.get_by_label("Comment").fill("<script>alert(1)</script>")
     page.get_by_role("button", name="normal").click()
     saving(page, "ArrowLeft")
@@ -176,6 +184,7 @@ def test_a_dataset_is_labelled_from_its_own_images(tmp_path, slide, visit):
     folder = write_output(tmp_path / "cores", [(replace(source, path=tmp_path / "gone.svs"), cores, result)])
     page = visit(folder)
     expect_core(page, "a_r01c01")
+    look(page)
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_have_text("There is no class to accept. Give one.")
     saving(page, "2")

@@ -29,6 +29,7 @@ def select(page, row, column):
 def test_corrections_made_on_the_overview_are_applied_by_a_button(tmp_path, block, visit):
     out = tmp_path / "cores"
     first = raypath.run_cores(block / "a.svs", out, map=block / "map.csv", detect_only=True)
+    raypath.export_review(out)
     page = visit(out)
     expect(page.locator(".progress")).to_have_text("1 of 1 slide needs a person")
     expect(page.locator(".named")).to_contain_text("Map: map.csv")
@@ -55,6 +56,9 @@ def test_corrections_made_on_the_overview_are_applied_by_a_button(tmp_path, bloc
     expect(apply).to_be_in_viewport()
     apply.click()
     expect(page.get_by_role("dialog").get_by_role("progressbar")).to_be_visible()
+    for _ in range(2):
+        page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_visible()
     page.reload()  # the job goes on
     expect(page.get_by_role("option", name="settled · turned-180")).to_be_visible(timeout=120_000)
     expect(page.locator(".rows li.applied")).to_have_count(4)
@@ -66,6 +70,7 @@ def test_corrections_made_on_the_overview_are_applied_by_a_button(tmp_path, bloc
     assert float(cores["a_r03c03"]["x"]) * MPP == pytest.approx(2500, abs=20)
     assert raypath.read_status(out)["mlflow"]["run_id"] == first.mlflow_run_id
 
+    expect(page.get_by_role("alert")).to_contain_text("Press Export to renew them")
     page.locator(".rows li", has_text="remove r01c01").get_by_role("button", name="Drop").click()
     expect(page.locator(".rows li.dropped")).to_contain_text("remove r01c01")
     expect(page.get_by_role("button", name="Apply 1 change")).to_be_visible()

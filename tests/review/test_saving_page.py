@@ -38,6 +38,22 @@ def test_a_comment_is_kept_without_a_class_and_through_an_undo(results, visit):
     assert (final["source"], final["comments"]) == ("model", "ann: folded")
 
 
+def test_two_tabs_of_one_reviewer_keep_what_the_other_did(results, visit):
+    first, second = visit(results), visit(results)
+    look(second)
+    first.get_by_label("Comment").fill("folded")
+    saving(first, "Enter")
+    saving(second, "1")
+    assert answers_of(results) == {"a_r03c04": ("tumor", "folded")}
+    for page in (first, second):
+        page.get_by_role("button", name="Grids").click()
+        page.wait_for_selector("canvas[data-slide]")
+    second.mouse.click(*on_screen(second, 800, 800))
+    saving(second, "Delete")
+    expect(first.locator(".legend")).to_contain_text("10 present")
+    expect(first.get_by_role("button", name="Apply 1 change")).to_be_visible()
+
+
 def test_a_slow_click_after_editing_a_comment_is_not_lost(results, visit):
     page = visit(results)
     saving(page, "1", "ArrowLeft")
@@ -122,6 +138,7 @@ def test_what_showed_as_saved_outlasts_kill_9_and_what_did_not_says_so(results, 
         expect_core(page, "a_r01c01")
         server.send_signal(signal.SIGKILL)
         server.wait()
+    look(page)
     page.keyboard.press("3")
     expect(page.get_by_role("status")).to_have_text("Not saved")
     expect(page.get_by_role("alert")).to_contain_text("Not saved yet: giving other to a_r01c01")

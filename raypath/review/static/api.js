@@ -5,7 +5,7 @@ import { clear, notice } from "./notices.js";
 
 const ROOT = new URL("..", import.meta.url);
 const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [500, 5000];
-const NO_ANSWER = "The server does not answer. If `raypath review` was stopped, start it again and open its new link.";
+const NO_ANSWER = "The server does not answer. If `raypath review` was stopped, start it again, and go on in its new link.";
 
 export const session = { version: "", reviewer: "" };
 

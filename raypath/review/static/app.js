@@ -70,7 +70,7 @@ async function start() {
   const run = await overview();
   session.version = run.version;
   document.title = `${run.title} · raypath review`;
-  document.getElementById("title").textContent = run.title;
+  document.getElementById("title").textContent = `Folder: ${run.title}`;
   if (!run.views.length) {
     const link = reportLink("a.button.primary", "Open the report");
     const pointer = el("section.alone", {}, el("h1", {}, run.summary), el("p", {}, run.pointer), link);

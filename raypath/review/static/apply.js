@@ -7,7 +7,7 @@ import { allSaved } from "./saving.js";
 const ASK_EVERY_MS = 500;
 
 export async function applyCorrections() {
-  await allSaved();
+  if (!(await allSaved())) return;
   await post("apply", {});
   await followJob();
 }
@@ -16,7 +16,7 @@ export async function applyCorrections() {
 export async function followJob() {
   const content = el("div.stack");
   const node = dialog("Applying the corrections", content);
-  node.addEventListener("cancel", (event) => event.preventDefault());
+  node.onclose = () => node.showModal(); // Escape must not hide a job that runs
   const started = Date.now();
   let job = await get("apply");
   while (job.state === "running") {

@@ -57,7 +57,7 @@ class BiopsiesView {
     const layer = (key) => this.toggle(Object.keys(this.layers).find((name) => name[0] === key));
     this.keys = [
       { on: ["n", " "], label: "N", does: "Next region, and on to the next slide", action: () => this.next() },
-      { on: ["p"], label: "P", does: "Previous region", action: () => this.previous() },
+      { on: ["p"], label: "P", does: "Previous region, and back to the previous slide", action: () => this.previous() },
       { on: ["[", "]"], label: "[ ]", does: "Lower or raise the cut-off", action: nudge, repeats: true },
       { on: ["h", "r", "a"], label: "H R A", does: "Hide or show the heatmap, regions and annotations", action: layer },
       ...stepKeys("slide", (by) => this.open(this.slideAfter(by))),
@@ -165,11 +165,12 @@ class BiopsiesView {
       if (this.stops.length) return this.visit(0);
       if (this.slide.positive) return;
     }
-    passing("That was the last region of the last slide.");
+    passing("This is the last slide, and no region is left.");
   }
 
-  previous() {
+  async previous() {
     if (this.index > 0) return this.visit(this.index - 1);
+    if (this.index === WHOLE_SLIDE) return (await this.open(this.slideAfter(-1))) && this.visit(this.stops.length - 1);
     this.viewer.fit();
     this.goTo(WHOLE_SLIDE);
   }

@@ -4,7 +4,7 @@ import { get, picture, post, remembering } from "./api.js";
 import { button, count, el, fill } from "./dom.js";
 import { reporting } from "./faults.js";
 import { stepKeys } from "./keys.js";
-import { allSaved, History } from "./saving.js";
+import { allSaved, History, Stored } from "./saving.js";
 import { Sight } from "./sight.js";
 import { strokeWithHalo, Viewer } from "./viewer.js";
 
@@ -17,7 +17,7 @@ export async function blindView(run) {
   return new BlindView(classes, await get("crops"));
 }
 
-/** A reading is {first, second, confidence}. A crop has the `saved` one, and those that are still `unsaved`. */
+/** A crop's `reading` is a Stored {first, second, confidence}. */
 class BlindView {
   crop = null; // null on the finish screen
   draft = []; // the first label, and then the second or null
@@ -27,7 +27,7 @@ class BlindView {
 
   constructor(classes, { crops, mpp }) {
     Object.assign(this, { classes, mpp, facts: el("div.facts"), progress: el("div.progress") });
-    this.crops = crops.map(({ crop_id, ...saved }) => ({ crop_id, saved, unsaved: [] }));
+    this.crops = crops.map(({ crop_id, ...saved }) => ({ crop_id, reading: new Stored(saved) }));
     this.viewer = Object.assign(new Viewer("The crop"), { overlay: (context) => this.markCentre(context) });
     const panel = el("aside.details", {}, this.progress, this.facts);
     this.desk = el("div.columns.two", {}, el("section.stage", {}, this.viewer.root), panel);
@@ -79,7 +79,7 @@ class BlindView {
   /** The crops without a reading, from the one after this on, and round again. */
   unread() {
     const next = this.crops.indexOf(this.crop) + 1;
-    return [...this.crops.slice(next), ...this.crops.slice(0, next)].filter((crop) => !readingOf(crop).first);
+    return [...this.crops.slice(next), ...this.crops.slice(0, next)].filter((crop) => !crop.reading.now.first);
   }
 
   digit(key) {
@@ -97,7 +97,7 @@ class BlindView {
   read(confidence) {
     const { crop, draft } = this;
     if (!draft.length) return;
-    const before = readingOf(crop);
+    const before = crop.reading.now;
     this.history.do({
       ...this.change(crop, { first: draft[0], second: draft[1] ?? null, confidence }),
       what: `reading crop ${this.crops.indexOf(crop) + 1}`,
@@ -110,10 +110,9 @@ class BlindView {
 
   /** Counts the reading at once, and gives what saves it. */
   change(crop, reading) {
-    crop.unsaved.push(reading);
+    const end = crop.reading.change(reading);
     const ended = (answer) => {
-      crop.unsaved.shift();
-      if (answer !== undefined) crop.saved = reading;
+      end(answer);
       this.render();
     };
     return { request: () => ["reading", { crop_id: crop.crop_id, ...reading }], ended };
@@ -127,8 +126,7 @@ class BlindView {
 
   /** The next person at this screen then has no way to these readings. */
   async closeLink() {
-    await allSaved();
-    if (this.unread().length) return;
+    if (!(await allSaved())) return;
     if ((await reporting("leave", post("leave", {}))) === undefined) return;
     location.replace("/closed");
   }
@@ -157,20 +155,16 @@ class BlindView {
   }
 
   renderFinish() {
-    const [unread] = this.unread(); // a reading that the server has refused
-    const words = unread ? "A reading was not saved." : `You have read all ${count(this.crops.length, "crop")}.`;
+    const unread = this.unread();
+    const all = count(this.crops.length, "crop");
+    const words = unread.length ? `You have read ${this.crops.length - unread.length} of ${all}.` : `You have read all ${all}.`;
+    const advice =
+      "Close your link before you leave this computer to someone else. To come back, ask for the new link that " +
+      "`raypath review` then prints for you.";
+    const close = button("", "Close my link", () => this.closeLink(), { className: "primary" });
+    const back = button("", "Back to the crops", () => this.go(unread[0] ?? this.crops[0]));
     fill(this.facts);
-    fill(
-      this.finish,
-      el("h1", {}, words),
-      !unread && el("p", {}, "Close your link before you leave this screen to someone else."),
-      el(
-        "div.below",
-        {},
-        !unread && button("", "Close my link", () => this.closeLink(), { className: "primary" }),
-        button("", "Back to the crops", () => this.go(unread ?? this.crops[0])),
-      ),
-    );
+    fill(this.finish, el("h1", {}, words), el("p", {}, advice), el("div.below", {}, close, back));
   }
 
   renderCrop() {
@@ -181,7 +175,7 @@ class BlindView {
       `${read} of ${count(crops.length, "crop")} read`,
       el("progress", { max: crops.length, value: read }),
     );
-    const { first, second, confidence } = readingOf(crop);
+    const { first, second, confidence } = crop.reading.now;
     const given = draft.length || !first ? draft : [first, second, confidence];
     const option = (step, key, text, value, action) =>
       button(key.length !== 2 && key, text, action, {
@@ -205,12 +199,12 @@ class BlindView {
       steps.map(([title, options], step) =>
         el("fieldset", { "aria-current": step === draft.length }, el("legend", {}, title), options),
       ),
-      button("U", "Undo", () => this.undo()),
-      read === crops.length && button("", "Finish", () => this.go(null)),
+      el(
+        "div.below",
+        {},
+        button("U", "Undo", () => this.undo()),
+        button("", read === crops.length ? "Finish" : "Stop for now", () => this.go(null)),
+      ),
     );
   }
-}
-
-function readingOf(crop) {
-  return crop.unsaved.at(-1) ?? crop.saved;
 }

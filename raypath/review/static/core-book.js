@@ -2,23 +2,21 @@
 
 import { get, session } from "./api.js";
 import { count } from "./dom.js";
-import { History } from "./saving.js";
+import { History, keepUp, Stored } from "./saving.js";
 
 export const EXCLUDE = "exclude";
 export const SPLIT = "uncertain";
 const NO_ANSWER = { label: null, comment: "", how: "single" };
-const POLL_MS = 4000;
 
 /**
  * An answer is {reviewer, label, comment, how}, and may have a comment and no label. A core has the server's columns,
- * and: `others`, the other reviewers' answers; `saved` and `unsaved`, this reviewer's; and `final`, the class of them all.
+ * and: `others`, the other reviewers' answers; `own`, this reviewer's, as it is Stored; and `final`, the class of them all.
  */
 export class CoreBook {
   history = new History();
   onChange = () => {};
   onUndo = () => {}; // gets the first core that was changed back
   #cursor = 0;
-  #saves = 0;
 
   static async open(classes) {
     const [table, answers] = await Promise.all([get("cores"), get("answers", { since: 0 })]);
@@ -29,7 +27,7 @@ export class CoreBook {
     this.classes = classes.map(([name]) => name);
     this.colours = new Map([...classes, [EXCLUDE, "#59636e"], [SPLIT, "#ffffff"]]);
     const cores = rows.map((row) => {
-      const core = { final: null, others: [], saved: NO_ANSWER, unsaved: [] };
+      const core = { final: null, others: [], own: new Stored(NO_ANSWER) };
       columns.forEach((name, index) => (core[name] = row[index]));
       return core;
     });
@@ -39,7 +37,11 @@ export class CoreBook {
     this.#take(answers);
     const split = (core) => Number(core.final === SPLIT);
     this.order = order.map((index) => cores[index]).sort((a, b) => split(b) - split(a));
-    setTimeout(() => this.#poll(), POLL_MS);
+    const takeNews = (news) => {
+      this.#take(news);
+      if (news.cores.length) this.onChange();
+    };
+    keepUp(() => get("answers", { since: this.#cursor }), takeNews);
   }
 
   /** The class that a core has now: its reviewers', or else its label, or else the model's. */
@@ -49,7 +51,7 @@ export class CoreBook {
 
   /** This reviewer's own answer, saved or on its way. */
   mine(core) {
-    return core.unsaved.at(-1) ?? core.saved;
+    return core.own.now;
   }
 
   /** Everyone's answers, with this reviewer's last. */
@@ -75,22 +77,22 @@ export class CoreBook {
   }
 
   give(core, label) {
-    this.#do(label === EXCLUDE ? `excluding ${core.core_id}` : `giving ${label} to ${core.core_id}`, [[core, { ...this.mine(core), label, how: "single" }]]);
+    this.#do(label === EXCLUDE ? `excluding ${core.core_id}` : `giving ${label} to ${core.core_id}`, [[core, { label, how: "single" }]]);
   }
 
   comment(core, comment) {
-    this.#do(`commenting on ${core.core_id}`, [[core, { ...this.mine(core), comment }]]);
+    this.#do(`commenting on ${core.core_id}`, [[core, { comment }]]);
   }
 
   acceptPage(cores) {
-    const changes = cores.map((core) => [core, { ...this.mine(core), label: this.offer(core), how: "page" }]);
+    const changes = cores.map((core) => [core, { label: this.offer(core), how: "page" }]);
     this.#do(`accepting ${count(cores.length, "core")}`, changes);
   }
 
-  /** `changes` are [core, answer] pairs, and make one action. */
+  /** `changes` are [core, fields] pairs, and make one action. Other fields stay, whatever another tab has made of them. */
   #do(what, changes) {
     const [[first]] = changes;
-    const before = changes.map(([core]) => [core, this.mine(core)]);
+    const before = changes.map(([core, fields]) => [core, core.own.before(fields)]);
     this.history.do({
       ...this.#change(changes),
       what,
@@ -102,18 +104,13 @@ export class CoreBook {
 
   /** Shows the answers at once, and gives what saves them. */
   #change(changes) {
-    for (const [core, answer] of changes) {
-      core.unsaved.push(answer);
-      this.#vote(core);
-    }
-    const answers = changes.map(([{ core_id }, { label, comment, how }]) => ({ core_id, label, comment, how }));
+    const endings = changes.map(([core, fields]) => core.own.change(fields));
+    const vote = () => changes.forEach(([core]) => this.#vote(core));
+    vote();
+    const answers = changes.map(([{ core_id }, fields]) => ({ core_id, ...fields }));
     const ended = (answer) => {
-      this.#saves += 1;
-      for (const [core] of changes) {
-        const sent = core.unsaved.shift();
-        if (answer !== undefined) core.saved = sent;
-        this.#vote(core);
-      }
+      for (const end of endings) end(answer);
+      vote();
       this.onChange();
     };
     return { request: () => ["answers", { answers }], ended };
@@ -127,24 +124,13 @@ export class CoreBook {
     else core.final = first.length === second?.length ? SPLIT : first[0];
   }
 
-  async #poll() {
-    const savesBefore = this.#saves;
-    const answers = await get("answers", { since: this.#cursor }).catch(() => null); // the frame says what is wrong
-    // What was read before a save ended may be older than that save.
-    if (answers?.cursor > this.#cursor && savesBefore === this.#saves) {
-      this.#take(answers);
-      this.onChange();
-    }
-    setTimeout(() => this.#poll(), POLL_MS);
-  }
-
   #take({ cursor, cores }) {
     const isMine = ({ reviewer }) => reviewer.toLowerCase() === session.reviewer.toLowerCase();
     this.#cursor = cursor;
     for (const { core_id, by } of cores) {
       const core = this.byId.get(core_id);
       core.others = by.filter((answer) => !isMine(answer));
-      core.saved = by.find(isMine) ?? NO_ANSWER;
+      core.own.saved = by.find(isMine) ?? NO_ANSWER;
       this.#vote(core);
     }
   }

@@ -61,7 +61,7 @@ export function select(label, choices, action) {
     choices.map(([value, text]) => el("option", { value }, text)),
   );
   let isTyped = false;
-  list.onpointerdown = () => (isTyped = false);
+  list.addEventListener("pointerdown", () => (isTyped = false));
   list.onkeydown = (event) => {
     isTyped = true;
     if (!["Enter", "Escape"].includes(event.key)) return;

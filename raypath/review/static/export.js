@@ -14,7 +14,7 @@ const EXPORTS = {
 };
 
 export async function exportAll() {
-  await allSaved();
+  if (!(await allSaved())) return;
   const done = await post("export", {});
   const item = (name) => el("li", {}, el("a", { href: address("download", { name }) }, name), ` ${EXPORTS[name]}`);
   const node = dialog(

@@ -2,11 +2,11 @@
 
 import { get } from "./api.js";
 import { count } from "./dom.js";
-import { History } from "./saving.js";
+import { History, keepUp } from "./saving.js";
 
 /**
  * A slide is {slide_id, status, orientation, block, rows}, and each of its rows is {row, state}. Once it has been opened
- * it also has a `grid`. A core's `detected` name is empty if a correction added it.
+ * it also has a `grid`, which `isStale` if its rows have changed elsewhere. A core's `detected` name is empty if a correction added it.
  */
 export class GridBook {
   history = new History();
@@ -16,10 +16,17 @@ export class GridBook {
 
   constructor(listing) {
     Object.assign(this, listing);
+    keepUp(
+      () => get("grids"),
+      (news) => this.#take(news) && this.onChange(),
+    );
   }
 
   async load(slide) {
-    slide.grid ??= await get("grid", { slide: slide.slide_id }).then((grid) => slide.grid ?? grid);
+    const { rows } = slide;
+    if (slide.grid && !slide.isStale) return;
+    const grid = await get("grid", { slide: slide.slide_id });
+    if (rows === slide.rows || !slide.grid) Object.assign(slide, { grid, isStale: rows !== slide.rows });
   }
 
   /** As they will be once all is saved. */
@@ -147,16 +154,25 @@ export class GridBook {
     };
     const ended = (answer) => {
       this.#unsaved.shift();
-      if (answer) this.#take(slide, answer);
+      if (answer) {
+        this.#take(answer.listing);
+        Object.assign(slide, { grid: answer.grid, isStale: false });
+      }
       this.onChange();
     };
     return { request, ended };
   }
 
-  #take(slide, { grid, listing }) {
-    slide.grid = grid;
-    this.waiting = listing.waiting;
-    listing.slides.forEach((now, index) => Object.assign(this.slides[index], now));
+  /** Gives whether any slide has changed. */
+  #take({ waiting, slides }) {
+    this.waiting = waiting;
+    const changed = this.slides.filter((slide, index) => {
+      const { rows } = slides[index];
+      const differs = JSON.stringify(rows) !== JSON.stringify(slide.rows);
+      if (differs) Object.assign(slide, { rows, isStale: true });
+      return differs;
+    });
+    return changed.length > 0;
   }
 }
 

@@ -28,9 +28,11 @@ export function describeSlide(slide) {
 }
 
 export function tally({ slides }) {
-  const open = slides.filter((slide) => slide.status !== "ok").length;
+  const waiting = slides.filter(waitingOn).length;
+  const open = slides.filter((slide) => slide.status !== "ok" && !waitingOn(slide)).length;
   const total = count(slides.length, "slide");
-  return open ? `${open} of ${total} ${open === 1 ? "needs" : "need"} a person` : `${total}, and none needs a person`;
+  if (open) return `${open} of ${total} ${open === 1 ? "needs" : "need"} a person`;
+  return waiting ? `${waiting} of ${total} ${waiting === 1 ? "awaits" : "await"} Apply` : `${total}, and none needs a person`;
 }
 
 export function applyButton({ waiting, isSaving }) {
@@ -48,7 +50,7 @@ export function applyButton({ waiting, isSaving }) {
 }
 
 async function showCommand() {
-  await allSaved();
+  if (!(await allSaved())) return;
   const command = await post("command", {});
   const how = "This does what Apply does. To run it on a cluster, add --address.";
   const close = button("", "Close", () => node.close());
@@ -64,7 +66,7 @@ export class GridPanel {
     const choices = book.orientations.map(([name, meaning]) => [name, `${name}: ${meaning}`]);
     const orient = (orientation) => book.orient(this.#slide, orientation ? { action: "orientation", orientation } : null);
     // It is made once: were it replaced while it has the keyboard, the keys that follow would be shortcuts.
-    this.orientation = select("Orientation", [["", "Orientation: not stated"], ...choices], orient);
+    this.orientation = select("Orientation", [["", ""], ...choices], orient);
     this.root = el("div.facts", {}, el("div.named", {}, this.head, this.label), this.orientation, this.body);
   }
 
@@ -76,6 +78,8 @@ export class GridPanel {
     const map = slide.orientation ? (grid?.map ?? (grid && "its name was not recorded")) : "none";
     fill(this.head, el("h2", {}, slide.slide_id), map && el("p", {}, el("span.quiet", {}, "Map: "), map));
     this.orientation.hidden = !slide.orientation;
+    const isFound = slide.status === "ok" && !rowsIn(slide, "applied", "dropped").some((row) => row.orientation);
+    this.orientation.options[0].text = isFound ? `Settled as ${slide.orientation}` : "Orientation: not stated";
     if (!book.isSaving) this.orientation.value = book.stated(slide)?.orientation ?? "";
     fill(
       this.body,
@@ -92,7 +96,8 @@ export class GridPanel {
     const { book } = this;
     const sections = book.sections(slide);
     const orientation = book.stated(slide)?.orientation;
-    if (!orientation || sections.every((other) => book.stated(other)?.orientation === orientation)) return null;
+    const liesSo = (other) => (book.stated(other)?.orientation ?? other.orientation) === orientation;
+    if (!orientation || sections.every(liesSo)) return null;
     const title = `They share this map: ${sections.map((other) => other.slide_id).join(", ")}`;
     const setAll = () => book.orientSections(slide, orientation);
     return button("", `Set for all ${sections.length} sections`, setAll, { title });

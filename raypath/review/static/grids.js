@@ -26,7 +26,7 @@ class GridsView {
   previewed = null; // the number of the placement whose picture shows
 
   constructor(book) {
-    this.book = Object.assign(book, { onChange: () => this.render(), onUndo: (slide) => this.showUndone(slide) });
+    this.book = Object.assign(book, { onChange: () => this.refresh(), onUndo: (slide) => this.showUndone(slide) });
     this.list = new List("Slides", describeSlide, (slide) => this.open(slide));
     this.viewer = Object.assign(new Viewer("The slide and its cores"), {
       overlay: (context) => this.draw(context),
@@ -82,6 +82,13 @@ class GridsView {
     this.pyramid = pyramid;
     this.viewer.show({ pyramid });
     this.viewer.canvas.dataset.slide = slide.slide_id;
+    this.render();
+  }
+
+  async refresh() {
+    this.render();
+    if (!this.pyramid || !this.slide.isStale) return;
+    await reporting("picture", this.book.load(this.slide));
     this.render();
   }
 
@@ -151,7 +158,7 @@ class GridsView {
   }
 
   requireSelected() {
-    if (!this.selected) passing("Click a core first, to select it.");
+    if (!this.selected) passing(this.hint());
     return this.selected;
   }
 
@@ -198,6 +205,7 @@ class GridsView {
 
   hint() {
     const { adding, selected } = this;
+    if (this.previewed !== null) return "This is a placement. Esc goes back to the cores.";
     if (adding) return "Click the new core's centre.";
     if (!selected) return "Click a core to select it; drag to move it.";
     return [selected.name, selected.status === "control" ? "control" : selected.patient_id].filter(Boolean).join(" · ");

@@ -2,18 +2,13 @@
 
 import { button, dialog, el } from "./dom.js";
 
-let lastInput = null;
-let isRepeated = false;
+const DOUBLE_TAP_MS = 400;
 
-/** Whether the key or button that is being handled is the same as the one before it. */
-export function isRepeatedInput() {
-  return isRepeated;
-}
+let enteredFieldAt = -Infinity; // when Enter was last pressed in a field
 
 /** `keys()` gives those of the view that shows. */
 export function listen(keys) {
   addEventListener("keydown", (event) => press(event, keys()));
-  addEventListener("click", (event) => event.detail && note(event.target.closest("button")?.textContent), true);
 }
 
 export function showKeys(keys) {
@@ -31,15 +26,9 @@ export function stepKeys(noun, move) {
   ];
 }
 
-function note(input) {
-  isRepeated = Boolean(input) && input === lastInput;
-  lastInput = input;
-}
-
 function press(event, keys) {
   const pressed = nameOf(event);
-  note(pressed);
-  if (!pressed || belongsToControl(event)) return;
+  if (!pressed || isSecondEnter(event) || belongsToControl(event)) return;
   const key = pressed === "?" ? { action: () => showKeys(keys) } : keys.find(({ on }) => on.includes(pressed));
   if (!key) return;
   event.preventDefault();
@@ -53,6 +42,13 @@ function nameOf({ key, code, ctrlKey, metaKey, altKey }) {
   // The digit row counts whatever the layout prints on it.
   const digit = !"+-=?".includes(key) && /^Digit(\d)$/.exec(code)?.[1];
   return digit || (key.length === 1 ? key.toLowerCase() : key);
+}
+
+/** Enter leaves a field. If it comes twice, the second is still meant for the field. */
+function isSecondEnter({ target, key }) {
+  if (key !== "Enter") return false;
+  if (target.closest("input, select")) enteredFieldAt = Date.now();
+  return Math.abs(Date.now() - enteredFieldAt) < DOUBLE_TAP_MS;
 }
 
 function belongsToControl({ target, key }) {

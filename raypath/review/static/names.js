@@ -15,7 +15,7 @@ export async function findName(run) {
 }
 
 export async function changeName() {
-  await allSaved();
+  if (!(await allSaved())) return;
   await askName(WHY, (name) => remember("reviewer", name));
   location.reload();
 }

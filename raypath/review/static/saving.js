@@ -12,14 +12,43 @@ import { post } from "./api.js";
 import { remedy } from "./faults.js";
 import { clear, notice, passing } from "./notices.js";
 
-const MOST_NAMED = 5;
+const MOST_NAMED = 20;
+const KEEP_UP_MS = 4000;
 
 const queue = []; // the actions that are not yet on disk
 const refused = new Map(); // by subject: {what, error}, until the subject is saved or the notice is closed
 let drained = Promise.resolve();
 let isStalled = false;
 let isTyping = false;
-let hasActed = false;
+let hasSaved = false;
+let ended = 0; // how many actions have
+
+/** A record that the server holds, with the changes to it that are still on their way. */
+export class Stored {
+  #unsaved = [];
+
+  constructor(saved) {
+    this.saved = saved;
+  }
+
+  get now() {
+    return this.#unsaved.length ? Object.assign({}, this.saved, ...this.#unsaved) : this.saved;
+  }
+
+  /** The fields that would take `fields` back. */
+  before(fields) {
+    return Object.fromEntries(Object.keys(fields).map((name) => [name, this.now[name]]));
+  }
+
+  /** They count at once. Gives the function to call with the server's answer. */
+  change(fields) {
+    this.#unsaved.push(fields);
+    return (answer) => {
+      this.#unsaved.shift();
+      if (answer !== undefined) this.saved = { ...this.saved, ...fields };
+    };
+  }
+}
 
 /** A view's actions, as far back as the page's loading. */
 export class History {
@@ -50,12 +79,28 @@ export function setTyping(typing) {
   showStatus();
 }
 
-export function allSaved() {
-  return drained;
+/** Waits for the actions so far. Gives false at once, and tells the user, if they are not getting through. */
+export async function allSaved() {
+  if (isStalled) {
+    passing("That has to wait until all is saved.");
+    return false;
+  }
+  await drained;
+  return true;
+}
+
+/** Keep up with other tabs and reviewers: `take` gets what `read()` gives, every few seconds. */
+export function keepUp(read, take) {
+  setTimeout(async () => {
+    const endedBefore = ended;
+    const news = await read().catch(() => null); // the frame says what is wrong
+    // What was read while a save was on its way may be older than that save.
+    if (news && !queue.length && ended === endedBefore) take(news);
+    keepUp(read, take);
+  }, KEEP_UP_MS);
 }
 
 function enqueue(action, onRefusal) {
-  hasActed = true;
   queue.push(action);
   drained = drained.then(() => send(action, onRefusal)).catch(reportError);
   showStatus();
@@ -71,11 +116,13 @@ async function send(action, onRefusal) {
     const request = action.request();
     if (request) answer = await post(...request, stall);
     if (request) refused.delete(action.subject);
+    hasSaved = true;
   } catch (error) {
     refused.set(action.subject, { what: action.what, error });
     onRefusal();
   }
   queue.shift();
+  ended += 1;
   isStalled = false;
   showStatus();
   action.ended(answer);
@@ -88,14 +135,14 @@ function showStatus() {
   if (hasFailed) status.textContent = "Not saved";
   else if (isTyping) status.textContent = "Enter saves the comment";
   else if (queue.length) status.textContent = "Saving…";
-  else status.textContent = hasActed ? "Saved" : "";
+  else status.textContent = hasSaved ? "Saved" : "";
   showStalled();
   showRefused();
 }
 
 function showStalled() {
   if (!isStalled) return clear("waiting");
-  notice("waiting", `Not saved yet: ${named(queue)}. Keep this page open.`, { fault: true, onClose: null });
+  notice("waiting", `Not saved yet: ${named(queue)}. Leaving this page loses that.`, { fault: true, onClose: null });
 }
 
 function showRefused() {
@@ -104,6 +151,7 @@ function showRefused() {
   const { error } = actions.at(-1);
   const onClose = () => {
     refused.clear();
+    hasSaved = false;
     showStatus();
   };
   notice("refused", `Not saved: ${named(actions)}. ${error.message}`, { fault: true, controls: remedy(error), onClose });

@@ -1,10 +1,9 @@
 // What the user has had the chance to see. No key may answer, accept or pass anything else.
 
-import { isRepeatedInput } from "./keys.js";
 import { passing } from "./notices.js";
 
-// The second press of a double tap comes sooner than anyone can judge a new picture, let alone a page of them.
-export const GLANCE_MS = 250;
+// A double tap, or a finger on two keys, comes sooner than anyone can judge a new picture, let alone a page of them.
+const GLANCE_MS = 250;
 export const PAGE_GLANCE_MS = 1000;
 
 export class Sight {
@@ -29,8 +28,8 @@ export class Sight {
       passing(`That key was not taken: the ${noun} does not show yet.`);
       return false;
     }
-    if (isRepeatedInput() && Math.abs(Date.now() - this.#since.get(thing)) < glanceMs) {
-      passing(`That key was not taken: it came twice, and the ${noun} had only just appeared.`);
+    if (Math.abs(Date.now() - this.#since.get(thing)) < glanceMs) {
+      passing(`That key was not taken: the ${noun} had only just appeared.`);
       return false;
     }
     return true;
