@@ -11,6 +11,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from raypath.slides.pen import detail_of, only_strokes, texture_of, vivid_ink
+
 _WORKING_MPP = 8.0
 _UNSCANNED = 254  # and brighter, in every channel
 _USUAL_GLASS = (245.0, 245.0, 245.0)
@@ -45,7 +47,7 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
         return cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
 
     channels = cv2.split(image)
-    texture = _texture(channels[1])
+    texture = texture_of(channels[1])
     glass, glass_texture = _glass(image, texture)
     red, green, blue = (  # the light absorbed
         cv2.subtract(np.full_like(one, round(level)), one) for one, level in zip(channels, glass, strict=True)
@@ -57,7 +59,8 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
     eosin = _morph(eosin, cv2.MORPH_OPEN, 5)  # JPEG leaves thin magenta fringes beside blue ink
     ink = _ink(channels, texture, on_glass=glass is not _USUAL_GLASS)
     if glass is not _USUAL_GLASS:
-        ink |= _translucent_red((red, green, blue), texture, glass_texture)
+        ink |= _on_bare_glass(_translucent_red((red, green, blue), texture, glass_texture), green)
+        ink |= _on_bare_glass(only_strokes(vivid_ink(channels, texture), mpp), green)
     dark = (eosin | _over(darkness, max(_MIN_DARKNESS, 1.5 * glass_texture))) & ~ink
 
     # Eosin and haematoxylin both absorb green most; glue, dirt and the edge of a coverslip do not.
@@ -89,7 +92,7 @@ def stained_mask(image: np.ndarray, step: int) -> np.ndarray:
     height, width = image.shape[:2]
     channels = cv2.split(cv2.resize(image, (max(1, width // step), max(1, height // step))))
     brightest, colour = _most_and_range(channels)
-    detail = cv2.medianBlur(_detail(channels[1]), 5)  # the median ignores a lone edge or speck
+    detail = cv2.medianBlur(detail_of(channels[1]), 5)  # the median ignores a lone edge or speck
     return (_over(colour, 18) | _over(detail, _MIN_TEXTURE)) & (_over(brightest, 50) | _over(colour, 20))
 
 
@@ -113,15 +116,6 @@ def _most_and_range(channels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndar
     red, green, blue = channels
     most = np.maximum(np.maximum(red, green), blue)
     return most, most - np.minimum(np.minimum(red, green), blue)
-
-
-def _detail(grey: np.ndarray) -> np.ndarray:
-    """The contrast of structures a pixel or two wide. Unlike a gradient, it is 0 on slopes and on plain edges."""
-    return _morph(grey, cv2.MORPH_CLOSE, 3) - _morph(grey, cv2.MORPH_OPEN, 3)
-
-
-def _texture(grey: np.ndarray) -> np.ndarray:
-    return cv2.blur(_detail(grey), (5, 5))
 
 
 def _glass(image: np.ndarray, texture: np.ndarray) -> tuple[Sequence[float], float]:
@@ -173,7 +167,7 @@ def _translucent_red(absorbed: Sequence[np.ndarray], texture: np.ndarray, glass_
     """Strokes of light red marker, which are as light as eosin.
 
     The pen absorbs green and blue alike, and hardly any red. Eosin lets more blue through, DAB less, and blood is
-    darker. Colloid and serum can have the pen's colour and be as even, but they lie within tissue.
+    darker.
     """
     red, green, blue = absorbed
     redness = cv2.subtract(green, red)
@@ -181,14 +175,21 @@ def _translucent_red(absorbed: Sequence[np.ndarray], texture: np.ndarray, glass_
     passes_red = ~_over(cv2.subtract(red, redness // 3), _MAX_PEN_GREY)
     inky = _over(redness, _MIN_PEN_RED) & is_balanced & passes_red
     streaks = redness // 12  # a stronger stroke shows the felt's streaks more
-    strokes = _mostly_even(inky, inky & ~_over(cv2.subtract(texture, streaks), 2 + 1.3 * glass_texture))
+    return _mostly_even(inky, inky & ~_over(cv2.subtract(texture, streaks), 2 + 1.3 * glass_texture))
+
+
+def _on_bare_glass(strokes: np.ndarray, green_absorbed: np.ndarray) -> np.ndarray:
+    """The strokes that have glass along a third of their rim, with that rim.
+
+    Colloid and serum can have a pen's colour and be as even, but they lie within tissue.
+    """
     if not strokes.any():
         return strokes
     strokes = _morph(strokes, cv2.MORPH_DILATE, 7)
     around = _morph(strokes, cv2.MORPH_DILATE, 5)
     count, labels = cv2.connectedComponents(around)
     rim = around & ~strokes
-    bare_rim = rim & ~_over(green, _MIN_PEN_RED / 2)
+    bare_rim = rim & ~_over(green_absorbed, _MIN_PEN_RED / 2)
     length, bare_length = (np.bincount(labels[part > 0], minlength=count) for part in (rim, bare_rim))
     return strokes & _mask(3 * bare_length > length)[np.asarray(labels, np.int32)]
 

@@ -89,6 +89,20 @@ def test_translucent_red_pen_is_dropped(glass, pen):
     assert_pen_is_dropped(glass, pen)
 
 
+@pytest.mark.parametrize("glass", GLASSES[:3])
+@pytest.mark.parametrize("pen", [(220, 40, 170), (240, 130, 225), (110, 40, 150), (160, 95, 205), (245, 140, 40)])
+def test_magenta_purple_and_orange_pen_is_dropped(glass, pen):
+    assert_pen_is_dropped(glass, pen)
+
+
+def test_a_needle_biopsy_and_an_even_blot_in_the_colour_of_magenta_pen_are_kept():
+    light = np.ones((500, 600, 3))
+    magenta = np.array((205, 85, 185)) / 255
+    light[50:110, 40:560] = magenta ** np.random.default_rng(0).uniform(0.9, 1.1, (60, 520, 1))
+    light[250:400, 100:300] = magenta
+    assert_only_tissue(tissue_mask(under_glass(light, GLASSES[1]), 8), [np.s_[50:110, 40:560], np.s_[250:400, 100:300]])
+
+
 def test_colloid_and_muscle_in_the_colour_of_red_pen_are_kept():
     light, places = tissues()
     red = np.array((245, 125, 140)) / 255
