@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from raypath.tma.edits import NamedCore
     from raypath.tma.layout import Layout
 
-_STAGGERED = (
-    "The array is staggered, so its numbering is only a proposal. Check it on the overlay, correct a copy of {file} "
+_PROPOSAL = (
+    "{cause}, so its numbering is only a proposal. Check it on the overlay, correct a copy of {file} "
     "where needed, and give that to --corrections."
 )
 
@@ -47,7 +47,10 @@ def detect_array(slide: Slide, diameter_mm: float | None, corrections: Sequence[
         detected = _at_level_0(find_cores(overview, mpp, diameter_mm), slide, mpp)
     except SlideError as error:
         refusal = str(error)
-    layout = hand_layout(corrections, detected, max(slide.mpp_xy), diameter_mm) or detected
+    try:
+        layout = hand_layout(corrections, detected, max(slide.mpp_xy), diameter_mm) or detected
+    except SlideError as error:
+        raise SlideError(f"{slide.path}: {error}") from None
     if layout is None:
         raise SlideError(f"{slide.path}: {refusal} {HOW}")
     return Detection(layout, overview, mpp)
@@ -104,11 +107,15 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
             {"placement": candidate.description, **fit, "correction": candidate.correction, "picture": file}
         )
     notes = [*assigned.notes, *layout.notes]
-    if layout.staggered:
+    controls = [core for core in assigned.cores if core.status == "control"]
+    if guessed := sum(core.place is None and not core.status_stated for core in controls):
+        notes.append(f"Cores taken for controls by their position: {guessed}.")
+    if layout.is_proposal:
         from raypath.tma.by_hand import as_corrections
 
         files[file := f"candidates/{name}-grid.csv"] = as_corrections(layout, source.slide_id).encode()
-        notes.insert(0, _STAGGERED.format(file=file))
+        cause = "The array is staggered" if layout.staggered else "The array has cores of two sizes at two pitches"
+        notes.insert(0, _PROPOSAL.format(cause=cause, file=file))
     message = " ".join(notes)
     result = SlideResult("ok" if assigned.settled else "needs_review", message, facts, files, candidates)
     return cores, replace(result, details={"basis": str(basis)})

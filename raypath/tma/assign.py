@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 MAX_CANDIDATES = 16  # each orientation with two shifts
 NO_PATIENTS = "No patient is assigned."
 _NO_FIT = "The map does not fit the slide. Check that it is this block's map, and correct the cores."
-_ASK_THE_BLOCK = "Take the orientation from the block or its drawing, and not from which placement fits best."
+_ASK_THE_BLOCK = "Give --orientation as the block or its drawing shows it, and not as the placement that fits best."
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def assign_cores(
     lapsed = _lapsed_note(corrections, basis)
     corrections = [correction for correction in corrections if not correction.lapsed_by(basis)]
     cores = corrected_cores(layout, corrections)
-    if layout.staggered:
+    if layout.is_proposal:
         return Assignment(tuple(cores), False, (*lapsed, *([NO_PATIENTS] if tma_map else [])))
     if tma_map is None:
         return Assignment(tuple(cores), not lapsed, tuple(lapsed))
@@ -187,7 +187,7 @@ def _rivals(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement],
     if len(chosen) > 1 and all(lead(best, rival, block, evidence) >= DECISIVE for rival in chosen[1:]):
         seen = {index for rival in chosen[1:] for index in marker_group(best, rival, block, evidence).tolist()}
         names = some(slide.cores[evidence.cores[index]].name for index in sorted(seen))
-        doubt = f"The map lies otherwise if it omits a marker, which could be among these cores: {names}."
+        doubt = f"The map would fit in another way too if it omits a marker, which could be one of: {names}."
         return chosen, doubt if stated else f"{doubt} {_ASK_THE_BLOCK}"
     if len(chosen) > 1 or any(cost < least + DECISIVE for cost, placement in ranked if placement is None):
         advice = ", shifted by a row or column." if stated else f". {_ASK_THE_BLOCK}"

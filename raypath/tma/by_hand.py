@@ -13,6 +13,7 @@ from raypath.tma.search import MAX_CORES
 
 HOW = "If it is an array, grid it by hand: give --corrections an add row with x, y and position for each core."
 _USUAL_FILL = 0.8  # a core's diameter, as a share of the distance to its neighbour
+_CLOSEST_MM = 0.25  # the narrowest punch is 0.3 mm
 
 
 def hand_layout(
@@ -27,7 +28,13 @@ def hand_layout(
     if len(placed) > MAX_CORES or places.max(axis=0).prod() > 10 * MAX_CORES:
         raise SlideError(f"The corrections place a grid of over {MAX_CORES:,} cores. Check their positions.")
     distances = np.linalg.norm(points[:, None] - points, axis=2) + np.diag(np.full(len(points), np.inf))
-    guess_mm = round(_USUAL_FILL * float(np.median(distances.min(axis=1))) * mpp / 1000, 3)
+    pitch_mm = float(np.median(distances.min(axis=1))) * mpp / 1000
+    if pitch_mm < _CLOSEST_MM:
+        raise SlideError(
+            f"The corrections place its cores only {pitch_mm:.2g} mm apart. Give x and y in level-0 pixels, "
+            "and not in those of an overlay or a thumbnail; or check the slide's resolution."
+        )
+    guess_mm = round(_USUAL_FILL * pitch_mm, 3)
     known_mm = diameter_mm or (detected.diameter_mm if detected else None)
     notes = ["Gridded by hand."]
     if not known_mm:
@@ -35,7 +42,9 @@ def hand_layout(
     size_mm = known_mm or guess_mm
     rows, columns = places.max(axis=0).tolist()
     cores = empty_grid(points, places)
-    return Layout(cores, size_mm, rows, columns, tuple(notes), diameter_px=size_mm * 1000 / mpp, by_hand=True)
+    measured = tuple(core for core in detected.cores if core.size != 1) if detected else ()
+    size_px = size_mm * 1000 / mpp
+    return Layout(cores, size_mm, rows, columns, tuple(notes), diameter_px=size_px, by_hand=True, measured=measured)
 
 
 def _replaces(points: np.ndarray, detected: Layout, corrections: Sequence[Correction]) -> bool:

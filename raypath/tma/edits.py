@@ -1,5 +1,6 @@
 """Name the cores of a slide, and apply the user's corrections to them. Coordinates are those of the layout."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -126,4 +127,13 @@ def _added(layout: "Layout", correction: Correction) -> NamedCore:
     distance = abs((centres - (x, y)) @ matrix).max(axis=2)
     row, column = divmod(int(distance.argmin()), layout.columns)
     position = correction.position or ((row + 1, column + 1) if distance.min() < 0.4 else None)
-    return _renamed(NamedCore(f"x{x:.0f}y{y:.0f}", x, y, None, None, "present", None), position, correction.status)
+    core = NamedCore(f"x{x:.0f}y{y:.0f}", x, y, None, None, "present", None, size=_size_at(layout, x, y))
+    return _renamed(core, position, correction.status)
+
+
+def _size_at(layout: "Layout", x: float, y: float) -> float:
+    """That of the core that was measured at this point, or else the usual."""
+    for core in layout.measured:
+        if math.hypot(core.x - x, core.y - y) < core.size * layout.diameter_px / 2:
+            return core.size
+    return 1

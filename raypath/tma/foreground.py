@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from raypath.slides.pen import texture_of, vivid_ink
+
 _GLASS_MPP = 80.0  # the resolution at which the shade of the glass is mapped
 _GLASS_WINDOW_UM = 4500.0  # wider than any core, so that every window holds glass
 _STROKE_UM = 2700.0  # ink that runs further than this is no core
@@ -90,7 +92,7 @@ def _glass_shade(grey: np.ndarray, mpp: float) -> np.ndarray:
 
 
 def _ink_colours(image: np.ndarray) -> np.ndarray:
-    """Black, blue-black, and the strong green, blue and red that haematoxylin, eosin and DAB do not give."""
+    """Black, blue-black, the strong green, blue and red that no stain gives, and other strong colours if even."""
     red, green, blue = cv2.split(image)
     brightest, dimmest = cv2.max(cv2.max(red, green), blue), cv2.min(cv2.min(red, green), blue)
     black = (brightest < 90) & (brightest - dimmest < 20)
@@ -98,7 +100,8 @@ def _ink_colours(image: np.ndarray) -> np.ndarray:
     black |= (brightest < 90) & (blue > red) & (cv2.subtract(red, green) < 8)
     cold = (cv2.subtract(green, red) > 25) | ((cv2.subtract(blue, red) > 90) & (green >= red))
     warm = cv2.subtract(red, cv2.max(green, blue)) > 120
-    return (black | cold | warm).view(np.uint8)
+    vivid = vivid_ink((red, green, blue), texture_of(green)) > 0
+    return (black | cold | warm | vivid).view(np.uint8)
 
 
 def _strokes(ink: np.ndarray, grey: np.ndarray, mpp: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from raypath.tma.grid import Grid, assign, fit_grid
 from raypath.tma.numbering import Gap, measure_spacing, number_lines
 from raypath.tma.pieces import stain_spread, tissue_fraction
 from raypath.tma.search import Survey, look_again, survey_slide
+from raypath.tma.sizes import have_two_pitches
 from raypath.tma.staggered import staggered_places
 
 DETECTION_MPP = 20.0
@@ -50,8 +51,15 @@ class Layout:
     notes: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = ()
     diameter_px: float = 0
-    staggered: bool = False  # its numbering is only a proposal
+    staggered: bool = False
+    two_pitches: bool = False  # its larger cores are spaced otherwise than its smaller ones
     by_hand: bool = False  # its positions are empty, and the corrections fill them
+    measured: tuple[Core, ...] = ()  # in a grid by hand, the cores that were detected, for their sizes
+
+    @property
+    def is_proposal(self) -> bool:
+        """Whether a person must confirm the numbering."""
+        return self.staggered or self.two_pitches
 
 
 def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) -> Layout:
@@ -90,8 +98,17 @@ def find_cores(image: np.ndarray, mpp: float, diameter_mm: float | None = None) 
     if diameter_mm is not None and abs(measured_mm / diameter_mm - 1) > 0.15:
         notes += (f"The cores measure {measured_mm:.2f} mm across, and {diameter_mm:g} mm was declared.",)
     diameter_px = 2 * survey.radius_px * scale
+    numbered = np.reshape([(core.x, core.y, core.size) for core in on_grid if core.status == "present"], (-1, 3))
     return Layout(
-        cores, diameter_mm or measured_mm, rows, columns, notes, array.gaps, diameter_px, staggered is not None
+        cores,
+        diameter_mm or measured_mm,
+        rows,
+        columns,
+        notes,
+        array.gaps,
+        diameter_px,
+        staggered=staggered is not None,
+        two_pitches=have_two_pitches(numbered[:, :2], numbered[:, 2]),
     )
 
 
@@ -106,7 +123,7 @@ def empty_grid(points: np.ndarray, places: np.ndarray) -> tuple[Core, ...]:
 
 
 def _centres_through(points: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The x and y of every position, as (rows, columns, 2). Those without a point lie on the best straight grid."""
+    """The x and y of every position, as (rows, columns, 2). Those without a point lie on the best straight lines."""
     middle, place = points.mean(axis=0), places.mean(axis=0)
     down, across = np.linalg.lstsq(places - place, points - middle)[0] @ np.array([1, 1j])
     # A single line says nothing of the step to the next.
@@ -116,6 +133,12 @@ def _centres_through(points: np.ndarray, places: np.ndarray) -> np.ndarray:
         across = down / 1j
     offsets = np.moveaxis(np.indices(places.max(axis=0)), 0, -1) + 1 - place
     centres = middle + offsets @ np.array([[down.real, down.imag], [across.real, across.imag]])
+    # In a staggered array, the odd lines are shifted against the even ones.
+    misfit = points - centres[*(places - 1).T]
+    for first_row, first_column in np.ndindex(2, 2):
+        alike = ((places - 1) % 2 == (first_row, first_column)).all(axis=1)
+        if alike.any():
+            centres[first_row::2, first_column::2] += misfit[alike].mean(axis=0)
     centres[*(places - 1).T] = points
     return centres
 
@@ -218,7 +241,6 @@ def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...], ink_dots: int) 
     counts = {
         "Dots of ink left out": ink_dots,
         "Cores of another diameter, which are cut at their own": sum(core.size != 1 for core in cores),
-        "Cores taken for controls by their position": sum(core.status == "control" for core in cores),
         "Cores that fit no row and column": sum(core.status == "present" and core.row is None for core in cores),
         f"Cores with little tissue (under {LITTLE_TISSUE:.0%})": sum(
             core.status == "present" and core.tissue_fraction < LITTLE_TISSUE for core in cores

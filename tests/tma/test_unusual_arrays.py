@@ -6,7 +6,10 @@ import pytest
 from PIL import Image
 
 import raypath
+from raypath.errors import SlideError
 from raypath.tma.assign import assign_cores
+from raypath.tma.by_hand import hand_layout
+from raypath.tma.corrections import Correction
 from raypath.tma.layout import find_cores
 from raypath.tma.maps import read_map
 from tests.support.studies import rows, write_rows
@@ -46,6 +49,30 @@ def test_a_dot_of_ink_is_no_core(ink, at):
     assert_numbered(find_cores(image, 20), centres)
 
 
+@pytest.mark.parametrize("ink", [(110, 40, 150), (220, 40, 170), (245, 140, 40)])
+def test_a_dot_and_letters_of_uneven_felt_pen_are_no_cores(ink):
+    centres = {place: (x + 120, y) for place, (x, y) in square(4, 6).items()}
+    image = draw(centres)
+    drawn = np.zeros(image.shape[:2], np.uint8)
+    cv2.circle(drawn, (140, 160), 23, 1, cv2.FILLED)
+    cv2.putText(drawn, "B2", (70, 350), cv2.FONT_HERSHEY_SIMPLEX, 2.5, 1, 12)
+    density = drawn * (1 + 0.2 * np.sin(np.arange(image.shape[1]) / 5))
+    image = (image * (np.array(ink) / 255) ** density[..., None]).astype(np.uint8)
+    assert_numbered(find_cores(image, 20), centres)
+
+
+@pytest.mark.parametrize("large", [[(2, 3)], [(1, 1), (4, 6)]])
+def test_one_or_two_large_cores_are_not_cut_into_small_ones(large):
+    centres = square(4, 6)
+    image = draw(centres, lambda place: (45, 45) if place in large else (16, 16))
+    x, y = centres[large[0]]
+    cv2.line(image, (x + 30, y + 30), (x + 42, y + 42), (190, 120, 180), 3)  # a shred that hangs on it
+    layout = find_cores(image, 20)
+    assert_numbered(layout, centres)
+    assert [(core.row, core.column) for core in layout.cores if core.size > 2.5] == large
+    assert not layout.is_proposal
+
+
 @pytest.mark.parametrize(("usual", "other"), [(25, 19), (25, 15), (30, 10), (15, 25), (19, 30), (12, 34)])
 @pytest.mark.parametrize("first_other", [5, 7])
 def test_cores_of_two_sizes_are_all_found_and_keep_their_size(usual, other, first_other):
@@ -55,6 +82,7 @@ def test_cores_of_two_sizes_are_all_found_and_keep_their_size(usual, other, firs
     centres = square(4, 8)
     layout = find_cores(draw(centres, lambda place: (radius(place),) * 2), 20)
     assert_numbered(layout, centres)
+    assert not layout.is_proposal
     for core in layout.cores:
         assert layout.diameter_px * core.size / 2 == pytest.approx(radius((core.row, core.column)), abs=2.5)
 
@@ -70,12 +98,40 @@ def staggered(row_pitch, shift):
 @pytest.mark.parametrize("by_columns", [False, True])
 def test_a_staggered_array_is_recognised_and_numbered(row_pitch, shift, by_columns):
     centres = staggered(row_pitch, shift)
-    del centres[3, 4], centres[1, 1]
+    empty = [centres.pop((1, 1)), centres.pop((3, 4))]
     if by_columns:
         centres = {place[::-1]: centre[::-1] for place, centre in centres.items()}
     layout = find_cores(draw(centres), 20)
     assert layout.staggered
     assert_numbered(layout, centres)
+    missing = [
+        (core.y, core.x) if by_columns else (core.x, core.y) for core in layout.cores if core.status == "missing"
+    ]
+    assert np.allclose(missing, empty, atol=8)
+
+
+def test_two_sizes_at_two_pitches_are_all_found_and_need_a_person():
+    centres = {(r + 1, c + 1): (100 + 45 * c, 100 + 45 * r) for r, c in np.ndindex(4, 10)}
+    centres |= {(r + 5, c + 1): (110 + 95 * c, 350 + 95 * r) for r, c in np.ndindex(3, 5)}
+    image = draw(centres, lambda place: (15, 15) if place[0] < 5 else (37, 37))
+    x, y = centres[2, 3]
+    image[y - 20 : y + 20, x + 7 : x + 20] = 242  # a small core that has lost its side
+    detected = find_cores(image, 20)
+    assert sum(core.status == "present" for core in detected.cores) == len(centres)
+    assert not assign_cores(detected, None, (), None).settled
+
+    placed = [Correction("s", "add", x=x, y=y, position=place) for place, (x, y) in centres.items()]
+    by_hand = hand_layout(placed, detected, 20, None)
+    assigned = assign_cores(by_hand, None, placed, None)
+    assert assigned.settled
+    for core in (core for core in assigned.cores if core.status == "present"):
+        assert by_hand.diameter_px * core.size / 2 == pytest.approx(15 if core.row < 5 else 37, abs=2.5)
+
+
+def test_a_grid_by_hand_in_the_pixels_of_a_thumbnail_is_refused():
+    placed = [Correction("s", "add", x=x, y=y, position=place) for place, (x, y) in square(3, 4).items()]
+    with pytest.raises(SlideError, match=r"only 0\.04 mm apart.*level-0 pixels"):
+        hand_layout(placed, None, 0.5, None)
 
 
 def run(tmp_path, centres, **options):
