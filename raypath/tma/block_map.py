@@ -14,8 +14,8 @@ from raypath.words import count, some
 CONTROL_NAME = "control_name"
 _RARE_STYLE = 0.15  # of a map's ids
 _COMMON_STYLE = 0.7
-# A letter or digit that may count the replicates of one patient: `1001a`, `1001-2`.
-_REPLICATE = re.compile(r"(.*\d)[ _./-]?[a-f]|(.*\d{3}.*)[ _./-][1-6]", re.IGNORECASE)
+# A letter or digit that may count the replicates of one patient: `1001a`, `1001-2`; or their blocks: `1001-A2`.
+_REPLICATE = re.compile(r"(.*\d)[ _./-]?[a-f]|(.*\d{3}.*)(?:[ _./-][1-6]|[_./-][a-f]\d\d?)", re.IGNORECASE)
 
 
 class NoMapError(UsageError):

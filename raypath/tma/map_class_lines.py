@@ -4,25 +4,36 @@ Axis 0 counts rows and axis 1 counts columns.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from itertools import product
 
-from raypath.tma.map_classes import MOST_CLASSES, class_name, is_class_word
-from raypath.tma.map_headers import HEADER, Header, as_sequence
-from raypath.tma.map_names import has_digit, is_blank, shape
+from raypath.tma.map_classes import MOST_CLASSES, are_blocks, class_name, is_class_word
+from raypath.tma.map_headers import HEADER, Header, as_sequence, label_of
+from raypath.tma.map_names import has_digit, is_blank, names_control, shape
 from raypath.tma.map_sheet import At, Cells, Remains, cell_at, lines_of
+from raypath.words import some
 
 Merged = Sequence[tuple[range, range]]
 
+HOW_TO_CLASS = "For classes, write each beside its id."
 _LONGEST_CLASS = 30  # characters
+_MOST_LAYERS = 4  # lines that describe one line of ids
+_COUNTER = re.compile(r"[A-Za-z]?\d{1,3}")  # a core's position or running number
+_ACCESSION = re.compile(r"(?=.{5}).*\d{3}")  # an id as long as an archive's, such as H1001
 _GRADE = re.compile(r"[GTN][0-4]")
 
 
 def _ids(cells: Cells) -> set[At]:
     """The cells in the style that has the most distinct texts."""
+    texts = list(filter(has_digit, cells.values()))
+    # Where each core has a line for its position, number or size, those differ more often than the ids do.
+    accessions = list(filter(_ACCESSION.match, texts))
+    others_by_style = Counter(shape(text) for text in texts if not _ACCESSION.match(text))
+    if 3 * len(accessions) > 2 * max(others_by_style.values(), default=0):
+        texts = accessions
     distinct = defaultdict(set)
-    for text in filter(has_digit, cells.values()):
+    for text in texts:
         distinct[shape(text)].add(text)
     if not distinct:
         return set()
@@ -31,7 +42,7 @@ def _ids(cells: Cells) -> set[At]:
     # `G2` is a grade among `H1001`, and an id among `G11`.
     others = [text for text in distinct[style] if not _GRADE.fullmatch(text)]
     long_ids = 2 * sum(len(text) > 3 for text in others) > len(others)
-    return {at for at, text in cells.items() if shape(text) == style and not (long_ids and _GRADE.fullmatch(text))}
+    return {at for at, text in cells.items() if text in distinct[style] and not (long_ids and _GRADE.fullmatch(text))}
 
 
 def _spread(cells: Cells, merged: Merged, axis: int) -> Cells:
@@ -61,57 +72,149 @@ def take_classes_ahead(sheet: Remains, merged: Merged, axis: int) -> Cells:
         if index >= among_ids.start:
             break
         # A line of one word, such as `Normal`, may as well be controls.
-        names = {class_name(line.get(along, "")) for along in places}
-        if len(names) > 1 and all(map(is_class_word, names)):
+        words = {along: line.get(along, "") for along in places}
+        names = set(map(class_name, words.values()))
+        is_known = len(names) > 1 and all(map(is_class_word, names))
+        # Other words may name controls, unless they recur or lack the number that the lines of cores have.
+        is_set_apart = len(names) < len(places) or _is_numbered(cells, axis, among_ids.start, min(places))
+        is_set_apart &= not _is_numbered(cells, axis, index, min(places))
+        if is_known or (is_set_apart and _follow_replicates(words, cells, ids, axis)):
+            if not is_known:
+                sheet.remarks.append(f"Taken for classes, and not for cores: {some(dict.fromkeys(line.values()))}.")
             sheet.leave_out_lines(axis, [index], HEADER)
             sheet.close_up(axis, [index])
             return {at: class_name(line[at[1 - axis]]) for at in cells if at[1 - axis] in places}
     return {}
 
 
-def take_classes_beside(sheet: Remains, merged: Merged) -> Cells:
-    """The class of each id, where every other line holds those. Such lines are then no part of the grid."""
+def _is_numbered(cells: Cells, axis: int, line: int, first_place: int) -> bool:
+    """Whether a line has a header, such as `A`, before its first position."""
+    return any(label_of(cells.get(cell_at(axis, line, along), "")) for along in range(first_place))
+
+
+def _follow_replicates(words: dict[int, str], cells: Cells, ids: set[At], axis: int) -> bool:
+    """Whether most patients have their cores under the same different words, as under `Center, Front, Mucosa`."""
+    if any(is_blank(word) or has_digit(word) or len(word) == 1 or names_control(word) for word in words.values()):
+        return False
+    under = defaultdict(set)
+    for at in ids:
+        under[cells[at]].add(class_name(words.get(at[1 - axis], "")))
+    names = set(map(class_name, words.values()))
+    return len(names) > 1 and 2 * sum(own == names for own in under.values()) > len(under)
+
+
+def take_lines_beside(sheet: Remains, merged: Merged) -> tuple[Cells, Cells]:
+    """The class of each id and a note on it, where the lines between the ids hold those. They leave the grid."""
     spread = [_spread(sheet.cells, merged, axis) for axis in (0, 1)]
-    found = (_classes_on_one_side(spread[axis], axis, side) for side, axis in product((1, -1), (1, 0)))
-    axis, side, lines = max(found, key=lambda one: len(one[2]))
-    classes = {}
-    for index, line in lines_of(spread[axis], axis).items():
-        for along, text in line.items() if index in lines else ():
-            if (beside := cell_at(axis, index - side, along)) in spread[axis] and not is_blank(text):
-                classes[beside] = class_name(text)
-                sheet.cells.pop(cell_at(axis, index, along), None)
-    sheet.leave_out_lines(axis, lines, "a class without an id")
-    if lines:  # a line of controls has its line of classes too, though that is empty
-        filled = {at[axis] for at in sheet.cells}
-        sheet.close_up(axis, lines | {index + side for index in filled} - filled)
-    return classes
+    sides = product((1, -1), (1, 0))
+    axis = max(sides, key=lambda one: len(_lines_beside(spread[one[1]], one[1], one[0])))[1]
+    cells, ids = spread[axis], _ids(spread[axis])
+    first_place = min((at[1 - axis] for at in ids), default=0)
+    layers = _layers(cells, axis)
+    said: list[Cells] = []
+    for offset, lines in layers.items():
+        said.append({})
+        for at in (at for at, text in cells.items() if at[axis] in lines and not is_blank(text)):
+            beside = cell_at(axis, at[axis] - offset, at[1 - axis])
+            if beside in cells:
+                said[-1][beside] = cells[at]
+                sheet.cells.pop(at, None)
+            elif at[1 - axis] < first_place and at in sheet.cells and label_of(cells[at]):
+                sheet.cells[beside] = sheet.cells.pop(at)  # the header of both lines
+        sheet.leave_out_lines(axis, lines, "a class without an id")
+    filled = {at[axis] for at in sheet.cells}
+    for offset, lines in layers.items():  # a line of controls has its line of classes too, though that is empty
+        sheet.close_up(axis, lines | {index + offset for index in filled} - filled)
+    return _classes_and_notes(said)
 
 
-def _classes_on_one_side(cells: Cells, axis: int, side: int) -> tuple[int, int, set[int]]:
-    """The lines whose cells are the classes of the ids in the line before (`side` 1) or after (-1), if any."""
+def _layers(cells: Cells, axis: int) -> dict[int, set[int]]:
+    """The lines that describe the ids, by how many lines after them they stand."""
+    layers: dict[int, set[int]] = {}
+    while len(layers) < _MOST_LAYERS:
+        taken = set().union(*layers.values())
+        offsets = (max([0, *layers]) + 1, min([0, *layers]) - 1)
+        found = {offset: _lines_beside(cells, axis, offset, taken) for offset in offsets}
+        if any(_say_tumor_or_normal(cells, axis, lines) for lines in layers.values()):
+            # A core is not both, so a second such line stands for cores whose id was not written again.
+            found |= {offset: set() for offset, lines in found.items() if _say_tumor_or_normal(cells, axis, lines)}
+        offset = max(found, key=lambda one: len(found[one]))
+        if not found[offset]:
+            break
+        layers[offset] = found[offset]
+    return layers
+
+
+def _say_tumor_or_normal(cells: Cells, axis: int, lines: set[int]) -> bool:
+    names = [class_name(text) for at, text in cells.items() if at[axis] in lines]
+    return 2 * sum(name in ("tumor", "normal") for name in names) > len(names)
+
+
+def _classes_and_notes(layers: list[Cells]) -> tuple[Cells, Cells]:
+    """The classes are those of the first layer with a word such as `T`, or else of the first that names no blocks."""
+    candidates = [layer for layer in layers if not are_blocks(layer.values()) and not _count_cores(layer.values())]
+    classes = max(candidates, key=lambda layer: any(map(is_class_word, layer.values())), default={})
+    notes: Cells = {}
+    for layer in (layer for layer in layers if layer is not classes):
+        notes |= {at: f"{notes.get(at, '')} {text}".strip() for at, text in layer.items()}
+    return {at: class_name(text) for at, text in classes.items()}, notes
+
+
+def _lines_beside(cells: Cells, axis: int, offset: int, taken: Collection[int] = ()) -> set[int]:
+    """The lines, other than those `taken`, that describe the ids which stand `offset` lines before them.
+
+    They hold a few recurring words, or each core's position or running number.
+    """
     ids, lines, words = _ids(cells), set(), []
+    counters = {at: text for at in ids if (text := cells.get(cell_at(axis, at[axis] + offset, at[1 - axis])))}
+    counting = {at[axis] + offset for at in counters}
+    is_apart = counting.isdisjoint(taken) and counting.isdisjoint(at[axis] for at in ids)
+    has_accessions = all(_ACCESSION.match(cells[at]) for at in ids)
+    if (
+        is_apart
+        and has_accessions
+        and len(counting) > 1
+        and len(counters) == len(ids)
+        and _count_cores(counters.values())
+    ):
+        return counting
     for index, line in lines_of(cells, axis).items():
         filled = {along: text for along, text in line.items() if not is_blank(text)}
         beside = [
             text
             for along, text in filled.items()
-            if cell_at(axis, index - side, along) in ids and cell_at(axis, index, along) not in ids
+            if cell_at(axis, index - offset, along) in ids and cell_at(axis, index, along) not in ids
         ]
         is_header = bool((sequence := as_sequence(filled)) and sequence.counts_from_one and len(filled) > 2)
-        if 3 * len(beside) > 2 * len(filled) and max(map(len, beside)) <= _LONGEST_CLASS and not is_header:
+        if index in taken or is_header:
+            continue
+        if 3 * len(beside) > 2 * len(filled) and max(map(len, beside)) <= _LONGEST_CLASS:
             lines.add(index)
             words += beside
+    if 2 * sum(bool(_ACCESSION.match(word)) for word in words) > len(words):
+        return set()
     names = set(map(class_name, words))
     is_the_style = len(lines) > 1 and 2 * len(words) >= len(ids) and len(names) <= min(MOST_CLASSES, len(words) / 2)
-    return axis, side, lines if is_the_style else set()
+    return lines if is_the_style else set()
+
+
+def _count_cores(texts: Collection[str]) -> bool:
+    return len(set(texts)) == len(texts) and all(map(_COUNTER.fullmatch, texts))
 
 
 def classes_in_headers(sheet: Remains, headers: list[Header | None]) -> Cells:
-    """Where lines are headed `Tumour` and `Normal`, or `T1`, `T2` and `N`."""
+    """Where lines are headed `Tumour` and `Normal`, or `T1`, `T2` and `N`, or by words that recur."""
     classes: Cells = {}
     for axis, header in enumerate(headers):
-        if header and not header.family:
-            names = {along: class_name(sheet.cells[cell_at(axis, header.line, along)]) for along in header.numbers}
-            if any(map(is_class_word, names.values())):
-                classes |= {at: names[at[1 - axis]] for at in sheet.cells if at[1 - axis] in names}
+        if not header or header.family:
+            continue
+        words = {along: sheet.cells[cell_at(axis, header.line, along)] for along in header.numbers}
+        names = {along: class_name(word) for along, word in words.items()}
+        is_known = any(map(is_class_word, names.values()))
+        if not is_known and any(map(has_digit, names.values())):
+            continue
+        if is_known or len(set(names.values())) < len(names):
+            classes |= {at: names[at[1 - axis]] for at in sheet.cells if at[1 - axis] in names}
+        else:
+            sheet.remarks.append(f"Taken for headers, and not for classes: {some(words.values())}. {HOW_TO_CLASS}")
     return classes

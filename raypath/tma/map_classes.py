@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 from raypath.tma.map_names import has_digit
 from raypath.words import canonical
@@ -15,6 +15,10 @@ _OTHERS = r"ca|cancer|carcinoma|adenoma|stroma|met|metastasis|ln|benign|other"
 _CLASS = rf"(?:{_TUMOR}|{_NORMAL}|{_OTHERS})"
 _CLASS_WORD = re.compile(rf"({_CLASS})[ _-]?\d?\.?", re.IGNORECASE)  # a digit numbers the replicate
 _POSITION = re.compile(r"[A-Za-z]{1,2}-?\d{1,2} *[:\n]\s*(.+)", re.DOTALL)
+_RUNNING_NUMBER = re.compile(r"#?\d{1,3}(?:[.):]? *\n|[.):] )\s*(?!(?:19|20)\d\d\b\D*$)(\S*\d{3}.*)", re.DOTALL)
+_NAMED_BLOCK = r"(?:block|blk|bl\.) ?\w{1,3}"
+_BLOCK = re.compile(rf"(?:block )?[A-F]\d{{1,2}}|{_NAMED_BLOCK}", re.IGNORECASE)  # the donor's paraffin block
+_WITH_BLOCK = re.compile(rf"(?!(?:19|20)\d\d\s)(.*\d{{3}}.*?)\s+({_BLOCK.pattern})(\s.*|)", re.IGNORECASE | re.DOTALL)
 _IN_BRACKETS = re.compile(r"(.*\d\S*?)\s*[(\[](.+)[)\]]")
 _AFTER_SPACE = re.compile(r"(.*?\d[^\s,;]*)[\s,;:/|–-]*\s([^\W\d_]\D*(?:\d[a-z+]?)?(?:\+\d)?)")
 _GRADE_OR_REPLICATE = re.compile(r"(.*\d\S*)\s+([1-5] ?\+ ?[1-5](?: ?= ?\d+)?|# ?\d)")  # `3+4`, `#2`
@@ -32,9 +36,18 @@ class Entry:
     label: str = ""
     note: str = ""
 
+    def noting(self, text: str) -> "Entry":
+        return replace(self, note=" ".join(filter(None, [self.note, text])))
+
 
 def is_class_word(text: str) -> bool:
     return bool(_CLASS_WORD.fullmatch(text)) and not has_digit(text)
+
+
+def are_blocks(texts: Collection[str]) -> bool:
+    """`A1`, `A2` and `B4`, or `Block 2`. Without an `A`, such codes may be categories, as `B1` to `B5` are."""
+    has_first = any(text[0] in "Aa" or re.fullmatch(_NAMED_BLOCK, text, re.IGNORECASE) for text in texts)
+    return has_first and all(map(_BLOCK.fullmatch, texts))
 
 
 def class_name(text: str) -> str:
@@ -49,6 +62,10 @@ def class_name(text: str) -> str:
 def read_entries(cells: Iterable[str]) -> dict[str, Entry]:
     """By the text of each cell of one block. What looks like a class in one map may be part of an id in another."""
     texts = _without_positions(set(cells))
+    blocks = {cell: found for cell, text in texts.items() if (found := _WITH_BLOCK.fullmatch(text))}
+    if not are_blocks([found[2] for found in blocks.values()]):
+        blocks = {}
+    texts |= {cell: found[1] + found[3] for cell, found in blocks.items()}
     parts = {text: _split(text) for text in texts.values()}
     for find_classes in (_attached_classes, _leading_classes):
         found = find_classes([name for name, tail in parts.values() if not tail])
@@ -61,12 +78,12 @@ def read_entries(cells: Iterable[str]) -> dict[str, Entry]:
         text: Entry(name, class_name(tail)) if tail in classes else Entry(name, note=tail)
         for text, (name, tail) in parts.items()
     }
-    return {cell: entries[text] for cell, text in texts.items()}
+    return {cell: entries[text].noting(blocks[cell][2] if cell in blocks else "") for cell, text in texts.items()}
 
 
 def _without_positions(cells: set[str]) -> dict[str, str]:
-    """Some maps repeat each cell's position in it, as in `A1: P17`."""
-    found = {cell: _POSITION.fullmatch(cell) for cell in cells}
+    """Some maps repeat each cell's position in it, as in `A1: P17`, or count their cores, as in `7. B19-1001`."""
+    found = {cell: _POSITION.fullmatch(cell) or _RUNNING_NUMBER.fullmatch(cell) for cell in cells}
     with_ids = [match for match in found.values() if match and re.search(r"\d\d", match[1])]
     is_the_style = 2 * len(with_ids) > len(cells)
     return {cell: match[1] if match and is_the_style else cell for cell, match in found.items()}

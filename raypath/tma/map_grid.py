@@ -7,13 +7,13 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 
 from raypath.errors import UsageError
 from raypath.store.cells import cell_name, shown, spoilt_id
 from raypath.store.workbooks import Sheet
 from raypath.tma.block_map import LeftOut, Line, NoMapError, Spot, TmaMap, checked_map
-from raypath.tma.map_class_lines import Merged, classes_in_headers, take_classes_ahead, take_classes_beside
+from raypath.tma.map_class_lines import HOW_TO_CLASS, Merged, classes_in_headers, take_classes_ahead, take_lines_beside
 from raypath.tma.map_classes import is_class_word, read_entries
 from raypath.tma.map_headers import (
     HEADER,
@@ -24,7 +24,8 @@ from raypath.tma.map_headers import (
     remove_header,
     remove_second_header,
 )
-from raypath.tma.map_names import control_names, has_digit, is_blank, line_number, names_control, shape
+from raypath.tma.map_lookalikes import refuse_positions, refuse_table
+from raypath.tma.map_names import control_names, has_digit, is_blank, names_control, shape
 from raypath.tma.map_sheet import At, Cells, Remains, lines_of
 from raypath.words import count, some
 
@@ -37,8 +38,6 @@ _COMMON = 0.15  # of the cells, for a style to be that of the ids
 _COLUMN_NAME = re.compile(
     r"((patient|case|core|sample)[ _-]?)?(id|no|nr|type?)\.?|patient|case|class|tissue", re.IGNORECASE
 )
-_POSITION = re.compile(r"([A-Za-z])[ -]?(\d\d?)")
-_SHORTEST_LIST = 4  # rows
 
 
 def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
@@ -48,13 +47,14 @@ def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
         _leave_out_hidden(sheet, axis, looks.hidden[axis])
         _leave_out_aside(sheet, axis)
     _leave_out_side_legend(sheet)
-    _refuse_positions(sheet)
+    refuse_positions(sheet)
     _leave_out_banner(sheet, source.merged)
     classes = take_classes_ahead(sheet, source.merged, 0) or take_classes_ahead(sheet, source.merged, 1)
     _leave_out_column_names(sheet)
     _leave_out_captions(sheet, 0)
-    classes |= take_classes_beside(sheet, source.merged)
-    _refuse_table(sheet)
+    classes_beside, notes = take_lines_beside(sheet, source.merged)
+    classes |= classes_beside
+    refuse_table(sheet)
     headers = find_headers(sheet)
     classes |= classes_in_headers(sheet, headers)
     for axis, header in enumerate(headers):
@@ -83,6 +83,7 @@ def read_grid(where: str, written: Cells, source: Sheet) -> TmaMap:
     for at, origin in origins.items():
         entry = entries[sheet.cells[origin]]
         entry = replace(entry, label=entry.label or classes.get(at) or classes.get(origin, ""))
+        entry = entry.noting(notes.get(at, ""))
         place = (rows[at[0]].number, columns[at[1]].number)
         spots.append(Spot.of(place, entry, entry.id in controls, {"fill_colour": looks.fills.get(origin, "")}, at))
     found = checked_map(where, spots, tuple(rows.values()), tuple(columns.values()))
@@ -186,56 +187,6 @@ def _is_prose(text: str) -> bool:
     return len(text.split()) > 2 or bool(spoilt_id(text)) or bool(_CAPTION.match(text))
 
 
-def _refuse_positions(sheet: Remains) -> None:
-    """A list is no grid, though its header is lacking or unknown. One or two of its columns go through a block."""
-    rows = list(lines_of(sheet.cells, 0).values())
-    body = [row for row in rows if any(map(has_digit, row.values()))]
-    if len(body) < _SHORTEST_LIST:
-        return
-    columns = {column: [row.get(column, "") for row in body] for column in body[0]}
-    places = {column: [_place(text) for text in texts] for column, texts in columns.items()}
-    for column, texts in columns.items():
-        if column + 1 in columns:
-            pairs = list(zip(map(line_number, texts), map(line_number, columns[column + 1]), strict=True))
-            places[column] = places[column] if places[column][0][0] else pairs
-    listing = [column for column, pairs in places.items() if _go_through_a_block(pairs)]
-    if len(listing) == 1:
-        raise NoMapError(
-            f"{sheet.where}: {sheet.name(1, listing[0])} holds positions, so this is a list and no grid. For a list, "
-            "expected a header row with patient_id, and position or row and column. Add or rename it."
-        )
-
-
-def _place(text: str) -> tuple[int | None, int | None]:
-    found = _POSITION.fullmatch(text)
-    return (line_number(found[1]), int(found[2])) if found else (None, None)
-
-
-def _go_through_a_block(pairs: list[tuple[int | None, int | None]]) -> bool:
-    """No pair stands twice, while each number does, and both start at 1."""
-    lines = [set(numbers) for numbers in zip(*pairs, strict=True)]
-    return len(set(pairs)) == len(pairs) and all(
-        1 in one and None not in one and 2 * len(one) <= len(pairs) for one in lines
-    )
-
-
-def _refuse_table(sheet: Remains) -> None:
-    """A row of words over columns that each hold their own kind of value is a list, and no grid."""
-    rows = list(lines_of(sheet.cells, 0).values())
-    if len(rows) < 3 or any(map(has_digit, rows[0].values())) or as_sequence(rows[0]):
-        return
-    kinds = []
-    for column in rows[0]:
-        below = [row[column] for row in rows[1:] if column in row and not is_blank(row[column])]
-        kinds += [Counter(map(shape, below)).most_common(1)[0][0]] if below else []
-    most_alike = Counter(kinds[1:] if len(kinds) > 3 else kinds).most_common(1)
-    if len(kinds) > 1 and 4 * most_alike[0][1] < 3 * len(kinds[1:] if len(kinds) > 3 else kinds):
-        raise NoMapError(
-            f"{sheet.where}: this is a table with the columns {some(rows[0].values())}, and no grid. For a list, "
-            "expected a header row with patient_id, and position or row and column. Rename the columns."
-        )
-
-
 def _replicates(sheet: Remains, source: Sheet, ids: Collection[At], headers: list[Header | None]) -> dict[At, At]:
     """The cells that a merged id covers, each with the cell that holds the id.
 
@@ -283,10 +234,24 @@ def _with_left_out(found: TmaMap, sheet: Remains) -> TmaMap:
         is_like_a_core = names_control(text) or (shape(text) in styles and not label_of(text))
         if is_like_a_core and reason not in (HEADER, _HIDDEN, _IS_ASIDE) and at[0] not in captioned:
             unplaced.append(f"{cell_name(*at)} ({text})")
-    remarks = found.remarks
+    remarks = (*found.remarks, *sheet.remarks)
     if hidden := [one.text for one in left_out if one.reason == _HIDDEN]:
         remarks += (f"Left out, as they are hidden: {count(len(hidden), 'cell')}, {some(hidden)}.",)
     words = [one.text for one in left_out if one.reason == _IS_CAPTION and one.text.isalpha()]
+    has_classes = any("expected_label" in dict(spot.columns) for spot in found.spots)
+    if not has_classes and (heads := _may_be_classes(sheet)):
+        remarks += (f"Taken for titles or a legend, and not for classes: {some(heads)}. {HOW_TO_CLASS}",)
+        words = [text for text in words if text not in heads]
     if words := [text for text in words if not _CAPTION.match(text) and not is_class_word(text)]:
         remarks += (f"Taken for titles or notes: {some(words)}. For a control, write `{words[0]} control`.",)
     return replace(found, unplaced=tuple(unplaced), left_out=tuple(left_out), remarks=remarks)
+
+
+def _may_be_classes(sheet: Remains) -> list[str]:
+    """The words that were left out, if they name classes or stand side by side as the heads of columns do."""
+    left_out = {at: text for at, (text, reason) in sheet.left_out.items() if reason not in (HEADER, _HIDDEN, _IS_ASIDE)}
+    words = {at: text for at, text in left_out.items() if len(text) > 1 and text.isalpha()}
+    known = list(filter(is_class_word, words.values()))
+    rows = [list(row.values()) for row in lines_of(left_out, 0).values() if len(row) > 1]
+    heads = [row for row in rows if set(row) <= set(words.values()) and not any(map(_CAPTION.match, row))]
+    return list(dict.fromkeys(known or chain(*heads)))

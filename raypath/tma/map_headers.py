@@ -116,8 +116,9 @@ def _find(cells: Cells, axis: int) -> Header | None:
     lines = lines_of(cells, axis)
     longest = max(map(len, lines.values()), default=0)
     long = [index for index, line in lines.items() if 2 * len(line) > longest]
-    if len(long) < 2:
-        return None
+    if len(long) < 2:  # a form that is only partly filled in has no long line but its header
+        only = as_sequence(lines[long[0]], long[0]) if len(lines) > 2 else None
+        return only if only and only.counts_from_one else None
     first, last = (as_sequence(lines[index], index) for index in (long[0], long[-1]))
     last = last if last and last.counts_from_one else None
     return first if first and (first.counts_from_one or not last) else last
@@ -186,6 +187,15 @@ def _of_words(sheet: Remains, other: Header, axis: int) -> Header | None:
     line = {at: text for at, text in line.items() if at != other.line}
     labels = [label for text in line.values() if not is_blank(text) and (label := label_of(text))]
     small = sum(number <= 2 * len(line) for family, number in labels if family[0] in _LINE_WORDS)
+    if (counted := as_sequence(line)) and counted.counts_from_one:
+        unnumbered = {at[1 - axis] for at in sheet.cells} - line.keys() - {other.line}
+        if between := sorted(at for at in unnumbered if at > min(line)):
+            texts = lines_of(sheet.cells, 1 - axis)[between[0]].values()
+            raise UsageError(
+                f"{sheet.where}: {sheet.name(1 - axis, between[0])} ({some(texts, 3)}) has no header in "
+                f"{sheet.name(axis, index)}, and it is not plain what it holds. Give every line of cores a header. "
+                "For more about a core than its id and class, give the map as a list."
+            )
     if 2 * small > max(2, len(line)):
         raise UsageError(
             f"{sheet.where}: {sheet.name(axis, index)} ({some(line.values())}) looks like headers, but does not "

@@ -30,6 +30,7 @@ class Remains:
     cells: Cells
     left_out: dict[At, tuple[str, str]] = field(default_factory=dict)  # each one's text, and why
     closed: tuple[list[int], list[int]] = field(default_factory=lambda: ([], []))  # lines that leave no gap
+    remarks: list[str] = field(default_factory=list)
 
     def leave_out(self, places: Iterable[At], reason: str) -> None:
         for at in list(places):

@@ -13,6 +13,7 @@ from tests.support.tma_maps import write_table
 PLAIN = "H101 H102 H103 / H104 H105 H106"
 PAIRS = "H101:tumor H101:normal H102:tumor / H102:normal H103:tumor H103:normal"
 BY_COLUMN = "H101:tumor H101:tumor H101:normal / H102:tumor H102:tumor H102:normal"
+OWN_WORDS = "H101:rim H101:hub H102:rim H102:hub / H103:rim H103:hub H104:rim H104:hub"
 
 
 def from_text(tmp_path, text, name="map.csv"):
@@ -89,6 +90,22 @@ def test_a_lab_s_own_classes_are_told_from_parts_of_ids(tmp_path, text, expected
         (",1,2,3 / ,T,T,N / A,H101,H101,H101 / B,H102,H102,H102", BY_COLUMN),
         (",T,T,N / ,1,2,3 / A,H101,H101,H101 / B,H102,H102,H102", BY_COLUMN),
         (",T1,T2,N / A,H101,H101,H101 / B,H102,H102,H102", BY_COLUMN),
+        (",1,2,3 / A,H101,H101,H102 / ,T,N,T / ,G1,G1,G2 / B,H102,H103,H103 / ,N,T,N / ,G2,G2,G1", PAIRS),
+        ("Colon,Colon,Colon / H101,H101,H102 / T,N,T / Rectum,Colon,Colon / H102,H103,H103 / N,T,N", PAIRS),
+        ("H1001,H1002,H1003 / A1,A2,A1 / H1004,H1005,H1006 / B4,A1,A2", PLAIN.replace("H1", "H10")),
+        ("Rim,Hub,Rim,Hub / H101,H101,H102,H102 / H103,H103,H104,H104", OWN_WORDS),
+        (",1,2,3,4 / ,Rim,Hub,Rim,Hub / A,H101,H101,H102,H102 / B,H103,H103,H104,H104", OWN_WORDS),
+        (",Rim,Hub,Rim,Hub / A,H101,H101,H102,H102 / B,H103,H103,H104,H104", OWN_WORDS),
+        (",Rim,Hub / A,H101,H101 / B,H102,H102", "H101:rim H101:hub / H102:rim H102:hub"),
+        (
+            ",Rim,Rim,Hub / A,H101,H102,H103 / B,H104,H105,H106",
+            "H101:rim H102:rim H103:hub / H104:rim H105:rim H106:hub",
+        ),
+        ("Leber,Niere / H101,H101 / H102,H102 / H103,H103", "[Leber] [Niere] / H101 H101 / H102 H102 / H103 H103"),
+        (
+            ",1,2,3,4 / A,Leber,Milz,Leber,Milz / B,H101,H101,H102,H102 / C,H103,H103,H104,H104",
+            "[Leber] [Milz] [Leber] [Milz] / H101 H101 H102 H102 / H103 H103 H104 H104",
+        ),
         ("T,H101,H102 / N,H101,H102", "H101:tumor H102:tumor / H101:normal H102:normal"),
     ],
 )
@@ -144,6 +161,12 @@ def test_controls_in_any_language_keep_their_names(tmp_path):
         ("H101-1,H101-2 / H102-1,H102-2", "different patients: H101-1 and H101-2"),
         ("H101,h101 / H102,H 102", "different patients: H101 and h101, H102 and H 102"),
         ("H101,H102,MCF7 / H103,H104,H105", "unlike the other ids: MCF7"),
+        ("H101-A1,H101-B2 / H102-A1,H102-A2", "different patients: H101-A1 and H101-B2"),
+        (",Eins,Zwei,Drei / A,H101,H102,H103 / B,H104,H105,H106", "not for classes: Eins, Zwei, Drei"),
+        (
+            ",Tumour,,Normal / ,1,2,3,4 / A,H101,H102,H103,H104 / B,H105,H106,H107,H108",
+            "not for classes: Tumour, Normal",
+        ),
         ("Leber / H101,H102,H103 / H104,H105,H106", "write `Leber control`"),
     ],
 )
@@ -246,3 +269,61 @@ def test_a_class_is_one_whichever_way_its_accent_is_written(tmp_path):
     lines = [["B19-1001 ad\u00e9nome", "B19-1002 ad\u00e9nome"], ["B19-1003 ade\u0301nome", "B19-1004 ade\u0301nome"]]
     spots = read_map(write_table(tmp_path / "map.csv", lines)).spots
     assert {dict(spot.columns)["expected_label"] for spot in spots} == {"ad\u00e9nome"}
+
+
+@pytest.mark.parametrize("style", ["{id} {block} {label}", "{id}\n{block}\n{label}", "{id} {label} Block {block}"])
+def test_a_donor_s_block_is_neither_part_of_the_id_nor_of_the_class(tmp_path, style):
+    cores = [("A1", "T"), ("B12", "N")]
+    lines = [[style.format(id=f"B19-100{n}", block=block, label=label) for block, label in cores] for n in (1, 2)]
+    tma_map = read_map(write_table(tmp_path / "map.csv", lines))
+    assert drawn(tma_map) == "B19-1001:tumor B19-1001:normal / B19-1002:tumor B19-1002:normal"
+    assert dict(tma_map.spots[1].columns)["map_note"].endswith("B12")
+
+
+@pytest.mark.parametrize("style", ["{}\n{}", "{}. {}", "{}: {}"])
+def test_a_core_s_running_number_is_no_id(tmp_path, style):
+    lines = [[style.format(2 * row + n, f"B19-100{row}") for n in (1, 2)] for row in (0, 1)]
+    assert drawn(read_map(write_table(tmp_path / "map.csv", lines))) == "B19-1000 B19-1000 / B19-1001 B19-1001"
+
+
+def test_a_second_line_under_each_id_is_its_note_and_a_header_serves_all_its_lines(tmp_path):
+    text = ",1,2,3 / C,G1,G2,G1 / ,H101,H102,H103 / ,T,N,T / D,G2,G1,G1 / ,H104,H105,H106 / ,T,N,T"
+    tma_map = from_text(tmp_path, text)
+    assert [spot.row for spot in tma_map.spots] == [3, 3, 3, 4, 4, 4]
+    assert [dict(spot.columns)["map_note"] for spot in tma_map.spots] == ["G1", "G2", "G1", "G2", "G1", "G1"]
+    assert not tma_map.left_out
+
+
+def test_a_form_that_is_partly_filled_in(tmp_path):
+    assert drawn(from_text(tmp_path, ",1,2,3,4,5,6,7,8 / A,H101,H102,H103 / B,H104,H105,H106 / C / D")) == PLAIN
+
+
+def with_lines_between(tmp_path, between, step=1):
+    lines = [["", 1, 2, 3]]
+    for row, letter in enumerate("ABCD"):
+        said = [between.format(letter=letter, column=n, number=3 * row + n, size=f"{row}.{n} mm") for n in (1, 2, 3)]
+        first, second = [[f"B19-100{row}"] * 3, said][::step]
+        lines += [[letter, *first], ["", *second]]
+    return read_map(write_table(tmp_path / "map.csv", lines))
+
+
+@pytest.mark.parametrize("between", ["{letter}{column}", "{number}"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_line_of_positions_or_running_numbers_holds_neither_ids_nor_classes(tmp_path, between, step):
+    expected = " / ".join(" ".join([f"B19-100{row}"] * 3) for row in range(4))
+    assert drawn(with_lines_between(tmp_path, between, step)) == expected
+
+
+def test_other_lines_between_the_ids_are_refused_by_name(tmp_path):
+    with pytest.raises(UsageError, match=r"row 3 \(0\.1 mm.*\) has no header in column A"):
+        with_lines_between(tmp_path, "{size}")
+
+
+def test_classes_in_place_of_a_repeated_id_are_refused(tmp_path):
+    with pytest.raises(UsageError, match="hold classes, not ids"):
+        from_text(tmp_path, "H101 T,T,N,H102 T,T,N / H103 T,T,N,H104 T,T,N")
+
+
+def test_a_table_of_patients_and_their_positions_is_no_grid(tmp_path):
+    with pytest.raises(UsageError, match="a row for each core"):
+        from_text(tmp_path, "Patient,Core 1,Core 2 / H101,A1,A2 / H102,A3,A4 / H103,B1,B2 / H104,B3,B4")
