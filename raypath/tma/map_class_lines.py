@@ -12,7 +12,7 @@ from raypath.tma.map_classes import MOST_CLASSES, are_blocks, class_name, is_cla
 from raypath.tma.map_headers import HEADER, Header, as_sequence, label_of
 from raypath.tma.map_names import has_digit, is_blank, names_control, shape
 from raypath.tma.map_sheet import At, Cells, Remains, cell_at, lines_of
-from raypath.words import some
+from raypath.words import canonical, some
 
 Merged = Sequence[tuple[range, range]]
 
@@ -21,7 +21,8 @@ _LONGEST_CLASS = 30  # characters
 _MOST_LAYERS = 4  # lines that describe one line of ids
 _COUNTER = re.compile(r"[A-Za-z]?\d{1,3}")  # a core's position or running number
 _ACCESSION = re.compile(r"(?=.{5}).*\d{3}")  # an id as long as an archive's, such as H1001
-_GRADE = re.compile(r"[GTN][0-4]")
+_GRADE_OR_BLOCK = re.compile(r"[GTN][0-4]|[A-F]\d")
+_SAY_CONTROL = ("control", "ctrl", "marker")
 
 
 def _ids(cells: Cells) -> set[At]:
@@ -30,19 +31,19 @@ def _ids(cells: Cells) -> set[At]:
     # Where each core has a line for its position, number or size, those differ more often than the ids do.
     accessions = list(filter(_ACCESSION.match, texts))
     others_by_style = Counter(shape(text) for text in texts if not _ACCESSION.match(text))
-    if 3 * len(accessions) > 2 * max(others_by_style.values(), default=0):
-        texts = accessions
+    has_accessions = 3 * len(accessions) > 2 * max(others_by_style.values(), default=0)
     distinct = defaultdict(set)
-    for text in texts:
+    for text in accessions if has_accessions else texts:
         distinct[shape(text)].add(text)
     if not distinct:
         return set()
     # Numbers may be headers or grades, so they are the ids only where nothing else is.
     style = max(distinct, key=lambda one: len(distinct[one]) * (0.3 if one == "9" else 1))
     # `G2` is a grade among `H1001`, and an id among `G11`.
-    others = [text for text in distinct[style] if not _GRADE.fullmatch(text)]
+    others = [text for text in distinct[style] if not _GRADE_OR_BLOCK.fullmatch(text)]
     long_ids = 2 * sum(len(text) > 3 for text in others) > len(others)
-    return {at for at, text in cells.items() if text in distinct[style] and not (long_ids and _GRADE.fullmatch(text))}
+    in_style = {at for at, text in cells.items() if shape(text) == style}
+    return {at for at in in_style if not (long_ids and _GRADE_OR_BLOCK.fullmatch(cells[at]))}
 
 
 def _spread(cells: Cells, merged: Merged, axis: int) -> Cells:
@@ -161,41 +162,55 @@ def _classes_and_notes(layers: list[Cells]) -> tuple[Cells, Cells]:
 
 
 def _lines_beside(cells: Cells, axis: int, offset: int, taken: Collection[int] = ()) -> set[int]:
-    """The lines, other than those `taken`, that describe the ids which stand `offset` lines before them.
+    """The lines, other than those `taken`, that describe the ids which stand `offset` lines before them."""
+    ids = _ids(cells)
+    id_lines = {at[axis] for at in ids}
+    lines = _lines_of_counters(cells, ids, axis, offset) - id_lines
+    if len(lines) < 2 or not lines.isdisjoint(taken):
+        lines = _lines_of_classes(cells, ids, axis, offset, taken)
+    # Rows of ids in two styles may alternate, and then the headers count them all.
+    first_line = next(iter(lines_of(cells, 1 - axis).values()), {})
+    header = as_sequence(first_line)
+    are_counted = header and header.counts_from_one and lines | id_lines <= header.numbers.keys()
+    return set() if are_counted and not _say_tumor_or_normal(cells, axis, lines) else lines
 
-    They hold a few recurring words, or each core's position or running number.
-    """
-    ids, lines, words = _ids(cells), set(), []
-    counters = {at: text for at in ids if (text := cells.get(cell_at(axis, at[axis] + offset, at[1 - axis])))}
-    counting = {at[axis] + offset for at in counters}
-    is_apart = counting.isdisjoint(taken) and counting.isdisjoint(at[axis] for at in ids)
-    has_accessions = all(_ACCESSION.match(cells[at]) for at in ids)
-    if (
-        is_apart
-        and has_accessions
-        and len(counting) > 1
-        and len(counters) == len(ids)
-        and _count_cores(counters.values())
-    ):
-        return counting
+
+def _lines_of_counters(cells: Cells, ids: set[At], axis: int, offset: int) -> set[int]:
+    """Each id has its core's position or running number."""
+    counters = [cells.get(cell_at(axis, at[axis] + offset, at[1 - axis]), "") for at in ids]
+    is_the_style = _count_cores(counters) and all(_ACCESSION.match(cells[at]) for at in ids)
+    return {at[axis] + offset for at in ids} if is_the_style else set()
+
+
+def _lines_of_classes(cells: Cells, ids: set[At], axis: int, offset: int, taken: Collection[int]) -> set[int]:
+    """Most ids have one of a few recurring words."""
+    lines, words, others = set(), [], {}
     for index, line in lines_of(cells, axis).items():
         filled = {along: text for along, text in line.items() if not is_blank(text)}
+        is_header = bool((sequence := as_sequence(filled)) and sequence.counts_from_one and len(filled) > 2)
+        if index in taken or is_header:
+            continue
         beside = [
             text
             for along, text in filled.items()
             if cell_at(axis, index - offset, along) in ids and cell_at(axis, index, along) not in ids
         ]
-        is_header = bool((sequence := as_sequence(filled)) and sequence.counts_from_one and len(filled) > 2)
-        if index in taken or is_header:
-            continue
         if 3 * len(beside) > 2 * len(filled) and max(map(len, beside)) <= _LONGEST_CLASS:
             lines.add(index)
             words += beside
-    if 2 * sum(bool(_ACCESSION.match(word)) for word in words) > len(words):
-        return set()
+        else:
+            others[index] = filled
     names = set(map(class_name, words))
     is_the_style = len(lines) > 1 and 2 * len(words) >= len(ids) and len(names) <= min(MOST_CLASSES, len(words) / 2)
-    return lines if is_the_style else set()
+    if not is_the_style or 2 * sum(bool(_ACCESSION.match(word)) for word in words) > len(words):
+        return set()
+    # A line of controls, or of ids in another style, has its classes too.
+    for index, filled in others.items():
+        described = [text for along, text in filled.items() if cell_at(axis, index - offset, along) in cells]
+        known = sum(class_name(text) in names or canonical(text) in _SAY_CONTROL for text in described)
+        if 3 * known > 2 * len(filled) and index - offset in others.keys() - lines:
+            lines.add(index)
+    return lines
 
 
 def _count_cores(texts: Collection[str]) -> bool:

@@ -62,10 +62,7 @@ def class_name(text: str) -> str:
 def read_entries(cells: Iterable[str]) -> dict[str, Entry]:
     """By the text of each cell of one block. What looks like a class in one map may be part of an id in another."""
     texts = _without_positions(set(cells))
-    blocks = {cell: found for cell, text in texts.items() if (found := _WITH_BLOCK.fullmatch(text))}
-    if not are_blocks([found[2] for found in blocks.values()]):
-        blocks = {}
-    texts |= {cell: found[1] + found[3] for cell, found in blocks.items()}
+    texts, blocks = _without_blocks(texts)
     parts = {text: _split(text) for text in texts.values()}
     for find_classes in (_attached_classes, _leading_classes):
         found = find_classes([name for name, tail in parts.values() if not tail])
@@ -78,7 +75,7 @@ def read_entries(cells: Iterable[str]) -> dict[str, Entry]:
         text: Entry(name, class_name(tail)) if tail in classes else Entry(name, note=tail)
         for text, (name, tail) in parts.items()
     }
-    return {cell: entries[text].noting(blocks[cell][2] if cell in blocks else "") for cell, text in texts.items()}
+    return {cell: entries[text].noting(blocks.get(cell, "")) for cell, text in texts.items()}
 
 
 def _without_positions(cells: set[str]) -> dict[str, str]:
@@ -87,6 +84,15 @@ def _without_positions(cells: set[str]) -> dict[str, str]:
     with_ids = [match for match in found.values() if match and re.search(r"\d\d", match[1])]
     is_the_style = 2 * len(with_ids) > len(cells)
     return {cell: match[1] if match and is_the_style else cell for cell, match in found.items()}
+
+
+def _without_blocks(texts: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """For each cell, its text less the donor block that stands after the id, and that block: `B19-1001 A2 T`."""
+    matches = {cell: found for cell, text in texts.items() if (found := _WITH_BLOCK.fullmatch(text))}
+    blocks = {cell: found[2] for cell, found in matches.items()}
+    if not are_blocks(blocks.values()):
+        return texts, {}
+    return texts | {cell: found[1] + found[3] for cell, found in matches.items()}, blocks
 
 
 def _split(text: str) -> tuple[str, str]:

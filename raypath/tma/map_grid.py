@@ -152,7 +152,7 @@ def _leave_out_captions(sheet: Remains, axis: int, header: Header | None = None)
     body = [text for line in lines.values() if 2 * len(line) > longest for text in line.values() if not is_blank(text)]
     shapes = {one for one, times in Counter(map(shape, body)).items() if times > _COMMON * len(body)}
     ids_like_captions = sum(bool(_CAPTION.match(text)) for text in body) > 2 * _COMMON * len(body)
-    full_lines = {index for index, line in lines.items() if 2 * len(line) > longest}
+    full_lines = {sheet.rank(axis, index) for index, line in lines.items() if 2 * len(line) > longest}
 
     def is_caption(index: int, *, outer: bool) -> bool:
         line = lines[index]
@@ -167,7 +167,7 @@ def _leave_out_captions(sheet: Remains, axis: int, header: Header | None = None)
         if named[0] and (short or foreign or len(line) == 2):
             return True
         is_one_word = len(line) == 1 and texts[0].isalpha() and not is_class_word(texts[0])
-        if is_one_word and index - 1 in full_lines:
+        if is_one_word and sheet.rank(axis, index) - 1 in full_lines:
             return False  # titles stand above, so a word that follows the ids is a marker
         if len(line) > 1 and not header and not all(_is_prose(text) or is_class_word(text) for text in texts):
             return False  # a few words side by side are markers

@@ -103,6 +103,13 @@ def test_a_needle_biopsy_and_an_even_blot_in_the_colour_of_magenta_pen_are_kept(
     assert_only_tissue(tissue_mask(under_glass(light, GLASSES[1]), 8), [np.s_[50:110, 40:560], np.s_[250:400, 100:300]])
 
 
+def test_on_a_scan_out_of_focus_an_even_strip_of_strong_stain_is_kept():
+    light = np.ones((500, 600, 3))
+    light[50:110, 40:560] = np.array((205, 85, 185)) / 255
+    light[250:400, 100:300] = np.array((215, 160, 205)) / 255
+    assert_only_tissue(tissue_mask(under_glass(light, GLASSES[1]), 8), [np.s_[50:110, 40:560], np.s_[250:400, 100:300]])
+
+
 def test_colloid_and_muscle_in_the_colour_of_red_pen_are_kept():
     light, places = tissues()
     red = np.array((245, 125, 140)) / 255

@@ -106,6 +106,15 @@ def test_a_lab_s_own_classes_are_told_from_parts_of_ids(tmp_path, text, expected
             ",1,2,3,4 / A,Leber,Milz,Leber,Milz / B,H101,H101,H102,H102 / C,H103,H103,H104,H104",
             "[Leber] [Milz] [Leber] [Milz] / H101 H101 H102 H102 / H103 H103 H104 H104",
         ),
+        (
+            "Leber,Milz,Milz / Ctrl,Ctrl,N / H101,H101,H102 / T,N,T / H102,H103,H103 / N,T,N",
+            f"[Leber] [Milz] [Milz] / {PAIRS}",
+        ),
+        (
+            ",1,2 / A,12007,12007 / B,P5,P5 / C,12063,12063 / D,P6,P6",
+            "12007 12007 / P5 P5 / 12063 12063 / P6 P6",
+        ),
+        ("H101,H101,H102 / T,N,T / H102,H103,H103 / N,T,N / Leber / N", f"{PAIRS} / [Leber]"),
         ("T,H101,H102 / N,H101,H102", "H101:tumor H102:tumor / H101:normal H102:normal"),
     ],
 )
