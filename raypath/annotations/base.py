@@ -66,7 +66,7 @@ class Annotations:
 
     def glass_note(self, tissue: "NDArray[np.bool_]", origin: Pair, scale: Pair) -> str | None:
         """A warning if the labels lie mostly outside the slide, or next to none of them on `tissue`."""
-        advice = "Check that it is this slide's file: it is likely another's."
+        advice = "It is likely another slide's file, or was drawn at another scale."
         if self._mostly_outside:
             return f"Most shapes of {self.path.name} lie outside the slide. {advice}"
         drawn = self._coverage(tissue.shape, origin, scale)

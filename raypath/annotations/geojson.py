@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raypath.annotations.base import Pair
-from raypath.annotations.names import Names
+from raypath.annotations.names import Names, is_frame
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points
 from raypath.words import count
 
@@ -22,6 +22,7 @@ _OLD_KIND = re.compile(r"(Path\w+|TMACore)Object")  # QuPath 0.2 keeps the kind 
 # The kinds of object that QuPath computes, by a word that every version has in its name for them.
 _COMPUTED = {"cell": "cells", "detection": "detections", "tile": "tiles", "tma": "TMA cores", "root": "root objects"}
 _MAY_BE_REGIONS = ("detections", "tiles")
+_NAME_KEYS = ("name", "label", "class", "class_name", "className", "category")  # QuPath's, then those of scripts
 
 
 def read_geojson(text: str, origin: Pair) -> Outlines:
@@ -45,12 +46,12 @@ def read_geojson(text: str, origin: Pair) -> Outlines:
             outlines.withhold(kind, "In QuPath, outline the regions as annotations and export those.")
         else:  # an annotation, or a TMA core that someone classified
             _add(feature, origin, outlines)
-    if outlines.shapes:
+    if not all(map(is_frame, outlines.names)):
         outlines.skipped.update(kind for kind, _ in detections)
     elif detections:
         for _, feature in detections:
             _add(feature, origin, outlines)
-        taken = count(len(outlines.shapes), "classified detection")
+        taken = count(len(detections), "classified detection")
         outlines.notes.append(f"No annotation outlines an area, so the regions are the file's {taken}.")
     return outlines
 
@@ -63,8 +64,13 @@ def _add(feature: dict[str, Any], origin: Pair, outlines: Outlines) -> None:
     outlines.skipped.update(thin)
     if polygons or not thin:
         area = outlines.area([[ring + origin for ring in rings] for rings in polygons])
-        names = _classification(properties) or (str(properties.get("name") or ""),)
+        names = _classification(properties) or (_name(properties),)
         outlines.add(names, area, _measurements(properties))
+
+
+def _name(properties: dict[str, Any]) -> str:
+    stated = (properties.get(key) for key in _NAME_KEYS)
+    return next((str(name) for name in stated if name != "" and isinstance(name, str | int | float)), "")
 
 
 def _check_nesting(text: str) -> None:

@@ -1,5 +1,7 @@
 """The XML of Aperio's ImageScope and of HALO. Both hold layers of regions, under the same tags."""
 
+import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +23,7 @@ _KINDS = {
 _AREAS = ("polygon", "rectangle", "ellipse")
 _RESULT_LAYER = "3"  # an algorithm's copy of the regions that it analysed, with its numbers as their attributes
 _HALO_TILE_PX = 256
+_SAME_MPP = 0.05  # scanners of one magnification differ by about as much
 
 
 def read_layers(root: Node, path: Path, slide: Slide) -> Outlines:
@@ -34,11 +37,24 @@ def read_layers(root: Node, path: Path, slide: Slide) -> Outlines:
             continue
         for _ in layer.find("regions", "region"):
             outlines.withhold("in an algorithm's result layer", "Draw the regions in a layer of their own.")
+    outlines.notes += _other_resolution(root, slide)
     for position, layer in enumerate(layers, 1):
         # Unnamed layers are told apart by colour on screen, so they must not merge into one class.
         unnamed = f"layer {layer.get('Id') or position}" if len(layers) > 1 else ""
         _read_layer(layer, layer.get("Name") or _attribute(layer) or unnamed, origin, outlines)
     return outlines
+
+
+def _other_resolution(root: Node, slide: Slide) -> list[str]:
+    """ImageScope records the resolution of the image that was drawn on, or 0 if it knows none."""
+    stated = root.get("MicronsPerPixel").replace(",", ".")
+    drawn_mpp = float(stated) if re.fullmatch(r"\d+(\.\d*)?", stated) else 0
+    if not drawn_mpp or not slide.mpp or math.isclose(drawn_mpp, slide.mpp, rel_tol=_SAME_MPP):
+        return []
+    return [
+        f"Its shapes were drawn on an image of {drawn_mpp:.4g} µm/px, and the slide has {slide.mpp:.4g}: if that was "
+        "another scan, they lie in the wrong place."
+    ]
 
 
 def _is_halo_region(region: Node) -> bool:

@@ -1,5 +1,6 @@
 """Turn the names in an annotation file into class indices."""
 
+import difflib
 import json
 import shlex
 import unicodedata
@@ -20,15 +21,26 @@ _IGNORED = {"ignore": IGNORE, "ignore*": IGNORE}
 _QUPATH = {"ignore*": "ignore", "region*": "skip"}
 _DENIALS = {"no", "non", "not"}
 _LISTED = 30
+_PLAINLY_BACKGROUND = {BACKGROUND, "other", "none", "rest", UNCLASSIFIED}
+_MISSPELT = 0.85  # how alike two names are that differ by a letter or two
 
 
 def _key(name: str) -> str:
     return canonical(unicodedata.normalize("NFC", name))  # macOS may store é as two characters
 
 
+def is_frame(names: Names) -> bool:
+    """Whether a shape is QuPath's `Region*`."""
+    return any(_QUPATH.get(_key(name)) == "skip" for name in names)
+
+
 def _is_short_for(key: str, name: str) -> bool:
     """`cribriform` is short for `g4_cribriform`, but `tumor` is not for `non_tumor`."""
     return name.endswith("_" + key) and _DENIALS.isdisjoint(name.removesuffix(key).split("_"))
+
+
+def _digits(name: str) -> str:
+    return "".join(filter(str.isdigit, name))
 
 
 class Naming:
@@ -76,7 +88,27 @@ class Naming:
                 f"Put a class, ignore or skip for each {PLACEHOLDER} in --set {example}",
             )
         inherited = f"Took the class of their group for {count(len(notes), 'name')}: {some(sorted(notes))}."
-        return classes, labels, [inherited] if notes else []
+        remarks = [inherited] if notes else []
+        return classes, labels, remarks + self._misspellings({key for chain in chains.values() for key in chain})
+
+    def background_notes(self, labels: Iterable[int]) -> list[str]:
+        """Someone whose shapes have the label 0 may not know that the first class fills the rest too."""
+        if not self.given or _key(self.given[0]) in _PLAINLY_BACKGROUND or 0 not in labels:
+            return []
+        return [
+            f"The first of the classes is the background, so all that no shape covers is {self.given[0]} too: "
+            f"if only its shapes are, put {BACKGROUND} before it in classes."
+        ]
+
+    def _misspellings(self, found: set[str]) -> list[str]:
+        """Another slide may have a name that this one lacks, so only a near miss is remarked on."""
+        unmapped = sorted(found - self._map.keys() - set(map(_key, self.given)))
+        remarks = []
+        for name in (name for name in map(str, self._stated) if _key(name) not in found):
+            near = difflib.get_close_matches(_key(name), unmapped, 1, _MISSPELT)
+            if near and _digits(near[0]) == _digits(name):  # G3 is no slip for G4
+                remarks.append(f"class_map has '{name}', which did nothing, as the file's name is '{near[0]}'.")
+        return remarks
 
     def _discover(self, chains: Iterable[list[str]]) -> tuple[str, ...]:
         names = {next((self._map[key] for key in chain if key in self._map), chain[0]) for chain in chains}

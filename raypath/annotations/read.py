@@ -21,6 +21,7 @@ __all__ = ["ANNOTATION_SUFFIXES", "IGNORE", "Annotations", "Region", "find_annot
 
 _MASK_SUFFIXES = (".png", ".tif", ".tiff")
 ANNOTATION_SUFFIXES = (".xml", ".geojson", ".json", ".ndpa", ".annotations", *_MASK_SUFFIXES)
+_QUPATH_SUFFIXES = (".qpdata", ".qpproj")
 _SIDE_WORD = re.compile(r"[ _.-](?:mask|label|annotation)s?$", re.IGNORECASE)
 
 
@@ -53,6 +54,11 @@ def find_annotation_files(path: Path, slides: Mapping[str, Path]) -> tuple[dict[
                 f"{path}: both {found[slide_id].name} and {file.name} are named after the slide '{slide_id}'. "
                 "Remove one, or name the right one in a manifest's annotation column."
             )
+    if not found and (saved := [file.name for file in listed if file.suffix.lower() in _QUPATH_SUFFIXES]):
+        raise UsageError(
+            f"{path}: raypath does not read QuPath's own files ({some(saved)}). In QuPath, choose File > Export "
+            "objects as GeoJSON, and name each file after its slide."
+        )
     if not found:
         seen = f"found {some(strays)}" if strays else f"found no {', '.join(ANNOTATION_SUFFIXES)} file but the slides"
         raise UsageError(

@@ -56,7 +56,7 @@ class Shapes(Annotations):
         skipped = +outlines.skipped
         unwanted = (names for names in outlines.names if label_of[names] == SKIP)
         skipped.update(f"named '{''.join(names[:1]).strip() or UNCLASSIFIED}'" for names in unwanted)
-        notes += outlines.notes
+        notes += outlines.notes + naming.background_notes(label_of.values())
         self.skipped, self.repaired = skipped.total(), outlines.repaired
         if skipped:
             notes.append(f"Skipped {count(self.skipped, 'shape')} ({_by_kind(skipped)}).")

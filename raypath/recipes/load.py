@@ -86,9 +86,13 @@ def parse_settings(settings: Settings) -> dict[str, Any]:
 
 
 def with_geometry(settings: Settings, mpp: float | None, size: int | None, stride: int | None) -> dict[str, Any]:
-    """`settings`, and those of `--mpp`, `--size` and `--stride` that were given."""
-    given = {"mpp": mpp, "size": size, "stride": stride}
-    return parse_settings(settings) | {key: value for key, value in given.items() if value is not None}
+    """`settings`, and those of `--mpp`, `--size` and `--stride` that were given. Raises UsageError if they differ."""
+    parsed = parse_settings(settings)
+    given = {key: value for key, value in (("mpp", mpp), ("size", size), ("stride", stride)) if value is not None}
+    for key, value in given.items():
+        if _with_numbers(parsed.get(key, value)) != value:
+            raise UsageError(f"--{key} {value:g} and --set {key}={parsed[key]} contradict each other. Leave one out.")
+    return parsed | given
 
 
 def to_yaml(recipe: Recipe) -> str:

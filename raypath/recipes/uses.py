@@ -69,6 +69,7 @@ INVERSE_TIME = Condition(lambda r: r.training.schedule == "inverse_time", "it ne
 ONE_PASS = Condition(lambda r: not r.training.steps, "training.steps fixes the length of an epoch, unless it is null")
 SNAPSHOTS = Condition(lambda r: r.training.snapshots > 1, "it needs training.snapshots above 1")
 ONE_CYCLE = Condition(lambda r: r.training.snapshots == 1, "with several training.snapshots, every cycle is finished")
+MASKS_TISSUE = Condition(lambda r: r.tissue.method != "none", "tissue.method=none keeps every tile", EVERY_JOB)
 HAS_TARGET = Condition(lambda r: r.target, "the recipe has no target")
 HAS_RTS = Condition(lambda r: r.rts, "it needs rts above 0", ("predict",))
 HAS_WINDOW = Condition(lambda r: r.regions.window, "it needs a regions.window", ("predict",))
@@ -108,7 +109,8 @@ _ROWS: dict[str, Use] = {
     "decision.target_fraction": _use(CLASSIFIER, HAS_TARGET, jobs=UP_TO_PREDICTION),
     # Tiled slides and segmenters
     "class_map mask_values": _use(SEGMENTER, jobs=EVERY_JOB),
-    "tissue.method tissue.min_fraction training.crop training.validation_tiles": _use(SEGMENTER),
+    "tissue.method training.crop training.validation_tiles": _use(SEGMENTER),
+    "tissue.min_fraction": _use(SEGMENTER, MASKS_TISSUE),
     "training.loss training.target_weight training.alphas training.hard_share training.mixed_share": _use(SEGMENTER),
     "network.widths": _use(SEGMENTER, IS_SE_RESNET),
     "network.decoder_width network.output_stride": _use(SEGMENTER, ENCODER),

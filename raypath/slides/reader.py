@@ -190,11 +190,16 @@ def open_scene(path: str | Path, scene: int | None, mpp: float | None, slide_mpp
     is_printers = stated and any(math.isclose(25_400 / dpi, stated[0], rel_tol=1e-3) for dpi in _PRINTER_DPI)
     if is_printers and (mpp or slide_mpp):
         stated = None
-    if mpp is None and stated:
-        return Slide(path, pyramid, stated, held)
     given = mpp or slide_mpp
-    slide = Slide(path, pyramid, (given, given) if given else None, held)
-    if mpp and stated and not all(math.isclose(mpp, value, rel_tol=_SAME_MPP) for value in stated):
+    if mpp is None and stated:
+        slide = Slide(path, pyramid, stated, held)
+    else:
+        slide = Slide(path, pyramid, (given, given) if given else None, held)
+    if given and stated and not all(math.isclose(given, value, rel_tol=_SAME_MPP) for value in stated):
         figures = " by ".join(dict.fromkeys(f"{value:.4g}" for value in stated))
-        slide.remarks.append(f"The mpp given contradicts the file: {mpp:.4g} µm/px was used, but it states {figures}.")
+        if mpp:
+            remark = f"The mpp given contradicts the file: {mpp:.4g} µm/px was used, but it states {figures}."
+        else:
+            remark = f"--slide-mpp was not used, as the file states {figures} µm/px: a manifest's mpp overrides that."
+        slide.remarks.append(remark)
     return slide

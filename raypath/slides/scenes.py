@@ -19,6 +19,7 @@ UM_PER_UNIT = {
 _OME_NAME = re.compile(r"\.ome\.(tiff?|btf|tf2|tf8)$", re.IGNORECASE)
 _SCENE_ID = re.compile(r"_scene([1-9]\d{0,3})$")
 _SIDE_IMAGE = re.compile(r"(^|[ _-])(label|macro|overview|thumbnail|preview)([ _-]?image)?$", re.IGNORECASE)
+_DYE = re.compile(r"dapi|hoechst|fitc|tritc|gfp|alexa|opal|texas|\b(cy|af) ?\d", re.IGNORECASE)
 _MAX_COARSER = 4.5  # a scene at 10× may lie beside one at 40×; a photo of the whole glass is far coarser
 _MIN_AREA_SHARE = 1 / 16  # of the largest image, for a scene in a file that states no resolution
 _SAME_MPP = 0.01
@@ -34,6 +35,7 @@ class OmeImage:
     mpp_xy: tuple[float, float] | None
     significant_bits: int | None
     colours: tuple[tuple[int, ...] | None, ...]
+    dyes: tuple[str, ...] = ()  # the channels that are named after a fluorescent dye
 
     @property
     def area(self) -> int:
@@ -84,7 +86,8 @@ def ome_images(xml: str) -> list[OmeImage]:
         mpp_xy = (mpp_x, mpp_y) if mpp_x and mpp_y else None
         bits = int(pixels.get("SignificantBits", 0)) or None
         colours = tuple(map(_colour, pixels.findall("{*}Channel")))
-        images.append(OmeImage(number, image.get("Name", "").strip(), size, mpp_xy, bits, colours))
+        dyes = tuple(filter(_DYE.search, (channel.get("Name", "") for channel in pixels.findall("{*}Channel"))))
+        images.append(OmeImage(number, image.get("Name", "").strip(), size, mpp_xy, bits, colours, dyes))
     return images
 
 

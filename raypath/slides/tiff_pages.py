@@ -77,6 +77,8 @@ def ome_pages(path: Path, tiff: TiffFile, scene: int | None) -> Pages:
     planes = math.prod(length for axis, length in zip(series.axes, series.shape, strict=True) if axis not in "YXS")
     planes //= len(levels[0])
     remarks = _plane_remarks(planes) + _other_image_remarks([other.size for other in others])
+    if image.dyes:
+        remarks.append(f"Its channels are fluorescence: {some(image.dyes)}. It was read as if it were brightfield.")
     return Pages(levels, remarks, image.mpp_xy, image.significant_bits, scene, len(scenes))
 
 

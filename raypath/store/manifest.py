@@ -28,6 +28,7 @@ Inputs = PathLike | Sequence[PathLike]
 
 MAX_ID_BYTES = 200
 _OWN_COLUMNS = ("path", "slide_id", "mpp", "annotation", "map")
+_ON_WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\")  # a drive or a share
 
 
 @dataclass(frozen=True)
@@ -206,6 +207,11 @@ def _scenes_of(source: Source, scenes: int) -> list[Source]:
 
 def _source(row: Row, folder: Path) -> Source:
     def file(column: str) -> Path | None:
+        if _ON_WINDOWS.match(row[column]):
+            raise UsageError(
+                f"{row.where}: {column} is '{row[column]}', a path on Windows. Write it relative to the manifest, "
+                "or as this system knows it: under WSL, the drive C: is /mnt/c."
+            )
         return folder / as_path(row[column].replace("\\", "/")) if row[column] else None
 
     path, mpp = file("path"), row.number("mpp")

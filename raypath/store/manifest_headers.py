@@ -60,6 +60,7 @@ _TYPO_TARGETS = {
     "annotation": ["annotation", "annotations"],
 }
 _PLAIN_NUMBER = re.compile(r"\d*[.,]?\d+ *([µμun]m.*)?")  # a pixel's size, unlike `40x` or `high`
+_OUTLINE_SUFFIXES = (".geojson", ".xml", ".ndpa", ".annotations")
 _MAX_HEADER_LETTERS = 60
 
 
@@ -152,6 +153,8 @@ def _near_column(header: Header, rows: Sequence[Row]) -> str | None:
         return "mpp"
     if re.match(_PIXEL_SIZE, header.letters) and any(_PLAIN_NUMBER.fullmatch(row[header.name]) for row in rows):
         return "mpp"
+    if any(row[header.name].casefold().endswith(_OUTLINE_SUFFIXES) for row in rows):
+        return "annotation"
     unbracketed = _letters(re.sub(r"[(\[].*", "", header.typed))  # as `label (final)` or `patient (anonymised)`
     for column, patterns in _SPELLINGS.items():
         pattern = "|".join([column.replace("_", ""), *patterns, _DOUBTFUL.get(column, column)])

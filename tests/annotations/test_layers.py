@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,11 @@ def test_what_is_not_known_of_halo_is_refused_by_name(tmp_path):
         read_text(tmp_path, halo({"a": [("Polygon", 0, OUTER)]}), blank_slide(2000, 2000, bounds=(480, 512, 900, 900)))
     with pytest.raises(SlideError, match=r"type 'Star'.*HALO"):
         read_text(tmp_path, halo({"a": [("Star", 0, OUTER)]}))
+
+
+@pytest.mark.parametrize(("stated", "is_remarked"), [("0.2495", True), ("0,499000", False), ("0.000000", False)])
+def test_shapes_that_were_drawn_at_another_resolution_are_remarked_on(tmp_path, stated, is_remarked):
+    text = re.sub("<Annotations[^>]*>", f'<Annotations MicronsPerPixel="{stated}">', aperio({"a": [(0, 0, OUTER)]}))
+    notes = read_text(tmp_path, text, blank_slide(mpp=0.5)).notes
+    assert any("drawn on an image of 0.2495 µm/px" in note for note in notes) == is_remarked
+    assert len(notes) == is_remarked

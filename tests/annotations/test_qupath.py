@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raypath.annotations.read import read_annotations
-from raypath.errors import SlideError
+from raypath.annotations.read import find_annotation_files, read_annotations
+from raypath.errors import SlideError, UsageError
 from tests.support.annotation_files import blank_slide, box, feature, geojson, on_plane, read_text, whole
 
 OUTLINE, INNER, APART = box(10, 10, 90, 90), box(30, 30, 70, 70), box(120, 10, 130, 20)
@@ -92,3 +92,32 @@ def test_a_suggested_mapping_guesses_no_class(tmp_path):
 def test_a_name_is_not_short_for_its_denial(tmp_path):
     with pytest.raises(SlideError, match="no class fits 'Tumor'"):
         read_text(tmp_path, geojson(TUMOR), classes=["non_tumor", "carcinoma"])
+
+
+def test_classified_tiles_in_a_frame_are_regions(tmp_path):
+    found = read_text(tmp_path, geojson(feature("Region*", [OUTLINE]), feature("Tumor", [INNER], objectType="tile")))
+    assert found.areas_mm2() == {"tumor": 1600}
+
+
+@pytest.mark.parametrize("key", ["label", "class", "className"])
+def test_a_scripts_key_for_the_class_is_read(tmp_path, key):
+    assert read_text(tmp_path, geojson(feature(None, [OUTLINE], **{key: "Tumor"}))).areas_mm2() == {"tumor": 6400}
+
+
+def test_a_first_class_that_is_outlined_is_said_to_be_the_background(tmp_path):
+    text = geojson(TUMOR, feature("Other", [APART]))
+    assert "no shape covers is tumor too" in read_text(tmp_path, text, classes=("tumor", "other")).notes[0]
+    assert read_text(tmp_path, text, classes=("other", "tumor")).notes == []
+
+
+def test_a_misspelt_name_in_class_map_is_remarked_on(tmp_path):
+    text = geojson(feature("Necrosis", [APART]), feature("Gleason 3", [OUTLINE]))
+    found = read_text(tmp_path, text, class_map={"Necrossis": "skip", "Gleason 4": "high", "Blur": "ignore"})
+    assert found.notes == ["class_map has 'Necrossis', which did nothing, as the file's name is 'necrosis'."]
+
+
+def test_qupath_s_own_file_gets_the_way_to_export_it(tmp_path):
+    (tmp_path / "s.qpdata").write_bytes(b"saved")
+    for given in (tmp_path, tmp_path / "s.qpdata"):
+        with pytest.raises(UsageError, match=r"QuPath's own files \(s\.qpdata\).*GeoJSON"):
+            find_annotation_files(given, {"s": tmp_path / "s.svs"})

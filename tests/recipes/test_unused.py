@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from raypath.errors import UsageError
-from raypath.recipes.load import builtin_names, flatten, load_recipe, to_yaml
+from raypath.recipes.load import builtin_names, flatten, load_recipe, to_yaml, with_geometry
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
 from raypath.recipes.uses import USES
@@ -47,6 +47,7 @@ def test_every_key_says_what_reads_it():
         ("train", "nguyen2021", "networks.spare.training.epochs=2", "no flow uses"),
         ("train", "nguyen2021", "training.learning_rate=0.1 networks.vgg.training.learning_rate=0.2", "its own"),
         ("cores", "colorectal-tma", "tissue.min_fraction=0.5", "tiled slides"),
+        ("tile", "tiles", "tissue.min_fraction=0.5 tissue.method=none", "keeps every tile"),
         ("tile", "tiles", "gamma_correction=true", "classifiers"),
     ],
 )
@@ -151,3 +152,9 @@ def test_a_number_with_an_exponent_is_a_number_except_as_a_name(tmp_path):
     assert recipe.training.steps == 1000
     assert recipe.search == {"x": [0.01]}
     assert recipe.classes == ("1e3", "b")
+
+
+def test_an_option_and_a_setting_that_contradict_each_other_are_refused():
+    assert with_geometry(["mpp=2", "size=64"], 2.0, None, 32) == {"mpp": 2, "size": 64, "stride": 32}
+    with pytest.raises(UsageError, match="--mpp 2 and --set mpp=4 contradict"):
+        with_geometry(["mpp=4"], 2.0, None, None)

@@ -119,3 +119,14 @@ def test_a_cameras_bits_in_a_file_of_16(tmp_path, image, bits, stated):
 def test_stated_bits_hold_for_a_dark_image_but_not_for_values_above_them(tmp_path, image, shift, divisor):
     tifffile.imwrite(tmp_path / "s.ome.tif", image.astype(np.uint16) << shift, metadata={"SignificantBits": 12})
     assert np.array_equal(read(tmp_path / "s.ome.tif")[0], image // divisor)
+
+
+@pytest.mark.parametrize(
+    ("names", "dyes"), [(["DAPI", "CD8 AF488", "Cy5"], "DAPI, CD8 AF488, Cy5"), (["R", "G", "B"], "")]
+)
+def test_three_channels_of_fluorescence_are_remarked_on(tmp_path, image, names, dyes):
+    tifffile.imwrite(
+        tmp_path / "s.ome.tif", planes(image), metadata={"axes": "CYX", "Channel": {"Name": names}}, **GREY
+    )
+    remark = f"Its channels are fluorescence: {dyes}. It was read as if it were brightfield."
+    assert read(tmp_path / "s.ome.tif")[1] == (remark if dyes else "")

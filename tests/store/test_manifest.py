@@ -4,7 +4,7 @@ import pytest
 
 from raypath.cutting.work import slide_notes
 from raypath.errors import UsageError
-from raypath.store.manifest import find_sources
+from raypath.store.manifest import Source, find_sources
 from tests.support.slide_files import texture, write_slide
 
 
@@ -156,3 +156,22 @@ def test_an_mpp_that_contradicts_the_file_is_used_and_remarked_on(tmp_path, stat
         assert slide.mpp == given
         remark = f"The mpp given contradicts the file: {given} µm/px was used, but it states {stated}."
         assert slide_notes(slide) == ([remark] if remarked else [])
+
+
+def test_a_column_of_annotation_files_under_any_name_is_not_passed_over(tmp_path):
+    with pytest.raises(UsageError, match="'outlines' looks like annotation"):
+        manifest(tmp_path, "path,outlines", "a.svs,", "b.svs,drawn/b.GeoJSON")
+
+
+@pytest.mark.parametrize("path", [r"D:\scans\a.svs", "C:/a.svs", r"\\server\scans\a.svs"])
+def test_a_path_on_windows_is_called_that(tmp_path, path):
+    with pytest.raises(UsageError, match=r"row 2: path is .*, a path on Windows"):
+        manifest(tmp_path, "path,patient_id", f"{path},P1")
+
+
+@pytest.mark.parametrize(("given", "is_remarked"), [(0.25, True), (0.49, False)])
+def test_a_slide_mpp_that_the_file_overrules_is_remarked_on(tmp_path, given, is_remarked):
+    path = write_slide(tmp_path / "a.tif", texture(256, 256), mpp=0.5, flavour="generic", downsamples=(1,))
+    with Source("a", path, slide_mpp=given).open() as slide:
+        assert slide.mpp == pytest.approx(0.5)
+        assert ("--slide-mpp was not used" in " ".join(slide.remarks)) == is_remarked
