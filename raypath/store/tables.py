@@ -103,6 +103,9 @@ def readings(path: Path) -> Iterator[Sheet]:
         for sheet in read_sheets(path, content):
             yield replace(sheet, rows=[[_text(cell) for cell in cells] for cells in sheet.rows])
         return
+    if not content:
+        yield Sheet([])
+        return
     from bs4 import UnicodeDammit
 
     # A byte order mark decides. Without one, the first of these that can decode the file is taken.

@@ -336,3 +336,9 @@ def test_classes_in_place_of_a_repeated_id_are_refused(tmp_path):
 def test_a_table_of_patients_and_their_positions_is_no_grid(tmp_path):
     with pytest.raises(UsageError, match="a row for each core"):
         from_text(tmp_path, "Patient,Core 1,Core 2 / H101,A1,A2 / H102,A3,A4 / H103,B1,B2 / H104,B3,B4")
+
+
+def test_an_empty_file_is_not_said_to_be_badly_encoded(tmp_path, caplog):
+    with pytest.raises(UsageError, match="found no map"):
+        from_text(tmp_path, "")
+    assert not caplog.records
