@@ -18,7 +18,6 @@ from common import hardware
 from playwright.sync_api import sync_playwright
 
 from raypath.recipes.load import load_recipe
-from raypath.reports.colours import STATUS_COLOURS
 from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import render
 from raypath.reports.predictions import prediction_report
@@ -60,7 +59,7 @@ def main(folder: Path) -> float:
     run = {"job": "predict", "recipe": recipe.model_dump(mode="json"), "settings": {}, "metrics": {"cores": CORES}}
 
     started = time.process_time()
-    report = prediction_report(cores, recipe.classes, [overlays(ledger, STATUS_COLOURS), slide_table(slides)])
+    report = prediction_report(cores, recipe.classes, [overlays(ledger), slide_table(slides)])
     (file := folder / "report.html").write_text(render(report, run | {"versions": {"raypath": ""}}, []), "utf-8")
     print(f"{hardware()}\nWritten in {time.process_time() - started:.1f} s of CPU: {file.stat().st_size / 1e6:.1f} MB")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from raypath.cutting.work import Rows, SlideResult, Steps, resolution_facts
 from raypath.errors import SlideError
-from raypath.reports.overlays import Canvas, core_zoom, draw_cores
+from raypath.reports.overlays import array_canvas, draw_cores
 from raypath.slides.reader import Slide
 from raypath.store.columns import pack_columns, tidy_columns
 from raypath.store.files import content_digest, file_name
@@ -86,9 +86,8 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
     if "map" in source.options:
         facts["orientation"] = assigned.orientation or "unsettled"
 
-    def picture(patients: dict[str, str]) -> bytes:
-        zoom = core_zoom(layout.diameter_mm, found.mpp)
-        canvas = Canvas.of(found.overview, found.mpp, slide.bounds, slide.mpp_xy, zoom)
+    def picture(patients: dict[str, str], figure: bool = True) -> bytes:
+        canvas = array_canvas(slide, found.overview, found.mpp, layout.diameter_mm, figure)
         draw_cores(canvas, assigned.cores, layout.diameter_mm, patients)
         return canvas.jpeg()
 
@@ -98,7 +97,7 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
     }
     candidates = []
     for number, candidate in enumerate(assigned.candidates, 1):
-        files[file := f"candidates/{name}-{number}.jpg"] = picture(candidate.patients)
+        files[file := f"candidates/{name}-{number}.jpg"] = picture(candidate.patients, figure=False)
         fit = {"cores_off_the_map": candidate.disagreements, "positions_without_core": candidate.lost}
         candidates.append(
             {"placement": candidate.description, **fit, "correction": candidate.correction, "picture": file}

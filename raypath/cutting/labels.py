@@ -32,7 +32,7 @@ def describe_labels(
     colours = {name: annotation_colour(name, recipe.classes) for name in labels.classes[1:]}
     height, width = canvas.image.shape[:2]
     drawn = labels.rasterize(canvas.origin[0], canvas.origin[1], width, height, tuple(canvas.scale))
-    draw_labels(canvas, drawn, list(colours.values()))
+    draw_labels(canvas, drawn, colours)
     scale = (found.mpp / slide.mpp_xy[0], found.mpp / slide.mpp_xy[1])
     notes = [*labels.notes, *filter(None, [labels.glass_note(found.mask, slide.bounds[:2], scale)])]
     areas = {AREA_FACT + name: round(area, 6) for name, area in labels.areas_mm2().items()}

@@ -80,7 +80,7 @@ class Segmenting:
         ]
         yield [row]
         name, colours = file_name(source.slide_id), {target: annotation_colour(target, recipe.classes)}
-        draw_heatmap(canvas, heatmap, cutoff)
+        draw_heatmap(canvas, heatmap, target, row)
         files = {
             f"geojson/{name}.geojson": to_geojson(regions, frame.bounds[:2], colours).encode(),
             f"asap/{name}.xml": to_asap(regions, colours).encode(),

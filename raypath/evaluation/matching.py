@@ -11,6 +11,7 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.models.exposure import TRAINED, UNKNOWN, UNSEEN, VALIDATION, Seen
 from raypath.recipes.schema import Recipe
+from raypath.reports.failures import NOT_CUT
 from raypath.store.dataset import is_output
 from raypath.store.files import as_path
 from raypath.store.labels import Labels, on_same_cores, require_classes, require_overlap
@@ -44,6 +45,7 @@ class Results:
     flow: str | None
     flows: Sequence[str]
     splits: Path | None  # of the training whose held-out results these are
+    failures: Mapping[str, int]  # as `failures_of` counts them
 
 
 def read_all_results(paths: Sequence[Path]) -> dict[str, list[Results]]:
@@ -101,9 +103,14 @@ def read_results(path: Path) -> Results:
     seen = seen_by(run, folder) if folder else None
     splits = folder / run["splits"] if folder and "splits" in run else None
     datasets = [as_path(dataset) for dataset in run.get("datasets", [])]
-    return Results(
-        folder or path, list(cores.values()), recipe, seen, datasets, run.get("flow"), run.get("flows", []), splits
-    )
+    flow, flows = run.get("flow"), run.get("flows", [])
+    return Results(folder or path, list(cores.values()), recipe, seen, datasets, flow, flows, splits, failures_of(run))
+
+
+def failures_of(run: Mapping[str, Any]) -> dict[str, int]:
+    """The slides that a `predict` folder lacks. One that is a part of another job's has no metrics but these."""
+    counts = run.get("metrics", run)
+    return {"failed_in_predict": counts.get("slides_failed", 0), NOT_CUT: counts.get(NOT_CUT, 0)}
 
 
 def seen_by(run: Mapping[str, Any], folder: Path) -> Seen | None:
@@ -138,7 +145,8 @@ def with_truth(
         "unlabelled": len(predicted) - len(labelled),
         "not_predicted": sum(labels[core_id]["label"] != EXCLUDE for core_id in unpredicted),
     }
-    return cores, left_out | doubts
+    failures = {key: sum(part.failures[key] for part in parts) for key in parts[0].failures}
+    return cores, left_out | failures | doubts
 
 
 def told(result: Record, truth: Mapping[str, Any]) -> Record:

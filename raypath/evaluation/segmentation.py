@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from raypath.evaluation.overlap import CUTOFFS
-from raypath.evaluation.statistics import bounds, draws, ratio, resampling_unit
+from raypath.evaluation.statistics import bounds, draws, named_bounds, ratio, resampling_unit
 from raypath.store.shards import Record
 
 VARIANTS = ("", "_unfiltered")  # what ends a key with the size filter, and without
 FALSE_PER_SLIDE = (0.25, 0.5, 1, 2, 4, 8)
 _PER_FOLD = ("auc", "auc_unfiltered", "dice", "sensitivity", "specificity")
+_LOGGED = (
+    *("slides", "needs_review", *_PER_FOLD),
+    *("annotation_sensitivity", "false_regions_per_slide", "froc_sensitivity", "over_folds", "area"),
+)
 
 
 def score_segments(slides: Sequence[Record]) -> dict[str, Any]:
@@ -28,6 +32,11 @@ def score_segments(slides: Sequence[Record]) -> dict[str, Any]:
         "over_folds": {key: spread(fold[key] for fold in folds.values()) for key in _PER_FOLD} if folds else {},
         "cohorts": cohorts,
     }
+
+
+def headline(scores: Record) -> dict[str, Any]:
+    """The part of `score_segments` that goes to MLflow: no curves, and no names of cohorts."""
+    return {key: scores[key] for key in _LOGGED} | {"intervals": named_bounds(scores["intervals"])}
 
 
 def _grouped(slides: Sequence[Record], column: str) -> dict[Any, list[Record]]:
@@ -64,17 +73,13 @@ def _pooled(slides: Sequence[Record]) -> dict[str, Any]:
     truth = np.array([slide["truth"] for slide in slides], bool)
     annotations = sum(slide["annotations"] for slide in slides)
     scores: dict[str, Any] = {"slides": len(slides), "positive_slides": int(truth.sum()), "annotations": annotations}
+    scores["needs_review"] = sum(bool(slide.get("needs_review")) for slide in slides)
     scores |= {key: _number(ratio(*parts.sum(1))) for key, parts in _fractions(slides).items()}
     curves: dict[str, list[Record]] = {}
-    for kind, variant in enumerate(VARIANTS):
+    for variant in VARIANTS:
         values = np.array([slide[f"score{variant}"] for slide in slides], float)
         scores[f"auc{variant}"] = auc(values, truth)
-        counts = sum((slide["detections"][:-1, kind] for slide in slides), np.zeros((len(CUTOFFS), 2)))
-        points = [
-            {"cutoff": cutoff, "sensitivity": found / annotations if annotations else None}
-            | {"false_positives_per_slide": false / len(slides)}
-            for cutoff, (found, false) in zip(CUTOFFS, counts.tolist() if slides else (), strict=False)
-        ][::-1]
+        points = froc(slides, variant)
         curves |= {f"roc{variant}": roc(values, truth), f"froc{variant}": points}
         scores[f"froc_sensitivity{variant}"] = _sensitivities(points) if annotations else {}
         scores[f"single_networks{variant}"] = _singles(slides, truth, f"score{variant}")
@@ -109,6 +114,25 @@ def roc(scores: np.ndarray, truth: np.ndarray) -> list[dict[str, Any]]:
         {"cutoff": cutoff, "sensitivity": y, "false_positive_rate": x}
         for cutoff, y, x in zip([None, *cutoffs[::-1].tolist()], [0.0, *hit], [0.0, *false], strict=True)
     ]
+
+
+def froc(slides: Sequence[Record], variant: str, cutoffs: Sequence[float] = CUTOFFS) -> list[dict[str, Any]]:
+    """A point for each of the ascending `cutoffs` that the slides were compared at, the highest first."""
+    if not slides:
+        return []
+    annotations = sum(slide["annotations"] for slide in slides)
+    counts = np.sum([slide["detections"][:-1, VARIANTS.index(variant)] for slide in slides], 0)
+    return [
+        {"cutoff": cutoff, "sensitivity": found / annotations if annotations else None}
+        | {"false_positives_per_slide": false / len(slides)}
+        for cutoff, (found, false) in zip(cutoffs, counts.tolist(), strict=True)
+    ][::-1]
+
+
+def pooled_dice(slides: Sequence[Record]) -> float | None:
+    overlap = sum(slide["overlap_mm2"] for slide in slides)
+    total = sum(slide["true_mm2"] + slide["predicted_mm2"] for slide in slides)
+    return 2 * overlap / total if total else None
 
 
 def froc_line(points: Sequence[Record]) -> tuple[np.ndarray, np.ndarray]:
@@ -162,11 +186,11 @@ def intervals(slides: Sequence[Record]) -> dict[str, Any]:
 def slide_row(slide: Record) -> Record:
     """A slide's line in tables. Regions are counted at its stored cut-off, without the size filter."""
     found, false = slide["detections"][-1, 1].tolist()
-    total = slide["true_mm2"] + slide["predicted_mm2"]
     return {
         **{key: slide[key] for key in ("patient_id", "cohort", "model_fold", "truth", "positive", "score")},
         **{key: slide[key] for key in ("score_unfiltered", "cutoff")},
-        "dice": 2 * slide["overlap_mm2"] / total if total else None,
+        **{key: slide.get(key) for key in ("needs_review", "reason")},
+        "dice": pooled_dice([slide]),
         **{key: round(slide[key], 8) for key in ("true_mm2", "predicted_mm2", "overlap_mm2")},
         "annotations": slide["annotations"],
         "missed": slide["annotations"] - found,

@@ -1,6 +1,6 @@
 """One segmented slide against its annotation file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,10 +20,27 @@ from raypath.store.buckets import StorageError
 from raypath.store.files import as_path, content_digest
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.shards import Record
+from raypath.threads import usable_cpus
 
 FALSE_POSITIVE, FALSE_NEGATIVE = "false_positive", "false_negative"
 MAX_ERRORS = 1000  # of each kind, that are kept of one slide
+SCORING_THREADS = min(8, usable_cpus())  # each may hold a heatmap several times over
 _GLASS_FROM = 225
+_CARRIED = (
+    *("slide_id", "patient_id", "cohort", "model_fold", "singles", "cutoff"),
+    *("score", "score_unfiltered", "positive", "needs_review", "reason"),
+)
+
+
+@dataclass(frozen=True)
+class Compared:
+    """`heatmap` is 0 in ignored areas, and `classes` has the label of each of its cells. `regions` are the target's."""
+
+    scores: Record
+    heatmap: Heatmap
+    classes: np.ndarray
+    regions: list[Region]
+    touched: Touched
 
 
 @dataclass(frozen=True)
@@ -70,42 +87,62 @@ def _require_same_file(case: Case) -> None:
         raise SlideError(f"{path} is not the file that was predicted under this id, {predicted}. Correct the truth.")
 
 
-def _score(case: Case, recipe: Recipe, slide: Slide, labels: Annotations, heatmap: Heatmap, pictures: bool) -> Scored:
-    row, target = case.row, labels.classes.index(recipe.target)
-    cutoff, min_area_mm2 = row["cutoff"], case.segments.recipe.regions.min_area_mm2
-    regions = [region for region in labels.regions() if region.name == recipe.target]
+def compare_slide(
+    row: Record,
+    heatmap: Heatmap,
+    labels: Annotations,
+    slide: Slide,
+    target_name: str,
+    min_area_mm2: float,
+    cutoffs: Sequence[float] = CUTOFFS,
+) -> Compared:
+    """The one comparison behind a segmenter's scores, in `train` and in `evaluate`. No pixel of `slide` is read.
+
+    Annotations found and false regions are counted at each of `cutoffs`, and last at the slide's own.
+    """
+    target, cutoff = labels.classes.index(target_name), row["cutoff"]
+    regions = [region for region in labels.regions() if region.name == target_name]
     touched = touched_cells([region.geometry for region in regions], heatmap)
-    pixel_mm2 = slide.mpp_xy[0] * slide.mpp_xy[1] / 1e6
-    areas = compare_pixels(heatmap, cutoff, labels, target, touched, slide.bounds) * pixel_mm2
+    areas = compare_pixels(heatmap, cutoff, labels, target, touched, slide.bounds) * _pixel_mm2(slide)
 
     height, width = heatmap.values.shape
     classes = labels.rasterize(*heatmap.origin, width, height, heatmap.scale)
     classes[touched.rows, touched.columns] = target
-    scores = {name: row[name] for name in ("score", "score_unfiltered", "positive")}
+    scores = {name: row.get(name) for name in _CARRIED}
     counted = heatmap
     if heatmap.values[ignored := classes == IGNORE].any():
         counted = replace(heatmap, values=np.where(ignored, 0, heatmap.values))
         score = counted.score(min_area_mm2)
         positive = bool((counted.regions(cutoff)[1] > min_area_mm2).any())
-        scores = {"score": score, "score_unfiltered": counted.score(), "positive": positive}
-    scores |= {name: row[name] for name in ("slide_id", "patient_id", "cohort", "model_fold", "singles", "cutoff")}
+        scores |= {"score": score, "score_unfiltered": counted.score(), "positive": positive}
     scores |= dict(zip(("true_mm2", "predicted_mm2", "overlap_mm2"), areas.tolist(), strict=True))
     scores |= {
         "truth": bool(regions),
         "annotations": len(regions),
-        "needs_review": bool(row["needs_review"]),
-        "detections": detections(counted, touched, [*CUTOFFS, cutoff], min_area_mm2),
+        "detections": detections(counted, touched, [*cutoffs, cutoff], min_area_mm2),
     }
+    return Compared(scores, counted, classes, regions, touched)
+
+
+def _pixel_mm2(slide: Slide) -> float:
+    return slide.mpp_xy[0] * slide.mpp_xy[1] / 1e6
+
+
+def _score(case: Case, recipe: Recipe, slide: Slide, labels: Annotations, heatmap: Heatmap, pictures: bool) -> Scored:
+    row, target_name = case.row, recipe.classes[recipe.target_index]
+    found = compare_slide(row, heatmap, labels, slide, target_name, case.segments.recipe.regions.min_area_mm2)
     if not pictures:
-        return Scored(case, " ".join(labels.notes), scores=scores)
-    errors = _false_regions(counted, cutoff, classes, target, labels.classes)
-    errors += _missed_regions(counted, cutoff, regions, touched, pixel_mm2)
+        return Scored(case, " ".join(labels.notes), scores=found.scores)
+    cutoff, target = row["cutoff"], labels.classes.index(target_name)
+    errors = _false_regions(found.heatmap, cutoff, found.classes, target, labels.classes)
+    errors += _missed_regions(found.heatmap, cutoff, found.regions, found.touched, _pixel_mm2(slide))
     canvas = slide_canvas(slide)
     stained = canvas.image[..., 1] < _GLASS_FROM
     notes = [*labels.notes, labels.glass_note(stained, (*canvas.origin,), (*canvas.scale,)), *slide_notes(slide)]
     marks = [(one["x"], one["y"], one["area_mm2"], one["kind"] == FALSE_POSITIVE) for one in errors]
+    canvas.flag(row)
     overlay = draw_outcome(canvas, heatmap, cutoff, labels, target, marks)
-    return Scored(case, " ".join(filter(None, notes)), scores=scores, errors=errors, overlay=overlay)
+    return Scored(case, " ".join(filter(None, notes)), scores=found.scores, errors=errors, overlay=overlay)
 
 
 def _false_regions(

@@ -39,6 +39,11 @@ def bounds(values: np.ndarray) -> list[float] | None:
     return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
 
 
+def named_bounds(intervals: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """The intervals of the overall scores as MLflow can hold them, which takes no lists."""
+    return {key: {"low": one[0], "high": one[1]} for key, one in intervals.items() if isinstance(one, list)}
+
+
 def intervals(cores: Sequence[Core], classes: Sequence[str]) -> dict[str, Any]:
     """95% percentile intervals from drawing whole patients, or slides where a core has none, with replacement."""
     tallies: dict[tuple, np.ndarray] = defaultdict(lambda: np.zeros((3, len(classes))))

@@ -7,8 +7,9 @@ from pathlib import Path
 from raypath.annotations.read import find_annotation_files
 from raypath.errors import UsageError
 from raypath.evaluation.ignored import Ignored, ignored_areas
-from raypath.evaluation.matching import Results, patient_notes, refuse_leaks, seen_by, told
+from raypath.evaluation.matching import Results, failures_of, patient_notes, refuse_leaks, seen_by, told
 from raypath.recipes.schema import Recipe
+from raypath.reports.failures import NOT_CUT
 from raypath.store.columns import tidy_columns
 from raypath.store.dataset import is_output, open_dataset
 from raypath.store.files import as_path, file_name
@@ -44,9 +45,8 @@ def as_results(segments: Segments) -> Results:
     run, folder = segments.run, segments.folder
     rows = [slide | {"core_id": slide["slide_id"]} for slide in segments.slides]
     seen = seen_by(run, folder)
-    return Results(
-        folder, rows, segments.recipe, seen, [], None, [], folder / run["splits"] if "splits" in run else None
-    )
+    splits = folder / run["splits"] if "splits" in run else None
+    return Results(folder, rows, segments.recipe, seen, [], None, [], splits, failures_of(run))
 
 
 def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
@@ -78,13 +78,29 @@ def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
             f"{truth} has annotations for {some(annotated) or 'no slide'}, but the slides with a result are "
             f"{some(row['slide_id'] for row in unannotated) or 'none'}. Use the same slide ids in both."
         )
+    _refuse_own_outlines(cases)
     counts = {
         "unannotated": len(unannotated),
         "failed_in_predict": len(failed),
+        NOT_CUT: sum(result.failures[NOT_CUT] for result in results),
         "not_predicted": len(set(annotated) - set(paths)),
         **refuse_leaks(results, [case.row for case in cases], labels, truth, "slide"),
     }
     return Matched(cases, unannotated, failed, counts, notes + patient_notes(results, [case.row for case in cases]))
+
+
+def _refuse_own_outlines(cases: Sequence[Case]) -> None:
+    for case in cases:
+        file, results = case.source.annotation, case.segments.folder
+        if file and file.parent.name in ("geojson", "asap") and file.parent.parent.resolve() == results.resolve():
+            raise UsageError(
+                f"{file} is a part of the results, so the model would be scored against itself. "
+                f"If you have corrected these outlines, copy them out of {results} and give the copies as --truth."
+            )
+
+
+def stored_annotation(dataset: Path, slide_id: str) -> Path:
+    return dataset / "geojson" / f"{file_name(slide_id)}.geojson"
 
 
 def truth_recipe(recipe: Recipe, truth: Path) -> Recipe:
@@ -100,7 +116,7 @@ def _read_truth(truth: Path, paths: dict[str, Path]) -> tuple[dict[str, Source],
         sources = [
             replace(source, shard=None, annotation=file if file.is_file() else None)
             for source in open_dataset(truth, "tile").sources()
-            for file in [truth / "geojson" / f"{file_name(source.slide_id)}.geojson"]
+            for file in [stored_annotation(truth, source.slide_id)]
         ]
     elif truth.suffix.lower() in TABLE_SUFFIXES and truth.is_file():
         sources = _read_table(truth, paths)

@@ -9,6 +9,8 @@ from raypath.recipes.schema import UNCERTAIN, Recipe
 
 UNLIKE = "unlike the training data"
 NO_TISSUE = "no tissue"
+TIE, EXPECTED = "tie between", "expected"  # how the reasons for an uncertain decision begin
+REASON_SEPARATOR = "; "
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,9 @@ def decide(opinion: Opinion, recipe: Recipe, sampled: bool, expected: str | None
             leaders = leaders[spreads[leaders] <= spreads[leaders].min() + rule.spread_margin]
     decision, reason = classes[leaders[0]], ""
     if len(leaders) > 1:
-        reason = f"tie between {' and '.join(classes[index] for index in leaders)}"
+        reason = f"{TIE} {' and '.join(classes[index] for index in leaders)}"
     elif expected and expected != decision:
-        reason = f"expected {expected}"
+        reason = f"{EXPECTED} {expected}"
     return {
         "predicted": classes[best],
         "decision": UNCERTAIN if reason else decision,
@@ -94,4 +96,5 @@ def flag(
         "low confidence": result["confidence"] < limits.min_confidence,
     }
     reasons = [reason for reason, holds in {result["reason"]: bool(result["reason"]), **checks}.items() if holds]
-    return result | {"needs_review": bool(reasons), "reason": "; ".join(reasons), "novelty": round(novelty, 3)}
+    flags = {"needs_review": bool(reasons), "reason": REASON_SEPARATOR.join(reasons)}
+    return result | flags | {"novelty": round(novelty, 3)}

@@ -8,7 +8,7 @@ import shapely
 from raypath.annotations.base import Region
 from raypath.annotations.trace import trace_regions
 from raypath.errors import SlideError
-from raypath.inference.decision import NO_TISSUE, UNLIKE
+from raypath.inference.decision import NO_TISSUE, REASON_SEPARATOR, UNLIKE
 from raypath.inference.stitching import Stitched
 from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Frame
@@ -74,7 +74,7 @@ def judge_slide(
     return together | {
         "positive": positive(together),
         "needs_review": bool(reasons),
-        "reason": "; ".join(reasons),
+        "reason": REASON_SEPARATOR.join(reasons),
         "cutoff": cutoff,
         "disagreement": round(disagreement, 4),
         "novelty": novelty,

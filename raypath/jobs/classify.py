@@ -1,6 +1,5 @@
 """The part of `run predict` and `run train` that is a classifier's own."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 from raypath.cutting.stored import read_labelled, read_stored
 from raypath.cutting.work import Work
 from raypath.evaluation.classification import headline, score_cores
+from raypath.evaluation.expectation import SET_ASIDE, truth_was_expected, without_expectation
 from raypath.inference.decision import UNLIKE
 from raypath.inference.ensemble import Model, by_flow
 from raypath.inference.warnings import unlike_groups, warnings
@@ -18,12 +18,12 @@ from raypath.jobs.results import write_results
 from raypath.jobs.study import TUNED, Study
 from raypath.models.bundle import Bundle
 from raypath.models.inputs import sharpness
-from raypath.reports.colours import STATUS_COLOURS
 from raypath.reports.datasets import overlays, slide_table, unsettled
 from raypath.reports.evaluation import training_report
 from raypath.reports.maps import map_sections
 from raypath.reports.page import Report
-from raypath.reports.predictions import prediction_report
+from raypath.reports.predictions import class_counts, prediction_report
+from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, record_slides, require_all
 from raypath.runtime.sizing import per_gpu
@@ -50,11 +50,9 @@ def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], work: Wor
     record_slides(job, ledger, remarks)
     write_results(job, cores, recipe)
     job.notes += warnings(cores)
-    predicted = Counter(core["predicted"] for core in cores if core["predicted"])
-    flagged = sum(core["needs_review"] for core in cores)
-    job.metrics |= {"cores": predicted.total(), "needs_review": flagged, "predicted": dict(predicted)}
-    more = [*unsettled(ledger), overlays(ledger, STATUS_COLOURS), slide_table(ledger.slides()), *map_sections(sources)]
-    return cores, prediction_report(cores, recipe.classes, more)
+    job.metrics |= class_counts(cores, recipe.classes)
+    pictures = [overlays(ledger), slide_table(ledger.slides()), *map_sections(sources)]
+    return cores, prediction_report(cores, recipe.classes, [*unsettled(ledger, job.review_command), *pictures])
 
 
 def encode(job: Job, study: Study, spec: dict[str, Any]) -> list[Record]:
@@ -70,19 +68,23 @@ def usual_sharpness(study: Study, features: list[Record]) -> float | None:
     return sharpness_floor(values, [core["tissue_fraction"] for core in study.cores])
 
 
-def cross_validate(
-    job: Job, study: Study, bundle: Bundle, trials: Sequence[dict[str, Any]], features: list[Record]
-) -> Report:
+def cross_validate(job: Job, study: Study, bundle: Bundle, trials: Sequence[Trial], features: list[Record]) -> Report:
     """Write cv/: from a frozen encoder's `features`, if there are any."""
     recipe, selected = study.recipe, not study.split.has_test
     results = _from_features(study, bundle, features) if features else _predict(job, study, bundle)
     write_results(job, results, recipe, "cv/", used_for_selection=selected)
+    flow_results = by_flow(results)
+    if truth_was_expected(results, recipe.label_column):
+        results = list(map(without_expectation, results))
+        flow_results = {name: list(map(without_expectation, rows)) for name, rows in flow_results.items()}
+        job.notes.append(SET_ASIDE)
     scores = score_cores(results, recipe.classes)
-    flows = {name: score_cores(rows, recipe.classes) for name, rows in by_flow(results).items()}
-    job.metrics = {"cv": headline(scores), "cores": len(study.cores), "members": len(bundle.members)}
+    flows = {name: score_cores(rows, recipe.classes) for name, rows in flow_results.items()}
+    job.metrics |= {"cv": headline(scores), "cores": len(study.cores)}
     job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
     job.notes += _chance_notes(flows or {"the model": scores}) + _tuning_notes(study, results)
-    return training_report(scores, flows, trials, selected)
+    whose = held_out_words("patients" if scores["patients"] else "slides", selected)
+    return training_report(scores, flows, trials, whose, bool(recipe.tuned_on))
 
 
 def _plan(work: Work, bundle: Bundle, stage: Callable[[int], Model]) -> Plan:

@@ -9,6 +9,7 @@ from raypath.jobs import footprints
 from raypath.jobs.arrays import ready_to_cut
 from raypath.jobs.inputs import as_given, find_slides, ids_of
 from raypath.jobs.maps import MapOptions, with_maps
+from raypath.jobs.problems import with_problems
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.unused import require_used
 from raypath.reports.datasets import cores_report, totals
@@ -76,13 +77,13 @@ def run_cores(
         write_cores(job.output, cores)
         job.notes += lookalike_notes(cores)
         job.run |= {"classes": [], "labels": ordered_labels((core["label"] for core in cores), chosen)}
-        job.metrics["cores"] = totals(ledger.slides(), "present")["present"]
+        found = totals(ledger.slides(), "present", "missing", "control")
+        job.metrics |= {"cores": found["present"], "missing": found["missing"], "control": found["control"]}
         labels = [] if any(core["label"] for core in cores) else ["--labels", "LABELS.csv"]
         next_step = (
             "check the overlays, then run the command without --detect-only and with another --out"
             if detect_only
             else command("run", "train", out, *labels, "--out", job.beside("model"))
         )
-        return job.finish(
-            cores_report(ledger, chosen, detect_only, map_sections(sources)), next_step, per_second=["slides", "cores"]
-        )
+        report = cores_report(job.metrics, ledger, chosen, detect_only, job.review_command, map_sections(sources))
+        return job.finish(with_problems(report, job), next_step, per_second=["slides", "cores"])

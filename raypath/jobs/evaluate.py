@@ -9,6 +9,7 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.evaluation.classification import headline, score_cores
 from raypath.evaluation.examples import find_images, pick_examples
+from raypath.evaluation.expectation import SET_ASIDE, truth_was_expected, without_expectation
 from raypath.evaluation.matching import (
     TUNED_FOLDS,
     UNKNOWN_EXPOSURE,
@@ -17,7 +18,7 @@ from raypath.evaluation.matching import (
     read_all_results,
     with_truth,
 )
-from raypath.evaluation.statistics import coverage_curve, intervals, paired_tests
+from raypath.evaluation.statistics import coverage_curve, intervals, named_bounds, paired_tests
 from raypath.jobs import footprints
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
@@ -80,6 +81,8 @@ def run_evaluate(
     as_classifier = chosen.model_copy(update={"task": "classify"})
     unused = require_used("evaluate", as_classifier, recipe, settings, first[0].recipe)
     matched = {name: with_truth(parts, labels, truth, chosen.classes) for name, parts in opened.items()}
+    circular = [name for name, (scored, _) in matched.items() if truth_was_expected(scored, chosen.label_column)]
+    matched |= {name: (list(map(without_expectation, matched[name][0])), matched[name][1]) for name in circular}
     cores = next(iter(matched.values()))[0]
     fixed = {"results": [str(path.resolve()) for path in paths], "truth": str(truth.resolve())}
     files = footprints.footprint(footprints.of_evaluate(segments=False), [], recipe, *paths, truth)
@@ -90,12 +93,12 @@ def run_evaluate(
         scores = {name: _score(scored, chosen.classes) | counts for name, (scored, counts) in matched.items()}
         metrics: dict[str, Any] = dict(next(iter(scores.values())))
         job.notes += [f"{count(metrics[key], 'core')} {text}" for key, text in _NOTES.items() if metrics[key]]
-        job.notes += [*unused, *patient_notes(first, cores)]
+        job.notes += [*unused, *patient_notes(first, cores), *([SET_ASIDE] if circular else [])]
         if never := [name for name, one in metrics["classes"].items() if not one["tp"] + one["fn"]]:
             job.notes.append(f"Predicted, but never the truth: {some(never)}. If that is another spelling, correct it.")
-        if chosen.tuned_on and first[0].splits:
+        if tuned := bool(chosen.tuned_on and first[0].splits):
             job.notes.append(TUNED_FOLDS)
-        job.metrics = headline(metrics)
+        job.metrics = headline(metrics) | {"intervals": named_bounds(metrics["intervals"])}
         job.output.write("table1.csv", to_csv(table_1(scores)))
         if len(scores) > 1:
             classes = sorted({core["label"] for scored, _ in matched.values() for core in scored})
@@ -104,7 +107,7 @@ def run_evaluate(
             job.metrics["results"] = {name: one["balanced_accuracy"] for name, one in scores.items()}
             job.output.write("table2.csv", to_csv(table_2(tests)))
         job.output.write("metrics.json", json.dumps({"format_version": METRICS_VERSION, **metrics}, indent=1))
-        report = evaluation_report(metrics, _examples(cores, first, truth))
+        report = evaluation_report(metrics, _examples(cores, first, truth), tuned)
         return job.finish(report, command("ui", out), per_second=["cores"])
 
 

@@ -10,13 +10,15 @@ from raypath.errors import UsageError
 from raypath.evaluation.matching import TUNED_FOLDS, UNKNOWN_EXPOSURE, group_results
 from raypath.evaluation.raters import Ratings, agreement, is_called, read_ratings
 from raypath.evaluation.rereading import KEY_COLUMNS, MAX_CROPS, cut_crops, pick_errors
-from raypath.evaluation.segmentation import score_segments, slide_row
-from raypath.evaluation.slide_scores import Scored, score_slide
+from raypath.evaluation.segmentation import headline, score_segments, slide_row
+from raypath.evaluation.slide_scores import SCORING_THREADS, Scored, score_slide
 from raypath.evaluation.truth import Case, Matched, as_results, match_slides, truth_recipe
+from raypath.inference.cutoffs import sensitivity_cutoffs
 from raypath.jobs import footprints
 from raypath.jobs.inputs import ids_of
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
+from raypath.reports.failures import NOT_CUT
 from raypath.reports.scores_report import segments_report, table_3
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.progress import progress
@@ -27,26 +29,20 @@ from raypath.store.output import METRICS_VERSION
 from raypath.store.segments import Segments, open_segments
 from raypath.store.shards import Record
 from raypath.store.tables import to_csv
-from raypath.threads import in_order, usable_cpus
+from raypath.threads import in_order
 from raypath.words import command, count, some
 
-_THREADS = min(8, usable_cpus())  # each may hold a heatmap several times over
 _NOTES = {
     "unannotated": "without an annotation file, and not scored.",
     "failed_in_predict": "failed in `run predict`, and not scored.",
     "not_predicted": "with an annotation file but no result, and not scored.",
     "only_rated": "whose outlines are not named after classes, and so only compared with the raters.",
-    "needs_review": "flagged by the model, and scored like the rest.",
+    "needs_review": "flagged for review. Each counts in the scores by what the model outlined, as if nobody looked.",
     "used_for_selection": "from patients that chose the model during training, so the scores may be a little too good.",
     "without_patient": "without a patient_id, so only the files were checked against the training data.",
     "exposure_unknown": UNKNOWN_EXPOSURE,
 }
-_RATED_AT = ("sensitivity_highest", "sensitivity_95", "sensitivity_85")
-_LOGGED = (
-    "used_for_selection",
-    *("slides", "slides_failed", "auc", "auc_unfiltered", "dice", "sensitivity", "specificity"),
-    *("annotation_sensitivity", "false_regions_per_slide", "froc_sensitivity", "over_folds", "area"),
-)
+_COUNTS = ("used_for_selection", "slides_failed", "failed_in_predict", NOT_CUT)
 
 
 def evaluate_segments(
@@ -93,10 +89,13 @@ def evaluate_segments(
         _add_notes(job, metrics, first, scored, ratings)
         job.output.write("table3.csv", to_csv(table_3(metrics)))
         job.output.write("metrics.json", json.dumps({"format_version": METRICS_VERSION, **metrics}, indent=1))
-        job.metrics = {key: metrics[key] for key in _LOGGED}
+        job.metrics = headline(metrics) | {key: metrics[key] for key in _COUNTS}
         if rated := metrics.get("raters"):
             job.metrics["kappa"] = {"raters": rated["kappa"]} | {k: one["kappa"] for k, one in rated["model"].items()}
-        report = segments_report(metrics, rows, lambda slide_id: (job.output.folder / _overlay(slide_id)).read_bytes())
+            job.metrics["rated"] = {"regions": rated["regions"], "raters": len(rated["raters"])}
+        report = segments_report(
+            metrics, rows, lambda slide_id: job.output.folder / _overlay(slide_id), _is_tuned(first)
+        )
         return job.finish(report, command("ui", where.out), per_second=["slides"])
 
 
@@ -118,6 +117,12 @@ def _choose_recipe(parts: Sequence[Segments], recipe: RecipeSource | None, setti
     return chosen.model_copy(update={"target": target})
 
 
+def _is_tuned(matched: Matched) -> bool:
+    """Whether these are the held-out results of a training whose settings came from `run tune`."""
+    results = matched.cases[0].segments
+    return bool(results.recipe.tuned_on) and "splits" in results.run
+
+
 def _overlay(slide_id: str) -> str:
     return f"overlays/{file_name(slide_id)}.jpg"
 
@@ -128,7 +133,7 @@ def _score_slides(job: Job, matched: Matched, recipe: Recipe, ratings: Ratings, 
 
     slides = []
     with progress("Scoring", len(matched.cases), "slides") as advance:
-        for slide in in_order(score, matched.cases, _THREADS):
+        for slide in in_order(score, matched.cases, SCORING_THREADS):
             if slide.overlay:
                 job.output.write(_overlay(slide.case.row["slide_id"]), slide.overlay)
             if slide.failed:
@@ -156,18 +161,14 @@ def _record_slides(job: Job, matched: Matched, slides: Sequence[Scored]) -> list
 def _metrics(matched: Matched, slides: Sequence[Scored], recipe: Recipe) -> dict[str, Any]:
     scores, model = [slide.scores for slide in slides if slide.scores], matched.cases[0].segments.recipe
     failed = sum(slide.failed for slide in slides)
-    counts = {
-        "slides_failed": failed,
-        "only_rated": len(slides) - len(scores) - failed,
-        "needs_review": sum(slide["needs_review"] for slide in scores),
-    }
+    counts = {"slides_failed": failed, "only_rated": len(slides) - len(scores) - failed}
     names = {"target": recipe.target, "model_target": model.target, "min_area_mm2": model.regions.min_area_mm2}
     return names | matched.counts | counts | score_segments(scores)
 
 
 def _write_crops(job: Job, slides: Sequence[Scored], rows: Sequence[Record]) -> int:
     key = pick_errors(slides)
-    crops = cut_crops(key, slides, _THREADS)
+    crops = cut_crops(key, slides, SCORING_THREADS)
     for crop_id, image in crops.items():
         job.output.write(f"rereading/crops/{crop_id}.jpg", image)
     job.output.write("rereading/key.csv", to_csv([row for row in key if row["crop_id"] in crops], KEY_COLUMNS))
@@ -182,8 +183,8 @@ def _write_ratings(job: Job, scores: dict[str, Record], scored: dict[str, list[S
     for name, slides in scored.items():
         regions = []
         for slide in slides:
-            row, known = slide.case.row, slide.case.segments.run.get("cutoffs") or {}
-            cutoffs = {key: known[key] for key in _RATED_AT if known.get(key) is not None} | {"stored": row["cutoff"]}
+            row = slide.case.row
+            cutoffs = sensitivity_cutoffs(slide.case.segments.run.get("cutoffs") or {}, row) | {"stored": row["cutoff"]}
             for region, peak in slide.peaks.items():
                 calls = ratings[row["slide_id"]][region]
                 regions.append(rated := {"peak": peak, "calls": calls, "cutoffs": cutoffs})
@@ -207,7 +208,7 @@ def _add_notes(job: Job, metrics: Record, matched: Matched, scored: dict[str, li
             f"the annotations of {metrics['target']}. That is right only if the two are names for one thing."
         )
     job.notes += matched.notes
-    if (results := matched.cases[0].segments).recipe.tuned_on and "splits" in results.run:
+    if _is_tuned(matched):
         job.notes.append(TUNED_FOLDS)
     job.notes += [f"{count(metrics[key], 'slide')} {text}" for key, text in _NOTES.items() if metrics[key]]
     if metrics["slides_failed"]:

@@ -64,6 +64,8 @@ def of_train(recipe: Recipe) -> list[str]:
     held_out = [*of_predict(recipe, list(dict.fromkeys([recipe.default_flow, *recipe.all_flows]))), r"run\.json"]
     model = [r"bundle\.json", _ENCODER, r"members/.*fold\d+-seed\d+.*\.safetensors"]
     plots = _plots("confusion", "accuracy_by_(slides|patients)", "(train|validation)_loss")
+    if recipe.task == "segment":
+        plots = _plots("roc", "froc", "validation_froc", "area", "(train|validation)_loss")
     return [_REPORT, r"(splits|folds)\.csv", plots, *model, *(f"cv/{pattern}" for pattern in held_out)]
 
 

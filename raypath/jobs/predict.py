@@ -15,15 +15,17 @@ from raypath.jobs.arrays import ready_to_cut
 from raypath.jobs.classify import predict_cores
 from raypath.jobs.inputs import as_given, find_slides, ids_of
 from raypath.jobs.maps import MapOptions, with_maps
+from raypath.jobs.problems import failed_to_cut, with_problems
 from raypath.jobs.segment import predict_regions
 from raypath.models.bundle import Bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
 from raypath.recipes.schema import QUICK, Recipe
 from raypath.recipes.unused import require_used
+from raypath.reports.failures import NOT_CUT
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.registry import open_model
-from raypath.store.dataset import failure_notes, is_output, open_datasets, require_resolution, require_task
+from raypath.store.dataset import Dataset, failure_notes, is_output, open_datasets, require_resolution, require_task
 from raypath.store.files import PathLike
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
@@ -79,10 +81,11 @@ def run_predict(
         raise UsageError(f"{model} segments whole slides. Leave out the options for cores and maps.")
     notes += require_used("predict", chosen, recipe, settings, trained.recipe)
     require_whole(bundle)
+    datasets = open_datasets(paths) if from_datasets else []
     work: Work = partial(cut_cores, chosen, options)
     if from_datasets:
-        sources, failures = _stored_sources(paths, bundle)
-        notes, work = [*notes, *failures], read_stored
+        sources = _stored_sources(datasets, bundle)
+        notes, work = [*notes, *failure_notes(datasets)], read_stored
     if segments:  # a new annotation changes no prediction
         sources = [replace(source, annotation=None) for source in sources]
     else:
@@ -101,6 +104,7 @@ def run_predict(
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
         job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
+        job.metrics[NOT_CUT] = failed_to_cut(datasets)
         if segments:
             rows, report = predict_regions(job, bundle, sources, exact)
         else:
@@ -120,7 +124,8 @@ def run_predict(
             job.notes.append(f"To look at what is flagged: {command('review', out)}")
         job.mlflow.log_tags({"model": job.without_ids(model)})
         next_step = command("run", "evaluate", out, "--truth", truth, "--out", job.beside("evaluation"))
-        return job.finish(report, next_step, per_second=["slides"] if segments else ["slides", "cores"])
+        rates = ["slides"] if segments else ["slides", "cores"]
+        return job.finish(with_problems(report, job), next_step, per_second=rates)
 
 
 def _foreign_class_notes(rows: Sequence[Record], classes: Sequence[str]) -> list[str]:
@@ -165,8 +170,7 @@ def _flows(recipe: Recipe, given: str | None) -> list[str]:
     return list(dict.fromkeys([known.get((given or "").casefold(), recipe.default_flow), *others]))
 
 
-def _stored_sources(paths: Inputs, bundle: Bundle) -> tuple[list[Source], list[str]]:
-    datasets = open_datasets(paths)
+def _stored_sources(datasets: Sequence[Dataset], bundle: Bundle) -> list[Source]:
     require_task(datasets, bundle.recipe)
     require_resolution(datasets[0], bundle.recipe.mpp, "the model")
-    return [source for dataset in datasets for source in dataset.sources()], failure_notes(datasets)
+    return [source for dataset in datasets for source in dataset.sources()]

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from raypath.inference.ensemble import by_flow
+from raypath.jobs.problems import with_problems
 from raypath.recipes.schema import Recipe
+from raypath.reports.failures import NOT_CUT
 from raypath.reports.page import Report, render
 from raypath.reports.predictions import prediction_report
 from raypath.runtime.job import Job
@@ -34,8 +36,10 @@ def write_results(
 
 def write_part(job: Job, path: str, report: Report, facts: dict[str, Any]) -> None:
     """Make a folder below the job's own a whole `predict` output."""
+    report = with_problems(report, job)
     run = {"format_version": FORMAT_VERSION, "job": "predict", "state": "finished", "summary": report.finding}
     run |= {key: job.run[key] for key in _INHERITED if key in job.run} | facts
+    run |= {key: job.metrics[key] for key in ("slides_failed", NOT_CUT) if key in job.metrics}
     run |= {"settings": {"part_of": job.run["job"]}}
     run |= {"splits": f"{'../' * path.count('/')}splits.csv"} if job.run["job"] == "train" else {}
     for name, content in report.plot_files().items():

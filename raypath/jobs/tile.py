@@ -8,6 +8,7 @@ from raypath.annotations.read import find_annotation_files
 from raypath.cutting.tiles import cut_tiles
 from raypath.jobs import footprints
 from raypath.jobs.inputs import find_slides, ids_of
+from raypath.jobs.problems import with_problems
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
@@ -69,7 +70,8 @@ def run_tile(
         next_step = f"in Python, raypath.iter_tiles({str(out)!r})"
         if chosen.task == "segment" and job.run["classes"]:
             next_step = command("run", "train", out, "--out", job.beside("model"))
-        return job.finish(tile_report(ledger, chosen), next_step, per_second=["slides", "tiles"])
+        report = with_problems(tile_report(job.metrics, ledger, chosen), job)
+        return job.finish(report, next_step, per_second=["slides", "tiles"])
 
 
 def _with_annotations(sources: list[Source], path: Path) -> tuple[list[Source], list[str]]:

@@ -4,19 +4,22 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
+from raypath.evaluation.stored_truth import StoredTruth
 from raypath.inference.backends import is_dear
 from raypath.jobs import classify, footprints, segment
+from raypath.jobs.problems import failed_to_cut, with_problems
 from raypath.jobs.study import Study, open_study, start_encoders
-from raypath.models.bundle import BUNDLE_FILE, Bundle, Member, read_bundle
+from raypath.models.bundle import BUNDLE_FILE, Bundle, read_bundle
 from raypath.models.exposure import Seen
 from raypath.models.keys import KEY_FILE
 from raypath.recipes.load import RecipeSource, Settings, variants
 from raypath.recipes.schema import MAIN
 from raypath.reports.distilling import distilling_report
+from raypath.reports.failures import NOT_CUT
+from raypath.reports.trials import Trial
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.registry import register
 from raypath.runtime.sizing import per_gpu
@@ -76,28 +79,33 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
         steps = {name: steps[trial["network"]] for name, trial in plan.items()}
         sharing = per_gpu([] if frozen else specs.values(), training=True) if checks or not frozen else 0
         work = Trials(train_members, plan, steps, sharing, workers=chosen.training.workers, brief=frozen)
-        trials = run_trials(job, work, data)
-        members = [member for name in plan for member in read_members(folder, name)]
-        _log_alphas(job, members, trials)
+        results = run_trials(job, work, data)
+        trained = {name: read_members(folder, name) for name in plan}
+        members = [member for own in trained.values() for member in own]
+        trials = [Trial(one["name"], one["history"], trained[one["name"]]) for one in results]
+        _log_kept(job, trials)
 
         bundle = Bundle(folder, chosen, members, _seen(study), None)
         job.output.receive(bundle.files()[1:])
         job.output.keep(bundle.files())
         if segments:
-            bundle = _saved(job, segment.calibrate(job, study, bundle))
+            truth = StoredTruth(study.datasets, chosen)
+            bundle, validation = segment.calibrate(job, study, bundle, truth)
+            bundle = _saved(job, bundle)
         else:
             bundle = _saved(job, replace(bundle, sharpness=classify.usual_sharpness(study, features())))
-        job.metrics["members"] = len(members)
+        job.metrics |= {"members": len(members), "networks": len(trials), NOT_CUT: failed_to_cut(study.datasets)}
         if study.teacher:  # its teacher has learned from every patient, so it has no held-out results
-            scores = trials[0]["history"][(members[0].epoch or 0) - 1]
+            scores = trials[0].scores(members[0])
             job.metrics |= {
                 "agreement": scores["validation_agreement"],
                 "slides" if segments else "cores": len(study.cores),
+                "teacher_members": len(study.teacher.members),
             }
             job.run["fingerprint"] = study.fingerprint
-            report = distilling_report(job.metrics["agreement"], len(study.teacher.members), trials, segments)
+            report = distilling_report(job.metrics, trials, segments)
         elif segments:
-            report = segment.cross_validate(job, study, bundle, trials)
+            report = segment.cross_validate(job, study, bundle, trials, truth, validation)
         else:
             report = classify.cross_validate(job, study, bundle, trials, features())
         job.run["model_uri"] = register(job.mlflow, job.without_ids(folder.resolve().name), folder, bundle.files())
@@ -108,9 +116,9 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
         remove_tree(folder / START_FOLDER)
         next_step = command("run", "predict", "SLIDES", "--model", where.out, "--out", job.beside("predictions"))
         if segments and not study.teacher:
-            truth = ["--truth", study.datasets[0].folder if len(study.datasets) == 1 else "ANNOTATIONS"]
-            next_step = command("run", "evaluate", job.output.folder / "cv", *truth, "--out", job.beside("scores"))
-        return job.finish(report, next_step, per_second=["slides" if segments else "cores"])
+            given = ["--truth", study.datasets[0].folder if len(study.datasets) == 1 else "ANNOTATIONS"]
+            next_step = command("run", "evaluate", job.output.folder / "cv", *given, "--out", job.beside("scores"))
+        return job.finish(with_problems(report, job), next_step, per_second=["slides" if segments else "cores"])
 
 
 def _write_splits(job: Job, study: Study) -> None:
@@ -122,17 +130,22 @@ def _write_splits(job: Job, study: Study) -> None:
     job.output.write("splits.csv", to_csv(rows))
 
 
-def _log_alphas(job: Job, members: Sequence[Member], trials: Sequence[dict[str, Any]]) -> None:
-    """A run for each member that an α chose, so that folds, seeds and α compare in MLflow."""
-    chosen = {member.name: member for member in members if member.alpha is not None}
-    histories = {trial["name"]: trial["history"] for trial in trials}
-    for name, run in job.mlflow.children(chosen).items():
-        member = chosen[name]
-        scores = histories[name.rpartition("-alpha")[0]][(member.epoch or 0) - 1]
-        run.log_params({"fold": member.fold + 1, "seed": member.seed + 1, "alpha": member.alpha})
-        own = {key: value for key, value in scores.items() if not key.startswith("v_")}
-        run.log_metrics(own | {"v": scores[f"v_alpha{member.alpha:g}"], "epoch": member.epoch})
-        run.end("FINISHED")
+def _log_kept(job: Job, trials: Sequence[Trial]) -> None:
+    """MLflow's tables show a run's last epoch, so the kept one is logged apart.
+
+    Each member that an α chose also gets a run, so that folds, seeds and α compare.
+    """
+    runs = job.mlflow.children(trial.name for trial in trials)
+    for trial in trials:
+        for member in trial.members:
+            scores = trial.scores(member)
+            runs[trial.name].log_metrics({"kept": scores | {"epoch": member.epoch}}, member.epoch or 1)
+            if member.alpha is not None:
+                run = job.mlflow.children([member.name])[member.name]
+                run.log_params({"fold": member.fold + 1, "seed": member.seed + 1, "alpha": member.alpha})
+                own = {key: value for key, value in scores.items() if not key.startswith("v_")}
+                run.log_metrics(own | {"v": scores[f"v_alpha{member.alpha:g}"], "epoch": member.epoch})
+                run.end("FINISHED")
 
 
 def _saved(job: Job, bundle: Bundle) -> Bundle:

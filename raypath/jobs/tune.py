@@ -4,15 +4,18 @@ import numpy as np
 
 from raypath.errors import RaypathError, UsageError
 from raypath.jobs import footprints
+from raypath.jobs.problems import failed_to_cut, with_problems
 from raypath.jobs.study import open_study, start_encoders
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml, variants
-from raypath.reports.evaluation import tuning_report
+from raypath.reports.failures import NOT_CUT
+from raypath.reports.trials import tuning_report
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
 from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.tables import to_csv
+from raypath.training.epochs import Scores
 from raypath.training.search import SearchData, draw, inner_folds, search_space, trial_steps, try_settings
 from raypath.words import command
 
@@ -60,7 +63,7 @@ def run_tune(
         sharing = 0 if frozen else per_gpu(specs.values(), training=True)
         results = run_trials(job, Trials(try_settings, plan, steps, sharing, searching=True), data)
         rows = [
-            {"trial": one["name"], "state": one["state"], **one["scores"], **plan[one["name"]]["settings"]}
+            {"trial": one["name"], "state": one["state"], **_outcome(one["history"]), **plan[one["name"]]["settings"]}
             for one in results
         ]
         job.output.write("trials.csv", to_csv(rows))
@@ -72,9 +75,17 @@ def run_tune(
         job.metrics = {
             "trials": trials,
             "best": {key: value for key, value in best.items() if isinstance(value, float)},
+            "unchanged": _outcome(results[0]["history"]) if rows[0] in finished else {},
+            NOT_CUT: failed_to_cut(study.datasets),
         }
         if not split.has_test:
             job.notes.append("There is no test fold, so test the recipe on other patients.")
         given = ["--labels", labels] if labels else []
         tuned = ["--recipe", job.output.folder / "recipe.yaml", "--out", job.beside("model")]
-        return job.finish(tuning_report(rows, best), command("run", "train", *as_paths(datasets), *given, *tuned))
+        report = with_problems(tuning_report(job.metrics, rows, best["trial"]), job)
+        return job.finish(report, command("run", "train", *as_paths(datasets), *given, *tuned))
+
+
+def _outcome(history: list[Scores]) -> Scores:
+    """Each step of a search scores the epochs kept so far, so the last has those that a training would keep."""
+    return history[-1] if history else {}

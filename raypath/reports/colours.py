@@ -8,7 +8,7 @@ from itertools import cycle
 Colour = tuple[int, int, int]
 
 RED, GREEN, BLUE, ORANGE = (213, 94, 0), (0, 158, 115), (0, 114, 178), (230, 159, 0)
-GREY, BLACK = (140, 140, 140), (0, 0, 0)
+GREY, BLACK, WHITE = (140, 140, 140), (0, 0, 0), (255, 255, 255)
 HEAT, OUTLINE = (240, 228, 66), (0, 70, 140)  # both stand out on H&E
 _CLASS_COLOURS = (RED, GREEN, BLUE, ORANGE, (204, 121, 167), (86, 180, 233), (240, 228, 66), BLACK)
 LINE_COLOURS = _CLASS_COLOURS[:6]  # a thin yellow line is lost on white

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import simplejpeg
 
 from raypath.recipes.schema import Recipe
-from raypath.reports.colours import BLUE, GREEN, STATUS_COLOURS, Colour, annotation_colour
 from raypath.reports.overlays import Canvas
-from raypath.reports.page import Picture, Report, Section
+from raypath.reports.page import Original, Picture, Report, Section
 from raypath.store.dataset import annotated_areas
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.pixels import decode, preview
@@ -19,6 +22,8 @@ from raypath.words import count
 
 MAX_OVERLAYS = 120
 _MAX_OVERLAY_BYTES = 6_000_000  # so that the page opens quickly, and can go by mail
+_SHOWN_PX = (600, 740)  # the most that the page gives a picture, across and down
+_WORTH_SHRINKING = 0.75
 _EXAMPLES, _THUMBNAIL_PX = 12, 192
 
 
@@ -26,26 +31,21 @@ def totals(slides: Iterable[SlideRecord], *facts: str) -> Counter[str]:
     return Counter({fact: sum(slide.facts.get(fact, 0) for slide in slides) for fact in facts})
 
 
-def tile_report(ledger: Ledger, recipe: Recipe) -> Report:
+def tile_report(metrics: Mapping[str, Any], ledger: Ledger, recipe: Recipe) -> Report:
     slides = ledger.slides()
-    finding = (
-        f"{count(totals(slides, 'tiles')['tiles'], 'tile')} of {recipe.size} px at {recipe.mpp:g} µm/px "
-        f"from {slide_count(slides)}."
-    )
-    areas = annotated_areas(slides)
-    legend = {"tissue": GREEN, "tiles": BLUE} | {name: annotation_colour(name, recipe.classes) for name in areas}
-    classes = Section("Annotated area", rows=[{"class": name, "area_mm2": area} for name, area in areas.items()])
-    return Report("Tiles", finding, [classes, slide_table(slides), overlays(ledger, legend)])
+    finding = f"{count(metrics['tiles'], 'tile')} of {recipe.size} px at {recipe.mpp:g} µm/px from {_slides(metrics)}."
+    areas = [{"class": name, "area_mm2": area} for name, area in annotated_areas(slides).items()]
+    return Report("Tiles", finding, [Section("Annotated area", rows=areas), slide_table(slides), overlays(ledger)])
 
 
-def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool, maps: Sequence[Section] = ()) -> Report:
+def cores_report(
+    metrics: Mapping[str, Any], ledger: Ledger, recipe: Recipe, detect_only: bool, review: str, maps: Sequence[Section]
+) -> Report:
+    """`review` is the command that opens the review page."""
     slides = ledger.slides()
-    found = totals(slides, *STATUS_COLOURS)
-    others = "".join(f", {found[status]:,} {status}" for status in ("missing", "control") if found[status])
+    others = "".join(f", {metrics[status]:,} {status}" for status in ("missing", "control") if metrics[status])
     how = "found" if detect_only else f"cut at {recipe.mpp:g} µm/px"
-    finding = f"{count(found['present'], 'core')} {how} from {slide_count(slides)}{others}."
-    if waiting := sum(slide.status == "needs_review" for slide in slides):
-        finding += f" {count(waiting, 'slide')} with an unsettled map got no patients."
+    finding = f"{count(metrics['cores'], 'core')} {how} from {_slides(metrics)}{others}."
     shards = [] if detect_only else ledger.shards()
     each = max(1, _EXAMPLES // max(1, len(shards)))
     cores = (core for path, _ in shards for core in islice((c for c in read_shard(path) if c["image"]), each))
@@ -54,18 +54,18 @@ def cores_report(ledger: Ledger, recipe: Recipe, detect_only: bool, maps: Sequen
         for core in islice(cores, _EXAMPLES)
     ]
     sections = [
-        *unsettled(ledger),
+        *unsettled(ledger, review),
         slide_table(slides),
-        overlays(ledger, STATUS_COLOURS),
+        overlays(ledger),
         *maps,
         Section("Example cores", pictures=examples, small=True),
     ]
     return Report("Cores", finding, sections)
 
 
-def slide_count(slides: list[SlideRecord]) -> str:
-    failed = sum(slide.status == "failed" for slide in slides)
-    return f"{len(slides) - failed:,} of {count(len(slides), 'slide')}" if failed else count(len(slides), "slide")
+def _slides(metrics: Mapping[str, Any]) -> str:
+    every, failed = metrics["slides"], metrics["slides_failed"]
+    return f"{every - failed:,} of {count(every, 'slide')}" if failed else count(every, "slide")
 
 
 def thumbnail(image: np.ndarray, caption: str, mpp: float | None = None) -> Picture:
@@ -74,7 +74,18 @@ def thumbnail(image: np.ndarray, caption: str, mpp: float | None = None) -> Pict
     return Picture(canvas.jpeg() if mpp else preview(canvas.image), caption)
 
 
-def overlays(ledger: Ledger, legend: Mapping[str, Colour], captions: Mapping[str, str] | None = None) -> Section:
+def overlay_picture(file: Path, caption: str) -> Picture:
+    """Shown at the size that it has on the page, which is quick to open, and offered whole."""
+    content = shown = file.read_bytes()
+    with suppress(ValueError):  # the user has put something else there
+        height, width, *_ = simplejpeg.decode_jpeg_header(content)
+        zoom = min(_SHOWN_PX[0] / width, _SHOWN_PX[1] / height)
+        if zoom < _WORTH_SHRINKING:
+            shown = preview(simplejpeg.decode_jpeg(content, min_width=round(zoom * width)))
+    return Picture(shown, caption, original=Original(file.name, content))
+
+
+def overlays(ledger: Ledger, captions: Mapping[str, str] | None = None) -> Section:
     """As many of the slides' overlays as keep the page quick: in the order of `captions`, or else the worst first."""
     slides = {slide.slide_id: slide for slide in _worst_first(ledger.slides())}
     drawn = [
@@ -86,13 +97,13 @@ def overlays(ledger: Ledger, legend: Mapping[str, Colour], captions: Mapping[str
         if size < _MAX_OVERLAY_BYTES and (ledger.folder / name).exists():
             said = f"{(captions or {}).get(slide.slide_id, '')} {slide.message}".strip()
             caption = f"{slide.slide_id}: {said}" if said else slide.slide_id
-            pictures.append(Picture(content := (ledger.folder / name).read_bytes(), caption))
-            size += len(content)
+            pictures.append(picture := overlay_picture(ledger.folder / name, caption))
+            size += picture.size
     text = f"{len(pictures)} of {len(drawn):,} pictures; all are in overlays/." if len(pictures) < len(drawn) else ""
-    return Section("Overlays", text, pictures, legend=legend)
+    return Section("Overlays", text, pictures)
 
 
-def unsettled(ledger: Ledger) -> list[Section]:
+def unsettled(ledger: Ledger, review: str) -> list[Section]:
     """For each slide whose map needs a choice: the candidates, and the line that chooses each."""
     sections, size = [], 0
     for slide in (slide for slide in ledger.slides() if slide.candidates):
@@ -102,7 +113,7 @@ def unsettled(ledger: Ledger) -> list[Section]:
                 pictures.append(Picture(content := file.read_bytes(), f"{number}. {candidate['placement']}"))
                 size += len(content)
         text = (
-            f"{slide.message} Choose a placement with `raypath review`, or copy its line into a --corrections file, "
+            f"{slide.message} Choose a placement with `{review}`, or copy its line into a --corrections file, "
             f"which starts with the line: {CORRECTIONS_HEADER}"
         )
         rows = [{"#": number, **candidate} for number, candidate in enumerate(slide.candidates, 1)]

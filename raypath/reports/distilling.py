@@ -3,12 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from raypath.reports.evaluation import trials_section
 from raypath.reports.page import Report
+from raypath.reports.trials import Trial, trials_section
 from raypath.words import count
 
 
-def distilling_report(agreement: float, members: int, trials: Sequence[Mapping[str, Any]], segments: bool) -> Report:
+def distilling_report(metrics: Mapping[str, Any], trials: Sequence[Trial], segments: bool) -> Report:
+    agreement = metrics["agreement"]
     how = f"their masks agree to a Dice of {agreement:.3f}" if segments else f"they agree on {agreement:.1%} of cores"
-    finding = f"Distilled {count(members, 'member')} into one network. On the quarter of patients held back, {how}."
+    finding = (
+        f"Distilled {count(metrics['teacher_members'], 'member')} into one network. "
+        f"On the quarter of patients held back, which also chose its epoch, {how}."
+    )
     return Report("Distillation", finding, [trials_section(trials)])

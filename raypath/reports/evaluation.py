@@ -1,4 +1,4 @@
-"""Reports of `run train`, `run tune` and `run evaluate`, with the tables and figures of Nguyen et al. 2021."""
+"""Reports of a classifier's `run train` and `run evaluate`, with the tables and figures of Nguyen et al. 2021."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,9 @@ import numpy as np
 
 from raypath.reports import plots
 from raypath.reports.datasets import thumbnail
+from raypath.reports.failures import failure_words
 from raypath.reports.page import Picture, Report, Section
+from raypath.reports.trials import TUNED, Trial, trials_section
 from raypath.words import count
 
 Metrics = Mapping[str, Any]
@@ -15,44 +17,29 @@ Metrics = Mapping[str, Any]
 Examples = Mapping[tuple[str, str], Sequence[tuple[str, np.ndarray | tuple[np.ndarray, float]]]]
 
 _COUNTS, _SCORES = ("tp", "fp", "tn", "fn"), ("recall", "precision", "f1", "accuracy")
-_LOSSES = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
 
 
 def training_report(
-    metrics: Metrics, flows: Mapping[str, Metrics], trials: Sequence[Metrics], selected: bool
+    metrics: Metrics, flows: Mapping[str, Metrics], trials: Sequence[Trial], whose: str, tuned: bool
 ) -> Report:
-    unit = "patients" if metrics["patients"] else "slides"
-    whose = f"validation {unit}, which also chose the model" if selected else f"held-out {unit}"
-    finding = f"{_headline(metrics)} of {whose}. Trained {count(len(trials), 'network')}."
+    sentences = [
+        f"{_headline(metrics)} of {whose}.",
+        TUNED if tuned else "",
+        f"Trained {count(len(trials), 'network')}.",
+    ]
     sections = [_scores(metrics), Section("Flows", rows=_summaries(flows, "flow")), trials_section(trials)]
-    return Report("Training", finding, [*sections, _groups(metrics)])
+    return Report("Training", " ".join(filter(None, sentences)), [*sections, _groups(metrics)])
 
 
-def trials_section(trials: Sequence[Metrics]) -> Section:
-    histories = {trial["name"]: trial["history"] for trial in trials if len(trial["history"]) > 1}
-    pictures = []
-    for key, label in _LOSSES.items() if histories else ():
-        lines = {name: (range(1, len(steps) + 1), [step[key] for step in steps]) for name, steps in histories.items()}
-        pictures.append(Picture(plots.curves(lines, "Epoch", label), f"{label} of each trial.", key, anonymous=True))
-    return Section("Trials", "", pictures, [{"trial": trial["name"], **trial["scores"]} for trial in trials])
+def optimism(metrics: Metrics, noun: str, tuned: bool) -> list[str]:
+    """The sentences of a headline that say where the labels which judge a model have also helped to make it."""
+    sentences = [TUNED] if tuned else []
+    if selected := metrics["used_for_selection"]:
+        sentences.insert(0, f"{count(selected, noun)} also chose the model.")
+    return sentences
 
 
-def tuning_report(trials: Sequence[Metrics], best: Metrics) -> Report:
-    first = trials[0].get("validation_loss")
-    before = f", against {first:.3f} for the recipe as it was" if first is not None and best is not trials[0] else ""
-    kept = " The recipe as it was did best." if best is trials[0] else ""
-    loss = f"a validation loss of {best['validation_loss']:.3f}{before}"
-    finding = f"The best of {count(len(trials), 'trial')} has {loss}.{kept}"
-    losses = {trial["trial"]: trial["validation_loss"] for trial in trials if trial["state"] == "finished"}
-    picture = Picture(
-        plots.bars(losses, "Validation loss"), "The trials that ran to their end.", "trials", anonymous=True
-    )
-    ranked = sorted(trials, key=lambda trial: losses.get(trial["trial"], np.inf))
-    text = "The best comes first, and recipe.yaml holds it. An empty setting is the recipe's own."
-    return Report("Tuning", finding, [Section("Trials", text, [picture], ranked, table_first=True)])
-
-
-def evaluation_report(metrics: Metrics, examples: Examples) -> Report:
+def evaluation_report(metrics: Metrics, examples: Examples, tuned: bool) -> Report:
     results = metrics.get("results", {})
     finding = f"{next(iter(results))}: " if results else ""
     sections = [_scores(metrics), *(_comparison(results, metrics["paired_tests"]) if results else [])]
@@ -63,7 +50,8 @@ def evaluation_report(metrics: Metrics, examples: Examples) -> Report:
             thumbnail(one[0], name, one[1]) if isinstance(one, tuple) else thumbnail(one, name) for name, one in images
         ]
         sections.append(Section(title, pictures=pictures, small=True))
-    return Report("Evaluation", f"{finding}{_headline(metrics)}.", sections)
+    sentences = [f"{finding}{_headline(metrics)}.", *optimism(metrics, "core", tuned), failure_words(metrics)]
+    return Report("Evaluation", " ".join(filter(None, sentences)), sections)
 
 
 def table_1(results: Mapping[str, Metrics]) -> list[dict[str, Any]]:
@@ -135,15 +123,17 @@ def _scores(metrics: Metrics) -> Section:
     ]
     by = _unit(metrics)
     if accuracies := {name: group["accuracy"] for name, group in metrics[by].items()}:
-        pictures.append(Picture(plots.bars(accuracies, "Accuracy"), f"Accuracy by {by[:-1]}.", f"accuracy_by_{by}"))
+        chart = plots.bars(accuracies, "Accuracy", by.capitalize(), shares=True)
+        pictures.append(Picture(chart, f"Accuracy by {by[:-1]}.", f"accuracy_by_{by}"))
     curves = {name: one.get("coverage_curve") for name, one in metrics.get("results", {"all": metrics}).items()}
-    if lines := {
-        name: tuple([point[key] for point in curve] for key in ("coverage", "accuracy"))
+    lines = [
+        plots.Line(name, [point["coverage"] for point in curve], [point["accuracy"] for point in curve])
         for name, curve in curves.items()
         if curve
-    }:
+    ]
+    if lines:
         caption = "The accuracy of the most confident cores, by their share of all."
-        pictures.append(Picture(plots.curves(lines, "Coverage", "Accuracy"), caption, "coverage", anonymous=True))
+        pictures.append(Picture(plots.coverage(lines), caption, "coverage", anonymous=True))
     rows = [{"class": name, **scores} for name, scores in [*metrics["classes"].items(), ("mean", metrics["macro"])]]
     for row in rows:
         if bounds := metrics.get("intervals", {}).get("classes", {}).get(row["class"]):
@@ -166,16 +156,11 @@ def _groups(metrics: Metrics) -> Section:
 
 def _comparison(results: Mapping[str, Metrics], tests: Metrics) -> list[Section]:
     by = _unit(next(iter(results.values())))
-    pictures = [
-        Picture(
-            plots.dots(
-                {name: {key: group[what] for key, group in one[by].items()} for name, one in results.items()}, label
-            ),
-            f"{label} of each result, by {by[:-1]}.",
-            f"{what}_by_result",
-        )
-        for what, label in (("accuracy", "Accuracy"), ("uncertain", "Uncertain cores"))
-    ]
+    pictures = []
+    for what, label in (("accuracy", "Accuracy"), ("uncertain", "Uncertain cores")):
+        series = {name: {key: group[what] for key, group in one[by].items()} for name, one in results.items()}
+        chart = plots.dots(series, by[:-1].capitalize(), label, shares=what == "accuracy")
+        pictures.append(Picture(chart, f"{label} of each result, by {by[:-1]}.", f"{what}_by_result"))
     text = (
         f"Two-sided Wilcoxon signed-rank tests over {by}, of the cores right in each class and of the uncertain cores. "
         f"With Bonferroni's correction, a p-value under {tests['alpha']:.3g} is significant."

@@ -127,6 +127,9 @@ def _train(run: Run, recipe: Recipe) -> Iterator[str]:
             f"The cut-off of {metrics['cutoff']:.3g} on their mean probability was chosen by the pooled Dice "
             "coefficient on the validation slides."
         )
+        if "cv" in metrics:
+            yield "Each slide was scored with the members and the cut-off of its own fold."
+            yield from _segment_scores(metrics["cv"], recipe)
     else:
         yield from _decision(recipe, recipe.default_flow)
         yield "Balanced accuracy is the mean recall of the classes."

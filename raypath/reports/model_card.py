@@ -11,7 +11,8 @@ from raypath.words import count
 _SCORES = {
     "balanced_accuracy": "Balanced accuracy on held-out patients",
     "accuracy": "Accuracy on held-out patients",
-    "validation_dice": "Dice on the validation slides, which also chose the cut-off",
+    "auc": "AUC by slide on held-out patients",
+    "dice": "Dice on held-out patients",
     "agreement": "Agreement with the ensemble that it was distilled from",
 }
 _LIMITS = """\
@@ -41,7 +42,7 @@ def model_card(recipe: Recipe, members: int, metrics: Mapping[str, Any], selecte
             facts["Training data"] = count(metrics[f"{noun}s"], noun)
     scores = {**metrics, **metrics.get("cv", {})}
     for key, title in _SCORES.items():
-        if key in scores:
+        if scores.get(key) is not None:
             facts[title.replace("held-out", "validation") if selected else title] = f"{scores[key]:.3f}"
     table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     return (

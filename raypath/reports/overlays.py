@@ -1,32 +1,44 @@
 """Drawings on a slide's overview."""
 
-import math
+import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
 
-from raypath.reports.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, Colour
+from raypath.inference.decision import REASON_SEPARATOR
+from raypath.reports.calls import NEEDS_REVIEW
+from raypath.reports.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, WHITE, Colour
+from raypath.reports.strip import PRINT_DPI, with_strip
 from raypath.store.heatmaps import FULL, Heatmap, level
 from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import preview
 
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
-_WHITE = (255, 255, 255)
-_LEAST_PX, _BAR_PX = 160, 26  # room for a scale bar
-_CORE_PX = 64  # room for a core's name
+if TYPE_CHECKING:
+    from raypath.slides.reader import Slide
+
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+_CORE_PX, _CORE_LETTERS = 64, 11  # room for a core's name, and the letters that fit across it
+_LEAST_ARRAY_PX = 1200
+_MOST_ZOOM = 2.5  # of an overview, before its blur shows
+_JFIF_DENSITY = slice(13, 18)  # a JPEG's unit, and its pixels per unit across and down
 
 
 @dataclass
 class Canvas:
-    """An overview at `mpp`, whose corner is `origin` at level 0. One of its pixels is `scale` level-0 pixels."""
+    """An overview at `mpp`, whose corner is `origin` at level 0. One of its pixels is `scale` level-0 pixels.
+
+    Whatever draws on it adds its colours to `key`. That and the lines of `notice` are written below the picture.
+    """
 
     image: np.ndarray
     mpp: float
     origin: np.ndarray
     scale: np.ndarray
+    key: dict[str, Colour] = field(default_factory=dict)
+    notice: str = ""
 
     @classmethod
     def of(
@@ -47,40 +59,31 @@ class Canvas:
     def outline(self, rings: Sequence[Any], colour: Colour, thickness: int = 1) -> None:
         cv2.polylines(self.image, [self.at(ring) for ring in rings], True, colour, thickness)
 
-    def text(self, words: str, x: float, y: float, colour: Colour = BLACK) -> None:
-        """Words on white, centred on a pixel of the canvas."""
-        (width, height), _ = cv2.getTextSize(words, _FONT, 0.42, 1)
-        left, bottom = round(x - width / 2), round(y + height / 2)
-        cv2.rectangle(self.image, (left - 1, bottom - height), (left + width, bottom + 2), _WHITE, -1)
-        cv2.putText(self.image, words, (left, bottom), _FONT, 0.42, colour, 1, cv2.LINE_AA)
+    def text(self, words: str, x: float, y: float, size: float, colour: Colour = BLACK) -> int:
+        """Words on white, centred on a pixel of the canvas, at `size` times the least. Gives the line's height."""
+        (width, height), _ = cv2.getTextSize(words, _FONT, _FONT_SCALE * size, 1)
+        left, bottom, descent = round(x - width / 2), round(y + height / 2), round(2 * size)
+        cv2.rectangle(self.image, (left - 1, bottom - height), (left + width, bottom + descent), WHITE, -1)
+        cv2.putText(self.image, words, (left, bottom), _FONT, _FONT_SCALE * size, colour, 1, cv2.LINE_AA)
+        return height + descent
+
+    def flag(self, slide: Mapping[str, Any]) -> None:
+        """If a segmented slide needs review, say so: a picture with nothing outlined would pass for a negative."""
+        if slide["needs_review"]:
+            reasons = (slide["reason"] or "").replace(REASON_SEPARATOR, ";\n")
+            self.notice = f"{NEEDS_REVIEW.capitalize()}: {reasons}"
 
     def jpeg(self) -> bytes:
-        """The picture, with a scale bar. One too small for that gets white to its right and below it."""
-        height, width = self.image.shape[:2]
-        below = _BAR_PX if height < 2 * _BAR_PX or width < _LEAST_PX else 0
-        spare = max(0, _LEAST_PX - width)
-        image = cv2.copyMakeBorder(self.image, 0, below, 0, spare, cv2.BORDER_CONSTANT, value=_WHITE)
-        length_mm = bar_length_mm(max(width / 5, _LEAST_PX / 2) * self.mpp / 1000)
-        # Large pictures are shown smaller, so their bar is drawn larger.
-        zoom = max(1, width / 900, min(height / 1100, width / _LEAST_PX))
-        length_px, words, unit = round(length_mm * 1000 / self.mpp), f"{length_mm:g} mm", round(4 * zoom)
-        (text_px, _), _ = cv2.getTextSize(words, _FONT, 0.45 * zoom, round(zoom))
-        bottom = len(image) - unit
-        cv2.rectangle(image, (0, bottom - 5 * unit), (2 * unit + max(length_px, text_px), len(image)), _WHITE, -1)
-        image[bottom - unit + 1 : bottom, unit : unit + length_px] = BLACK
-        cv2.putText(image, words, (unit, bottom - unit - 3), _FONT, 0.45 * zoom, BLACK, round(zoom), cv2.LINE_AA)
-        return preview(image)
-
-
-def bar_length_mm(most_mm: float) -> float:
-    """The longest round length for a scale bar."""
-    power = 10.0 ** math.floor(math.log10(most_mm))
-    return max(step * power for step in (0.5, 1, 2, 5) if step * power <= most_mm)
+        """The picture, with its notice, key and scale bar in a strip below it."""
+        stored = bytearray(preview(with_strip(self.image, self.mpp, self.key, self.notice)))
+        stored[_JFIF_DENSITY] = struct.pack(">BHH", 1, PRINT_DPI, PRINT_DPI)  # the unit 1 is an inch
+        return bytes(stored)
 
 
 def draw_tiles(canvas: Canvas, mask: np.ndarray, corners: np.ndarray, tile_size: np.ndarray) -> None:
     """Outline the tissue `mask` of the overview, and the tiles whose level-0 `corners` are given."""
     height, width = canvas.image.shape[:2]
+    canvas.key = {"tissue": GREEN, "tiles": BLUE} | canvas.key
     if min(tile_size / canvas.scale) >= 4:
         square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * tile_size
         cv2.polylines(canvas.image, list(canvas.at(corners[:, None] + square)), True, BLUE)
@@ -92,10 +95,11 @@ def draw_tiles(canvas: Canvas, mask: np.ndarray, corners: np.ndarray, tile_size:
     _edges(canvas.image, cv2.resize(mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST), GREEN)
 
 
-def draw_labels(canvas: Canvas, labels: np.ndarray, colours: Sequence[Colour]) -> None:
+def draw_labels(canvas: Canvas, labels: np.ndarray, colours: Mapping[str, Colour]) -> None:
     """Tint and outline each class from 1 up. `labels` has the canvas's size."""
-    for index, colour in enumerate(colours, 1):
+    for index, (name, colour) in enumerate(colours.items(), 1):
         if (covered := labels == index).any():
+            canvas.key[name] = colour
             canvas.image[covered] = canvas.image[covered] * 0.6 + np.multiply(colour, 0.4)
             _edges(canvas.image, covered.view(np.uint8), colour)
 
@@ -108,8 +112,11 @@ def mosaic_canvas(mosaic: Mosaic, mpp: float) -> Canvas:
     return Canvas.of(overview, mpp * step, mosaic.frame.origin, np.divide(mpp, mosaic.frame.scale).tolist(), zoom)
 
 
-def draw_heatmap(canvas: Canvas, heatmap: Heatmap, cutoff: float) -> None:
-    """Tint by probability, and outline the regions at the cut-off."""
+def draw_heatmap(canvas: Canvas, heatmap: Heatmap, target: str, slide: Mapping[str, Any]) -> None:
+    """Tint by probability, and outline the regions at the cut-off of `slide`, which is its result."""
+    cutoff = slide["cutoff"]
+    canvas.key |= {f"probability of {target}": HEAT, f"regions at {cutoff:.3g}": OUTLINE}
+    canvas.flag(slide)
     zoom = canvas.scale / heatmap.scale
     matrix = np.column_stack([np.diag(zoom), (canvas.origin - heatmap.origin) / heatmap.scale + (zoom - 1) / 2])
     flags, size = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP, canvas.image.shape[1::-1]
@@ -123,18 +130,33 @@ def _edges(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:
     cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour, 2)
 
 
-def core_zoom(diameter_mm: float, mpp: float) -> float:
-    """How much to enlarge an overview so that each core's name can be read."""
-    return _CORE_PX / (diameter_mm * 1000 / mpp)
+def array_canvas(slide: "Slide", overview: np.ndarray, mpp: float, diameter_mm: float, figure: bool) -> Canvas:
+    """A TMA's overview, at a size where each core's name can be read. A `figure` is large enough to print too."""
+    wanted_mpp = diameter_mm * 1000 / _CORE_PX
+    if figure:
+        wanted_mpp = min(wanted_mpp, mpp * max(overview.shape[:2]) / _LEAST_ARRAY_PX)
+        is_small = max(overview.shape[:2]) * _MOST_ZOOM < _LEAST_ARRAY_PX
+        if is_small and max(slide.mpp_xy) < mpp:
+            overview, mpp = slide.overview(wanted_mpp)
+    return Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, mpp / wanted_mpp)
 
 
 def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patients: Mapping[str, str]) -> None:
     """Ring each core in the colour of its status. Write its name above, and its patient on it."""
     radius = round(diameter_mm * 500 / canvas.mpp)
+    room = max(1, 2 * radius / _CORE_PX)
+    size, letters = room**0.6, round(_CORE_LETTERS * room**0.4)  # a larger core has larger letters, and more of them
+    statuses = {core.status for core in cores}
+    canvas.key |= {status: colour for status, colour in STATUS_COLOURS.items() if status in statuses}
     centres = [canvas.at([core.x, core.y]).tolist() for core in cores]
     for core, centre in zip(cores, centres, strict=True):
-        cv2.circle(canvas.image, centre, round(radius * core.size), STATUS_COLOURS[core.status], 2, cv2.LINE_AA)
+        colour = STATUS_COLOURS[core.status]
+        cv2.circle(canvas.image, centre, round(radius * core.size), colour, round(2 * size), cv2.LINE_AA)
     for core, (x, y) in zip(cores, centres, strict=True):
-        canvas.text(core.name, x, y - radius)
-        if patient := patients.get(core.name):
-            canvas.text(patient if len(patient) <= 11 else f"..{patient[-10:]}", x, y + radius / 2, BLUE)
+        canvas.text(core.name, x, y - radius, size)
+        patient = patients.get(core.name) or ""
+        if len(patient) > 2 * letters:
+            patient = f"..{patient[2 - 2 * letters :]}"
+        down = y + radius / 2
+        for start in range(0, len(patient), letters):
+            down += canvas.text(patient[start : start + letters], x, down, size, BLUE)

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from raypath.recipes.load import flatten
@@ -23,6 +23,18 @@ class Chart:
 
 
 @dataclass(frozen=True)
+class Original:
+    """The JPEG that a picture is a smaller view of, for the reader to save."""
+
+    file_name: str
+    content: bytes
+
+    @property
+    def uri(self) -> str:
+        return f"data:image/jpeg;base64,{base64.b64encode(self.content).decode()}"
+
+
+@dataclass(frozen=True)
 class Picture:
     """A chart, or the bytes of an SVG, a PNG or a JPEG. One with a `name` is also saved under plots/.
 
@@ -33,6 +45,7 @@ class Picture:
     caption: str
     name: str | None = None
     anonymous: bool = False
+    original: Original | None = None
 
     @property
     def formats(self) -> dict[str, bytes]:
@@ -40,6 +53,11 @@ class Picture:
         if isinstance(self.content, Chart):
             return {"svg": self.content.svg, "png": self.content.png}
         return {{b"<svg": "svg", b"\x89PNG": "png"}.get(self.content[:4], "jpeg"): self.content}
+
+    @property
+    def size(self) -> int:
+        """The bytes that it brings into the page."""
+        return sum(map(len, self.formats.values())) + (len(self.original.content) if self.original else 0)
 
     @property
     def uris(self) -> dict[str, str]:
@@ -59,18 +77,18 @@ class Section:
     rows: Sequence[Mapping[str, Any]] = ()
     small: bool = False
     table_first: bool = False
-    legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
     wide: bool = False
 
 
 @dataclass(frozen=True)
 class Report:
-    """`methods` is added to the paragraph that is made from the run."""
+    """`methods` is added to the paragraph that is made from the run, and `alerts` stand before the job's notes."""
 
     title: str
     finding: str
     sections: Sequence[Section]
     methods: str = ""
+    alerts: Sequence[str] = ()
 
     def plot_files(self, anonymous_only: bool = False) -> dict[str, bytes]:
         pictures = (picture for section in self.sections for picture in section.pictures)
@@ -91,7 +109,7 @@ def render(report: Report, run: Mapping[str, Any], notes: Sequence[str]) -> str:
         report=report,
         sections=[(one, table(one.rows[:MAX_TABLE_ROWS])) for one in report.sections if one.pictures or one.rows],
         run=run,
-        notes=[*filter(None, [caveat(run)]), *notes],
+        notes=[*filter(None, [caveat(run)]), *report.alerts, *notes],
         methods=paragraph,
         references=references(paragraph),
         details={key: _setting(key, value) for key, value in details.items() if value not in (None, "", [])},

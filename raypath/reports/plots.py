@@ -1,54 +1,53 @@
-"""Charts, as SVG and PNG. Names of classes and slides are drawn as they are, never as mathematics."""
+"""Charts. An axis of shares runs from 0 to 1 and no further, and every axis is linear."""
 
-import io
-import re
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import cycle, product
 from typing import Any
 
 import numpy as np
 
-from raypath.reports.colours import BLUE, LINE_COLOURS, Colour, class_colours
+from raypath.reports.chart import HEIGHT_MM, add_key, chart, rgb
+from raypath.reports.colours import BLACK, BLUE, GREY, LINE_COLOURS, Colour, class_colours
 from raypath.reports.page import Chart
 
-_STYLE = {
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "font.size": 10,
-    "legend.frameon": False,
-    "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
-    "svg.fonttype": "none",  # text stays text, to be edited and searched
-    "svg.hashsalt": "raypath",
-}
+MOST_IN_KEY = 10
 _MOST_NAMES = 40
-_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_BINS = 20
+_BAR_MM, _AXIS_MM = 5, 20
+_SQUARE_MM = 100  # the height of a chart whose axes are equally long
+_USUAL_FALSE_REGIONS = 10  # per slide. The lowest cut-offs give hundreds, which would squeeze the useful part flat
+_MARKERS = "osD^v<>P"
 
 
-def rgb(colour: Colour) -> tuple[float, ...]:
-    return tuple(channel / 255 for channel in colour)
+@dataclass(frozen=True)
+class Line:
+    """One with `sd` is a mean, and is dashed within a band. `dots` are points to mark on it."""
+
+    name: str
+    x: Any
+    y: Any
+    colour: Colour = BLUE
+    sd: np.ndarray | None = None
+    dots: Sequence[tuple[float, float]] = ()
 
 
-@contextmanager
-def chart(made: list[Chart], width: float = 4.8, height: float = 3.6) -> Iterator[Any]:
-    """Axes to draw on; the chart is added to `made` at the end."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    with rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the SVG has such letters, in the reader's fonts
-        figure = Figure((width, height), dpi=200, layout="constrained")
-        yield figure.subplots()
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-        figure.set_layout_engine(None)  # laying out costs as much as drawing
-        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
-    made.append(Chart(_NOT_XML.sub(b" ", svg.getvalue()), png.getvalue()))
+@dataclass(frozen=True)
+class Mark:
+    name: str
+    x: float
+    y: float
+    colour: Colour = BLACK
 
 
 def _short(name: str, most: int = 24) -> str:
     return name if len(name) <= most else f"{name[: most // 3]}…{name[1 + most // 3 - most :]}"
+
+
+def _number(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "<0.001" if 0 < value < 0.0005 else f"{value:.3f}"
 
 
 def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
@@ -57,103 +56,176 @@ def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
     made: list[Chart] = []
     with chart(made) as axes:
         places, names = np.arange(len(classes)), [_short(name, 16) for name in classes]
-        axes.pcolormesh(*[np.arange(len(classes) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
-        size = min(10, 70 / len(classes))
+        cells = axes.pcolormesh(*[np.arange(len(classes) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
+        axes.figure.colorbar(cells, label="Share of the true class", ticks=(0, 0.5, 1))
+        size = min(10, 60 / len(classes))
         for (row, column), number in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, f"{number:,}", ha="center", va="center", color=colour, size=size, in_layout=False)
-        slant = {"rotation": 45, "ha": "right"} if len(classes) * max(map(len, names)) > 30 else {}
+        slant = {"rotation": 45, "ha": "right"} if len(classes) * max(map(len, names)) > 26 else {}
         axes.set_xticks(places, names, **slant)
         axes.set_yticks(places, names)
         axes.invert_yaxis()
-        axes.set(xlabel="Predicted", ylabel="Truth")
+        axes.set(xlabel="Predicted class", ylabel="True class")
     return made[0]
 
 
-def bars(values: Mapping[str, float], label: str, colours: Mapping[str, Colour] | None = None) -> Chart:
-    """A bar for each name; or a histogram, where the names are too many to read."""
-    many = len(values) > _MOST_NAMES
+def bars(
+    values: Mapping[str, float],
+    label: str,
+    things: str,
+    colours: Mapping[str, Colour] | None = None,
+    kinds: Mapping[str, str] | None = None,
+    shares: bool = False,
+    cutoff: float | None = None,
+) -> Chart:
+    """A bar for each name; or a histogram of these `things`, where the names are too many to read.
+
+    `colours` are by name or, with a key, by the `kinds` of the names.
+    """
+    from matplotlib.patches import Patch
+
+    many, palette = len(values) > _MOST_NAMES, colours or {}
+    kind_of = {name: kinds[name] if kinds else name for name in values}
+    present = [kind for kind in palette if kind in set(kind_of.values())] if kinds else []
     made: list[Chart] = []
-    with chart(made, height=3.8 if many else max(1.8, 0.9 + 0.2 * len(values))) as axes:
+    with chart(made, HEIGHT_MM if many else _AXIS_MM + _BAR_MM * max(3, len(values))) as axes:
         if many:
-            axes.hist(list(values.values()), bins=20, color=rgb(BLUE))
-            axes.set(ylabel="Count")
+            groups = [[value for name, value in values.items() if kind_of[name] == kind] for kind in present]
+            fills = [rgb(palette[kind]) for kind in present] or [rgb(BLUE)]
+            span = (0, 1) if shares else None
+            axes.hist(groups or [list(values.values())], _BINS, span, stacked=True, color=fills, edgecolor="white")
+            axes.set(ylabel=things)
             axes.yaxis.get_major_locator().set_params(integer=True)
         else:
-            names = [_short(name) for name in values]
-            fills = [rgb((colours or {}).get(name, BLUE)) for name in values]
-            drawn = axes.barh(range(len(values)), list(values.values()), color=fills, tick_label=names)
-            axes.bar_label(drawn, [f"{v:,}" if isinstance(v, int) else f"{v:.3f}" for v in values.values()], padding=3)
+            fills = [rgb(palette.get(kind, BLUE)) for kind in kind_of.values()]
+            drawn = axes.barh(range(len(values)), list(values.values()), color=fills, tick_label=[*map(_short, values)])
+            axes.bar_label(drawn, [*map(_number, values.values())], padding=3)
             axes.margins(x=0.16, y=0.02)
             axes.invert_yaxis()
         axes.xaxis.get_major_locator().set_params(integer=all(isinstance(value, int) for value in values.values()))
-        axes.set(xlabel=label)
+        axes.set(xlabel=label, xlim=(0, 1 if shares else None))
+        key = {kind: Patch(color=rgb(palette[kind])) for kind in present}
+        if cutoff is not None:
+            key[f"cut-off {cutoff:.3g}"] = axes.axvline(cutoff, color="black", linestyle="--", linewidth=1)
+        if key:
+            add_key(axes, list(key.values()), list(key))
     return made[0]
 
 
-def dots(series: Mapping[str, Mapping[str, float]], label: str) -> Chart:
-    """A mark of each series over each name."""
+def dots(series: Mapping[str, Mapping[str, float]], xlabel: str, ylabel: str, shares: bool) -> Chart:
+    """A mark of each series over each name. The values are `shares`, or else counts."""
     names = sorted({name for values in series.values() for name in values})
     made: list[Chart] = []
-    with chart(made, width=6.5) as axes:
-        for values, marker, colour in zip(series.values(), cycle("os^Dv<>P"), class_colours(list(series)).values()):
+    with chart(made) as axes:
+        for values, marker, colour in zip(series.values(), cycle(_MARKERS), cycle(LINE_COLOURS)):
             y = [values.get(name, np.nan) for name in names]
-            axes.plot(y, marker=marker, markersize=6, linewidth=0, fillstyle="none", color=rgb(colour))
+            axes.plot(y, marker=marker, markersize=6, linewidth=0, fillstyle="none", color=rgb(colour), clip_on=False)
         if len(names) <= _MOST_NAMES:
-            axes.set_xticks(range(len(names)), [_short(name, 20) for name in names], rotation=90, fontsize=7)
-        if all(isinstance(value, int) for values in series.values() for value in values.values()):
-            axes.yaxis.get_major_locator().set_params(integer=True)
-            axes.set_ylim(top=max(1, axes.get_ylim()[1]))
-        axes.set(ylabel=label)
-        axes.margins(x=0.5 / len(names) if names else 0)
-        axes.legend(axes.lines, list(map(_short, series)), fontsize=8, loc="upper left", bbox_to_anchor=(1, 1))
+            size = 9 if len(names) <= _MOST_NAMES / 2 else 7
+            axes.set_xticks(range(len(names)), [_short(name, 20) for name in names], rotation=90, fontsize=size)
+        else:
+            axes.set_xticks([])
+        axes.yaxis.get_major_locator().set_params(integer=not shares)
+        top = 1 if shares else max(1, axes.get_ylim()[1])
+        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.5, max(1, len(names)) - 0.5), ylim=(0, top))
+        add_key(axes, axes.lines, [*map(_short, series)])
     return made[0]
 
 
-def curves(lines: Mapping[str, Sequence[Sequence[float]]], xlabel: str, ylabel: str) -> Chart:
+def _named_lines(axes: Any, lines: Sequence[Line]) -> dict[str, Any]:
+    """Lines of one name look alike, and dashes tell names apart once the colours are used up. Gives one of each."""
+    names = dict.fromkeys(line.name for line in lines)
+    looks = dict(zip(names, cycle(product(("-", "--", ":"), LINE_COLOURS))))
+    drawn = {}
+    for line in lines:
+        dashes, colour = looks[line.name]
+        marker = "o" if len(line.x) == 1 else None
+        (drawn[line.name],) = axes.plot(line.x, line.y, dashes, marker=marker, color=rgb(colour), clip_on=False)
+        for dot in line.dots:
+            axes.plot(*dot, "o", color=rgb(colour), markeredgecolor="black", zorder=3, clip_on=False)
+    return drawn
+
+
+def by_epoch(lines: Sequence[Line], label: str) -> Chart:
+    """A curve for each trial, whose `dots` are its kept epochs."""
+    from matplotlib.lines import Line2D
+
     made: list[Chart] = []
     with chart(made) as axes:
-        # Dashes tell lines apart once the colours are used up.
-        looks = cycle(product(("-", "--", ":"), LINE_COLOURS))
-        for (x, y), (dashes, colour) in zip(lines.values(), looks, strict=False):
-            axes.plot(x, y, dashes, marker="." if len(x) < 30 else None, color=rgb(colour))
-        axes.set(xlabel=xlabel, ylabel=ylabel)
-        if all(isinstance(x, range) for x, _ in lines.values()):
-            axes.xaxis.get_major_locator().set_params(integer=True)
-        if 1 < len(lines) <= 10:
-            axes.legend(axes.lines, [_short(name, 32) for name in lines], fontsize=8)
+        drawn = _named_lines(axes, lines)
+        axes.set(xlabel="Epoch", ylabel=label)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+        kept = Line2D([], [], linewidth=0, marker="o", color="white", markeredgecolor="black")
+        add_key(axes, [*drawn.values(), kept], [*(_short(name, 32) for name in drawn), "kept epoch"])
     return made[0]
 
 
-def bands(lines: Mapping[str, Mapping[str, Any]], xlabel: str, ylabel: str, log_x: bool = False) -> Chart:
-    """Curves of shares, each with `x`, `y` and `colour`. One with `sd` is a mean, with a band; `dot` is marked."""
+def coverage(lines: Sequence[Line]) -> Chart:
     made: list[Chart] = []
     with chart(made) as axes:
-        for place, (name, line) in enumerate(lines.items()):
-            width = 1.4 if place else 3  # the first shows from under an equal one
-            x, y, colour = line["x"], np.array(line["y"]), rgb(line["colour"])
-            axes.plot(x, y, "--" if "sd" in line else "-", color=colour, linewidth=width, label=name, clip_on=False)
-            if "sd" in line:
-                axes.fill_between(x, y - line["sd"], y + line["sd"], color=colour, alpha=0.15, linewidth=0)
-            if "dot" in line:
-                axes.plot(*line["dot"], "o", color=colour, clip_on=False)
-        if log_x:
-            axes.set_xscale("symlog", linthresh=1)
-            axes.xaxis.set_major_formatter("{x:g}")
-        right = max(1, *(max([*line["x"], line.get("dot", [0])[0]]) for line in lines.values()))
-        axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, 1.02), xlim=(0, right))
-        axes.legend(fontsize=8, loc="lower right")
+        drawn = _named_lines(axes, lines)
+        lowest = min(min(line.y) for line in lines)
+        floor = max(0, np.floor(10 * lowest - 0.1) / 10)  # a line has no length to mislead, so the axis may start high
+        axes.set(xlabel="Share of cores kept, most confident first", ylabel="Accuracy", xlim=(0, 1), ylim=(floor, 1))
+        if len(drawn) > 1:
+            add_key(axes, list(drawn.values()), [_short(name, 32) for name in drawn])
+    return made[0]
+
+
+def _sensitivities(axes: Any, lines: Sequence[Line], marks: Sequence[Mark], right: float) -> dict[str, Any]:
+    """Curves from 0 to 1 up the axis and to `right` along it. Gives what the key names."""
+    axes.set(xlim=(0, right), ylim=(0, 1))
+    axes.spines[["left", "bottom"]].set_position(("outward", 5))  # a perfect curve would lie on them
+    drawn = {}
+    for place, line in enumerate(lines):
+        x, y, colour = np.asarray(line.x, float), np.asarray(line.y, float), rgb(line.colour)
+        if line.sd is not None:
+            axes.fill_between(x, y - line.sd, y + line.sd, color=colour, alpha=0.15, linewidth=0)
+        if x[-1] > right:
+            x, y = np.append(x[x <= right], right), np.append(y[x <= right], np.interp(right, x, y))
+        width = 3 if place == 0 and len(lines) > 1 else 1.4  # the first shows from under an equal one
+        dashes = "-" if line.sd is None else "--"
+        (drawn[line.name],) = axes.plot(x, y, dashes, color=colour, linewidth=width, clip_on=False)
+    for place, (mark, marker) in enumerate(zip(marks, cycle(_MARKERS))):
+        size = 7 + 3 * (len(marks) - 1 - place)  # rings of several sizes show each other where they coincide
+        look = {"fillstyle": "none" if len(marks) > 1 else "full", "markeredgewidth": 1.4, "markersize": size}
+        (drawn[mark.name],) = axes.plot(mark.x, mark.y, marker, color=rgb(mark.colour), clip_on=False, **look)
+    return drawn
+
+
+def roc(lines: Sequence[Line], marks: Sequence[Mark]) -> Chart:
+    made: list[Chart] = []
+    with chart(made, _SQUARE_MM) as axes:
+        (chance,) = axes.plot((0, 1), (0, 1), ":", color=rgb(GREY), linewidth=1)
+        drawn = _sensitivities(axes, lines, marks, 1) | {"Chance": chance}
+        axes.set(xlabel="False positive rate (1 − specificity)", ylabel="Sensitivity by slide", aspect="equal")
+        add_key(axes, list(drawn.values()), list(drawn))
+    return made[0]
+
+
+def froc(lines: Sequence[Line], marks: Sequence[Mark]) -> Chart:
+    """The axis reaches every mark, and follows the curves to `_USUAL_FALSE_REGIONS`."""
+    longest = min(_USUAL_FALSE_REGIONS, max(max(line.x) for line in lines))
+    right = max(1, longest, *(1.05 * mark.x for mark in marks))
+    made: list[Chart] = []
+    with chart(made) as axes:
+        drawn = _sensitivities(axes, lines, marks, right)
+        axes.set(xlabel="False regions per slide", ylabel="Sensitivity by annotation")
+        add_key(axes, list(drawn.values()), list(drawn))
     return made[0]
 
 
 def against(x: Sequence[float], y: Sequence[float], xlabel: str, ylabel: str) -> Chart:
-    """Two measures of the same things, and the line on which they are equal."""
+    """Two measures of each slide, and the line on which they are equal."""
     made: list[Chart] = []
-    with chart(made) as axes:
-        axes.axline((0, 0), slope=1, color="grey", linewidth=0.8)
-        axes.plot(x, y, "o", color=rgb(BLUE), markersize=4, alpha=0.6)
-        top = max(*x, *y) or 1
-        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.03 * top, 1.05 * top), ylim=(-0.03 * top, 1.05 * top))
+    with chart(made, _SQUARE_MM) as axes:
+        top = 1.05 * max(*x, *y) or 1
+        (equal,) = axes.plot((0, top), (0, top), ":", color=rgb(GREY), linewidth=1)
+        (slides,) = axes.plot(x, y, "o", color=rgb(BLUE), markersize=4, alpha=0.6, clip_on=False)
+        axes.set(xlabel=xlabel, ylabel=ylabel, xlim=(0, top), ylim=(0, top), aspect="equal")
+        axes.locator_params(nbins=5)
+        add_key(axes, [slides, equal], ["Slide", "Equal areas"])
     return made[0]
 
 
@@ -163,9 +235,9 @@ def grouped_bars(series: Mapping[str, Sequence[int]], groups: Sequence[str], xla
         width = 0.8 / len(series)
         for place, (name, colour) in enumerate(class_colours(list(series)).items()):
             lefts = np.arange(len(groups)) - 0.4 + place * width
-            axes.bar(lefts, series[name], width, align="edge", color=rgb(colour), label=name)
-        axes.set_xticks(range(len(groups)), groups, fontsize=8)
+            axes.bar(lefts, series[name], width, align="edge", color=rgb(colour))
+        axes.set_xticks(range(len(groups)), groups, fontsize=9, rotation=45)
         axes.yaxis.get_major_locator().set_params(integer=True)
         axes.set(xlabel=xlabel, ylabel=ylabel, ylim=(0, max(1, *map(max, series.values())) * 1.05))
-        axes.legend(fontsize=8, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        add_key(axes, axes.containers, list(series))
     return made[0]

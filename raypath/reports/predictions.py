@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby, islice
+from typing import Any
 
 from raypath.reports import plots
 from raypath.reports.colours import class_colours
@@ -13,25 +14,35 @@ from raypath.store.shards import Record
 from raypath.words import count
 
 
+def class_counts(cores: Sequence[Record], classes: Sequence[str]) -> dict[str, Any]:
+    """The metrics of a prediction, which its headline states."""
+    counts = Counter(core["predicted"] for core in cores)
+    predicted = {name: counts[name] for name in classes}
+    flagged = sum(bool(core["predicted"] and core["needs_review"]) for core in cores)
+    return {"cores": sum(predicted.values()), "needs_review": flagged, "predicted": predicted}
+
+
 def prediction_report(cores: Sequence[Record], classes: Sequence[str], more: Sequence[Section] = ()) -> Report:
-    classified = [core for core in cores if core["predicted"]]
-    counts = Counter(core["predicted"] for core in classified)
-    flagged = [core for core in classified if core["needs_review"]]
-    shares = ", ".join(f"{counts[name]:,} {name}" for name in classes)
-    finding = f"{count(len(classified), 'core')} classified: {shares}. Flagged for review: {len(flagged):,}."
+    metrics = class_counts(cores, classes)
+    counts, flagged = metrics["predicted"], [core for core in cores if core["predicted"] and core["needs_review"]]
+    shares = ", ".join(f"{number:,} {name}" for name, number in counts.items())
+    finding = (
+        f"{count(metrics['cores'], 'core')} classified: {shares}. Flagged for review: {metrics['needs_review']:,}."
+    )
+    if not metrics["cores"]:
+        return Report("Predictions", "No core was classified.", more)
     colours = class_colours(classes)
     slides = ((key, list(group)) for key, group in groupby(cores, lambda core: core["slide_id"]))
     arrays = islice(((key, group) for key, group in slides if len(group) > 1), MAX_OVERLAYS)
     maps = [Picture(core_map(group, colours), key) for key, group in arrays]
-    bars = plots.bars({name: counts[name] for name in classes}, "Cores", colours)
+    bars = plots.bars(counts, "Cores", "Classes", colours)
     columns = ("core_id", "patient_id", "predicted", "decision", "confidence", "reason")
     to_review = Counter(core["predicted"] for core in flagged)
     totals = [
-        {"class": name, "cores": counts[name], "share of all": counts[name] / max(1, len(classified))}
+        {"class": name, "cores": counts[name], "share of all": counts[name] / metrics["cores"]}
         | {"flagged for review": to_review[name]}
         for name in classes
     ]
-    text = "A cross marks a core to review. An empty ring is a missing core or a control."
     sections = [
         Section(
             "Classes",
@@ -41,7 +52,7 @@ def prediction_report(cores: Sequence[Record], classes: Sequence[str], more: Seq
             table_first=True,
         ),
         Section("Cores to review", rows=[{name: core[name] for name in columns} for core in flagged]),
-        Section("Predicted class of each core", text, maps, legend=colours),
+        Section("Predicted class of each core", pictures=maps),
     ]
     tables, pictures = ([one for one in more if bool(one.rows) is tabular] for tabular in (True, False))
     return Report("Predictions", finding, [*sections[:2], *tables, *sections[2:], *pictures])

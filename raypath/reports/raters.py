@@ -7,10 +7,11 @@ from raypath.reports import plots
 from raypath.reports.page import Picture, Section
 from raypath.words import count
 
-_NAMES = {
+CUTOFF_NAMES = {
     "sensitivity_highest": "highest sensitivity",
     "sensitivity_95": "95% sensitivity",
     "sensitivity_85": "85% sensitivity",
+    "dice": "best Dice",
     "stored": "stored cut-off",
 }
 _SHARES = ["0", *(f"≤{10 * tenth}" for tenth in range(1, 11))]
@@ -26,7 +27,7 @@ def raters_finding(scores: Mapping[str, Any]) -> str:
 
 def raters_section(scores: Mapping[str, Any], target: str) -> Section:
     model = {
-        _NAMES[name] + ("" if one["cutoff"] is None else f" ({one['cutoff']:.3g})"): one
+        CUTOFF_NAMES[name] + ("" if one["cutoff"] is None else f" ({one['cutoff']:.3g})"): one
         for name, one in scores["model"].items()
     }
     pictures = []
@@ -39,6 +40,7 @@ def raters_section(scores: Mapping[str, Any], target: str) -> Section:
     rows = [{"between": "pairs of raters", "mean κ": scores["kappa"]}]
     rows += [{"between": f"model and raters, {name}", "mean κ": one["kappa"]} for name, one in model.items()]
     text = (
-        "The model calls a region if any cell in its outline reaches the cut-off. Cut-offs come from validation data."
+        "The model calls a region if any cell in its outline reaches the cut-off. "
+        "Cut-offs come from the FROC of the validation slides, which is in the report of the training."
     )
     return Section("Raters", text, pictures, rows, table_first=True)

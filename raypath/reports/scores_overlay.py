@@ -13,9 +13,8 @@ from raypath.reports.overlays import Canvas
 from raypath.slides.reader import Slide
 from raypath.store.heatmaps import Heatmap
 
-LEGEND = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY, "other class": BLACK}
+_KEY = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY, "other class": BLACK}
 _LEAST_PX, _MOST_PX = 448, 1600
-_STRIP_PX, _KEY_PX = 68, 80
 _RING_PX = 8
 
 
@@ -34,7 +33,7 @@ def draw_outcome(
     target: int,
     errors: Sequence[tuple[float, float, float, bool]],
 ) -> bytes:
-    """A JPEG with the legend and scale bar in a strip below the slide.
+    """A JPEG with the key and scale bar in a strip below the slide.
 
     `errors` are the level-0 x and y, the mm², and whether it is false or else missed. Small ones are ringed.
     """
@@ -56,15 +55,8 @@ def draw_outcome(
     for *centre, area_mm2, false in errors:
         if area_mm2 < (_RING_PX * canvas.mpp / 1000) ** 2:
             cv2.circle(image, canvas.at(centre).tolist(), _RING_PX, ORANGE if false else BLUE, 1, cv2.LINE_AA)
-    spare = max(0, _LEAST_PX - width)
-    framed = replace(
-        canvas, image=cv2.copyMakeBorder(image, 0, _STRIP_PX, 0, spare, cv2.BORDER_CONSTANT, value=(255,) * 3)
-    )
-    for place, (name, colour) in enumerate(LEGEND.items()):
-        left = 10 + place * _KEY_PX
-        cv2.rectangle(framed.image, (left, height + 7), (left + 10, height + 17), colour, 1 if colour == BLACK else -1)
-        framed.text(name, left + 16 + 3.6 * len(name), height + 12)
-    return framed.jpeg()
+    canvas.key |= _KEY
+    return canvas.jpeg()
 
 
 def _outline(image: np.ndarray, covered: np.ndarray, colour: Colour) -> None:

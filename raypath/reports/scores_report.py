@@ -1,22 +1,27 @@
 """The report on segmented slides, with Figure 2 and Table 3 of Ambrosini et al. 2020."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from raypath.evaluation.segmentation import VARIANTS, froc_line
 from raypath.reports import plots
-from raypath.reports.colours import BLUE, GREEN
-from raypath.reports.evaluation import interval
+from raypath.reports.calls import call_of, call_with_reason, review_words
+from raypath.reports.colours import BLUE, ORANGE, Colour
+from raypath.reports.datasets import overlay_picture
+from raypath.reports.evaluation import interval, optimism
+from raypath.reports.failures import failure_words
 from raypath.reports.page import Picture, Report, Section
+from raypath.reports.plots import Line, Mark
 from raypath.reports.raters import raters_finding, raters_section
-from raypath.reports.scores_overlay import LEGEND
 from raypath.words import count
 
 Metrics = Mapping[str, Any]
 
 _MOST_OVERLAYS = 12
+_COLOURS = dict(zip(VARIANTS, (BLUE, ORANGE), strict=True))
 _SCORES = {
     "auc": "AUC by slide, with the size filter",
     "auc_unfiltered": "AUC by slide, all regions",
@@ -26,31 +31,33 @@ _SCORES = {
     "annotation_sensitivity": "Annotations found",
     "false_regions_per_slide": "False regions per slide",
 }
+_TRUTHS = {True: "target annotated", False: "no target annotated"}
 _SUMMARY = ("slides", "positive_slides", "auc", "auc_unfiltered", "dice", "sensitivity", "specificity")
 
 
-def segments_report(metrics: Metrics, slides: Sequence[Metrics], overlay: Callable[[str], bytes]) -> Report:
-    """`slides` are the rows of those that were scored."""
+def segments_report(metrics: Metrics, slides: Sequence[Metrics], overlay: Callable[[str], Path], tuned: bool) -> Report:
+    """`slides` are the rows of those that were scored, and `overlay` gives the file of each one's picture."""
     results, target = metrics.get("results", {}), metrics["target"]
-    findings = [_finding(metrics)] if slides else []
+    findings = [scores_words(metrics), *optimism(metrics, "slide", tuned)] if slides else []
     sections = [Section("Results compared", rows=_summaries(results, "result"))]
     if slides:
         worst = sorted(slides, key=lambda s: (s["truth"] == s["positive"], -_wrong_mm2(s)))
-        pictures = [Picture(overlay(slide["slide_id"]), _caption(slide)) for slide in worst[:_MOST_OVERLAYS]]
+        pictures = [overlay_picture(overlay(slide["slide_id"]), _caption(slide)) for slide in worst[:_MOST_OVERLAYS]]
         text = "Wrong calls come first, then the largest wrong areas. Rings mark small errors. overlays/ has them all."
         singles = [row for row in table_3(metrics) if row["networks"] > 1]
         sections += [
-            _scores(metrics, slides),
+            scores_section(metrics, slides),
             Section("Folds", rows=_summaries(metrics["folds"], "fold")),
             Section("Ensemble against single networks", "AUC by slide, as in table3.csv.", rows=singles),
             Section("Cohorts", rows=_summaries(metrics["cohorts"], "cohort")),
-            Section("Slides", rows=[{key: value for key, value in row.items() if value is not None} for row in worst]),
-            Section("Worst slides", text, pictures, legend=LEGEND),
+            Section("Slides", rows=[*map(_row, worst)]),
+            Section("Worst slides", text, pictures),
         ]
     if "raters" in metrics:
         findings.append(raters_finding(metrics["raters"]))
         sections.insert(2, raters_section(metrics["raters"], target))
-    return Report("Evaluation", (f"{next(iter(results))}: " if results else "") + " ".join(findings), sections)
+    finding = " ".join(filter(None, [*findings, failure_words(metrics)]))
+    return Report("Evaluation", f"{next(iter(results))}: {finding}" if results else finding, sections)
 
 
 def table_3(metrics: Metrics) -> list[dict[str, Any]]:
@@ -69,7 +76,8 @@ def _regions(metrics: Metrics, variant: str) -> str:
     return "all" if variant else f"over {metrics['min_area_mm2']:g} mm²"
 
 
-def _finding(metrics: Metrics) -> str:
+def scores_words(metrics: Metrics, whose: str = "") -> str:
+    """The headline of scored slides, for `train` and `evaluate` alike."""
     stated = [
         f"{name} {metrics[key]:.3f}" + (f" (95% interval {between})" if (between := interval(metrics, key)) else "")
         for key, name in (("auc", "AUC"), ("dice", "Dice"))
@@ -80,10 +88,13 @@ def _finding(metrics: Metrics) -> str:
         what = f"the model's {metrics['model_target']} against annotated {what}"
     first = " and ".join(stated) or "Nothing is annotated or predicted"
     lacking = f" There is no AUC: {metrics['auc_reason']}." if metrics["auc"] is None else ""
-    return f"{first} for {what} on {count(metrics['slides'], 'slide')}.{lacking}"
+    flagged = f" {review_words(metrics)}." if metrics["needs_review"] else ""
+    return f"{first} for {what} on {count(metrics['slides'], 'slide')}{whose}.{lacking}{flagged}"
 
 
-def _scores(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
+def scores_section(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
+    if not slides:
+        return Section("Scores")
     rows = []
     for key, name in _SCORES.items():
         row = {"score": name, "all slides": metrics[key], "95% interval": interval(metrics, key)}
@@ -92,9 +103,10 @@ def _scores(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
         rows.append(row)
     true, predicted = ([slide[key] for slide in slides] for key in ("true_mm2", "predicted_mm2"))
     chart = plots.against(true, predicted, "Annotated area (mm²)", "Predicted area (mm²)")
+    cutoff = _cutoff_words(slides)
     pictures = [
-        *_roc(metrics),
-        *_froc(metrics),
+        *_roc(metrics, cutoff),
+        *_froc(metrics, cutoff),
         Picture(chart, "Area on each slide, at the stored cut-off.", "area", anonymous=True),
     ]
     text = (
@@ -105,49 +117,65 @@ def _scores(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
     return Section("Scores", text, pictures, rows, table_first=True)
 
 
-def _lines(
-    metrics: Metrics, key: str, line: Callable[[list[Metrics]], dict[str, Any]], folds: list
-) -> tuple[dict, str]:
-    """The mean of several folds' curves, or else the curve of all slides; and words that say which."""
-    groups = folds if len(folds) > 1 else [metrics]
-    lines = {}
-    for variant, colour in zip(VARIANTS, (BLUE, GREEN), strict=True):
-        drawn = line([group[key + variant] for group in groups])
-        spread = {"sd": np.std(drawn["y"], 0, ddof=1)} if len(groups) > 1 else {}
-        lines[f"Regions: {_regions(metrics, variant)}"] = (
-            drawn | spread | {"y": np.mean(drawn["y"], 0), "colour": colour}
-        )
-    return lines, f"mean and standard deviation of {len(groups)} folds" if len(groups) > 1 else "all slides pooled"
+def _cutoff_words(slides: Sequence[Metrics]) -> str:
+    low, high = (f"{end(slide['cutoff'] for slide in slides):.3g}" for end in (min, max))
+    return f"Cut-off {low}" if low == high else f"Each fold's cut-off ({low}–{high})"
 
 
-def _roc(metrics: Metrics) -> list[Picture]:
-    def line(curves: list[Any]) -> dict[str, Any]:
-        points = [np.array([(p["false_positive_rate"], p["sensitivity"]) for p in curve]).T for curve in curves]
-        corners = np.unique(np.concatenate([x for x, _ in points]))
-        grid = np.sort(np.concatenate([corners, corners - 1e-9]))  # both ends of each step
-        return {"x": grid.clip(0), "y": [np.interp(grid, x, y, left=0) for x, y in points]}
-
+def _roc(metrics: Metrics, cutoff: str) -> list[Picture]:
     if not metrics["roc"]:
         return []
-    lines, whose = _lines(metrics, "roc", line, [fold for fold in metrics["folds"].values() if fold["roc"]])
-    return [
-        Picture(
-            plots.bands(lines, "False positive rate", "Sensitivity by slide"), f"ROC: {whose}.", "roc", anonymous=True
-        )
-    ]
+    folds = [fold for fold in metrics["folds"].values() if fold["roc"]]
+    pooled, means = [], []
+    for variant, colour in _COLOURS.items():
+        name = f"{_curve_name(metrics, variant)}: AUC {metrics[f'auc{variant}']:.3f}"
+        between = interval(metrics, f"auc{variant}")
+        pooled.append(Line(f"{name} ({between})" if between else name, *_roc_points(metrics[f"roc{variant}"]), colour))
+        if len(folds) > 1:
+            curves = [_roc_points(fold[f"roc{variant}"]) for fold in folds]
+            corners = np.unique(np.concatenate([x for x, _ in curves]))
+            grid = np.sort(np.concatenate([corners, corners - 1e-9]))  # both ends of each step
+            auc = metrics["over_folds"][f"auc{variant}"]
+            name = f"{_curve_name(metrics, variant)}, by fold: AUC {auc['mean']:.3f} ± {auc['sd']:.3f}"
+            means.append(_mean_line(name, grid.clip(0), [np.interp(grid, x, y, left=0) for x, y in curves], colour))
+    chart = plots.roc([*pooled, *means], [Mark(cutoff, 1 - metrics["specificity"], metrics["sensitivity"])])
+    caption = f"ROC of {count(metrics['slides'], 'slide')}, with the AUC and its 95% interval, where there is one."
+    return [Picture(chart, f"{caption} {_line_words(folds)}", "roc", anonymous=True)]
 
 
-def _froc(metrics: Metrics) -> list[Picture]:
-    def line(curves: list[Any]) -> dict[str, Any]:
-        false, found = zip(*map(froc_line, curves), strict=True)
-        return {"x": np.mean(false, 0), "y": found}
+def _roc_points(curve: Sequence[Metrics]) -> tuple[list[float], list[float]]:
+    return [point["false_positive_rate"] for point in curve], [point["sensitivity"] for point in curve]
 
+
+def _froc(metrics: Metrics, cutoff: str) -> list[Picture]:
     if not metrics["annotations"]:
         return []
-    lines, whose = _lines(metrics, "froc", line, [fold for fold in metrics["folds"].values() if fold["annotations"]])
-    next(iter(lines.values()))["dot"] = (metrics["false_regions_per_slide"], metrics["annotation_sensitivity"])
-    chart = plots.bands(lines, "False regions per slide", "Sensitivity by annotation", log_x=True)
-    return [Picture(chart, f"FROC: {whose}. The dot is all slides at the stored cut-off.", "froc", anonymous=True)]
+    folds = [fold for fold in metrics["folds"].values() if fold["annotations"]]
+    pooled, means = [], []
+    for variant, colour in _COLOURS.items():
+        name = _curve_name(metrics, variant)
+        pooled.append(Line(name, *froc_line(metrics[f"froc{variant}"]), colour))
+        if len(folds) > 1:
+            false, found = zip(*(froc_line(fold[f"froc{variant}"]) for fold in folds), strict=True)
+            means.append(_mean_line(f"{name}, by fold", np.mean(false, 0), found, colour))
+    mark = Mark(cutoff, metrics["false_regions_per_slide"], metrics["annotation_sensitivity"])
+    caption = f"FROC of {count(metrics['annotations'], 'annotation')}. {_line_words(folds)}"
+    return [Picture(plots.froc([*pooled, *means], [mark]), caption, "froc", anonymous=True)]
+
+
+def _curve_name(metrics: Metrics, variant: str) -> str:
+    return "All regions" if variant else f"Regions > {metrics['min_area_mm2']:g} mm²"
+
+
+def _mean_line(name: str, x: np.ndarray, each: Sequence[np.ndarray], colour: Colour) -> Line:
+    return Line(name, x, np.mean(each, 0), colour, np.std(each, 0, ddof=1))
+
+
+def _line_words(folds: Sequence[Metrics]) -> str:
+    means = (
+        f"Solid lines pool all slides; dashed ones are the mean of {len(folds)} folds, with its standard deviation. "
+    )
+    return f"{means if len(folds) > 1 else ''}The dot is the stored cut-off, with the size filter."
 
 
 def _summaries(groups: Mapping[str, Metrics], what: str) -> list[dict[str, Any]]:
@@ -163,8 +191,15 @@ def _wrong_mm2(slide: Metrics) -> float:
     return slide["true_mm2"] + slide["predicted_mm2"] - 2 * slide["overlap_mm2"]
 
 
+def _row(slide: Metrics) -> dict[str, Any]:
+    ids = {key: slide[key] for key in ("slide_id", "patient_id", "cohort", "model_fold")}
+    calls = {"target annotated": slide["truth"], "result": call_of(slide), "reason": slide["reason"]}
+    return (
+        ids | calls | {key: value for key, value in slide.items() if key not in ("truth", "positive", "needs_review")}
+    )
+
+
 def _caption(slide: Metrics) -> str:
     dice = "" if slide["dice"] is None else f", Dice {slide['dice']:.3f}"
-    truth, call = ("positive" if slide[key] else "negative" for key in ("truth", "positive"))
     errors = f"{slide['missed']:,} of {slide['annotations']:,} missed, {slide['false_regions']:,} false"
-    return f"{slide['slide_id']}: {truth}, called {call}{dice}; {errors}."
+    return f"{slide['slide_id']}: {call_with_reason(slide)}, {_TRUTHS[slide['truth']]}{dice}; {errors}."

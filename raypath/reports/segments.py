@@ -1,45 +1,91 @@
-"""Reports of a segmenter's `run predict` and `run train`."""
+"""The report of a segmenter's `run predict`."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from raypath.inference.decision import NO_TISSUE, REASON_SEPARATOR
 from raypath.recipes.schema import Recipe
 from raypath.reports import plots
-from raypath.reports.colours import HEAT, OUTLINE
+from raypath.reports.calls import NEEDS_REVIEW, NEGATIVE, POSITIVE, call_of, call_with_reason, review_words
+from raypath.reports.colours import BLUE, GREY, RED
 from raypath.reports.datasets import overlays, slide_table
-from raypath.reports.evaluation import trials_section
 from raypath.reports.page import Picture, Report, Section
 from raypath.store.ledger import Ledger
 from raypath.store.shards import Record
 from raypath.words import count
 
-_COLUMNS = ("slide_id", "patient_id", "score", "positive", "area_mm2", "regions", "reason")
+_CALL_COLOURS = {POSITIVE: RED, NEEDS_REVIEW: GREY, NEGATIVE: BLUE}
+
+
+def call_counts(slides: Sequence[Record]) -> dict[str, Any]:
+    """The metrics of a prediction, which its headline states. A flagged slide may be `positive`, never `negative`."""
+    counts = {name: sum(slide[name] for slide in slides) for name in ("positive", "needs_review", "regions")}
+    reasons = Counter(reason for slide in slides for reason in slide["reason"].split(REASON_SEPARATOR) if reason)
+    return counts | {"negative": sum(call_of(slide) == NEGATIVE for slide in slides), "reasons": dict(reasons)}
 
 
 def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
-    positive, flagged = (sum(slide[key] for slide in slides) for key in ("positive", "needs_review"))
-    finding = (
-        f"{recipe.target} found in {positive:,} of {count(len(slides), 'slide')}. Flagged for review: {flagged:,}."
-    )
-    ranked = sorted(slides, key=lambda slide: (-slide["score"], -slide["area_mm2"]))
-    captions = {
-        slide["slide_id"]: f"score {slide['score']:.3f}, {slide['area_mm2']:.3g} mm². {slide['reason']}"
-        for slide in ranked
-    }
+    problems = slide_table([slide for slide in ledger.slides() if slide.status != "ok" or slide.message])
+    if not slides:
+        return Report("Predictions", "No slide was segmented.", [problems])
+    order = list(_CALL_COLOURS)
+    ranked = sorted(slides, key=lambda slide: (order.index(call_of(slide)), -slide["score"], -slide["area_mm2"]))
+    scores = {slide["slide_id"]: slide["score"] for slide in ranked if _has_tissue(slide)}
+    calls = {slide["slide_id"]: call_of(slide) for slide in ranked}
+    pictures = []
+    if scores:
+        chart = plots.bars(scores, "Score", "Slides", _CALL_COLOURS, calls, shares=True, cutoff=_shared_cutoff(slides))
+        pictures.append(Picture(chart, "The score of each slide that has tissue.", "scores"))
     text = (
         f"A slide's score is the highest cut-off at which a region over {recipe.regions.min_area_mm2:g} mm² is left. "
         "It is positive if that reaches the model's cut-off. Areas count every region."
     )
-    picture = plots.bars({slide["slide_id"]: slide["score"] for slide in ranked}, "Score")
-    rows = [{name: slide[name] for name in _COLUMNS} for slide in ranked]
     sections = [
-        Section("Scores", text, [Picture(picture, "The score of each slide.", "scores")], rows, table_first=True),
-        slide_table([slide for slide in ledger.slides() if slide.status != "ok" or slide.message]),
-        overlays(ledger, {f"probability of {recipe.target}": HEAT, "regions": OUTLINE}, captions),
+        Section("Scores", text, pictures, [*map(_row, ranked)], table_first=True),
+        problems,
+        overlays(ledger, {slide["slide_id"]: _caption(slide) for slide in ranked}),
     ]
-    return Report("Predictions", finding, sections)
+    return Report("Predictions", _finding(slides, recipe), sections)
+
+
+def _finding(slides: Sequence[Record], recipe: Recipe) -> str:
+    counts = call_counts(slides)
+    if not counts["positive"] and not counts["negative"]:  # "found in 0" would read as negative
+        found = f"No result for {recipe.target} on {count(len(slides), 'slide')}."
+    else:
+        absent = f", and not in {counts['negative']:,}" if counts["needs_review"] and counts["negative"] else ""
+        found = f"{recipe.target} found in {counts['positive']:,} of {count(len(slides), 'slide')}{absent}."
+    if not counts["needs_review"]:
+        return f"{found} None needs review."
+    reasons = ", ".join(f"{reason} ({number:,})" for reason, number in counts["reasons"].items())
+    return f"{found} {review_words(counts)}: {reasons}."
+
+
+def _has_tissue(slide: Record) -> bool:
+    """The score and the area of a slide without any are 0, and mean nothing."""
+    return NO_TISSUE not in slide["reason"]
+
+
+def _shared_cutoff(slides: Sequence[Record]) -> float | None:
+    """None where folds have cut-offs of their own."""
+    cutoffs = {slide["cutoff"] for slide in slides}
+    return cutoffs.pop() if len(cutoffs) == 1 else None
+
+
+def _row(slide: Record) -> Record:
+    measures = {
+        name: slide[name] if _has_tissue(slide) else None for name in ("score", "cutoff", "area_mm2", "regions")
+    }
+    ids = {name: slide[name] for name in ("slide_id", "patient_id")}
+    return ids | {"result": call_of(slide), "reason": slide["reason"]} | measures
+
+
+def _caption(slide: Record) -> str:
+    measures = f", score {slide['score']:.3f}, {slide['area_mm2']:.3g} mm²" if _has_tissue(slide) else ""
+    return f"{call_with_reason(slide)}{measures}."
 
 
 def fold_table(folds: Sequence[int | str], regions: np.ndarray, classes: Sequence[str]) -> list[dict[str, Any]]:
@@ -52,20 +98,3 @@ def fold_table(folds: Sequence[int | str], regions: np.ndarray, classes: Sequenc
             row |= {f"{label}_regions": int(column.sum()), f"{label}_slides": np.count_nonzero(column).item()}
         rows.append(row)
     return rows
-
-
-def segmenter_report(
-    metrics: Mapping[str, Any], trials: Sequence[Mapping[str, Any]], table: Sequence[Record], recipe: Recipe
-) -> Report:
-    finding = (
-        f"Dice {metrics['validation_dice']:.3f} for {recipe.target} on the validation slides, which also chose the "
-        f"cut-off of {metrics['cutoff']:.3g}. Trained {count(len(trials), 'network')} on "
-        f"{count(metrics['slides'], 'slide')}, for {count(metrics['members'], 'member')}."
-    )
-    folds = [
-        {"fold": row["fold"], "slides": row["slides"]}
-        | {name: f"{row[f'{name}_regions']}/{row[f'{name}_slides']}" for name in recipe.classes[1:]}
-        for row in table
-    ]
-    text = "For each class, its annotated regions and the slides that hold them."
-    return Report("Training", finding, [Section("Folds", text, rows=folds), trials_section(trials)])

@@ -24,6 +24,7 @@ _HEADERS = {
     **{"auc": "AUC", "auc_unfiltered": "AUC, all regions", "score_unfiltered": "Score, all regions"},
     **{"auc interval": "AUC, 95% interval", "dice interval": "Dice, 95% interval", "cutoff": "Cut-off"},
     **{"single_mean": "Single networks, mean", "single_sd": "Single networks, SD", "train_loss": "Training loss"},
+    **{"validation_dice": "Dice on validation crops", "model_fold": "Fold"},
     **{"cores_off_the_map": "Cores off the map", "positions_without_core": "Positions without a core"},
 }
 _FIGURES = re.compile(r"[\d.,]+(( ± |–|/| of )[\d.,]+( \(\d+%\))?)?")

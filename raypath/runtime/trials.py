@@ -21,7 +21,7 @@ _STAGE = "Training"
 
 
 def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[dict[str, Any]]:
-    """The name, state, history and last scores of each trial. `prepare` gives the shared data, if one must run."""
+    """The name, state and history of each trial. `prepare` gives the shared data, if one must run."""
     folder = (job.output.folder / TRIALS).absolute()
     ended = {path.stem for path in folder.glob("*.json")} & set(trials.parameters)
     results = for_each(folder, lambda name: json.loads((folder / f"{name}.json").read_bytes()), ended)
@@ -63,7 +63,7 @@ class _Record:
     def end(self, name: str, state: str, steps: int) -> None:
         self.advance(self._steps[name] - len(self.histories[name]))
         history = self.histories[name][:steps]
-        result = {"name": name, "state": state, "history": history, "scores": history[-1] if history else {}}
+        result = {"name": name, "state": state, "history": history}
         self._job.output.require_lease()
         write_json(self._folder / f"{name}.json", result)
         self.results[name] = result

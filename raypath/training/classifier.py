@@ -1,6 +1,7 @@
 """Train a whole network to classify tiles."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ from raypath.models.inputs import resized
 from raypath.models.transforms import augment
 from raypath.recipes.schema import Recipe
 from raypath.store.pixels import decode
-from raypath.training.loop import Lesson, Scores, train_epochs
+from raypath.training.epochs import Scores, criteria
+from raypath.training.loop import Lesson, train_epochs
 from raypath.training.novelty import fit_novelty
 from raypath.training.precision import approve_classifier
 from raypath.training.trial import NEVER, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
@@ -90,13 +92,7 @@ def fit_classifier(
             "validation_agreement": float(np.mean(cores.argmax(1) == taught))
         }
 
-    def criteria(epoch: int, scores: Scores) -> Scores:
-        if settings.snapshots == 1:
-            return {"": scores["validation_loss"]}
-        cycles, left = divmod(epoch, settings.epochs)
-        return {f"snapshot{cycles}": 0} if not left and cycles > settings.snapshots - settings.keep_snapshots else {}
-
-    lesson = Lesson(learner, len(train), draw, example, validate, criteria)
+    lesson = Lesson(learner, len(train), draw, example, validate, partial(criteria, recipe))
     for epoch, names in train_epochs(task, lesson, settings, report):
         head, features = learner.head(absent), encode(validation)
         if np.ptp(logits(head, features), axis=0).max() < 1e-6 < len(features) - 1:

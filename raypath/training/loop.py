@@ -18,10 +18,9 @@ from raypath.models.encoder import best_device
 from raypath.recipes.schema import Training
 from raypath.store.files import write_atomic
 from raypath.threads import in_order
+from raypath.training.epochs import Scores
 from raypath.training.precision import bf16_is_faster
 from raypath.training.trial import Report, Task
-
-Scores = dict[str, float]
 
 _CHECKPOINT_COST = 0.03  # the most of the time that writing checkpoints may take
 

@@ -16,6 +16,7 @@ from raypath.recipes.unused import why_unread
 from raypath.slides.grid import core_tile_counts
 from raypath.store.cache import cache_folder
 from raypath.store.files import digest, is_remote, on_disk, write_atomic
+from raypath.training.epochs import Scores, kept_epochs
 from raypath.training.features import Featuriser, gather
 from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task, start_file
 from raypath.training.trial import Features, Report
@@ -99,24 +100,29 @@ def trial_steps(recipe: Recipe, folds: int) -> int:
 
 
 def try_settings(trial: dict[str, Any], data: SearchData, report: Report, threads: int) -> None:
-    """Train the default flow's networks in turn. Each step reports the mean of the best score of each fit so far."""
+    """Train the default flow's networks in turn. Each step reports the mean over fits of the epochs kept so far."""
     recipe = load_recipe(data.recipe, trial["settings"])
-    bests: list[dict[str, float]] = []
+    fits: list[tuple[Recipe, list[Scores]]] = []
 
-    def follow(scores: dict[str, float]) -> None:
-        bests[-1] = min(bests[-1] or scores, scores, key=lambda one: one["validation_loss"])
-        report({key: float(np.mean([best[key] for best in bests])) for key in scores})
+    def follow(scores: Scores) -> None:
+        fits[-1][1].append(scores)
+        report(_mean([_mean([history[epoch - 1] for epoch in kept_epochs(own, history)]) for own, history in fits]))
 
     for name, own in _searched(recipe).items():
         cores = _features(data, own, threads) if own.shares_encoder else data.images
         start = data.folder / file if (file := start_file(own, name)) else None
         for number, validation in enumerate(data.validations):
-            bests.append({})
+            fits.append((own, []))
             task = make_task(own, data.labels, ~validation, validation, [number], refit=False)
             checkpoint = data.folder / START_FOLDER / f"{trial['name']}.{name}-{number}.checkpoint"
             task = replace(task, threads=threads, searching=True, checkpoint=checkpoint)
             for _ in fit(task, own, data.specs[name], cores, start, follow):
                 pass
+
+
+def _mean(several: Sequence[Scores]) -> Scores:
+    shared = [key for key in several[0] if all(key in scores for scores in several)]
+    return {key: float(np.mean([scores[key] for scores in several])) for key in shared}
 
 
 def _features(data: SearchData, recipe: Recipe, threads: int) -> Features:

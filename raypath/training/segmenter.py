@@ -1,6 +1,7 @@
 """Train a segmenter on crops of annotated slides."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from raypath.models.segmenters import PyramidSegmenter, Segmenter
 from raypath.models.windows import patch_features, stained_squares
 from raypath.recipes.schema import Recipe
 from raypath.training.crops import Crops, crop_reader, draw_batches
-from raypath.training.loop import Lesson, Scores, train_epochs
+from raypath.training.epochs import Scores, criteria
+from raypath.training.loop import Lesson, train_epochs
 from raypath.training.losses import class_weights, dice_and_entropy, dice_loss, selection_value, specificity_loss
 from raypath.training.novelty import fit_novelty
 from raypath.training.precision import approve_segmenter
@@ -89,10 +91,6 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
         measure = "validation_agreement" if taught else "validation_dice"
         return {"validation_loss": loss, measure: overlap / total if total else 0.0, **values}
 
-    def criteria(epoch: int, scores: Scores) -> Scores:
-        values = {name.removeprefix("v_"): value for name, value in scores.items() if name.startswith("v_")}
-        return values or {"": scores["validation_loss"]}
-
     @torch.inference_mode()
     def patches(rows: np.ndarray) -> np.ndarray:
         found: list[np.ndarray] = []
@@ -114,7 +112,7 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
         return example(image, labels)
 
     pretrained = list(network.body.parameters()) if isinstance(network, PyramidSegmenter) else []
-    lesson = Lesson(learner, len(train), draw, varied, validate, criteria, pretrained)
+    lesson = Lesson(learner, len(train), draw, varied, validate, partial(criteria, recipe), pretrained)
     for epoch, names in train_epochs(task, lesson, settings, report):
         usual, others = patches(train), patches(validation)
         head = fit_novelty(usual, others) if len(usual) > 1 and len(others) else {}

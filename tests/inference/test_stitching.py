@@ -156,4 +156,6 @@ def test_a_folds_cutoff_comes_from_its_own_validation_slides():
 def test_a_slide_with_coarser_cells_weighs_the_same_in_the_cutoff():
     values, labels = np.array([[FULL, 0]], np.uint16), np.array([[1, 0]])
     fine = tally(Heatmap(values.repeat(2, 0).repeat(2, 1), (0, 0), (2, 2), 2), labels.repeat(2, 0).repeat(2, 1), 1)
-    assert tally(Heatmap(values, (0, 0), (4, 4), 4), labels, 1) == fine
+    coarse = tally(Heatmap(values, (0, 0), (4, 4), 4), labels, 1)
+    for key in ("inside", "outside", "peaks"):
+        assert coarse[key] == fine[key]

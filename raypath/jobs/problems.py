@@ -1,0 +1,27 @@
+"""What a report must say first of the slides that gave no result, or no settled one."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from raypath.reports.failures import all_failed, failure_words
+from raypath.reports.page import Report
+from raypath.runtime.job import Job
+from raypath.store.dataset import Dataset
+from raypath.words import count, some
+
+
+def failed_to_cut(datasets: Iterable[Dataset]) -> int:
+    return sum(slide.status == "failed" for dataset in datasets for slide in dataset.ledger.slides())
+
+
+def with_problems(report: Report, job: Job) -> Report:
+    """For a job whose slides are recorded. Its counts are those of `job.metrics`, and so those of MLflow."""
+    failed = [slide for slide in job.problems if slide.status == "failed"]
+    if failed and len(failed) == job.metrics["slides"]:
+        return replace(report, finding=all_failed(failed))
+    sentences, alerts = [report.finding, failure_words(job.metrics)], list(report.alerts)
+    if unsettled := [slide.slide_id for slide in job.problems if slide.status == "needs_review"]:
+        job.metrics["slides_unsettled"] = len(unsettled)
+        sentences.append(f"{count(len(unsettled), 'slide')} with an unsettled map or grid got no patients.")
+        alerts.append(f"To settle {some(unsettled)}, run: {job.review_command}")
+    return replace(report, finding=" ".join(filter(None, sentences)), alerts=alerts)

@@ -1,0 +1,22 @@
+"""What a segmented slide is called, in every report and overlay. A flagged one is never called negative."""
+
+from collections.abc import Mapping
+from typing import Any
+
+POSITIVE, NEGATIVE, NEEDS_REVIEW = "positive", "negative", "needs review"
+
+
+def call_of(slide: Mapping[str, Any]) -> str:
+    if slide.get("needs_review"):
+        return NEEDS_REVIEW
+    return POSITIVE if slide["positive"] else NEGATIVE
+
+
+def call_with_reason(slide: Mapping[str, Any]) -> str:
+    return f"{NEEDS_REVIEW} ({slide['reason']})" if slide.get("needs_review") and slide["reason"] else call_of(slide)
+
+
+def review_words(metrics: Mapping[str, Any]) -> str:
+    """For a headline."""
+    flagged = metrics["needs_review"]
+    return f"1 slide {NEEDS_REVIEW}" if flagged == 1 else f"{flagged:,} slides need review"
