@@ -9,7 +9,7 @@ from raypath.errors import UsageError
 from raypath.evaluation.ignored import Ignored, ignored_areas
 from raypath.evaluation.matching import Results, failures_of, patient_notes, refuse_leaks, seen_by, told
 from raypath.recipes.schema import Recipe
-from raypath.reports.failures import NOT_CUT
+from raypath.reports.failures import NOT_CUT, all_failed
 from raypath.store.columns import tidy_columns
 from raypath.store.dataset import is_output, open_dataset
 from raypath.store.files import as_path, file_name
@@ -55,6 +55,8 @@ def match_slides(parts: Sequence[Segments], truth: Path) -> Matched:
     failed = [slide for part in parts for slide in Ledger(part.folder).slides() if slide.status == "failed"]
     paths = {row["slide_id"]: as_path(row["path"]) for part in parts for row in part.slides}
     paths = {slide.slide_id: as_path(slide.path) for slide in failed} | paths
+    if failed and not any(part.slides for part in parts):
+        raise UsageError(f"{some(part.folder for part in parts)} has no result to score. {all_failed(failed)}")
     listed, notes = _read_truth(truth, paths)
     labels = {
         slide_id: {name: value for name in ("patient_id", "cohort") if (value := source.columns.get(name))}

@@ -12,8 +12,13 @@ def call_of(slide: Mapping[str, Any]) -> str:
     return POSITIVE if slide["positive"] else NEGATIVE
 
 
+def call_words(slide: Mapping[str, Any]) -> str:
+    """A flag does not hide what the model has found."""
+    return f"{POSITIVE}, {NEEDS_REVIEW}" if slide["positive"] and slide.get("needs_review") else call_of(slide)
+
+
 def call_with_reason(slide: Mapping[str, Any]) -> str:
-    return f"{NEEDS_REVIEW} ({slide['reason']})" if slide.get("needs_review") and slide["reason"] else call_of(slide)
+    return f"{call_words(slide)} ({slide['reason']})" if slide["reason"] else call_words(slide)
 
 
 def review_words(metrics: Mapping[str, Any]) -> str:

@@ -18,6 +18,7 @@ from raypath.reports.strip import PRINT_DPI
 
 WIDTH_MM, HEIGHT_MM = 120, 85
 _MM_PER_INCH = 25.4
+_PNG_DPI = (PRINT_DPI + 0.02,) * 2  # PNG stores whole pixels per metre, and 300 dpi would be read back as 299.9994
 _KEY_LINE_MM = 5
 _KEY_LETTERS = 60  # that fit in a line, where each symbol takes the room of `_SYMBOL_LETTERS`
 _SYMBOL_LETTERS = 7
@@ -52,7 +53,7 @@ def chart(made: list[Chart], height_mm: float = HEIGHT_MM) -> Iterator[Any]:
         yield figure.subplots()
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
         figure.set_layout_engine(None)  # laying out costs as much as drawing
-        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
+        figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None}, pil_kwargs={"dpi": _PNG_DPI})
     made.append(Chart(_NOT_XML.sub(b" ", svg.getvalue()), png.getvalue()))
 
 

@@ -117,17 +117,19 @@ def unsettled(ledger: Ledger, review: str) -> list[Section]:
             f"which starts with the line: {CORRECTIONS_HEADER}"
         )
         rows = [{"#": number, **candidate} for number, candidate in enumerate(slide.candidates, 1)]
+        for row in rows[: len(pictures)]:  # only a picture that is not shown needs its file named
+            del row["picture"]
         title = f"{slide.slide_id}: choose how the map lies"
         sections.append(Section(title, text, pictures, rows, table_first=True, wide=True))
     return sections
 
 
-def slide_table(slides: list[SlideRecord]) -> Section:
+def slide_table(slides: list[SlideRecord], title: str = "Each slide") -> Section:
     rows = [
         {"slide": s.slide_id, "status": s.status.replace("_", " "), **s.facts, "message": s.message}
         for s in _worst_first(slides)
     ]
-    return Section("Each slide", rows=rows)
+    return Section(title, rows=rows)
 
 
 def _worst_first(slides: list[SlideRecord]) -> list[SlideRecord]:

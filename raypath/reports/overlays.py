@@ -23,6 +23,7 @@ _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
 _CORE_PX, _CORE_LETTERS = 64, 11  # room for a core's name, and the letters that fit across it
 _LEAST_ARRAY_PX = 1200
 _MOST_ZOOM = 2.5  # of an overview, before its blur shows
+_EDGE_SHADE = 0.75  # of a class's colour, since a pink outline would be lost on eosin
 _JFIF_DENSITY = slice(13, 18)  # a JPEG's unit, and its pixels per unit across and down
 
 
@@ -101,7 +102,8 @@ def draw_labels(canvas: Canvas, labels: np.ndarray, colours: Mapping[str, Colour
         if (covered := labels == index).any():
             canvas.key[name] = colour
             canvas.image[covered] = canvas.image[covered] * 0.6 + np.multiply(colour, 0.4)
-            _edges(canvas.image, covered.view(np.uint8), colour)
+            red, green, blue = (round(_EDGE_SHADE * channel) for channel in colour)
+            _edges(canvas.image, covered.view(np.uint8), (red, green, blue))
 
 
 def mosaic_canvas(mosaic: Mosaic, mpp: float) -> Canvas:
@@ -145,7 +147,7 @@ def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patient
     """Ring each core in the colour of its status. Write its name above, and its patient on it."""
     radius = round(diameter_mm * 500 / canvas.mpp)
     room = max(1, 2 * radius / _CORE_PX)
-    size, letters = room**0.6, round(_CORE_LETTERS * room**0.4)  # a larger core has larger letters, and more of them
+    size, letters = room**0.8, round(_CORE_LETTERS * room**0.2)  # a larger core has larger letters, and more of them
     statuses = {core.status for core in cores}
     canvas.key |= {status: colour for status, colour in STATUS_COLOURS.items() if status in statuses}
     centres = [canvas.at([core.x, core.y]).tolist() for core in cores]

@@ -13,6 +13,7 @@ from raypath.reports.page import Chart
 
 MOST_IN_KEY = 10
 _MOST_NAMES = 40
+_LETTERS_ACROSS = 48  # that fit along an axis
 _BINS = 20
 _BAR_MM, _AXIS_MM = 5, 20
 _SQUARE_MM = 100  # the height of a chart whose axes are equally long
@@ -78,10 +79,12 @@ def bars(
     kinds: Mapping[str, str] | None = None,
     shares: bool = False,
     cutoff: float | None = None,
+    named_kind: str | None = None,
 ) -> Chart:
     """A bar for each name; or a histogram of these `things`, where the names are too many to read.
 
-    `colours` are by name or, with a key, by the `kinds` of the names.
+    `colours` are by name or, with a key, by the `kinds` of the names. Bars of `named_kind` also say so in words, since
+    a short bar shows no colour.
     """
     from matplotlib.patches import Patch
 
@@ -94,13 +97,16 @@ def bars(
             groups = [[value for name, value in values.items() if kind_of[name] == kind] for kind in present]
             fills = [rgb(palette[kind]) for kind in present] or [rgb(BLUE)]
             span = (0, 1) if shares else None
-            axes.hist(groups or [list(values.values())], _BINS, span, stacked=True, color=fills, edgecolor="white")
+            groups = groups or [list(values.values())]
+            axes.hist(groups, bins=_BINS, range=span, stacked=True, color=fills, edgecolor="white")
             axes.set(ylabel=things)
             axes.yaxis.get_major_locator().set_params(integer=True)
         else:
             fills = [rgb(palette.get(kind, BLUE)) for kind in kind_of.values()]
             drawn = axes.barh(range(len(values)), list(values.values()), color=fills, tick_label=[*map(_short, values)])
-            axes.bar_label(drawn, [*map(_number, values.values())], padding=3)
+            remarks = [f", {kind}" if kind == named_kind else "" for kind in kind_of.values()]
+            labels = [_number(value) + remark for value, remark in zip(values.values(), remarks, strict=True)]
+            axes.bar_label(drawn, labels, padding=3, bbox={"color": "white", "pad": 0})
             axes.margins(x=0.16, y=0.02)
             axes.invert_yaxis()
         axes.xaxis.get_major_locator().set_params(integer=all(isinstance(value, int) for value in values.values()))
@@ -118,12 +124,15 @@ def dots(series: Mapping[str, Mapping[str, float]], xlabel: str, ylabel: str, sh
     names = sorted({name for values in series.values() for name in values})
     made: list[Chart] = []
     with chart(made) as axes:
-        for values, marker, colour in zip(series.values(), cycle(_MARKERS), cycle(LINE_COLOURS)):
-            y = [values.get(name, np.nan) for name in names]
-            axes.plot(y, marker=marker, markersize=6, linewidth=0, fillstyle="none", color=rgb(colour), clip_on=False)
+        shifts = np.linspace(-0.3, 0.3, len(series) + 2)[1:-1]  # so that equal values do not hide each other
+        for values, shift, marker, colour in zip(series.values(), shifts, cycle(_MARKERS), cycle(LINE_COLOURS)):
+            x, y = np.arange(len(names)) + shift, [values.get(name, np.nan) for name in names]
+            axes.plot(x, y, marker, markersize=6, fillstyle="none", color=rgb(colour), clip_on=False)
         if len(names) <= _MOST_NAMES:
+            labels = [_short(name, 20) for name in names]
+            upright = sum(len(label) + 2 for label in labels) > _LETTERS_ACROSS
             size = 9 if len(names) <= _MOST_NAMES / 2 else 7
-            axes.set_xticks(range(len(names)), [_short(name, 20) for name in names], rotation=90, fontsize=size)
+            axes.set_xticks(range(len(names)), labels, rotation=90 if upright else 0, fontsize=size)
         else:
             axes.set_xticks([])
         axes.yaxis.get_major_locator().set_params(integer=not shares)
@@ -188,7 +197,7 @@ def _sensitivities(axes: Any, lines: Sequence[Line], marks: Sequence[Mark], righ
         dashes = "-" if line.sd is None else "--"
         (drawn[line.name],) = axes.plot(x, y, dashes, color=colour, linewidth=width, clip_on=False)
     for place, (mark, marker) in enumerate(zip(marks, cycle(_MARKERS))):
-        size = 7 + 3 * (len(marks) - 1 - place)  # rings of several sizes show each other where they coincide
+        size = 6 + 2 * (len(marks) - 1 - place)  # rings of several sizes show each other where they coincide
         look = {"fillstyle": "none" if len(marks) > 1 else "full", "markeredgewidth": 1.4, "markersize": size}
         (drawn[mark.name],) = axes.plot(mark.x, mark.y, marker, color=rgb(mark.colour), clip_on=False, **look)
     return drawn

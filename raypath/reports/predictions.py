@@ -26,9 +26,7 @@ def prediction_report(cores: Sequence[Record], classes: Sequence[str], more: Seq
     metrics = class_counts(cores, classes)
     counts, flagged = metrics["predicted"], [core for core in cores if core["predicted"] and core["needs_review"]]
     shares = ", ".join(f"{number:,} {name}" for name, number in counts.items())
-    finding = (
-        f"{count(metrics['cores'], 'core')} classified: {shares}. Flagged for review: {metrics['needs_review']:,}."
-    )
+    finding = f"{count(metrics['cores'], 'core')} classified: {shares}. {metrics['needs_review']:,} flagged for review."
     if not metrics["cores"]:
         return Report("Predictions", "No core was classified.", more)
     colours = class_colours(classes)

@@ -13,7 +13,7 @@ from raypath.reports.overlays import Canvas
 from raypath.slides.reader import Slide
 from raypath.store.heatmaps import Heatmap
 
-_KEY = {"true": GREEN, "false": ORANGE, "missed": BLUE, "ignored": GREY, "other class": BLACK}
+_KEY = {"true positive": GREEN, "false positive": ORANGE, "missed": BLUE, "ignored": GREY, "other class": BLACK}
 _LEAST_PX, _MOST_PX = 448, 1600
 _RING_PX = 8
 

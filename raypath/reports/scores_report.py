@@ -8,7 +8,7 @@ import numpy as np
 
 from raypath.evaluation.segmentation import VARIANTS, froc_line
 from raypath.reports import plots
-from raypath.reports.calls import call_of, call_with_reason, review_words
+from raypath.reports.calls import call_with_reason, call_words, review_words
 from raypath.reports.colours import BLUE, ORANGE, Colour
 from raypath.reports.datasets import overlay_picture
 from raypath.reports.evaluation import interval, optimism
@@ -19,6 +19,8 @@ from raypath.reports.raters import raters_finding, raters_section
 from raypath.words import count
 
 Metrics = Mapping[str, Any]
+
+MERGING = "Where regions merge as the cut-off falls, the curve does not turn back, so a mark may lie to its left."
 
 _MOST_OVERLAYS = 12
 _COLOURS = dict(zip(VARIANTS, (BLUE, ORANGE), strict=True))
@@ -31,6 +33,7 @@ _SCORES = {
     "annotation_sensitivity": "Annotations found",
     "false_regions_per_slide": "False regions per slide",
 }
+_NOT_IN_TABLE = ("truth", "positive", "needs_review", "cutoff", "overlap_mm2")  # slides.csv has these too
 _TRUTHS = {True: "target annotated", False: "no target annotated"}
 _SUMMARY = ("slides", "positive_slides", "auc", "auc_unfiltered", "dice", "sensitivity", "specificity")
 
@@ -41,9 +44,12 @@ def segments_report(metrics: Metrics, slides: Sequence[Metrics], overlay: Callab
     findings = [scores_words(metrics), *optimism(metrics, "slide", tuned)] if slides else []
     sections = [Section("Results compared", rows=_summaries(results, "result"))]
     if slides:
-        worst = sorted(slides, key=lambda s: (s["truth"] == s["positive"], -_wrong_mm2(s)))
+        worst = sorted(slides, key=lambda s: (s["truth"] == s["positive"], not s["needs_review"], -_wrong_mm2(s)))
         pictures = [overlay_picture(overlay(slide["slide_id"]), _caption(slide)) for slide in worst[:_MOST_OVERLAYS]]
-        text = "Wrong calls come first, then the largest wrong areas. Rings mark small errors. overlays/ has them all."
+        text = (
+            "Wrong calls come first, then slides that need review, then the largest wrong areas. "
+            "Rings mark small errors. overlays/ has them all."
+        )
         singles = [row for row in table_3(metrics) if row["networks"] > 1]
         sections += [
             scores_section(metrics, slides),
@@ -159,7 +165,7 @@ def _froc(metrics: Metrics, cutoff: str) -> list[Picture]:
             false, found = zip(*(froc_line(fold[f"froc{variant}"]) for fold in folds), strict=True)
             means.append(_mean_line(f"{name}, by fold", np.mean(false, 0), found, colour))
     mark = Mark(cutoff, metrics["false_regions_per_slide"], metrics["annotation_sensitivity"])
-    caption = f"FROC of {count(metrics['annotations'], 'annotation')}. {_line_words(folds)}"
+    caption = f"FROC of {count(metrics['annotations'], 'annotation')}. {_line_words(folds)} {MERGING}"
     return [Picture(plots.froc([*pooled, *means], [mark]), caption, "froc", anonymous=True)]
 
 
@@ -193,13 +199,12 @@ def _wrong_mm2(slide: Metrics) -> float:
 
 def _row(slide: Metrics) -> dict[str, Any]:
     ids = {key: slide[key] for key in ("slide_id", "patient_id", "cohort", "model_fold")}
-    calls = {"target annotated": slide["truth"], "result": call_of(slide), "reason": slide["reason"]}
-    return (
-        ids | calls | {key: value for key, value in slide.items() if key not in ("truth", "positive", "needs_review")}
-    )
+    calls = {"target annotated": slide["truth"], "result": call_words(slide), "reason": slide["reason"]}
+    return ids | calls | {key: value for key, value in slide.items() if key not in _NOT_IN_TABLE}
 
 
 def _caption(slide: Metrics) -> str:
     dice = "" if slide["dice"] is None else f", Dice {slide['dice']:.3f}"
-    errors = f"{slide['missed']:,} of {slide['annotations']:,} missed, {slide['false_regions']:,} false"
+    missed = f"{slide['missed']:,} of {count(slide['annotations'], 'annotation')} missed, " if slide["truth"] else ""
+    errors = missed + count(slide["false_regions"], "false region")
     return f"{slide['slide_id']}: {call_with_reason(slide)}, {_TRUTHS[slide['truth']]}{dice}; {errors}."

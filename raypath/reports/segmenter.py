@@ -9,7 +9,7 @@ from raypath.reports import plots
 from raypath.reports.colours import BLACK, BLUE, GREEN, GREY, ORANGE
 from raypath.reports.page import Picture, Report, Section
 from raypath.reports.raters import CUTOFF_NAMES
-from raypath.reports.scores_report import scores_words
+from raypath.reports.scores_report import MERGING, scores_words
 from raypath.reports.trials import TUNED, Trial, trials_section
 from raypath.store.shards import Record
 from raypath.words import count
@@ -40,9 +40,9 @@ def validation_section(points: Sequence[Record], cutoffs: Mapping[str, Any]) -> 
         false, found = at[cutoff]["false_positives_per_slide"], at[cutoff]["sensitivity"]
         rows.append({"chosen for": CUTOFF_NAMES[name], "cutoff": cutoff})
         rows[-1] |= {"annotations found": found, "false regions per slide": false}
-        marks.append(plots.Mark(f"{CUTOFF_NAMES[name].capitalize()}: {cutoff:.3g}", false, found, _DOT_COLOURS[name]))
+        marks.append(plots.Mark(f"Cut-off {cutoff:.3g}: {CUTOFF_NAMES[name]}", false, found, _DOT_COLOURS[name]))
     chart = plots.froc([plots.Line("All regions", *froc_line(points), colour=GREY)], marks)
-    caption = "FROC of the validation slides, without the size filter, and the cut-offs that were chosen on them."
+    caption = f"FROC of the validation slides, without the size filter, and the cut-offs chosen on them. {MERGING}"
     text = (
         "New slides get the cut-off of the best Dice; the others serve the comparison with raters. "
         "These slides chose the cut-offs, so the figures here are no test of the model."

@@ -9,7 +9,7 @@ import numpy as np
 from raypath.inference.decision import NO_TISSUE, REASON_SEPARATOR
 from raypath.recipes.schema import Recipe
 from raypath.reports import plots
-from raypath.reports.calls import NEEDS_REVIEW, NEGATIVE, POSITIVE, call_of, call_with_reason, review_words
+from raypath.reports.calls import NEEDS_REVIEW, NEGATIVE, POSITIVE, call_of, call_with_reason, call_words, review_words
 from raypath.reports.colours import BLUE, GREY, RED
 from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import Picture, Report, Section
@@ -17,7 +17,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.shards import Record
 from raypath.words import count
 
-_CALL_COLOURS = {POSITIVE: RED, NEEDS_REVIEW: GREY, NEGATIVE: BLUE}
+_CALL_COLOURS = {NEEDS_REVIEW: GREY, POSITIVE: RED, NEGATIVE: BLUE}  # in the order in which slides are listed
 
 
 def call_counts(slides: Sequence[Record]) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def call_counts(slides: Sequence[Record]) -> dict[str, Any]:
 
 
 def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
-    problems = slide_table([slide for slide in ledger.slides() if slide.status != "ok" or slide.message])
+    problems = slide_table([slide for slide in ledger.slides() if slide.status != "ok" or slide.message], "Remarks")
     if not slides:
         return Report("Predictions", "No slide was segmented.", [problems])
     order = list(_CALL_COLOURS)
@@ -37,7 +37,10 @@ def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) ->
     calls = {slide["slide_id"]: call_of(slide) for slide in ranked}
     pictures = []
     if scores:
-        chart = plots.bars(scores, "Score", "Slides", _CALL_COLOURS, calls, shares=True, cutoff=_shared_cutoff(slides))
+        cutoff = _shared_cutoff(slides)
+        chart = plots.bars(
+            scores, "Score", "Slides", _CALL_COLOURS, calls, shares=True, cutoff=cutoff, named_kind=NEEDS_REVIEW
+        )
         pictures.append(Picture(chart, "The score of each slide that has tissue.", "scores"))
     text = (
         f"A slide's score is the highest cut-off at which a region over {recipe.regions.min_area_mm2:g} mm² is left. "
@@ -56,7 +59,8 @@ def _finding(slides: Sequence[Record], recipe: Recipe) -> str:
     if not counts["positive"] and not counts["negative"]:  # "found in 0" would read as negative
         found = f"No result for {recipe.target} on {count(len(slides), 'slide')}."
     else:
-        absent = f", and not in {counts['negative']:,}" if counts["needs_review"] and counts["negative"] else ""
+        says_rest = counts["needs_review"] and counts["negative"]
+        absent = f", and not found in {count(counts['negative'], 'slide')}" if says_rest else ""
         found = f"{recipe.target} found in {counts['positive']:,} of {count(len(slides), 'slide')}{absent}."
     if not counts["needs_review"]:
         return f"{found} None needs review."
@@ -80,7 +84,7 @@ def _row(slide: Record) -> Record:
         name: slide[name] if _has_tissue(slide) else None for name in ("score", "cutoff", "area_mm2", "regions")
     }
     ids = {name: slide[name] for name in ("slide_id", "patient_id")}
-    return ids | {"result": call_of(slide), "reason": slide["reason"]} | measures
+    return ids | {"result": call_words(slide), "reason": slide["reason"]} | measures
 
 
 def _caption(slide: Record) -> str:

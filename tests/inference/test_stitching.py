@@ -11,7 +11,7 @@ from scipy import ndimage
 from raypath.annotations.write import to_geojson
 from raypath.inference import members, stitching
 from raypath.inference.backends import Backend
-from raypath.inference.cutoffs import choose_cutoffs, tally
+from raypath.inference.cutoffs import choose_cutoffs, sensitivity_cutoffs, tally
 from raypath.inference.regions import find_regions, judge_slide
 from raypath.models.bundle import Bundle, Member
 from raypath.models.exposure import Seen
@@ -147,6 +147,10 @@ def test_a_folds_cutoff_comes_from_its_own_validation_slides():
 
     cutoffs = choose_cutoffs([slide(0, np.linspace(0.8, 0.99, 20), 0.6), slide(1, 0.3, 0.1), slide(2, 0, 0)], 3)
     assert cutoffs["folds"] == pytest.approx([0.7, 0.2, 0.5], abs=0.01)
+    held_out = {"exposure": "held_out", "model_fold": 2}
+    assert list(sensitivity_cutoffs(cutoffs, held_out).values()) == pytest.approx([0.3] * 3, abs=1e-4)
+    assert sensitivity_cutoffs(cutoffs, held_out | {"model_fold": 3}) == {}
+    assert sensitivity_cutoffs(cutoffs, {"exposure": "unseen"})["sensitivity_95"] == cutoffs["sensitivity_95"]
     alone = choose_cutoffs([slide(0, np.linspace(0.8, 0.99, 20), 0.6)], 1)
     assert [alone[f"sensitivity_{share}"] for share in ("highest", 95, 85)] == pytest.approx(
         [0.8, 0.81, 0.83], abs=1e-4

@@ -1,4 +1,6 @@
+import base64
 import json
+import re
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from PIL import Image
 
 import raypath
 from raypath.demo.tma import write_tma_slide
+from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows
 
@@ -14,7 +17,13 @@ pytestmark = pytest.mark.usefixtures("ray")
 
 def test_cores_are_named_by_their_place_and_tiles_show_that_place(tmp_path):
     truth = write_tma_slide(tmp_path / "tma.tiff", seed=3, rows=4, columns=5)
-    raypath.run_cores(tmp_path / "tma.tiff", tmp_path / "out", settings={"lossless": True})
+    assert_numbers_agree(raypath.run_cores(tmp_path / "tma.tiff", tmp_path / "out", settings={"lossless": True}))
+    overlay = tmp_path / "out/overlays/tma.jpg"
+    with Image.open(overlay) as image:
+        assert max(image.size) == pytest.approx(1200, rel=0.1)
+        assert image.info["dpi"] == (300, 300)
+    offered = re.search(r'<a download="tma.jpg" href="data:.+?,(.+?)"', (tmp_path / "out/report.html").read_text())
+    assert base64.b64decode(offered[1]) == overlay.read_bytes()
     found = rows(tmp_path / "out/cores.csv")
     assert [row["core_id"] for row in found] == [f"tma_r{core.row:02}c{core.column:02}" for core in truth]
     for row, core in zip(found, truth, strict=True):

@@ -4,6 +4,7 @@ from PIL import Image
 
 import raypath
 from raypath.tma.corrections import CORRECTIONS_HEADER
+from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import TINY, rows, write_rows
 from tests.support.tma_maps import write_table
@@ -57,6 +58,9 @@ def test_a_full_rectangle_gets_no_patients_until_a_line_of_the_report_settles_it
 
     (line,) = (one["correction"] for one in first.problems[0].candidates if "turned-180" in one["placement"])
     assert line in (out / "report.html").read_text()
+    assert f'<p class="note">To settle a, b, run: raypath review {out}</p>' in (out / "report.html").read_text()
+    assert first.next_command == f"raypath review {out}"
+    assert assert_numbers_agree(first)["slides_unsettled"] == 2
     (tmp_path / "fix.csv").write_text(f"{CORRECTIONS_HEADER}\n{line}\n")
     second = raypath.run_cores(manifest, out, corrections=tmp_path / "fix.csv")
     assert (second.metrics["slides_done"], [slide.slide_id for slide in second.problems]) == (1, ["b"])

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ import raypath
 from raypath.evaluation import rereading
 from raypath.models.exposure import Seen
 from raypath.reports import plots
+from tests.support.headlines import assert_numbers_agree
 from tests.support.segment_results import heat, metrics_of, write_case, write_results
 from tests.support.studies import rows, write_rows
 
@@ -27,6 +29,7 @@ def write_study(folder):
     for name, (outlines, boxes, fold, scores) in STUDY.items():
         singles = [{"member": f"{fold}{n}", "score": s, "score_unfiltered": s} for n, s in enumerate(scores)]
         given = {"model_fold": fold, "singles": singles, "cohort": "north" if name < "c" else "south"}
+        given |= {"needs_review": True, "reason": "unlike the training data"} if name == "c" else {}
         slides.append((write_case(folder, name, *outlines), heat(*boxes), given))
     return slides
 
@@ -34,7 +37,7 @@ def write_study(folder):
 @pytest.fixture
 def no_charts(monkeypatch):
     """Drawing takes most of a small job's time, and `scored` does it."""
-    for name in ("bands", "against"):
+    for name in ("roc", "froc", "against"):
         monkeypatch.setattr(plots, name, lambda *_, **__: b"\x89PNG")
 
 
@@ -63,6 +66,8 @@ def test_scores_are_those_worked_out_by_hand(scored):
     first = rows(scored.out / "table3.csv")[0]
     assert [float(first[key]) for key in ("ensemble", "single_mean", "single_sd")] == pytest.approx([0, 0.5, 0.5**0.5])
     assert scored.summary.startswith("AUC 0.750")
+    assert_numbers_agree(scored)
+    assert "AUC 0.750" in (scored.out / "plots/roc.svg").read_text()
 
 
 def test_what_is_left_out_is_counted_and_loses_nothing_else(scored):
@@ -74,6 +79,14 @@ def test_what_is_left_out_is_counted_and_loses_nothing_else(scored):
         *[("failed", "false")] * 2,
     ]
     assert scored.exit_status == 3
+
+
+def test_a_flagged_slide_is_not_called_negative(scored):
+    page = (scored.out / "report.html").read_text()
+    said = re.findall(r"<tr><td[^>]*>c</td>.*|<figcaption>c:.*", page)
+    assert len(said) == 2
+    assert all("needs review" in one and "unlike the training data" in one and "negative" not in one for one in said)
+    assert "1 slide needs review" in scored.summary
 
 
 def test_crops_are_centred_on_the_errors_and_tell_nothing(scored):
@@ -149,6 +162,15 @@ def test_leaks_are_refused(tmp_path):
     }.items():
         with pytest.raises(raypath.UsageError, match=cause):
             raypath.run_evaluate(results, tmp_path / "out", truth=truth)
+
+
+def test_a_model_is_not_scored_against_its_own_outlines_nor_with_no_result(tmp_path):
+    results = write_results(tmp_path / "results", write_study(tmp_path))
+    shutil.copytree(tmp_path / "truth", results / "asap")
+    with pytest.raises(raypath.UsageError, match="scored against itself"):
+        raypath.run_evaluate(results, tmp_path / "out", truth=results / "asap")
+    with pytest.raises(raypath.UsageError, match=r"All 2 slides failed: It is empty\."):
+        raypath.run_evaluate(write_results(tmp_path / "none", [], "ab"), tmp_path / "out", truth=tmp_path / "truth")
 
 
 def test_results_are_pooled_or_compared(tmp_path, no_charts):

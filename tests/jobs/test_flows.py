@@ -8,6 +8,7 @@ from PIL import Image
 
 import raypath
 from raypath.runtime.tracking import connect
+from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import TINY, rows, write_rows
 
@@ -62,7 +63,9 @@ def test_a_flow_gives_the_same_draws_for_a_core_whatever_runs_beside_it(study, p
 
 def test_evaluating_the_flows_gives_the_papers_tables_and_figures(study, paper, tmp_path):
     truth = [row | {"cohort": f"c{index % 2}"} for index, row in enumerate(rows(study / "cores/cores.csv"))]
-    raypath.run_evaluate(paper / "cv", tmp_path / "out", truth=write_rows(tmp_path / "truth.csv", truth))
+    outcome = raypath.run_evaluate(paper / "cv", tmp_path / "out", truth=write_rows(tmp_path / "truth.csv", truth))
+    assert_numbers_agree(outcome)
+    assert "also chose the model" in outcome.summary
     metrics = json.loads((tmp_path / "out/metrics.json").read_text())
     assert list(metrics["results"]) == FLOWS
     assert metrics["accuracy"] == metrics["results"]["SVEVC"]["accuracy"]
@@ -78,6 +81,8 @@ def test_tuning_never_reads_the_test_fold_and_writes_a_recipe_that_train_takes(s
     settings = TINY | {"folds": 6}
     first = raypath.run_tune(study / "cores", tmp_path / "tuned", trials=3, settings=settings)
     before = rows(tmp_path / "tuned/trials.csv")
+    losses = [float(trial["validation_loss"]) for trial in before]
+    assert assert_numbers_agree(first)["best.validation_loss"] == pytest.approx(min(losses))
     raypath.run_tune(study / "cores", tmp_path / "tuned", trials=10, settings=settings)
     trials = rows(tmp_path / "tuned/trials.csv")
     assert trials[:3] == before
@@ -93,6 +98,7 @@ def test_tuning_never_reads_the_test_fold_and_writes_a_recipe_that_train_takes(s
 
     trained = raypath.run_train(study / "cores", tmp_path / "model", recipe=tmp_path / "tuned/recipe.yaml")
     assert any("never saw fold 1" in note for note in trained.notes)
+    assert "Tuning chose the settings" in trained.summary
     # With the test fold's labels swapped, and the folds as they were, the search finds the same.
     swap = {"tumor": "normal", "normal": "other", "other": "tumor"}
     table = [
@@ -111,6 +117,7 @@ def test_strange_and_empty_cores_are_flagged(study, tmp_path):
     for name, image in images.items():
         Image.fromarray(image).save(tmp_path / f"in/{name}.png")
     outcome = raypath.run_predict(tmp_path / "in", tmp_path / "out", model=study / "model", precut=True, slide_mpp=2)
+    assert assert_numbers_agree(outcome)["needs_review"] == 6
     reasons = {row["core_id"]: row["reason"] for row in rows(tmp_path / "out/cores.csv")}
     assert all("unlike" in reasons[f"strange{seed}"] for seed in range(5))
     assert "nearly empty" in reasons["empty"]

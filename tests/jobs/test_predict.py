@@ -1,3 +1,4 @@
+import html
 import json
 import shutil
 
@@ -6,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypath
+from tests.support.headlines import assert_numbers_agree
 from tests.support.studies import rows, write_cores, write_rows
 
 
@@ -31,7 +33,10 @@ def test_slides_and_their_dataset_give_the_same_results_whatever_the_labels(stud
     raypath.run_cores(manifest, tmp_path / "cores", precut=True, mpp=2)
     raypath.run_predict(tmp_path / "cores", tmp_path / "stored", model=study / "model")
     wrong = [row | {"label": "other", "expected_label": "Tumour"} for row in rows(manifest)]
-    raypath.run_predict(write_rows(manifest, wrong), tmp_path / "direct", model=study / "model", precut=True)
+    (tmp_path / "images/bad.png").touch()
+    write_rows(manifest, [*wrong, wrong[0] | {"path": "bad.png"}])
+    outcome = raypath.run_predict(manifest, tmp_path / "direct", model=study / "model", precut=True)
+    assert assert_numbers_agree(outcome)["slides_failed"] == 1
     stored, direct = rows(tmp_path / "stored/cores.csv"), rows(tmp_path / "direct/cores.csv")
     np.testing.assert_allclose(scores(stored), scores(direct), atol=1e-5)
     assert [row["predicted"] for row in direct] == [row["label"] for row in stored]
@@ -45,9 +50,19 @@ def test_slides_and_their_dataset_give_the_same_results_whatever_the_labels(stud
     assert feature["properties"]["classification"]["name"] == "normal"
 
     assert raypath.run_evaluate(tmp_path / "stored", tmp_path / "a", truth=tmp_path / "cores").metrics["accuracy"] == 1
+    # Against labels of another source, the expected label is a fair part of a decision.
+    scored = assert_numbers_agree(raypath.run_evaluate(tmp_path / "direct", tmp_path / "c", truth=tmp_path / "cores"))
+    assert scored["decided.coverage"] == pytest.approx(1 / 3)
+    assert scored["failed_in_predict"] == 1
     revealing = write_rows(tmp_path / "truth.csv", [{"core_id": "N1-0", "label": "tumor", "patient_id": "p02"}])
     with pytest.raises(raypath.UsageError, match=r"trained on \(p02\)"):
         raypath.run_evaluate(tmp_path / "stored", tmp_path / "b", truth=revealing)
+
+
+def test_the_headline_gives_the_cause_when_no_slide_can_be_read(study, tmp_path):
+    outcome = raypath.run_predict(study / "images/P00-0.png", tmp_path, model=study / "model", precut=True)
+    assert outcome.summary.startswith("The slide failed: the file states no resolution.")
+    assert outcome.summary in html.unescape((tmp_path / "report.html").read_text())
 
 
 def test_another_resolution_is_refused(study, tmp_path):

@@ -1,6 +1,7 @@
 """The segmentation study from slides to scores, on images whose regions are darker than the rest."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 import raypath
 from raypath import UsageError
+from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows
 
@@ -66,15 +68,26 @@ def test_slides_without_annotations_or_tissue_are_left_out_and_an_absent_class_i
 
 
 def test_each_slide_is_scored_by_the_fold_that_held_it_out_at_that_folds_cutoff(glands, tmp_path):
-    folder, _ = glands
+    folder, trained = glands
     folds = {row["slide_id"]: row["fold"] for row in rows(folder / "model/splits.csv")}
     cutoffs = json.loads((folder / "model/bundle.json").read_text())["cutoffs"]["folds"]
     scores = rows(folder / "model/cv/scores.csv")
     assert {row["slide_id"]: row["model_fold"] for row in scores} == folds
     assert {(row["exposure"], row["members"]) for row in scores} == {("held_out", "2")}
     assert all(float(row["cutoff"]) == cutoffs[int(row["model_fold"]) - 1] for row in scores)
-    metrics = raypath.run_evaluate(folder / "model/cv", tmp_path, truth=folder / "slides/all.csv").metrics
+    metrics = assert_numbers_agree(raypath.run_evaluate(folder / "model/cv", tmp_path, truth=folder / "slides/all.csv"))
     assert (metrics["auc"], metrics["dice"] > 0.85) == (1, True)
+    held_out = {key[3:]: value for key, value in assert_numbers_agree(trained).items() if key.startswith("cv.")}
+    assert held_out == pytest.approx({key: metrics[key] for key in held_out}, abs=1e-9)
+    assert held_out.keys() >= {"dice", "auc", "intervals.dice.low", "over_folds.dice.sd"}
+
+
+def test_the_validation_froc_marks_the_cutoffs_that_the_model_keeps(glands):
+    model = glands[0] / "model"
+    cutoffs = json.loads((model / "bundle.json").read_text())["cutoffs"]
+    chart = (model / "plots/validation_froc.svg").read_text()
+    assert f"Cut-off {cutoffs['dice']:.3g}: best Dice" in chart
+    assert f"Cut-off {cutoffs['sensitivity_85']:.3g}: 85% sensitivity" in chart
 
 
 def test_mlflow_has_a_run_for_each_fold_seed_and_alpha(glands):
@@ -100,6 +113,13 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     assert [scores[name]["positive"] for name in ("s18", "s20", "s21")] == ["true", "false", "false"]
     assert (scores["s21"]["reason"], outcome.exit_status) == ("no tissue", 0)
     assert "unlike the training data" in scores["s22"]["reason"]
+    assert assert_numbers_agree(outcome)["negative"] == (scores["s20"]["needs_review"] == "false")
+    assert "no tissue (1)" in outcome.summary
+    page = (out / "report.html").read_text()
+    for name in ("s21", "s22"):
+        said = re.findall(rf"<tr><td[^>]*>{name}</td>.*|<figcaption>{name}:.*", page)
+        assert len(said) == 2
+        assert all("needs review" in one and scores[name]["reason"] in one and "negative" not in one for one in said)
     assert json.loads((out / "geojson/s21.geojson").read_text())["features"] == []
     found, true = shapely.from_geojson((out / "geojson/s18.geojson").read_text()), shapely.box(16, 32, 48, 64)
     assert found.intersection(true).area / found.union(true).area > 0.75
@@ -112,7 +132,13 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
 
 def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path):
     settings = {"folds": 1, "training.workers": 2, "training.alphas": []}
-    outcome = raypath.run_train(glands[0] / "tiles", tmp_path, settings=settings)
+    slides = glands[0] / "slides"
+    slides.rename(away := slides.with_name("away"))  # training and its scores need only the dataset
+    try:
+        outcome = raypath.run_train(glands[0] / "tiles", tmp_path, settings=settings)
+    finally:
+        away.rename(slides)
+    assert outcome.metrics["validation_dice"] == pytest.approx(outcome.metrics["cv"]["dice"])
     assert (outcome.metrics["members"], outcome.metrics["validation_dice"] > 0.85) == (1, True)
     assert {row["exposure"] for row in rows(tmp_path / "cv/scores.csv")} == {"validation"}
 
@@ -148,6 +174,7 @@ def test_a_distilled_network_agrees_with_its_ensemble_and_knows_all_its_patients
     folder, quick = glands[0], {"training.epochs": 2, "training.steps": 10}
     outcome = raypath.run_distill(folder / "tiles", tmp_path / "one", model=folder / "model", settings=quick)
     assert (outcome.metrics["members"], outcome.metrics["agreement"] > 0.85) == (1, True)
+    assert_numbers_agree(outcome)
     table = [{"path": folder / "slides/s1.png", "patient_id": "P0", "mpp": 2}]
     raypath.run_predict(write_rows(tmp_path / "old.csv", table), tmp_path / "out", model=tmp_path / "one")
     assert [(row["exposure"], row["positive"]) for row in rows(tmp_path / "out/scores.csv")] == [("trained", "true")]

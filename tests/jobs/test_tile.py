@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import raypath
+from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import corrupt_tile, texture, write_slide
 from tests.support.studies import rows, write_rows
 
@@ -46,6 +47,7 @@ def test_an_unreadable_slide_fails_alone_and_a_rerun_does_only_what_changed(tmp_
     first = raypath.run_tile(slides, out)
     table = {row["slide_id"]: row for row in rows(out / "slides.csv")}
     assert first.exit_status == 3
+    assert assert_numbers_agree(first)["slides_failed"] == 2
     assert {key for key, row in table.items() if row["status"] == "ok"} == {"a.1", "a.2", "b c", "007", "Ü"}
     assert "empty" in table["empty"]["message"]
     assert "--slide-mpp" in table["screen"]["message"]

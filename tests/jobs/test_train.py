@@ -9,6 +9,7 @@ import pytest
 
 import raypath
 from raypath.runtime.tracking import connect
+from tests.support.headlines import assert_numbers_agree
 from tests.support.studies import CLASSES, TINY, TINY_NETWORK, core_image, rows, write_rows
 
 
@@ -70,7 +71,14 @@ def test_a_fine_tuned_network_learns_and_one_split_is_marked_as_used_for_selecti
     training = {"training.epochs": 25, "training.batch_size": 16, "training.learning_rate": 0.01}
     settings = TINY_NETWORK | training | {"network.frozen": False, "folds": 1}
     outcome = raypath.run_train(study / "cores", tmp_path / "model", settings=settings)
-    assert outcome.metrics["cv"]["balanced_accuracy"] > 0.8
+    assert assert_numbers_agree(outcome)["cv.balanced_accuracy"] > 0.8
+    assert "which also chose the model" in outcome.summary
+    client = connect(os.environ["MLFLOW_TRACKING_URI"])
+    experiment = client.get_run(outcome.mlflow_run_id).info.experiment_id
+    (trial,) = client.search_runs([experiment], f"tags.`mlflow.parentRunId` = '{outcome.mlflow_run_id}'")
+    best = min(client.get_metric_history(trial.info.run_id, "validation_loss"), key=lambda point: point.value)
+    assert trial.data.metrics["kept.validation_loss"] == best.value
+    assert trial.data.metrics["kept.epoch"] == best.step
     assert json.loads((tmp_path / "model/cv/run.json").read_text())["used_for_selection"]
     assert {row["exposure"] for row in rows(tmp_path / "model/cv/cores.csv")} == {"validation"}
 
@@ -86,8 +94,34 @@ def test_a_classifier_is_distilled_into_one_network_that_agrees(study, tmp_path)
     for wrong, message in (({"seeds": 2}, "one whole network"), ({"size": 32}, "--set 'size=48'")):
         with pytest.raises(raypath.UsageError, match=message):
             raypath.run_distill(study / "cores", tmp_path, model=study / "model", settings=student | wrong)
-    metrics = raypath.run_distill(study / "cores", tmp_path, model=study / "model", settings=student).metrics
+    metrics = assert_numbers_agree(
+        raypath.run_distill(study / "cores", tmp_path, model=study / "model", settings=student)
+    )
     assert (metrics["members"], metrics["agreement"] > 0.8) == (1, True)
+
+
+def test_expected_labels_that_are_trained_on_do_not_judge_the_decisions_that_they_shape(study, tmp_path):
+    rng = np.random.default_rng(0)
+    table = [
+        row | {"path": study / "images" / row["path"], "expected_label": rng.choice(CLASSES), "label": ""}
+        for row in rows(study / "images/manifest.csv")
+    ]
+    (tmp_path / "bad.png").touch()
+    manifest = write_rows(tmp_path / "in.csv", [*table, table[0] | {"path": "bad.png"}])
+    raypath.run_cores(manifest, tmp_path / "cores", precut=True, mpp=2, size=48)
+    settings = TINY | {"label_column": "expected_label", "folds": 3, "review.min_confidence": 0}
+    trained = raypath.run_train(tmp_path / "cores", tmp_path / "model", settings=settings)
+    scores = assert_numbers_agree(trained)
+    results = rows(tmp_path / "model/cv/cores.csv")
+    untied = [row["predicted"] == row["label"] for row in results if "tie" not in row["reason"]]
+    assert scores["cv.decided.accuracy"] == pytest.approx(np.mean(untied))
+    assert scores["cv.decided.accuracy"] < 0.7
+    assert scores["cv.flagged.right_or_flagged"] < 0.9
+    assert scores["slides_not_cut"] == 1
+    evaluated = assert_numbers_agree(raypath.run_evaluate(tmp_path / "model/cv", tmp_path / "s", truth=manifest))
+    for key in ("balanced_accuracy", "decided.accuracy", "decided.coverage", "flagged.right_or_flagged"):
+        assert evaluated[key] == scores[f"cv.{key}"]
+    assert evaluated["slides_not_cut"] == 1
 
 
 def test_a_diverged_training_saves_no_model(study, tmp_path):

@@ -4,6 +4,7 @@ import io
 import re
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,8 +13,9 @@ from raypath.recipes.load import load_recipe
 from raypath.reports import plots
 from raypath.reports.core_map import core_map
 from raypath.reports.datasets import thumbnail
-from raypath.reports.overlays import Canvas, bar_length_mm
+from raypath.reports.overlays import Canvas
 from raypath.reports.page import Picture, Report, Section, render
+from raypath.reports.strip import bar_length_mm
 from raypath.reports.tables import table
 
 ODD = '<b>"$x^$&病\x07'
@@ -25,14 +27,14 @@ def run(changes=()):
 
 
 def test_a_chart_is_saved_and_offered_in_both_formats_and_names_stay_text():
-    chart = plots.curves({ODD: (range(2), [1, 2]), "_second": (range(2), [2, 1])}, "x", "y")
-    report = Report(
-        ODD, ODD, [Section(ODD, ODD, [Picture(chart, ODD, "lines")], [{ODD: ODD}], legend={ODD: (0, 0, 0)})]
-    )
+    chart = plots.by_epoch([plots.Line(ODD, range(2), [1, 2]), plots.Line("_second", range(2), [2, 1])], "y")
+    report = Report(ODD, ODD, [Section(ODD, ODD, [Picture(chart, ODD, "lines")], [{ODD: ODD}])])
     page, files = render(report, run({"name": ODD}), [ODD]), report.plot_files()
     offered = re.findall(r'<a download="(.+?)" href="data:.+?,(.+?)"', page)
     assert {f"plots/{name}": base64.b64decode(content) for name, content in offered} == files
-    assert Image.open(io.BytesIO(files["plots/lines.png"])).size == (960, 720)
+    png = Image.open(io.BytesIO(files["plots/lines.png"]))
+    assert 300 <= png.info["dpi"][0] < 300.1
+    assert png.width / 300 * 25.4 == pytest.approx(120, abs=0.1)
     texts = [one.text for one in ElementTree.fromstring(files["plots/lines.svg"]).iterfind(".//{*}text")]
     assert {ODD.replace("\x07", " "), "_second"} <= set(texts)
     assert "<b>" not in page
@@ -63,8 +65,8 @@ def test_tables_have_headers_in_words_and_even_digits():
 
 
 def bar_px(jpeg):
-    """The longest run of black in the lowest rows."""
-    dark = np.array(Image.open(io.BytesIO(jpeg)).convert("L"))[-16:] < 100
+    """The longest run of black."""
+    dark = np.array(Image.open(io.BytesIO(jpeg)).convert("L")) < 100
     return max(len(run) for row in dark for run in row.tobytes().split(b"\0"))
 
 
@@ -74,15 +76,37 @@ def test_even_a_narrow_overlay_has_a_true_scale_bar(shape, mpp, length_um):
     assert bar_px(canvas.jpeg()) == length_um / mpp
 
 
+@pytest.mark.parametrize("shape", [(30, 40), (365, 365), (900, 60), (500, 2000)])
+def test_notice_key_and_scale_bar_lie_whole_below_the_tissue(shape):
+    canvas = Canvas.of(np.full((*shape, 3), 180, np.uint8), 2, (0, 0), (1, 1), 1)
+    canvas.key = {f"a class with the number {number}": (0, 0, 255) for number in range(7)}
+    plain = Image.open(io.BytesIO(canvas.jpeg()))
+    canvas.flag({"needs_review": True, "reason": "no tissue; unlike the training data"})
+    drawn = np.array(Image.open(io.BytesIO(canvas.jpeg())), int)
+    assert len(drawn) > plain.height
+    assert np.abs(drawn[: shape[0], : shape[1]] - 180).max() < 25
+    assert drawn[shape[0] + 2 :, -2:].min() > 200
+    swatches = (drawn[..., 2] - drawn[..., 0] > 150).astype(np.uint8)
+    assert cv2.connectedComponents(swatches)[0] - 1 == 7
+
+
 def test_a_thumbnail_has_a_bar_for_its_own_scale():
     assert bar_px(thumbnail(np.full((384, 384, 3), 230, np.uint8), "", mpp=2).content) == 200 / 4
     assert [bar_length_mm(most) for most in (0.099, 0.1, 4.9, 1000)] == pytest.approx([0.05, 0.1, 2, 1000])
 
 
-def test_the_core_map_is_to_scale():
+def test_the_core_map_is_to_scale_and_has_a_key():
     shared = {"y": 0, "slide_mpp": 0.5, "diameter_mm": 0.6, "needs_review": True}
     cores = [shared | {"x": x, "predicted": name} for x, name in ((0, "a"), (8000, None))]
-    svg = ElementTree.fromstring(core_map(cores, {"a": (1, 2, 3)}))
+    svg = ElementTree.fromstring(core_map(cores, {"a": (1, 2, 3), ODD: (4, 5, 6)}))
+    key = svg.find("{*}g[@class='key']")
+    assert [text.text for text in key.iterfind("{*}text")] == [
+        "a",
+        ODD[:-1] + " ",
+        "missing or control",
+        "needs review",
+    ]
+    svg.remove(key)
     left, right = (float(circle.get("cx")) for circle in svg.iterfind(".//{*}circle"))
     bar_mm = float(svg.find("{*}text").text.removesuffix(" mm"))
     assert (right - left) / float(svg.find("{*}rect").get("width")) * bar_mm == pytest.approx(4, rel=0.01)
