@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from raypath.reports.failures import all_failed, failure_words
-from raypath.reports.page import Report
+from raypath.reports.page import Report, Section
 from raypath.runtime.job import Job
 from raypath.store.dataset import Dataset
 from raypath.words import count, some
@@ -17,6 +17,8 @@ def failed_to_cut(datasets: Iterable[Dataset]) -> int:
 def with_problems(report: Report, job: Job) -> Report:
     """For a job whose slides are recorded. Its counts are those of `job.metrics`, and so those of MLflow."""
     failed = [slide for slide in job.problems if slide.status == "failed"]
+    causes = Section("Slides that failed", rows=[{"slide": one.slide_id, "message": one.message} for one in failed])
+    report = replace(report, sections=[causes, *report.sections])
     if failed and len(failed) == job.metrics["slides"]:
         return replace(report, finding=all_failed(failed))
     sentences, alerts = [report.finding, failure_words(job.metrics)], list(report.alerts)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 POSITIVE, NEGATIVE, NEEDS_REVIEW = "positive", "negative", "needs review"
+_NEARLY_ONE = 0.99
 
 
 def call_of(slide: Mapping[str, Any]) -> str:
@@ -25,3 +26,8 @@ def review_words(metrics: Mapping[str, Any]) -> str:
     """For a headline."""
     flagged = metrics["needs_review"]
     return f"1 slide {NEEDS_REVIEW}" if flagged == 1 else f"{flagged:,} slides need review"
+
+
+def cutoff_text(cutoff: float) -> str:
+    """One just below 1 must not read as 1."""
+    return f"{cutoff:.5g}" if cutoff > _NEARLY_ONE else f"{cutoff:.3g}"

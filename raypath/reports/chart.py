@@ -26,6 +26,7 @@ _STYLE = {
     "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "figure.constrained_layout.h_pad": 0.06,  # inches, for a mark on the top edge
     "font.size": 10,
     "legend.fontsize": 9,
     "legend.frameon": False,

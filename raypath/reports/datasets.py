@@ -125,9 +125,11 @@ def unsettled(ledger: Ledger, review: str) -> list[Section]:
 
 
 def slide_table(slides: list[SlideRecord], title: str = "Each slide") -> Section:
+    """Those that failed have a section of their own, where no wide table hides the cause."""
     rows = [
         {"slide": s.slide_id, "status": s.status.replace("_", " "), **s.facts, "message": s.message}
         for s in _worst_first(slides)
+        if s.status != "failed"
     ]
     return Section(title, rows=rows)
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from raypath.inference.decision import REASON_SEPARATOR
-from raypath.reports.calls import NEEDS_REVIEW
+from raypath.reports.calls import NEEDS_REVIEW, cutoff_text
 from raypath.reports.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, WHITE, Colour
 from raypath.reports.strip import PRINT_DPI, with_strip
 from raypath.store.heatmaps import FULL, Heatmap, level
@@ -117,7 +117,7 @@ def mosaic_canvas(mosaic: Mosaic, mpp: float) -> Canvas:
 def draw_heatmap(canvas: Canvas, heatmap: Heatmap, target: str, slide: Mapping[str, Any]) -> None:
     """Tint by probability, and outline the regions at the cut-off of `slide`, which is its result."""
     cutoff = slide["cutoff"]
-    canvas.key |= {f"probability of {target}": HEAT, f"regions at {cutoff:.3g}": OUTLINE}
+    canvas.key |= {f"probability of {target}": HEAT, f"regions at {cutoff_text(cutoff)}": OUTLINE}
     canvas.flag(slide)
     zoom = canvas.scale / heatmap.scale
     matrix = np.column_stack([np.diag(zoom), (canvas.origin - heatmap.origin) / heatmap.scale + (zoom - 1) / 2])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from raypath.reports.calls import cutoff_text
 from raypath.reports.chart import HEIGHT_MM, add_key, chart, rgb
 from raypath.reports.colours import BLACK, BLUE, GREY, LINE_COLOURS, Colour, class_colours
 from raypath.reports.page import Chart
@@ -15,6 +16,7 @@ MOST_IN_KEY = 10
 _MOST_NAMES = 40
 _LETTERS_ACROSS = 48  # that fit along an axis
 _BINS = 20
+_SHADES = 20  # with 50 or more, the colour bar would be pixels in the SVG, and slow to draw
 _BAR_MM, _AXIS_MM = 5, 20
 _SQUARE_MM = 100  # the height of a chart whose axes are equally long
 _USUAL_FALSE_REGIONS = 10  # per slide. The lowest cut-offs give hundreds, which would squeeze the useful part flat
@@ -52,13 +54,18 @@ def _number(value: float) -> str:
 
 
 def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
+    from matplotlib import colormaps
+
+    shades = colormaps["Blues"].resampled(_SHADES)
     counts = np.array(matrix)
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     made: list[Chart] = []
     with chart(made) as axes:
         places, names = np.arange(len(classes)), [_short(name, 16) for name in classes]
-        cells = axes.pcolormesh(*[np.arange(len(classes) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
-        axes.figure.colorbar(cells, label="Share of the true class", ticks=(0, 0.5, 1))
+        cells = axes.pcolormesh(*[np.arange(len(classes) + 1) - 0.5] * 2, shares, cmap=shades, vmin=0, vmax=1)
+        axes.figure.colorbar(
+            cells, cax=axes.inset_axes((1.04, 0, 0.05, 1)), label="Share of the true class", ticks=(0, 0.5, 1)
+        )
         size = min(10, 60 / len(classes))
         for (row, column), number in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
@@ -113,7 +120,7 @@ def bars(
         axes.set(xlabel=label, xlim=(0, 1 if shares else None))
         key = {kind: Patch(color=rgb(palette[kind])) for kind in present}
         if cutoff is not None:
-            key[f"cut-off {cutoff:.3g}"] = axes.axvline(cutoff, color="black", linestyle="--", linewidth=1)
+            key[f"cut-off {cutoff_text(cutoff)}"] = axes.axvline(cutoff, color="black", linestyle="--", linewidth=1)
         if key:
             add_key(axes, list(key.values()), list(key))
     return made[0]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from raypath.reports import plots
+from raypath.reports.calls import cutoff_text
 from raypath.reports.page import Picture, Section
 from raypath.words import count
 
@@ -27,13 +28,15 @@ def raters_finding(scores: Mapping[str, Any]) -> str:
 
 def raters_section(scores: Mapping[str, Any], target: str) -> Section:
     model = {
-        CUTOFF_NAMES[name] + ("" if one["cutoff"] is None else f" ({one['cutoff']:.3g})"): one
+        CUTOFF_NAMES[name] + ("" if one["cutoff"] is None else f" ({cutoff_text(one['cutoff'])})"): one
         for name, one in scores["model"].items()
     }
     pictures = []
     for key, verb in (("called", "calls"), ("not_called", "does not call")):
         series = {name: one[key] for name, one in model.items()}
-        chart = plots.grouped_bars(series, _SHARES, f"Raters who call it {target} (%)", "Regions")
+        chart = plots.grouped_bars(
+            series, _SHARES, f"Raters who call it {target} (%)", f"Regions that the model {verb}"
+        )
         pictures.append(
             Picture(chart, f"Regions that the model {verb} {target}, at each cut-off.", f"raters_{key}", anonymous=True)
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from raypath.evaluation.segmentation import VARIANTS, froc_line
 from raypath.reports import plots
-from raypath.reports.calls import call_with_reason, call_words, review_words
+from raypath.reports.calls import call_with_reason, call_words, cutoff_text, review_words
 from raypath.reports.colours import BLUE, ORANGE, Colour
 from raypath.reports.datasets import overlay_picture
 from raypath.reports.evaluation import interval, optimism
@@ -124,7 +124,7 @@ def scores_section(metrics: Metrics, slides: Sequence[Metrics]) -> Section:
 
 
 def _cutoff_words(slides: Sequence[Metrics]) -> str:
-    low, high = (f"{end(slide['cutoff'] for slide in slides):.3g}" for end in (min, max))
+    low, high = (cutoff_text(end(slide["cutoff"] for slide in slides)) for end in (min, max))
     return f"Cut-off {low}" if low == high else f"Each fold's cut-off ({low}–{high})"
 
 

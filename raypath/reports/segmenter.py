@@ -6,6 +6,7 @@ from typing import Any
 from raypath.evaluation.segmentation import froc_line
 from raypath.inference.cutoffs import sensitivity_cutoffs
 from raypath.reports import plots
+from raypath.reports.calls import cutoff_text
 from raypath.reports.colours import BLACK, BLUE, GREEN, GREY, ORANGE
 from raypath.reports.page import Picture, Report, Section
 from raypath.reports.raters import CUTOFF_NAMES
@@ -38,9 +39,11 @@ def validation_section(points: Sequence[Record], cutoffs: Mapping[str, Any]) -> 
     rows, marks = [], []
     for name, cutoff in (sensitivity_cutoffs(cutoffs) | {"dice": cutoffs["dice"]}).items():
         false, found = at[cutoff]["false_positives_per_slide"], at[cutoff]["sensitivity"]
-        rows.append({"chosen for": CUTOFF_NAMES[name], "cutoff": cutoff})
+        rows.append({"chosen for": CUTOFF_NAMES[name], "cutoff": cutoff_text(cutoff)})
         rows[-1] |= {"annotations found": found, "false regions per slide": false}
-        marks.append(plots.Mark(f"Cut-off {cutoff:.3g}: {CUTOFF_NAMES[name]}", false, found, _DOT_COLOURS[name]))
+        marks.append(
+            plots.Mark(f"Cut-off {cutoff_text(cutoff)}: {CUTOFF_NAMES[name]}", false, found, _DOT_COLOURS[name])
+        )
     chart = plots.froc([plots.Line("All regions", *froc_line(points), colour=GREY)], marks)
     caption = f"FROC of the validation slides, without the size filter, and the cut-offs chosen on them. {MERGING}"
     text = (

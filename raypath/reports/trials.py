@@ -88,7 +88,8 @@ def tuning_report(metrics: Mapping[str, Any], trials: Sequence[Mapping[str, Any]
     ranked = sorted(trials, key=lambda trial: losses.get(trial["trial"], np.inf))
     text = (
         "The best comes first, and recipe.yaml holds it. An empty setting is the recipe's own. "
-        "Scores are the mean over the epochs that a training would keep."
+        "Scores are the mean over the epochs that a training would keep. Those of a trial that was stopped early are "
+        "of its first steps only, and do not compare with the rest."
     )
     text += _ON_CROPS if "validation_dice" in metrics["best"] else ""
     return Report("Tuning", finding, [Section("Trials", text, [picture], ranked, table_first=True)])

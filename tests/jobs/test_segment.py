@@ -11,6 +11,7 @@ from PIL import Image
 
 import raypath
 from raypath import UsageError
+from raypath.reports.calls import cutoff_text
 from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows
@@ -86,8 +87,8 @@ def test_the_validation_froc_marks_the_cutoffs_that_the_model_keeps(glands):
     model = glands[0] / "model"
     cutoffs = json.loads((model / "bundle.json").read_text())["cutoffs"]
     chart = (model / "plots/validation_froc.svg").read_text()
-    assert f"Cut-off {cutoffs['dice']:.3g}: best Dice" in chart
-    assert f"Cut-off {cutoffs['sensitivity_85']:.3g}: 85% sensitivity" in chart
+    assert f"Cut-off {cutoff_text(cutoffs['dice'])}: best Dice" in chart
+    assert f"Cut-off {cutoff_text(cutoffs['sensitivity_85'])}: 85% sensitivity" in chart
 
 
 def test_mlflow_has_a_run_for_each_fold_seed_and_alpha(glands):

@@ -48,6 +48,8 @@ def test_an_unreadable_slide_fails_alone_and_a_rerun_does_only_what_changed(tmp_
     table = {row["slide_id"]: row for row in rows(out / "slides.csv")}
     assert first.exit_status == 3
     assert assert_numbers_agree(first)["slides_failed"] == 2
+    page = (out / "report.html").read_text()
+    assert page.index(">Slides that failed</h2>") < page.index("--slide-mpp") < page.index(">Each slide</h2>")
     assert {key for key, row in table.items() if row["status"] == "ok"} == {"a.1", "a.2", "b c", "007", "Ü"}
     assert "empty" in table["empty"]["message"]
     assert "--slide-mpp" in table["screen"]["message"]
