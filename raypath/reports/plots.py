@@ -63,9 +63,7 @@ def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
     with chart(made) as axes:
         places, names = np.arange(len(classes)), [_short(name, 16) for name in classes]
         cells = axes.pcolormesh(*[np.arange(len(classes) + 1) - 0.5] * 2, shares, cmap=shades, vmin=0, vmax=1)
-        axes.figure.colorbar(
-            cells, cax=axes.inset_axes((1.04, 0, 0.05, 1)), label="Share of the true class", ticks=(0, 0.5, 1)
-        )
+        axes.figure.colorbar(cells, label="Share of the true class", ticks=(0, 0.5, 1))
         size = min(10, 60 / len(classes))
         for (row, column), number in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
