@@ -1,23 +1,11 @@
-import time
-
 import numpy as np
 import pytest
 import shapely
 
-from tests.support.annotation_files import aperio, box, feature, geojson, read_text, whole
+from tests.support.annotation_files import box, feature, geojson, read_text, whole
+from tests.support.piles import PILES, pile, piled_negatives, piled_shapes
 
-ANGLES = np.linspace(0, 2 * np.pi, 12, endpoint=False)
-CIRCLE = np.column_stack([np.cos(ANGLES), np.sin(ANGLES)])
-PILES = {
-    "retraced": lambda step, rng: 50 + 30 * CIRCLE + rng.normal(0, 0.5, CIRCLE.shape),
-    "shifted": lambda step, rng: np.add(box(10, 10, 60, 60), step / 200),
-    "growing": lambda step, rng: 50 + (20 + step / 200) * CIRCLE,
-}
-
-
-def pile(kind, number, names):
-    rng = np.random.default_rng(0)
-    return [(names[step % len(names)], PILES[kind](step, rng).tolist()) for step in range(number)]
+MOST_GROWTH = 15  # of the work, for ten times the shapes. Pair by pair, it is 100 times
 
 
 @pytest.mark.parametrize("kind", PILES)
@@ -47,24 +35,49 @@ def test_shapes_that_only_share_their_boxes_are_no_pile(tmp_path):
     assert [region.measurements["x"] for region in found.regions()] == list(range(99))
 
 
-def cpu_seconds(folder, text):
-    start = time.process_time()
-    found = read_text(folder, text)
-    assert found.regions()
-    assert sum(found.areas_mm2().values()) > 1000
-    return time.process_time() - start
+def work_of_reading(folder, text):
+    """The vertices handed to GEOS, once for each pair that they are in, and the boxes that its index finds."""
+    work, count_vertices, query = 0, shapely.lib.get_num_coordinates, shapely.STRtree.query
+
+    def counted(operation):
+        def call(*arguments, **options):
+            nonlocal work
+            operands = [one for one in map(np.asarray, arguments) if one.dtype == object]
+            work += np.sum(sum(count_vertices(one) for one in operands if shapely.is_valid_input(one).all()))
+            return operation(*arguments, **options)
+
+        return call
+
+    def counted_query(*arguments, **options):
+        nonlocal work
+        found = query(*arguments, **options)
+        work += found.size
+        return found
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shapely.STRtree, "query", counted_query)
+        for name, operation in vars(shapely.lib).items():
+            if isinstance(operation, np.ufunc) and name != "is_valid_input":
+                patch.setattr(shapely.lib, name, counted(operation))
+        found = read_text(folder, text)
+        assert found.regions()
+        assert sum(found.areas_mm2().values()) > 1000
+    return work
 
 
 @pytest.mark.parametrize("names", ["a", "abc"])
 @pytest.mark.parametrize("kind", PILES)
-def test_ten_times_the_pile_takes_about_ten_times_as_long(tmp_path, kind, names):
-    few, many = (geojson(*(feature(name, [ring]) for name, ring in pile(kind, size, names))) for size in (200, 2000))
-    assert cpu_seconds(tmp_path, many) < 35 * cpu_seconds(tmp_path, few)  # pair by pair, it is 100 times
+def test_ten_times_the_pile_is_about_ten_times_the_work(tmp_path, kind, names):
+    few, many = (work_of_reading(tmp_path, piled_shapes(kind, size, names)) for size in (200, 2000))
+    assert few < many < MOST_GROWTH * few
 
 
-def test_so_does_a_pile_of_negative_regions(tmp_path):
-    def layer(size):
-        rings = [np.array(ring) for _, ring in pile("retraced", size, "a")]
-        return aperio({"a": [(0, 0, ring) for ring in rings] + [(0, 1, ring / 4 + 40) for ring in rings]})
+def test_so_is_a_pile_of_negative_regions(tmp_path):
+    few, many = (work_of_reading(tmp_path, piled_negatives(size)) for size in (100, 1000))
+    assert few < many < MOST_GROWTH * few
 
-    assert cpu_seconds(tmp_path, layer(1000)) < 35 * cpu_seconds(tmp_path, layer(100))
+
+def test_the_count_tells_work_that_goes_pair_by_pair(tmp_path, monkeypatch):
+    monkeypatch.setattr("raypath.annotations.overlaps._FREE_PAIRS", np.inf)
+    few, many = (work_of_reading(tmp_path, piled_shapes("shifted", size, "a")) for size in (20, 200))
+    assert many > MOST_GROWTH * few
