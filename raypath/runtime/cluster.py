@@ -15,6 +15,7 @@ from raypath.errors import RaypathError, UsageError
 from raypath.runtime.private import private_ray
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "configure_logging": False}
+_private_ray_runs = threading.Event()
 
 
 @contextmanager
@@ -39,13 +40,17 @@ def ray_session(address: str | None = None) -> Iterator[None]:
                 _join(address, stack)
             else:
                 stack.enter_context(private_ray(_QUIET))
+                _private_ray_runs.set()
+                stack.callback(_private_ray_runs.clear)
         _quieten_data()
         yield
 
 
 def has_cluster(address: str | None) -> bool:
-    """Whether Ray is running, or the user has named a cluster."""
-    return _is_running() or bool(address or os.environ.get("RAY_ADDRESS"))
+    """Whether the user has said where work is to run: by naming a cluster, or by starting a Ray of their own."""
+    if address or os.environ.get("RAY_ADDRESS"):
+        return True
+    return _is_running() and not _private_ray_runs.is_set()
 
 
 def _is_running() -> bool:

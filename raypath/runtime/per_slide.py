@@ -176,7 +176,7 @@ def _deliveries(
     job: Job, sources: Sequence[Source], known: Mapping[Path, Stamp], plan: Plan, out: Path
 ) -> Iterator[Delivery]:
     if len(sources) == 1 and not has_cluster(job.where.address):
-        # One slide is one worker's job, and starting Ray would take longer than most slides do.
+        # One slide is one worker's job, and starting Ray, or even a worker, would take longer than most slides do.
         with closing(Worker(plan, out, usable_cpus())) as worker:
             yield worker.do(sources)
         return

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 import raypath
@@ -27,8 +29,16 @@ def _full_cluster(ray, monkeypatch):
 def test_slides_do_not_wait_for_ever(tmp_path):
     slide = write_slide(tmp_path / "a.svs", texture(256, 256), mpp=0.5)
     with pytest.raises(raypath.RaypathError, match=GAVE_UP):
-        raypath.run_tile(slide, tmp_path / "out")
+        raypath.run_tile(slide, tmp_path / "out", address="local")
     assert raypath.read_status(tmp_path / "out")["slides_done"] == []
+
+
+def test_one_slide_needs_no_worker_of_a_private_ray_but_keeps_to_the_users_own(tmp_path, monkeypatch):
+    slide = write_slide(tmp_path / "a.svs", texture(256, 256), mpp=0.5)
+    assert raypath.run_tile(slide, tmp_path / "private").metrics["tiles"] == 1
+    monkeypatch.setattr("raypath.runtime.cluster._private_ray_runs", threading.Event())  # as after `ray.init`
+    with pytest.raises(raypath.RaypathError, match=GAVE_UP):
+        raypath.run_tile(slide, tmp_path / "own")
 
 
 def test_trials_do_not_wait_for_ever(tmp_path):
