@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 import raypath
+from tests.support.economy import ECONOMY
 
+os.environ.update(ECONOMY)
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -9,6 +9,7 @@ import pytest
 import raypath
 from raypath.store.ledger import Ledger
 from tests.support import drills, nodes
+from tests.support.economy import ECONOMY
 from tests.support.slide_files import texture, write_slide
 
 SLIDES, BLOCKS_EACH = 8, 16 * 12
@@ -22,6 +23,7 @@ def test_a_job_waits_for_a_node_checks_it_and_survives_kills():
 
 
 def main(cluster):
+    cluster.environment |= ECONOMY
     head = cluster.add("head", 0)
     (head.disk / "slides").mkdir()
     for number in range(SLIDES):
