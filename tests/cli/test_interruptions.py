@@ -61,7 +61,7 @@ def test_after_ctrl_c_and_kill_9_the_same_command_gives_each_row_once(job, tmp_p
     assert "Traceback" not in printed
 
     family, _ = interrupt(start(), out, 6, signal.SIGKILL)
-    psutil.wait_procs(alive(family), timeout=10)
+    psutil.wait_procs(alive(family), timeout=40)  # left to themselves, Ray's agents stay for a minute
     assert alive(family) == []
     status = raypath.read_status(out)
     assert status["state"] == "stopped"

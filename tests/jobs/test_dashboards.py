@@ -79,7 +79,7 @@ def test_a_short_job_keeps_its_last_values_and_shows_no_id(query, tiles):
     expected = {("planned", "slides"): 3, ("done", "slides"): 3, ("slides", "ok"): 2, ("slides", "failed"): 1}
     expected = {(f"ray_raypath_{name}_total", label): value for (name, label), value in expected.items()}
     expected["ray_raypath_items_total", "tiles"] = tiles
-    until(lambda: expected in counted(), 20)
+    until(lambda: expected in counted())
     assert expected in counted()
     assert tiles > 0
     assert not re.search(r"Jones|P0\d-\d|\"P0\d\"", json.dumps(query('{__name__=~".+"}')))
@@ -87,7 +87,7 @@ def test_a_short_job_keeps_its_last_values_and_shows_no_id(query, tiles):
 
 @pytest.mark.parametrize("title", [title for title in QUERIES if "GPU" not in title])
 def test_each_panel_has_data(title, query):
-    values = [float(series["value"][1]) for series in until(lambda: query(QUERIES[title]), 30)]
+    values = [float(series["value"][1]) for series in until(lambda: query(QUERIES[title]))]
     assert values
     assert all(math.isfinite(value) and value >= 0 for value in values)
     assert max(values) > 0 or "review" in title

@@ -3,13 +3,14 @@
 import json
 import math
 import shutil
-import time
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import raypath
+from raypath.runtime.outbox import Outbox
 from raypath.runtime.registry import register
 from raypath.runtime.tracking import Run, connect, deliver
 from raypath.store.files import write_atomic, write_json
@@ -19,6 +20,13 @@ from tests.support.slide_files import texture, write_slide
 from tests.support.studies import CLASSES, TINY, core_image
 
 pytestmark = pytest.mark.skipif(not postgres_programs(), reason="needs PostgreSQL's server")
+
+
+@pytest.fixture(autouse=True)
+def _patience(monkeypatch):
+    """On a busy machine, a server that is up can be slow enough to pass for one that is silent."""
+    for limit in ("_GLANCE_S", "_ANSWER_S"):
+        monkeypatch.setattr(f"raypath.runtime.outbox.{limit}", 120)
 
 
 @pytest.fixture(scope="module")
@@ -156,14 +164,20 @@ def test_lost_answers_an_outage_and_a_kill_double_nothing(relay, client, s3, tmp
     assert [file.path for file in client.list_artifacts(parent.info.run_id, "model/weights")] == ["model/weights/a.bin"]
 
 
-def test_a_server_that_never_answers_costs_seconds(relay, tmp_path, capsys, monkeypatch):
+def test_a_server_that_never_answers_costs_a_glance_at_the_start_and_one_at_the_end(
+    relay, tmp_path, capsys, monkeypatch
+):
     monkeypatch.setattr("raypath.runtime.outbox._GLANCE_S", 0.3)
-    relay.mode, started = "silent", time.monotonic()
-    with closing(Run.open(relay.uri, "tune", "silent", tmp_path, {})) as run:
+    relay.mode = "silent"
+    with (
+        mock.patch.object(Outbox, "_flush", autospec=True, side_effect=Outbox._flush) as glance,
+        closing(Run.open(relay.uri, "tune", "silent", tmp_path, {})) as run,
+    ):
         for child in run.children(map(str, range(128))).values():
             child.log_metrics({"loss": 1}, 1)
         run.end("FINISHED")
-    assert time.monotonic() - started < 20  # one call would wait a minute
+    assert glance.call_count == 2
+    assert relay.ignored <= 1  # a job that had waited for the first call to time out would have made a second
     assert capsys.readouterr().err.count("does not answer") == 1
     assert (tmp_path / ".raypath/mlflow.json").read_text().count('"loss"') == 128
 

@@ -7,6 +7,7 @@ import time
 
 from raypath.cutting.work import SlideResult
 from raypath.errors import SlideError
+from tests.support.services import until
 
 
 def work(source, threads):
@@ -30,7 +31,10 @@ def work(source, threads):
 
 
 def train(trial, folder, report, threads):
-    """Is killed after each step but the last. The steps that it has computed are in a file, its checkpoint."""
+    """Is killed after each step but the last. The steps that it has computed are in a file, its checkpoint.
+
+    It first waits for a file `heard-STEP`, which says that its report has arrived.
+    """
     (checkpoint := folder / trial["name"]).touch()
     for step in (1, 2, 3):
         if is_new := str(step) not in checkpoint.read_text():
@@ -38,5 +42,5 @@ def train(trial, folder, report, threads):
         if trial["name"] != "doomed":
             report({"validation_loss": step})
         if is_new and step < 3:
-            time.sleep(0.3)  # for the report to arrive
+            until(lambda: trial["name"] == "doomed" or (folder / f"heard-{step}").exists())  # noqa: B023
             os.kill(os.getpid(), signal.SIGKILL)

@@ -115,16 +115,20 @@ class _Relaying(socketserver.BaseRequestHandler):
                 elif relay.mode == "up":
                     asked += data
                     server.sendall(data)
+                elif data.startswith((b"GET ", b"POST ")):
+                    relay.ignored += 1
 
 
 @contextmanager
 def relay_to(port):
     """Stands before a server, at `.uri`. Set `.mode` to "up", "down", "silent" or an HTTP status to answer with.
 
-    Each call that `.lose_answer` names is carried out once without its answer getting back.
+    Each call that `.lose_answer` names is carried out once without its answer getting back. `.ignored` counts
+    the calls that met with silence.
     """
     with socketserver.ThreadingTCPServer((HOST, 0), _Relaying) as relay:
         relay.daemon_threads, relay.target, relay.mode, relay.lose_answer = True, port, "up", []
+        relay.ignored = 0
         relay.uri = f"http://{HOST}:{relay.server_address[1]}"
         threading.Thread(target=relay.serve_forever, args=[0.02], daemon=True).start()
         try:
