@@ -16,14 +16,14 @@ import numpy as np
 from common import real_data
 from sklearn.metrics import balanced_accuracy_score
 
-from raypath.inference.decision import Opinion, decide
 from raypath.models.encoder import to_bytes
 from raypath.models.heads import core_probabilities, logits, softmax
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.pixels import encode
-from raypath.training.features import Featuriser, gather
-from raypath.training.kernel import fit_head
+from raypath.tasks.classify.decision import MemberScores, decide
+from raypath.tasks.classify.features import Featuriser, gather
+from raypath.tasks.classify.kernel import fit_head
 from raypath.training.members import make_task
 from raypath.training.trial import Features, by_core
 
@@ -40,7 +40,9 @@ def cross_validate(
         head = fit_head(task, recipe.training, tiles, lambda scores: None).head
         rows = np.flatnonzero(test[tiles.owners] & tiles.plain)
         cores = by_core(softmax(logits(head, tiles.values[rows])), tiles.owners[rows])
-        results = (decide(Opinion(core[None], learned=core_probabilities(head, core)), recipe, False) for core in cores)
+        results = (
+            decide(MemberScores(core[None], learned=core_probabilities(head, core)), recipe, False) for core in cores
+        )
         predicted[test] = [recipe.classes.index(result["predicted"]) for result in results]
     return balanced_accuracy_score(labels, predicted)
 

@@ -16,7 +16,7 @@ import tifffile
 from common import hardware, paving, raypath, timed
 from threadpoolctl import threadpool_limits
 
-from raypath.cutting.cores import CoreOptions, cut_cores
+from raypath.extract.cores import CoreOptions, cut_cores
 from raypath.recipes.load import load_recipe
 from raypath.store.manifest import Source
 from tests.support.tma_slides import write_paved_tma

@@ -21,13 +21,13 @@ from plain import clocked
 
 from raypath.demo.brushes import transmittance
 from raypath.demo.histology import paint_tissue
-from raypath.inference.ensemble import Model
 from raypath.models.bundle import Bundle, Member
 from raypath.models.exposure import Seen
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
 from raypath.store.pixels import encode
+from raypath.tasks.classify.ensemble import Model
 from raypath.threads import in_order, usable_cpus
 from raypath.training.members import fit
 from raypath.training.trial import Task

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from common import paving
 
-from raypath.store.tables import to_csv
+from raypath.io.tables import to_csv
 from tests.support.slide_files import write_slide
 from tests.support.tma_slides import GLASS, write_paved_tma
 

@@ -7,8 +7,8 @@ import numpy as np
 from raypath.models.sources import new_encoder
 from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import encode, encode_labels
+from raypath.tasks.segment.crops import Crops, find_crops
 from raypath.threads import usable_cpus
-from raypath.training.crops import Crops, find_crops
 from raypath.training.members import fit
 from raypath.training.trial import Task
 

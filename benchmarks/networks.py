@@ -14,8 +14,6 @@ from safetensors.numpy import save_file
 
 import raypath
 from raypath.inference.backends import ERROR
-from raypath.inference.ensemble import Model
-from raypath.inference.stitching import Segmenter
 from raypath.jobs.distill import student_recipe
 from raypath.models.bundle import Bundle, Member, read_bundle
 from raypath.models.encoder import to_bytes
@@ -24,6 +22,8 @@ from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
+from raypath.tasks.classify.ensemble import Model
+from raypath.tasks.segment.stitching import Segmenter
 from raypath.training.precision import bf16_is_faster
 
 

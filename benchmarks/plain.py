@@ -15,7 +15,7 @@ from raypath.models.heads import logits, softmax
 from raypath.models.inputs import core_tiles, resized
 from raypath.models.transforms import augment, jitter
 from raypath.slides.tissue import optical_density_mask
-from raypath.training.losses import class_weights, dice_loss
+from raypath.tasks.segment.losses import class_weights, dice_loss
 
 
 def clocked(function, *arguments):

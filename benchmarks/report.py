@@ -20,9 +20,9 @@ from playwright.sync_api import sync_playwright
 from raypath.recipes.load import load_recipe
 from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import render
-from raypath.reports.predictions import prediction_report
 from raypath.store.ledger import SlideRecord
 from raypath.store.pixels import preview
+from raypath.tasks.classify.prediction_report import prediction_report
 
 CORES, SLIDES, COLUMNS, LIMIT_S = 15_150, 54, 20, 3
 PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"

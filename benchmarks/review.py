@@ -14,10 +14,10 @@ from common import hardware
 
 from raypath import export_review
 from raypath.reports.page import render
-from raypath.reports.predictions import prediction_report
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import read_run
+from raypath.tasks.classify.prediction_report import prediction_report
 from tests.review.chromium import chromium
 from tests.review.driving import command_line
 from tests.review.outputs import RECIPE, cut, judged, renamed, write_output

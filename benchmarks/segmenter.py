@@ -16,7 +16,7 @@ import numpy as np
 import shapely
 from common import hardware, raypath, real_data, timed
 
-from raypath.store.tables import to_csv
+from raypath.io.tables import to_csv
 
 GLANDS = ["--mpp=1.0", "--size=224", "--set=classes=[other,gland]", "--set=target=gland"]
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from raypath.annotations.base import IGNORE, Annotations, Region, refused
 from raypath.errors import UsageError
+from raypath.io.files import is_remote, on_disk
 from raypath.slides.files import slide_name
-from raypath.store.files import is_remote, on_disk
 from raypath.words import count, some
 
 if TYPE_CHECKING:

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.io.files import as_path
+from raypath.io.tables import read_table
 from raypath.models.exposure import TRAINED, UNKNOWN, UNSEEN, VALIDATION, Seen
 from raypath.recipes.schema import Recipe
 from raypath.reports.failures import NOT_CUT
 from raypath.store.dataset import is_output
-from raypath.store.files import as_path
 from raypath.store.labels import Labels, on_same_cores, require_classes, require_overlap
 from raypath.store.output import read_run
 from raypath.store.patients import Patient, lookalike_notes, lookalikes, may_be_one, patient_names, patient_of
-from raypath.store.tables import read_table
 from raypath.words import EXCLUDE, canonical, count, some
 
 Record = dict[str, Any]

@@ -19,7 +19,7 @@ from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
 from raypath.inference.engines import Forward, export, in_onnx, in_torch, quantise
-from raypath.store.files import digest, on_disk, write_atomic
+from raypath.io.files import digest, on_disk, write_atomic
 from raypath.threads import usable_cpus
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Backend:
         return np.concatenate([self.forward(np.stack(tiles[start : start + self.batch_size]))[0] for start in starts])
 
 
-def is_dear(spec: Mapping[str, Any]) -> bool:
+def is_expensive(spec: Mapping[str, Any]) -> bool:
     """A network that needs under a gigaflop for an image gains too little from fewer bits, or from compiling."""
     return spec.get("flops", 0) > 1e9
 
@@ -84,7 +84,7 @@ def open_backend(
                 write_atomic(record, json.dumps(seconds))
             return sorted(names, key=lambda name: seconds[name] / _WORTH_IT ** name.count("-"))
 
-        if not (best := ranked()[0]).startswith("onnx") and is_dear(spec) and "stride" not in spec:
+        if not (best := ranked()[0]).startswith("onnx") and is_expensive(spec) and "stride" not in spec:
             names.append(f"{best}-compiled")
         names = ranked()
     name, forward = next((name, found) for name in names if (found := _attempt(ways.open, name, plain)))

@@ -11,9 +11,9 @@ from safetensors.numpy import load
 
 from raypath.errors import RaypathError, UsageError
 from raypath.inference.backends import Backend, open_backend
+from raypath.io.files import on_disk
 from raypath.models.bundle import Bundle
 from raypath.models.heads import Head
-from raypath.store.files import on_disk
 from raypath.threads import usable_cpus
 
 

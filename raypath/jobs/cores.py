@@ -3,13 +3,9 @@
 from dataclasses import asdict, replace
 from functools import partial
 
-from raypath.cutting.cores import CoreOptions, cut_cores
 from raypath.errors import UsageError
-from raypath.jobs import footprints
-from raypath.jobs.arrays import ready_to_cut
-from raypath.jobs.inputs import as_given, find_slides, ids_of
-from raypath.jobs.maps import MapOptions, with_maps
-from raypath.jobs.problems import with_problems
+from raypath.extract.cores import CoreOptions, cut_cores
+from raypath.io.files import PathLike
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.unused import require_used
 from raypath.reports.datasets import cores_report, totals
@@ -18,12 +14,16 @@ from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
 from raypath.store.dataset import ordered_labels
-from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import PARTS, SHARDS
 from raypath.store.patients import lookalike_notes
 from raypath.store.results import in_slide_order, write_cores
 from raypath.store.schemas import CORES
+from raypath.tasks import footprints
+from raypath.tasks.inputs import as_given, find_slides, ids_of
+from raypath.tasks.problems import with_problems
+from raypath.tasks.tma_maps import MapOptions, with_maps
+from raypath.tasks.tma_slides import ready_to_cut
 from raypath.words import command
 
 

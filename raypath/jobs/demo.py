@@ -11,19 +11,19 @@ from raypath.annotations.write import to_asap
 from raypath.demo.biopsy import write_biopsy
 from raypath.demo.tma import write_tma_slide
 from raypath.errors import UsageError
+from raypath.io.files import PathLike, as_path, is_remote
+from raypath.io.tables import to_csv
 from raypath.jobs.cores import run_cores
 from raypath.jobs.evaluate import run_evaluate
 from raypath.jobs.predict import run_predict
 from raypath.jobs.tile import run_tile
 from raypath.jobs.train import run_train
 from raypath.recipes.load import load_recipe
-from raypath.runtime.chatter import chatter_to
 from raypath.runtime.cluster import ray_session
 from raypath.runtime.job import Outcome
+from raypath.runtime.log_capture import capture_logs
 from raypath.runtime.progress import progress
-from raypath.store.files import PathLike, as_path, is_remote
 from raypath.store.output import LOG_FILE
-from raypath.store.tables import to_csv
 from raypath.words import nearest
 
 GENERATED = "These slides are generated, not real tissue. Their scores say nothing about accuracy on patients."
@@ -61,7 +61,7 @@ def run_demo(
     cut, dataset = (run_cores, folder / "cores") if study == "tma" else (run_tile, folder / "tiles")
     labels = folder / "training-labels.csv" if study == "tma" else None
     show = on_step or (lambda outcome: None)
-    with chatter_to(folder / LOG_FILE), ray_session():
+    with capture_logs(folder / LOG_FILE), ray_session():
         show(cut(folder / "training.csv", dataset, recipe=recipe, tracking_uri=tracking_uri))
         show(run_train(dataset, folder / "model", labels=labels, tracking_uri=tracking_uri))
         show(run_predict(folder / "new.csv", folder / "predictions", model=folder / "model", tracking_uri=tracking_uri))

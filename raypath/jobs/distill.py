@@ -6,17 +6,17 @@ from typing import Any
 
 from raypath.errors import UsageError
 from raypath.inference.members import require_whole
-from raypath.jobs import footprints
-from raypath.jobs.study import open_study
+from raypath.io.files import PathLike
 from raypath.jobs.train import train_study
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import CAPSNET, QUICK, Network, Recipe, Training
 from raypath.recipes.unused import require_used
 from raypath.runtime.job import Destination, Outcome
-from raypath.runtime.registry import open_model
 from raypath.store.dataset import require_resolution
-from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs
+from raypath.tasks import footprints
+from raypath.tasks.study import open_study
+from raypath.tracking.registry import open_model
 from raypath.words import some
 
 

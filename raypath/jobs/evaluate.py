@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.evaluation.classification import headline, score_cores
-from raypath.evaluation.examples import find_images, pick_examples
-from raypath.evaluation.expectation import SET_ASIDE, truth_was_expected, without_expectation
 from raypath.evaluation.matching import (
     TUNED_FOLDS,
     UNKNOWN_EXPOSURE,
@@ -19,20 +16,23 @@ from raypath.evaluation.matching import (
     with_truth,
 )
 from raypath.evaluation.statistics import coverage_curve, intervals, named_bounds, paired_tests
-from raypath.jobs import footprints
+from raypath.io.files import PathLike, as_path, digest
+from raypath.io.tables import to_csv
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
-from raypath.reports.evaluation import evaluation_report, table_1, table_2
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.columns import SCAN_MARK
 from raypath.store.dataset import is_output
-from raypath.store.files import PathLike, as_path, digest
 from raypath.store.labels import read_labels
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import METRICS_VERSION, read_run
 from raypath.store.shards import Record
-from raypath.store.tables import to_csv
+from raypath.tasks import footprints
+from raypath.tasks.classify.examples import find_images, pick_examples
+from raypath.tasks.classify.expectation import SET_ASIDE, truth_was_expected, without_expectation
+from raypath.tasks.classify.scores import headline, score_cores
+from raypath.tasks.classify.scores_report import evaluation_report, table_1, table_2
 from raypath.words import command, count, some
 
 _NOTES = {
@@ -65,7 +65,7 @@ def run_evaluate(
     where = Destination(out, overwrite, address, tracking_uri)
     folders = [path.parent if path.name == "scores.csv" else path for path in paths]
     if segmented := next(filter(_is_segmented, folders), None):
-        from raypath.jobs.evaluate_segments import evaluate_segments
+        from raypath.tasks.segment.evaluation import evaluate_segments
 
         predicted_with = Recipe.model_validate(read_run(segmented, finished=False)["recipe"])
         reading = load_recipe(recipe or predicted_with, settings).model_copy(update={"task": "segment"})

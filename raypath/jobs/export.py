@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
+from raypath.io.files import PathLike, as_path, file_name, is_remote, real_name, write_atomic
+from raypath.io.remote import THREADS
+from raypath.io.tables import to_csv
 from raypath.runtime.progress import progress
 from raypath.store.columns import with_columns
-from raypath.store.files import PathLike, as_path, file_name, is_remote, real_name, write_atomic
 from raypath.store.pixels import encode, encode_labels
-from raypath.store.remote import THREADS
-from raypath.store.tables import to_csv
 from raypath.store.tiles import Names, Tile, shard_readers
 from raypath.threads import in_order, usable_cpus
 from raypath.words import EXCLUDE

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from raypath.errors import RaypathError, UsageError
 from raypath.inference.members import require_whole
+from raypath.io.cache import scratch
+from raypath.io.files import PathLike, as_path
+from raypath.io.remote import RemotePath
 from raypath.models.archive import CARD_FILE, SUFFIX, for_sharing, write_archive
 from raypath.models.bundle import BUNDLE_FILE
 from raypath.recipes.schema import Recipe
 from raypath.reports.model_card import model_card
-from raypath.runtime.registry import open_model
-from raypath.store.cache import scratch
 from raypath.store.dataset import is_output
-from raypath.store.files import PathLike, as_path
 from raypath.store.output import read_run
-from raypath.store.remote import RemotePath
+from raypath.tracking.registry import open_model
 
 
 def is_model(given: PathLike) -> bool:

@@ -5,8 +5,8 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
-from raypath.cutting.describe import describe
-from raypath.cutting.work import SlideResult
+from raypath.extract.describe import describe
+from raypath.extract.work import SlideResult
 from raypath.runtime.isolation import Child
 from raypath.slides.search import Unread
 from raypath.store.manifest import Inputs, Source, check_slide_mpp, search_inputs

@@ -5,18 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from raypath.cutting.cores import CoreOptions, cut_cores
-from raypath.cutting.stored import read_stored
-from raypath.cutting.work import Work
 from raypath.errors import UsageError
+from raypath.extract.cores import CoreOptions, cut_cores
+from raypath.extract.stored import read_stored
+from raypath.extract.work import Work
 from raypath.inference.members import require_whole
-from raypath.jobs import footprints
-from raypath.jobs.arrays import ready_to_cut
-from raypath.jobs.classify import predict_cores
-from raypath.jobs.inputs import as_given, find_slides, ids_of
-from raypath.jobs.maps import MapOptions, with_maps
-from raypath.jobs.problems import failed_to_cut, with_problems
-from raypath.jobs.segment import predict_regions
+from raypath.io.files import PathLike
 from raypath.models.bundle import Bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
@@ -24,13 +18,19 @@ from raypath.recipes.schema import QUICK, Recipe
 from raypath.recipes.unused import require_used
 from raypath.reports.failures import NOT_CUT
 from raypath.runtime.job import Destination, Outcome, open_job
-from raypath.runtime.registry import open_model
 from raypath.store.dataset import Dataset, failure_notes, is_output, open_datasets, require_resolution, require_task
-from raypath.store.files import PathLike
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.patients import lookalike_notes, patient_of
 from raypath.store.shards import Record
+from raypath.tasks import footprints
+from raypath.tasks.classify.training import predict_cores
+from raypath.tasks.inputs import as_given, find_slides, ids_of
+from raypath.tasks.problems import failed_to_cut, with_problems
+from raypath.tasks.segment.training import predict_regions
+from raypath.tasks.tma_maps import MapOptions, with_maps
+from raypath.tasks.tma_slides import ready_to_cut
+from raypath.tracking.registry import open_model
 from raypath.words import command, count, some
 
 _FREE_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap", "slide_timeout_s")

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import IO
 
 from raypath.errors import UsageError
+from raypath.io.files import PathLike, as_path, is_remote
 from raypath.review.desk import Desk, Export
 from raypath.review.links import Links
-from raypath.runtime.stores import SQLITE, without_password
-from raypath.store.files import PathLike, as_path, is_remote
 from raypath.store.output import read_run
+from raypath.tracking.stores import SQLITE, without_password
 
 
 @dataclass(frozen=True)

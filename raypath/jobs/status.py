@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raypath.store.files import PathLike, as_path
+from raypath.io.files import PathLike, as_path
 from raypath.store.ledger import Ledger
 from raypath.store.output import TRIALS, is_running, read_run
 

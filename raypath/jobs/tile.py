@@ -5,10 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from raypath.annotations.read import find_annotation_files
-from raypath.cutting.tiles import cut_tiles
-from raypath.jobs import footprints
-from raypath.jobs.inputs import find_slides, ids_of
-from raypath.jobs.problems import with_problems
+from raypath.extract.tiles import cut_tiles
+from raypath.io.files import PathLike, as_path
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
@@ -17,12 +15,14 @@ from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.worker import Plan
 from raypath.store.dataset import annotated_areas, ordered_labels
-from raypath.store.files import PathLike, as_path
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import SHARDS
 from raypath.store.patients import lookalike_notes
 from raypath.store.schemas import BLOCKS
+from raypath.tasks import footprints
+from raypath.tasks.inputs import find_slides, ids_of
+from raypath.tasks.problems import with_problems
 from raypath.words import command, count, some
 
 

@@ -7,11 +7,9 @@ from functools import cache
 
 import numpy as np
 
-from raypath.evaluation.stored_truth import StoredTruth
-from raypath.inference.backends import is_dear
-from raypath.jobs import classify, footprints, segment
-from raypath.jobs.problems import failed_to_cut, with_problems
-from raypath.jobs.study import Study, open_study, start_encoders
+from raypath.inference.backends import is_expensive
+from raypath.io.files import PathLike, remove_tree
+from raypath.io.tables import to_csv
 from raypath.models.bundle import BUNDLE_FILE, Bundle, read_bundle
 from raypath.models.exposure import Seen
 from raypath.models.keys import KEY_FILE
@@ -21,14 +19,18 @@ from raypath.reports.distilling import distilling_report
 from raypath.reports.failures import NOT_CUT
 from raypath.reports.trials import Trial
 from raypath.runtime.job import Destination, Job, Outcome, open_job
-from raypath.runtime.registry import register
 from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
-from raypath.store.files import PathLike, remove_tree
 from raypath.store.footprint import Footprint
 from raypath.store.manifest import Inputs
-from raypath.store.tables import to_csv
-from raypath.training.features import gather
+from raypath.tasks import footprints
+from raypath.tasks.classify import training as classify
+from raypath.tasks.classify.features import gather
+from raypath.tasks.problems import failed_to_cut, with_problems
+from raypath.tasks.segment import training as segment
+from raypath.tasks.segment.stored_truth import StoredTruth
+from raypath.tasks.study import Study, open_study, start_encoders
+from raypath.tracking.registry import register
 from raypath.training.members import START_FOLDER, TrainingData, member_files, plan_trials, read_members, train_members
 from raypath.words import command
 
@@ -68,7 +70,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
             file for name, trial in plan.items() for file in member_files(name, recipes[trial["network"]])
         )
         features = cache(lambda: classify.encode(job, study, specs[MAIN]) if frozen else [])
-        checks = frozen and is_dear(specs[MAIN])
+        checks = frozen and is_expensive(specs[MAIN])
 
         def data() -> TrainingData:
             examples = gather(features()) if frozen else study.examples(study.cores)

@@ -3,18 +3,18 @@
 import numpy as np
 
 from raypath.errors import RaypathError, UsageError
-from raypath.jobs import footprints
-from raypath.jobs.problems import failed_to_cut, with_problems
-from raypath.jobs.study import open_study, start_encoders
+from raypath.io.files import PathLike
+from raypath.io.tables import to_csv
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml, variants
 from raypath.reports.failures import NOT_CUT
 from raypath.reports.trials import tuning_report
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
-from raypath.store.files import PathLike
 from raypath.store.manifest import Inputs, as_paths
-from raypath.store.tables import to_csv
+from raypath.tasks import footprints
+from raypath.tasks.problems import failed_to_cut, with_problems
+from raypath.tasks.study import open_study, start_encoders
 from raypath.training.epochs import Scores
 from raypath.training.search import SearchData, draw, inner_folds, search_space, trial_steps, try_settings
 from raypath.words import command

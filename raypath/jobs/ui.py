@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from raypath.errors import RaypathError, UsageError
-from raypath.runtime.tracking import deliver, resolve_uri
-from raypath.store.files import PathLike, as_path
+from raypath.io.files import PathLike, as_path
 from raypath.store.output import read_run
+from raypath.tracking.runs import deliver, resolve_uri
 
 _HOST = "127.0.0.1"
 _START_S = 90

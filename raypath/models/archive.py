@@ -8,9 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.io.files import on_disk
 from raypath.models.bundle import BUNDLE_FILE, Bundle
 from raypath.models.exposure import Seen
-from raypath.store.files import on_disk
 
 SUFFIX = ".zip"
 CARD_FILE = "MODEL_CARD.md"

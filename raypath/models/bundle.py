@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.io.files import content_digest, digest, read_versioned
 from raypath.models.exposure import Seen
 from raypath.recipes.schema import Recipe
-from raypath.store.files import content_digest, digest, read_versioned
 from raypath.store.output import RUN_FILE, read_run
 
 FORMAT_VERSION = 2

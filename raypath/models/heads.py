@@ -10,7 +10,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return raised / raised.sum(-1, keepdims=True)
 
 
-def likeness(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+def rbf_kernel(points: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
     """The Gaussian kernel between each point and each landmark."""
     squares = (points**2).sum(-1, keepdims=True) + (landmarks**2).sum(1) - 2 * points @ landmarks.T
     return np.exp(-np.maximum(squares, 0))
@@ -24,7 +24,7 @@ def logits(head: Head, features: np.ndarray) -> np.ndarray:
     # Kernel weights are large and cancel, which single precision does not survive.
     inputs = features.astype(np.float64)
     if "landmarks" in head:
-        inputs = likeness((inputs - head["centre"]) / head["scale"], head["landmarks"].astype(np.float64))
+        inputs = rbf_kernel((inputs - head["centre"]) / head["scale"], head["landmarks"].astype(np.float64))
     elif "capsules" in head:
         inputs = np.log(np.linalg.norm(inputs.reshape(len(inputs), len(head["weight"]), -1), axis=2) + 1e-9)
     return inputs @ head["weight"] + head["bias"]

@@ -15,7 +15,7 @@ from pathlib import Path
 from platformdirs import user_config_path
 
 from raypath.errors import RaypathError
-from raypath.store.files import as_path, is_remote, write_atomic
+from raypath.io.files import as_path, is_remote, write_atomic
 from raypath.store.output import PRIVATE
 
 KEY_FILE = f"{PRIVATE}/patients.key"

@@ -11,11 +11,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from raypath.errors import UsageError
+from raypath.io.files import as_path, is_remote, on_disk
 from raypath.models.encoder import Spec, TransformersEncoder, build_encoder, wrap_timm
 from raypath.models.weights import timm_with_weights, transformers_with_weights
 from raypath.models.windows import on_grid
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Network, Recipe
-from raypath.store.files import as_path, is_remote, on_disk
 from raypath.words import nearest
 
 _SCALING = ("mean", "std")

@@ -10,8 +10,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
+from raypath.io.files import as_path
 from raypath.recipes.schema import MAIN, Recipe
-from raypath.store.files import as_path
 from raypath.words import canonical, nearest
 
 Settings = Mapping[str, Any] | Sequence[str]

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from raypath.reports.colours import Colour
+from raypath.drawing.colours import Colour
+from raypath.drawing.strip import PRINT_DPI
 from raypath.reports.page import Chart
-from raypath.reports.strip import PRINT_DPI
 
 WIDTH_MM, HEIGHT_MM = 120, 85
 _MM_PER_INCH = 25.4

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
+from raypath.drawing.overlays import Canvas
 from raypath.recipes.schema import Recipe
-from raypath.reports.overlays import Canvas
 from raypath.reports.page import Original, Picture, Report, Section
 from raypath.store.dataset import annotated_areas
 from raypath.store.ledger import Ledger, SlideRecord

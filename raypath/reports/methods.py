@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from raypath.evaluation.statistics import DRAWS
-from raypath.inference.ensemble import WITHOUT_RTS
 from raypath.recipes.schema import Recipe
-from raypath.reports import methods_models as models
+from raypath.tasks import network_methods as models
+from raypath.tasks.classify.ensemble import WITHOUT_RTS
 from raypath.words import count
 
 Run = Mapping[str, Any]

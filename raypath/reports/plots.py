@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from raypath.reports.calls import cutoff_text
+from raypath.drawing.calls import cutoff_text
+from raypath.drawing.colours import BLACK, BLUE, GREY, LINE_COLOURS, Colour, class_colours
 from raypath.reports.chart import HEIGHT_MM, add_key, chart, rgb
-from raypath.reports.colours import BLACK, BLUE, GREY, LINE_COLOURS, Colour, class_colours
 from raypath.reports.page import Chart
 
 MOST_IN_KEY = 10

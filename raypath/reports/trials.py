@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from raypath.drawing.colours import BLUE, GREY, ORANGE
 from raypath.models.bundle import Member
 from raypath.reports import plots
-from raypath.reports.colours import BLUE, GREY, ORANGE
 from raypath.reports.page import Picture, Report, Section
 from raypath.words import count
 

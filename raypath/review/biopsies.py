@@ -14,12 +14,12 @@ import shapely
 from raypath.annotations.base import Region
 from raypath.annotations.read import find_annotation_files, read_annotations
 from raypath.annotations.trace import trace_regions
+from raypath.drawing.colours import annotation_colour
 from raypath.errors import SlideError, UsageError
-from raypath.reports.colours import annotation_colour
+from raypath.io.files import as_path, file_name
 from raypath.review.cores import Box
 from raypath.review.results import Results, UnknownError
 from raypath.review.scans import Scan, Scans
-from raypath.store.files import as_path, file_name
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.segments import open_segments
 
@@ -103,7 +103,7 @@ class Biopsies:
         return sorted((self._outline(slide_id, region) for region in regions), key=lambda one: -one["area_mm2"])
 
     def _given_regions(self, slide_id: str) -> list[Region]:
-        from raypath.cutting.labels import open_labels
+        from raypath.extract.labels import open_labels
 
         file, recipe = self._given[slide_id], self._results.recipe
         with self.scans.using(slide_id) as slide:

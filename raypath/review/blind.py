@@ -3,11 +3,11 @@
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.io.files import digest, file_name
+from raypath.io.tables import read_table
 from raypath.review.requests import Reading
 from raypath.review.results import Results, UnknownError
-from raypath.store.files import digest, file_name
 from raypath.store.shards import Record
-from raypath.store.tables import read_table
 from raypath.words import count, nearest
 
 KEY_FILE = "rereading/key.csv"

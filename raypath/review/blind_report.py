@@ -6,12 +6,12 @@ from itertools import combinations
 from statistics import fmean, median
 
 from raypath.evaluation.kappa import cohens_kappa
-from raypath.evaluation.slide_scores import FALSE_NEGATIVE, FALSE_POSITIVE
+from raypath.io.tables import to_csv
 from raypath.reports.page import Report, Section, render
 from raypath.review.blind import Blind
 from raypath.review.results import Results
 from raypath.store.shards import Record
-from raypath.store.tables import to_csv
+from raypath.tasks.segment.slide_scores import FALSE_NEGATIVE, FALSE_POSITIVE
 from raypath.words import count
 
 _METHODS = (

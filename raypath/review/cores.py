@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 
 from raypath.errors import RaypathError
+from raypath.io.tables import read_table
 from raypath.review.results import Results, UnknownError
 from raypath.review.scans import MovedError, Scan, Scans, jpeg
 from raypath.store.columns import SCAN_MARK, scan_mark
@@ -16,7 +17,6 @@ from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
 from raypath.store.schemas import CORES
 from raypath.store.shards import Record, read_rows, read_shard
-from raypath.store.tables import read_table
 from raypath.words import EXCLUDE, canonical, some
 
 THUMBNAIL_PX = 384  # up to here, the dataset's image is fine enough

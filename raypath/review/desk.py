@@ -5,8 +5,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from raypath.drawing.colours import class_colours
 from raypath.errors import UsageError
-from raypath.reports.colours import class_colours
+from raypath.io.files import as_path
 from raypath.review.biopsies import Biopsies
 from raypath.review.blind import KEY_FILE, Blind
 from raypath.review.cores import Cores
@@ -15,7 +16,6 @@ from raypath.review.requests import NewFolder
 from raypath.review.results import Results, open_results
 from raypath.review.scans import Scans
 from raypath.review.verdicts import Verdicts
-from raypath.store.files import as_path
 from raypath.store.ledger import Ledger
 from raypath.store.output import RUN_FILE
 from raypath.store.patients import lookalike_notes

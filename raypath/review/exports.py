@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from raypath.io.tables import to_csv
 from raypath.recipes.schema import UNCERTAIN, Recipe
 from raypath.review.cores import Cores
 from raypath.review.map_files import MapFile
@@ -10,7 +11,6 @@ from raypath.review.verdicts import Verdicts, majority
 from raypath.store.columns import SCAN_MARK
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
-from raypath.store.tables import to_csv
 from raypath.words import EXCLUDE, count, some
 
 REVIEWED, DISPUTED, INPUT, MODEL = "review", "disputed", "input", "model"

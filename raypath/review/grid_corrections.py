@@ -8,12 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.review.corrections_file import KIND, Changes, CorrectionsFile, is_applied
-from raypath.review.log import CORRECTIONS_FILE
 from raypath.review.results import Results
-from raypath.store.ledger import SlideRecord
-from raypath.tma.basis import Basis
-from raypath.tma.correction_rows import (
+from raypath.store.correction_rows import (
     BySlide,
     Rows,
     TextRow,
@@ -25,6 +21,10 @@ from raypath.tma.correction_rows import (
     rows_of_run,
     to_row,
 )
+from raypath.store.corrections_file import KIND, Changes, CorrectionsFile, is_applied
+from raypath.store.ledger import SlideRecord
+from raypath.store.review_log import CORRECTIONS_FILE
+from raypath.tma.basis import Basis
 from raypath.tma.corrections import FIRST_USED_ON, MADE_ON
 from raypath.words import some
 

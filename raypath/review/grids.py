@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from raypath.errors import RaypathError, SlideError
 from raypath.review.cores import Cores
-from raypath.review.corrections_file import Changes
 from raypath.review.grid_corrections import GridCorrections, State
 from raypath.review.map_files import read_map_of, recorded_maps
 from raypath.review.requests import GridEdit, SlideEdit
 from raypath.review.results import Results, UnknownError
 from raypath.review.resume import rerun
 from raypath.review.scans import MovedError
+from raypath.store.correction_rows import Rows, from_line, parsed, subject_of, to_row
+from raypath.store.corrections_file import Changes
 from raypath.store.ledger import SlideRecord
 from raypath.store.shards import Record
 from raypath.store.written import InTheWayError
-from raypath.tma.correction_rows import Rows, from_line, parsed, subject_of, to_row
 from raypath.tma.corrections import Correction
 from raypath.tma.edits import NamedCore, corrected_cores
 from raypath.tma.orientation import EIGHT
@@ -180,7 +180,7 @@ class Grids:
         return False
 
     def _detect(self, slide_id: str) -> "Layout":
-        from raypath.cutting.arrays import detect_array
+        from raypath.extract.arrays import detect_array
 
         if slide_id not in self.slides:
             raise UnknownError(f"The run has no array '{slide_id}'.")

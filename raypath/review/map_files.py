@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import RaypathError
+from raypath.io.files import as_path
+from raypath.io.sheet_looks import open_xlsx
+from raypath.io.tables import TABLE_SUFFIXES, readings
 from raypath.review.cores import Cores
 from raypath.review.results import Results
 from raypath.store.columns import tidy_columns
-from raypath.store.files import as_path
 from raypath.store.manifest import read_manifest
 from raypath.store.output import read_run
 from raypath.store.shards import Record
-from raypath.store.sheet_looks import open_xlsx
-from raypath.store.tables import TABLE_SUFFIXES, readings
 from raypath.tma.block_map import TmaMap
 from raypath.tma.maps import choose_map, map_files, read_maps
 from raypath.words import some

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.io.files import as_path, digest, stamp
 from raypath.recipes.schema import Recipe
-from raypath.review.log import Log
-from raypath.store.files import as_path, digest, stamp
 from raypath.store.ledger import Ledger
 from raypath.store.output import RUN_FILE, read_run
+from raypath.store.review_log import Log
 from raypath.store.written import BY_NAME, Written
 
 _EXPORTS = (

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
+from raypath.io.files import as_path
+from raypath.io.tables import to_csv
 from raypath.recipes.load import builtin_names, load_recipe, to_yaml
-from raypath.review.log import CORRECTIONS_FILE
 from raypath.review.map_files import read_map_of, recorded_maps
 from raypath.review.results import Results
-from raypath.store.files import as_path
+from raypath.store.correction_rows import basis_of
 from raypath.store.ledger import SlideRecord
+from raypath.store.review_log import CORRECTIONS_FILE
 from raypath.store.shards import Record
-from raypath.store.tables import to_csv
-from raypath.tma.correction_rows import basis_of
 
 RECIPE_FILE = "recipe.yaml"
 MANIFEST_FILE = "moved-slides.csv"

@@ -10,9 +10,9 @@ from raypath.errors import UsageError
 from raypath.review.blind import Blind
 from raypath.review.cores import Box
 from raypath.review.desk import Desk
-from raypath.review.log import REVIEW
 from raypath.review.requests import CoreAnswers, GridEdit, NewFolder, Reading
 from raypath.review.results import UnknownError
+from raypath.store.review_log import REVIEW
 from raypath.words import command
 
 Found = TypeVar("Found")

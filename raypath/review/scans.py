@@ -18,13 +18,13 @@ import numpy as np
 import simplejpeg
 
 from raypath.errors import RaypathError, SlideError, UsageError
-from raypath.review.log import Log
+from raypath.io.files import as_path, content_digest
 from raypath.review.results import UnknownError
 from raypath.slides.files import walk
 from raypath.slides.reader import Slide
 from raypath.slides.search import dicom_files
-from raypath.store.files import as_path, content_digest
 from raypath.store.manifest import Source
+from raypath.store.review_log import Log
 from raypath.store.shards import Record
 from raypath.words import some
 

@@ -19,12 +19,12 @@ from starlette.staticfiles import StaticFiles
 from raypath.errors import RaypathError, UsageError
 from raypath.review.guard import CLOSED, HOST, Guard
 from raypath.review.links import NotYoursError
-from raypath.review.log import UnwritableError
 from raypath.review.requests import MAX_BODY_BYTES
 from raypath.review.results import UnknownError
 from raypath.review.routes import Query, report
 from raypath.review.scans import MovedError
 from raypath.review.site import ChangedError, Site
+from raypath.store.review_log import UnwritableError
 
 _STATIC = Path(__file__).with_name("static")
 # The page sends a request again after a status of 500 or more, and takes any other as final.

@@ -8,9 +8,9 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.recipes.schema import UNCERTAIN
 from raypath.review.cores import Cores
-from raypath.review.log import Log
 from raypath.review.requests import CoreAnswers
 from raypath.store.columns import scan_mark
+from raypath.store.review_log import Log
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, nearest, some
 

@@ -12,10 +12,10 @@ from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.styles import Alignment, Border, PatternFill, Side
 from openpyxl.utils import get_column_letter
 
-from raypath.reports.colours import Colour, class_colours
+from raypath.drawing.colours import Colour, class_colours
+from raypath.io.cells import shown
 from raypath.review.exports import MODEL, REVIEWED
 from raypath.review.map_files import MapFile
-from raypath.store.cells import shown
 from raypath.store.shards import Record
 
 _LEGEND = "Bold: reviewed. Italic: the model's class, not reviewed. Plain: a label that came with the input."

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from raypath import __version__
 from raypath.errors import UsageError
-from raypath.store.buckets import RESUMES, StorageError
-from raypath.store.files import is_remote, stamps, write_atomic
+from raypath.io.buckets import RESUMES, StorageError
+from raypath.io.files import is_remote, stamps, write_atomic
 
 Sizes = Mapping[Path, list[int]]  # of each file of a slide
 

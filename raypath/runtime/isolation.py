@@ -14,9 +14,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from raypath.cutting.work import Rows, SlideResult, Work
 from raypath.errors import RaypathError
-from raypath.store.buckets import StorageError, waits
+from raypath.extract.work import Rows, SlideResult, Work
+from raypath.io.buckets import StorageError, waits
 from raypath.store.manifest import Source
 
 _ATTEMPTS = 3  # at a slide whose reader is killed from outside

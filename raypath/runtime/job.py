@@ -14,23 +14,23 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
+from raypath.io.buckets import RESUMES, AccessError, StorageError
+from raypath.io.files import PathLike, as_path, for_each, remove_tree, stamps, write_atomic
 from raypath.models.bundle import Bundle
 from raypath.recipes.schema import Recipe
 from raypath.reports.page import Report, render
-from raypath.review.log import REVIEW
-from raypath.runtime.chatter import chatter_to
 from raypath.runtime.checks import Needs, check_nodes, refuse_temporary, sizes_of, software, versions, witness_in
 from raypath.runtime.cluster import is_joined, ray_session
-from raypath.runtime.registry import is_download
-from raypath.runtime.stores import SQLITE
-from raypath.runtime.tracking import Run, resolve_uri
-from raypath.store.buckets import RESUMES, AccessError, StorageError
-from raypath.store.files import PathLike, as_path, for_each, remove_tree, stamps, write_atomic
+from raypath.runtime.log_capture import capture_logs
 from raypath.store.footprint import Footprint
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Source
 from raypath.store.output import LOG_FILE, Output, claim, read_run
+from raypath.store.review_log import REVIEW
 from raypath.store.written import InTheWayError
+from raypath.tracking.registry import is_download
+from raypath.tracking.runs import Run, resolve_uri
+from raypath.tracking.stores import SQLITE
 from raypath.words import command
 
 _SAMPLED_SLIDES = 16
@@ -207,7 +207,7 @@ def open_job(
             footprint = replace(footprint, earlier_slides=list(given.get("slides", ())))
     with ExitStack() as stack:
         output, earlier = stack.enter_context(claim(as_path(where.out), name, settings, where.overwrite, footprint))
-        stack.enter_context(chatter_to(output.folder / LOG_FILE))
+        stack.enter_context(capture_logs(output.folder / LOG_FILE))
         run = ({} if where.overwrite else earlier) | {
             "job": name,
             "started": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raypath.errors import RaypathError
+from raypath.io.buckets import RESUMES
+from raypath.io.files import Stamp, is_remote, stamps
+from raypath.io.remote import THREADS
+from raypath.io.tables import to_csv
 from raypath.runtime.checks import sizes_of
 from raypath.runtime.cluster import has_cluster
 from raypath.runtime.job import Job
@@ -21,14 +25,10 @@ from raypath.runtime.resume import still_good
 from raypath.runtime.sizing import Demand, share_cluster
 from raypath.runtime.waiting import await_node, watch_workers
 from raypath.runtime.worker import Delivery, Plan, Worker
-from raypath.store.buckets import RESUMES
 from raypath.store.columns import with_columns
-from raypath.store.files import Stamp, is_remote, stamps
 from raypath.store.ledger import Ledger, SlideRecord, shard_stem
 from raypath.store.manifest import Fingerprint, Source
 from raypath.store.output import Output
-from raypath.store.remote import THREADS
-from raypath.store.tables import to_csv
 from raypath.store.written import ANY_ENDING
 from raypath.threads import in_order, usable_cpus
 from raypath.words import some
@@ -36,7 +36,7 @@ from raypath.words import some
 if TYPE_CHECKING:
     import ray.data
 
-    from raypath.cutting.work import SlideResult
+    from raypath.extract.work import SlideResult
 
 _SMALL_BYTES = 1_000_000
 _UNIT_SLIDES = 256

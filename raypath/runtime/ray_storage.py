@@ -11,7 +11,7 @@ from typing import Any
 from fsspec.implementations.memory import MemoryFileSystem
 from pyarrow.fs import FileInfo, FileType, FSSpecHandler, PyFileSystem
 
-from raypath.store.files import digest, is_remote
+from raypath.io.files import digest, is_remote
 
 # By this file Ray checks that all nodes see one storage. raypath checks that of `--out` itself.
 _MARKER = ".validate_storage_marker"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from raypath.errors import UsageError
-from raypath.store.files import as_path, content_digest, real_name
+from raypath.io.files import as_path, content_digest, real_name
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Fingerprint, Source
 from raypath.words import count, some

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from raypath.inference.backends import is_dear
+from raypath.inference.backends import is_expensive
 from raypath.runtime.cluster import is_joined, number_from
 from raypath.runtime.waiting import live_nodes
 
@@ -41,7 +41,7 @@ class Workers:
 
 def per_gpu(specs: Iterable[Mapping[str, Any]], training: bool = False) -> int:
     """Small networks leave most of a GPU idle. So does any worker while it decodes, unless it trains."""
-    return (1 if training else 2) if any(map(is_dear, specs)) else 4
+    return (1 if training else 2) if any(map(is_expensive, specs)) else 4
 
 
 def share_cluster(demand: Demand) -> Workers:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from raypath.io.files import for_each, write_json
 from raypath.recipes.load import flatten
 from raypath.runtime.job import Job
 from raypath.runtime.metrics import Meter
 from raypath.runtime.progress import progress
-from raypath.runtime.tracking import Run
 from raypath.runtime.tuning import FINISHED, STOPPED, Scores, Trials, tune_all
-from raypath.store.files import for_each, write_json
 from raypath.store.output import TRIALS
+from raypath.tracking.runs import Run
 from raypath.training.members import START_FOLDER
 
 __all__ = ["Trials", "run_trials"]

@@ -12,14 +12,14 @@ from typing import Any, Protocol
 from unittest import mock
 
 from raypath.errors import RaypathError, UsageError
+from raypath.io.buckets import RESUMES, StorageError
+from raypath.io.files import remove_tree
 from raypath.runtime.checks import Needs
 from raypath.runtime.cluster import is_joined
+from raypath.runtime.distributed import train_together
 from raypath.runtime.ray_storage import forget_records, ray_storage
 from raypath.runtime.sizing import Demand, Workers, share_cluster
-from raypath.runtime.spanning import train_together
 from raypath.runtime.waiting import await_node, watch_workers
-from raypath.store.buckets import RESUMES, StorageError
-from raypath.store.files import remove_tree
 
 Scores = dict[str, float]
 # Takes a trial's parameters, the shared data, a function to report each step to, and a number of threads.

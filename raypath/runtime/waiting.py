@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from raypath.errors import RaypathError
+from raypath.io.buckets import RESUMES
 from raypath.runtime.cluster import is_joined, number_from
-from raypath.store.buckets import RESUMES
 
 _MINUTES = 20  # a new GPU node takes about half of that to start and install
 _SILENT_S, _REPEAT_S, _POLL_S = 20, 60, 2

@@ -11,15 +11,15 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from raypath.cutting.work import Rows, SlideResult, Work
 from raypath.errors import RaypathError
+from raypath.extract.work import Rows, SlideResult, Work
+from raypath.io.cache import scratch
+from raypath.io.files import is_remote, remove_tree, write_atomic
+from raypath.io.remote import RemotePath
 from raypath.runtime.checks import Needs, Sizes, require_seen
 from raypath.runtime.isolation import Child, CutShortError
-from raypath.store.cache import scratch
-from raypath.store.files import is_remote, remove_tree, write_atomic
 from raypath.store.ledger import STAGING, new_shard
 from raypath.store.manifest import Source
-from raypath.store.remote import RemotePath
 from raypath.store.shards import Record, copy_slides, write_shard
 from raypath.store.written import checksum
 

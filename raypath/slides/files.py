@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from pathlib import Path
 
-from raypath.store.cache import copies
-from raypath.store.remote import RemotePath
+from raypath.io.cache import copies
+from raypath.io.remote import RemotePath
 
 PLAIN_SUFFIXES = {".png", ".jpg", ".jpeg"}
 SCAN_SUFFIXES = {

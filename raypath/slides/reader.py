@@ -8,11 +8,11 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self, cast
 
 from raypath.errors import SlideError
+from raypath.io.files import as_path
 from raypath.slides.files import slide_on_disk
 from raypath.slides.formats import missing, open_pyramid
 from raypath.slides.pyramid import Area, Image, Level, Pyramid, white
 from raypath.slides.resample import SAME_SCALE, Axis, resample
-from raypath.store.files import as_path
 from raypath.words import count
 
 if TYPE_CHECKING:

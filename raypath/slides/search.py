@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from raypath.io.files import for_each
+from raypath.io.tables import TABLE_SUFFIXES
 from raypath.slides.dicom_header import is_dicom_slide
 from raypath.slides.files import (
     DICOM_SUFFIXES,
@@ -17,8 +19,6 @@ from raypath.slides.files import (
     slide_name,
 )
 from raypath.slides.unsupported import UNSUPPORTED, describe_unsupported
-from raypath.store.files import for_each
-from raypath.store.tables import TABLE_SUFFIXES
 from raypath.words import count, some
 
 LARGE_BYTES = 1_000_000

@@ -8,8 +8,8 @@ from itertools import groupby
 from pathlib import Path
 
 from raypath.errors import UsageError
+from raypath.io.files import PathLike, as_path
 from raypath.recipes.schema import Recipe
-from raypath.store.files import PathLike, as_path
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.output import RUN_FILE, read_run

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.store.files import file_name, is_remote, real_name
+from raypath.io.files import file_name, is_remote, real_name
 from raypath.store.written import Written
 
 SLIDE = "{slide}"

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import UsageError
+from raypath.io.tables import Row, read_table
 from raypath.slides.files import slide_name
 from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
 from raypath.store.ledger import Ledger
 from raypath.store.output import read_run
-from raypath.store.tables import Row, read_table
 from raypath.words import EXCLUDE, canonical, count, some
 
 Labels = dict[str, dict[str, Any]]

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from raypath.store.files import digest, for_each, remove_tree, stamps, write_atomic
+from raypath.io.files import digest, for_each, remove_tree, stamps, write_atomic
 from raypath.store.output import PARTS, PRIVATE, UNITS, Output
 from raypath.store.shards import Record, copy_slides, read_shard
 

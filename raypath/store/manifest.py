@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from raypath.errors import UsageError
+from raypath.io.files import PathLike, Stamp, as_path, digest, for_each, real_name, whole_digest
+from raypath.io.remote import RemotePath
+from raypath.io.tables import TABLE_SUFFIXES, Row
 from raypath.slides.files import Found, as_found, slide_name, walk_all
 from raypath.slides.scenes import count_scenes, may_have_scenes, scene_id, scene_in
 from raypath.slides.search import Unread, dicom_files, pick_slides, unread_notes
 from raypath.slides.unsupported import UNSUPPORTED
 from raypath.store.columns import tidy_columns
-from raypath.store.files import PathLike, Stamp, as_path, digest, for_each, real_name, whole_digest
 from raypath.store.manifest_headers import read_rows
-from raypath.store.remote import RemotePath
-from raypath.store.tables import TABLE_SUFFIXES, Row
 from raypath.words import count, some
 
 if TYPE_CHECKING:

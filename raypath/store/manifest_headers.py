@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.store.tables import HEADER_WITHIN, Row, header_names, read_table, readings
+from raypath.io.tables import HEADER_WITHIN, Row, header_names, read_table, readings
 
 FREE_PREFIX = "note_"
 

@@ -13,8 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from raypath.errors import UsageError
-from raypath.recipes.load import flatten
-from raypath.store.files import (
+from raypath.io.files import (
     for_each,
     is_remote,
     read_versioned,
@@ -23,8 +22,9 @@ from raypath.store.files import (
     remove_unfinished,
     write_atomic,
 )
+from raypath.io.lease import is_leased, lease
+from raypath.recipes.load import flatten
 from raypath.store.footprint import Footprint
-from raypath.store.lease import is_leased, lease
 from raypath.store.written import BY_NAME, InTheWayError, Written, checksum
 from raypath.words import some
 

@@ -10,15 +10,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from raypath.drawing.colours import STATUS_COLOURS, Colour, class_colours
 from raypath.errors import RaypathError
+from raypath.io.files import file_name
+from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
-from raypath.reports.colours import STATUS_COLOURS, Colour, class_colours
 from raypath.store.columns import SCAN_MARK, scan_mark, unpack_columns, with_columns
-from raypath.store.files import file_name
 from raypath.store.output import Output
 from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns
 from raypath.store.shards import Record
-from raypath.store.tables import to_csv
 
 _FILES_AT_ONCE = 256
 _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]

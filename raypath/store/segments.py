@@ -9,16 +9,16 @@ import cv2
 import numpy as np
 
 from raypath.errors import UsageError
+from raypath.io.files import as_path, file_name
+from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns, with_columns
-from raypath.store.files import as_path, file_name
 from raypath.store.heatmaps import Heatmap
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import Output, read_run
 from raypath.store.schemas import HEATMAP_COLUMNS, MEMBER_COLUMNS, REGION_COLUMNS, SCORE_COLUMNS
 from raypath.store.shards import Record
-from raypath.store.tables import to_csv
 
 
 @dataclass(frozen=True)

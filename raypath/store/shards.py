@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raypath.errors import RaypathError
-from raypath.store.cache import scratch
-from raypath.store.remote import RemotePath
+from raypath.io.cache import scratch
+from raypath.io.remote import RemotePath
 
 Record = dict[str, Any]
 

@@ -10,9 +10,9 @@ import numpy as np
 from raypath.annotations.base import IGNORE
 from raypath.annotations.soft import soft_labels
 from raypath.errors import UsageError
+from raypath.io.files import PathLike
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import open_dataset
-from raypath.store.files import PathLike
 from raypath.store.places import Place, core_places, slide_places
 from raypath.store.shards import Record, read_shard
 from raypath.words import canonical, nearest, some

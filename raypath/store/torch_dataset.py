@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raypath.store.files import PathLike
+from raypath.io.files import PathLike
 from raypath.store.shards import read_rows, read_shard
 from raypath.store.tiles import Names, Tile, shard_readers
 

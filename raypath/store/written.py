@@ -15,7 +15,7 @@ from itertools import compress
 from pathlib import Path, PurePosixPath
 
 from raypath.errors import UsageError
-from raypath.store.files import for_each, is_remote, remove_tree, sampled_bytes, write_atomic
+from raypath.io.files import for_each, is_remote, remove_tree, sampled_bytes, write_atomic
 from raypath.words import some
 
 # In place of a checksum: for a file that a worker is about to write, and for all that format 1 recorded.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from raypath.store.files import digest
+from raypath.io.files import digest
 
 _PART = re.compile(r"\s*\b(scan|map)=(\w+)", re.IGNORECASE)
 

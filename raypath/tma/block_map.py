@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from raypath.errors import SlideError, UsageError
-from raypath.store.files import digest
+from raypath.io.files import digest
 from raypath.tma.map_classes import Entry, is_class_word
 from raypath.tma.map_names import MAX_LINES, is_ditto, shape
 from raypath.words import count, some

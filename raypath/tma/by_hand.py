@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raypath.errors import SlideError
-from raypath.store.tables import to_csv
+from raypath.io.tables import to_csv
 from raypath.tma.corrections import Correction, grid_name
 from raypath.tma.edits import corrected_cores
 from raypath.tma.layout import Layout, empty_grid

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.store.tables import Row, read_table, to_csv
+from raypath.io.tables import Row, read_table, to_csv
 from raypath.tma.basis import Basis, split_basis
 from raypath.tma.map_names import MAX_LINES
 from raypath.tma.orientation import parse_orientation

@@ -10,8 +10,8 @@ from dataclasses import replace
 from itertools import chain, pairwise, product
 
 from raypath.errors import UsageError
-from raypath.store.cells import cell_name, shown, spoilt_id
-from raypath.store.workbooks import Sheet
+from raypath.io.cells import cell_name, shown, spoilt_id
+from raypath.io.workbooks import Sheet
 from raypath.tma.block_map import LeftOut, Line, NoMapError, Spot, TmaMap, checked_map
 from raypath.tma.map_class_lines import HOW_TO_CLASS, Merged, classes_in_headers, take_classes_ahead, take_lines_beside
 from raypath.tma.map_classes import is_class_word, read_entries

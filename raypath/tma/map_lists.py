@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from raypath.errors import UsageError
-from raypath.store.tables import Row, header_names, rows_under
-from raypath.store.workbooks import Sheet
+from raypath.io.tables import Row, header_names, rows_under
+from raypath.io.workbooks import Sheet
 from raypath.tma.block_map import Line, NoMapError, Spot, TmaMap, checked_map
 from raypath.tma.map_classes import class_name, is_class_word, read_entries
 from raypath.tma.map_names import MAX_LINES, control_names, is_blank, line_number, names_control

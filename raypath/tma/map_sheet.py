@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from raypath.store.cells import cell_name
+from raypath.io.cells import cell_name
 
 At = tuple[int, int]
 Cells = dict[At, str]  # the cells with text, by row and column

@@ -7,9 +7,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from raypath.errors import UsageError
+from raypath.io.tables import TABLE_SUFFIXES, readings
+from raypath.io.workbooks import WORKBOOK_SUFFIXES, Sheet
 from raypath.slides.files import PLAIN_SUFFIXES, SCAN_SUFFIXES
-from raypath.store.tables import TABLE_SUFFIXES, readings
-from raypath.store.workbooks import WORKBOOK_SUFFIXES, Sheet
 from raypath.tma.block_map import NoMapError, TmaMap
 from raypath.tma.map_grid import read_grid
 from raypath.tma.map_lists import ListHeader, as_list_header, read_list

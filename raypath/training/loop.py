@@ -13,10 +13,10 @@ import torch
 from torch import distributed
 
 from raypath.errors import RaypathError, enough_memory
-from raypath.inference.backends import is_dear
+from raypath.inference.backends import is_expensive
+from raypath.io.files import write_atomic
 from raypath.models.encoder import best_device
 from raypath.recipes.schema import Training
-from raypath.store.files import write_atomic
 from raypath.threads import in_order
 from raypath.training.epochs import Scores
 from raypath.training.precision import bf16_is_faster
@@ -26,7 +26,7 @@ _CHECKPOINT_COST = 0.03  # the most of the time that writing checkpoints may tak
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Objective:
     """What a network is to learn.
 
     `network` takes a batch of the images and labels that `example` gives, and returns the loss and how hard each was.
@@ -55,15 +55,17 @@ def learning_rate(step: int, epoch_steps: int, settings: Training) -> float:
     return cosine_rate(step, epoch_steps * settings.epochs, peak)
 
 
-def train_epochs(task: Task, lesson: Lesson, settings: Training, report: Report) -> Iterator[tuple[int, list[str]]]:
+def train_epochs(
+    task: Task, objective: Objective, settings: Training, report: Report
+) -> Iterator[tuple[int, list[str]]]:
     """Train; then load each kept epoch into the network in turn, and give its number and the criteria that chose it.
 
     In a process group, each worker takes its part of every batch, and only the first gives anything.
     Raises RaypathError if the training diverges or runs out of memory.
     """
-    network = lesson.network.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser = _optimiser(lesson, settings)
-    state: dict[str, Any] = {"history": [], "best": {}, "kept": {}, "difficulty": torch.zeros(lesson.examples)}
+    network = objective.network.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimiser = _optimiser(objective, settings)
+    state: dict[str, Any] = {"history": [], "best": {}, "kept": {}, "difficulty": torch.zeros(objective.examples)}
     if task.checkpoint and task.checkpoint.exists():
         state = torch.load(io.BytesIO(task.checkpoint.read_bytes()), "cpu", weights_only=True)
         network.load_state_dict(state.pop("network"))
@@ -78,14 +80,14 @@ def train_epochs(task: Task, lesson: Lesson, settings: Training, report: Report)
     while (epoch := len(state["history"]) + 1) <= settings.epochs * settings.snapshots and not _stale(state, settings):
         with enough_memory("training.batch_size" if task.classifies else "training.batch_size or training.crop"):
             network.train()
-            loss = _run_epoch(task, lesson, runner, optimiser, settings, epoch, state["difficulty"].numpy())
+            loss = _run_epoch(task, objective, runner, optimiser, settings, epoch, state["difficulty"].numpy())
             network.eval()
-            shared = [lesson.validate() if leads else {}]
+            shared = [objective.validate() if leads else {}]
         if together:
             distributed.broadcast_object_list(shared)
         scores = {"train_loss": loss, **{name: _finite(value, epoch) for name, value in shared[0].items()}}
         state["history"].append(scores)
-        for name, value in lesson.criteria(epoch, scores).items():
+        for name, value in objective.criteria(epoch, scores).items():
             if value < state["best"].get(name, (math.inf,))[0]:
                 state["best"][name] = (value, epoch)
         weights = {name: one.to("cpu", copy=True) for name, one in network.state_dict().items()}
@@ -101,7 +103,7 @@ def train_epochs(task: Task, lesson: Lesson, settings: Training, report: Report)
 
 def _run_epoch(
     task: Task,
-    lesson: Lesson,
+    objective: Objective,
     runner: torch.nn.Module,
     optimiser: torch.optim.Optimizer,
     settings: Training,
@@ -109,18 +111,20 @@ def _run_epoch(
     difficulty: np.ndarray,
 ) -> float:
     """Each epoch and each step has a generator of its own, so that neither a resume nor threads change a draw."""
-    steps = settings.steps or min(settings.max_steps or math.inf, math.ceil(lesson.examples / settings.batch_size))
-    drawn = lesson.draw(int(steps), difficulty, np.random.default_rng([task.seed, epoch]))
+    steps = settings.steps or min(settings.max_steps or math.inf, math.ceil(objective.examples / settings.batch_size))
+    drawn = objective.draw(int(steps), difficulty, np.random.default_rng([task.seed, epoch]))
     torch.manual_seed(task.seed + epoch)
-    rank, workers = (0, 1) if runner is lesson.network else (distributed.get_rank(), distributed.get_world_size())
+    rank, workers = (0, 1) if runner is objective.network else (distributed.get_rank(), distributed.get_world_size())
     device, mine = best_device(), drawn[:, rank::workers]
 
     def batch(step: int) -> list[torch.Tensor]:
         rng = np.random.default_rng([task.seed, epoch, step, rank])
-        images, labels = map(np.stack, zip(*(lesson.example(row, rng) for row in mine[step].tolist()), strict=True))
+        images, labels = map(np.stack, zip(*(objective.example(row, rng) for row in mine[step].tolist()), strict=True))
         return [torch.from_numpy(images), torch.from_numpy(task.teacher(images) if task.teacher else labels)]
 
-    bf16 = settings.precision == "bf16" or (settings.precision == "auto" and is_dear(task.spec) and bf16_is_faster())
+    bf16 = settings.precision == "bf16" or (
+        settings.precision == "auto" and is_expensive(task.spec) and bf16_is_faster()
+    )
     losses, hardness = [], []
     # On a CPU the network needs every core. A GPU must not wait for its next batch.
     for step, tensors in enumerate(in_order(batch, range(len(drawn)), 1 if device.type == "cpu" else task.threads + 1)):
@@ -154,11 +158,11 @@ def _finite(value: float, epoch: int) -> float:
     return value
 
 
-def _optimiser(lesson: Lesson, settings: Training) -> torch.optim.Optimizer:
-    rate, decay, slow = settings.learning_rate, settings.weight_decay, set(lesson.pretrained)
+def _optimiser(objective: Objective, settings: Training) -> torch.optim.Optimizer:
+    rate, decay, slow = settings.learning_rate, settings.weight_decay, set(objective.pretrained)
     groups = [
-        {"params": [one for one in lesson.network.parameters() if one not in slow], "share": 1.0},
-        {"params": list(lesson.pretrained), "share": settings.encoder_rate},
+        {"params": [one for one in objective.network.parameters() if one not in slow], "share": 1.0},
+        {"params": list(objective.pretrained), "share": settings.encoder_rate},
     ]
     if settings.optimiser == "sgd":
         return torch.optim.SGD(groups, rate, settings.momentum, weight_decay=decay, fused=True)

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from raypath.inference.ensemble import Model
-from raypath.inference.stitching import Segmenter
+from raypath.io.files import write_atomic, write_json
 from raypath.models.bundle import Bundle, Member
 from raypath.models.heads import Head
 from raypath.models.inputs import resized
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, MAIN, SE_RESNET, Recipe
-from raypath.store.files import write_atomic, write_json
 from raypath.store.output import PRIVATE, TRIALS
-from raypath.training.crops import Crops
-from raypath.training.features import stored_tiles
-from raypath.training.kernel import fit_head
+from raypath.tasks.classify.ensemble import Model
+from raypath.tasks.classify.features import stored_tiles
+from raypath.tasks.classify.kernel import fit_head
+from raypath.tasks.segment.crops import Crops
+from raypath.tasks.segment.stitching import Segmenter
 from raypath.training.splits import Split
 from raypath.training.trial import Features, Fitted, Report, Task
 
@@ -144,8 +144,8 @@ def fit(
     import torch
 
     from raypath.models.encoder import build_encoder, load_encoder
-    from raypath.training.classifier import fit_classifier
-    from raypath.training.segmenter import fit_segmenter
+    from raypath.tasks.classify.fine_tuning import fit_classifier
+    from raypath.tasks.segment.fitting import fit_segmenter
 
     torch.set_num_threads(task.threads)
     torch.set_flush_denormal(True)  # weights that decay to nearly 0 would otherwise slow a CPU tenfold

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from raypath.inference.backends import ERROR, RANGE, Backend, is_dear
+from raypath.inference.backends import ERROR, RANGE, Backend, is_expensive
 from raypath.inference.engines import Forward, export, in_onnx, in_torch, measure_ranges, quantise
 from raypath.models.encoder import best_device
 from raypath.models.heads import Head, logits, softmax
@@ -44,7 +44,7 @@ def approve_classifier(
     stored: Sequence[bytes],
 ) -> Head:
     """For each precision that passes, the most that it changes the probabilities of `stored` validation tiles."""
-    if not is_dear(spec) or len(stored) < 2 * _RANGE_TILES:
+    if not is_expensive(spec) or len(stored) < 2 * _RANGE_TILES:
         return {}
     chosen = np.random.default_rng(0).permutation(len(stored))[:CHECKED_TILES].tolist()
     tiles = resized([decode(stored[index]) for index in chosen], spec["size"])
@@ -72,7 +72,7 @@ def approve_segmenter(
     network: torch.nn.Module, spec: Mapping[str, Any], crops: Iterable[np.ndarray], target: int
 ) -> Head:
     """bf16 passes if the target's masks on validation crops stay the same, at a low cut-off and at a high one."""
-    if not is_dear(spec) or not bf16_is_faster():
+    if not is_expensive(spec) or not bf16_is_faster():
         return {}
     crops = list(crops)
     forwards = (in_torch(network, torch.get_num_threads(), best_device().type, bf16) for bf16 in (False, True))

@@ -10,14 +10,14 @@ from filelock import FileLock
 from safetensors.numpy import load_file, save
 
 from raypath.errors import UsageError
+from raypath.io.cache import cache_folder
+from raypath.io.files import digest, is_remote, on_disk, write_atomic
 from raypath.recipes.load import load_recipe, variants
 from raypath.recipes.schema import MAIN, Range, Recipe
 from raypath.recipes.unused import why_unread
 from raypath.slides.grid import core_tile_counts
-from raypath.store.cache import cache_folder
-from raypath.store.files import digest, is_remote, on_disk, write_atomic
+from raypath.tasks.classify.features import Featuriser, gather
 from raypath.training.epochs import Scores, kept_epochs
-from raypath.training.features import Featuriser, gather
 from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task, start_file
 from raypath.training.trial import Features, Report
 from raypath.words import some

@@ -10,10 +10,8 @@ import shapely
 from safetensors.numpy import save_file
 
 import raypath
-from raypath.cutting.segments import Segmenting
 from raypath.inference import members
 from raypath.inference.backends import Backend
-from raypath.inference.cutoffs import choose_cutoffs
 from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import to_bytes
 from raypath.models.exposure import Seen
@@ -21,7 +19,9 @@ from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.dataset import open_dataset
 from raypath.store.manifest import Source
-from raypath.training.examples import class_numbers
+from raypath.tasks.classify.samples import class_numbers
+from raypath.tasks.segment.cutoffs import choose_cutoffs
+from raypath.tasks.segment.slide_work import Segmenting
 from tests.support.slide_files import texture, write_slide
 from tests.support.studies import rows, write_rows
 from tests.support.vendor_files import write_mrxs

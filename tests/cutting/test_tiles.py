@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from raypath.cutting.tiles import cut_tiles
+from raypath.extract.tiles import cut_tiles
 from raypath.recipes.load import load_recipe
 from raypath.store.manifest import Source
 from raypath.store.pixels import decode

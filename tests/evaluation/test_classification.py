@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from raypath.evaluation.classification import score_cores
+from raypath.tasks.classify.scores import score_cores
 
 
 @pytest.mark.parametrize("seed", range(20))

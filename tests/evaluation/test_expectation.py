@@ -1,4 +1,4 @@
-from raypath.evaluation.expectation import truth_was_expected, without_expectation
+from raypath.tasks.classify.expectation import truth_was_expected, without_expectation
 
 
 def test_labels_count_as_the_expected_ones_by_their_column_or_by_never_differing():

@@ -1,8 +1,8 @@
 import pytest
 
 from raypath.errors import UsageError
-from raypath.evaluation.raters import read_ratings
 from raypath.recipes.load import load_recipe
+from raypath.tasks.segment.raters import read_ratings
 
 
 def read(tmp_path, text):

@@ -4,11 +4,11 @@ import shapely
 from scipy import ndimage
 from sklearn.metrics import cohen_kappa_score, f1_score, roc_auc_score, roc_curve
 
-from raypath.evaluation import overlap
 from raypath.evaluation.kappa import cohens_kappa
-from raypath.evaluation.overlap import CUTOFFS, compare_pixels, detections, touched_cells
-from raypath.evaluation.segmentation import auc, intervals, roc
 from raypath.store.heatmaps import FULL, Heatmap
+from raypath.tasks.segment import overlap
+from raypath.tasks.segment.overlap import CUTOFFS, compare_pixels, detections, touched_cells
+from raypath.tasks.segment.scores import auc, intervals, roc
 from tests.support.annotation_files import asap, blank_slide, box, read_text
 
 

@@ -1,21 +1,23 @@
 import numpy as np
 import pytest
 
-from raypath.inference.decision import UNLIKE, Opinion, decide, flag
-from raypath.inference.warnings import warnings
 from raypath.recipes.load import load_recipe
+from raypath.tasks.classify.decision import UNLIKE, MemberScores, decide, flag
+from raypath.tasks.classify.warnings import warnings
 
 PAPER = load_recipe("nguyen2021")
 TUMOUR, NORMAL, OTHER = [0.6, 0.3, 0.1], [0.3, 0.6, 0.1], [0.05, 0.05, 0.9]
 
 
 def outcome(draws, recipe=PAPER, expected=None, learned=None):
-    result = decide(Opinion(np.array(draws), learned=learned), recipe, len(draws) > 1, expected)
+    result = decide(MemberScores(np.array(draws), learned=learned), recipe, len(draws) > 1, expected)
     return result["predicted"], result["decision"], result["reason"]
 
 
 def test_bp_ps_and_us_by_hand():
-    result = decide(Opinion(np.array([[[0.8, 0.2, 0], [0, 0.4, 0.6]], [[0.4, 0.6, 0], [0, 0.0, 1.0]]])), PAPER, True)
+    result = decide(
+        MemberScores(np.array([[[0.8, 0.2, 0], [0, 0.4, 0.6]], [[0.4, 0.6, 0], [0, 0.0, 1.0]]])), PAPER, True
+    )
     found = [[result[f"{score}_{name}"] for name in PAPER.classes] for score in ("bp", "ps", "us")]
     np.testing.assert_allclose(found, [[1, 0, 1], [0.3, 0.3, 0.4], [0.02, 0.04, 0.02]])
     assert result["tumor_fraction"] == 0.5
@@ -33,7 +35,7 @@ def test_equal_votes_go_to_the_higher_score():
 
 def test_without_rts_scores_within_1_percent_are_uncertain_but_still_predicted():
     assert outcome([[TUMOUR, [0.3, 0.61, 0.09]]]) == ("normal", "uncertain", "tie between tumor and normal")
-    assert decide(Opinion(np.array([[TUMOUR]])), PAPER, False)["us_tumor"] is None
+    assert decide(MemberScores(np.array([[TUMOUR]])), PAPER, False)["us_tumor"] is None
 
 
 def test_equal_votes_and_scores_go_to_the_smaller_spread():

@@ -7,8 +7,6 @@ from safetensors.numpy import save_file
 
 from raypath.inference import backends, members
 from raypath.inference.backends import Backend, open_backend
-from raypath.inference.decision import Opinion, decide, is_settled
-from raypath.inference.ensemble import Model
 from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import to_bytes
 from raypath.models.exposure import Seen
@@ -17,6 +15,8 @@ from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
 from raypath.store.pixels import encode
+from raypath.tasks.classify.decision import MemberScores, decide, is_settled
+from raypath.tasks.classify.ensemble import Model
 from raypath.training import precision
 from raypath.training.novelty import fit_novelty
 from tests.support.slide_files import texture
@@ -27,11 +27,11 @@ def test_a_settled_core_keeps_its_class_under_any_error_within_the_lead(rule):
     rng, recipe, settled = np.random.default_rng(0), load_recipe("nguyen2021", rule), 0
     for _ in range(600):
         scores = rng.dirichlet([0.4] * 3, (1, rng.integers(1, 7)))
-        if is_settled(Opinion(scores), recipe, 0.2):
+        if is_settled(MemberScores(scores), recipe, 0.2):
             settled += 1
-            moved = (Opinion(scores + rng.choice([-0.099, 0.099], scores.shape)) for _ in range(6))
+            moved = (MemberScores(scores + rng.choice([-0.099, 0.099], scores.shape)) for _ in range(6))
             assert {decide(one, recipe, False)["predicted"] for one in moved} == {
-                decide(Opinion(scores), recipe, False)["predicted"]
+                decide(MemberScores(scores), recipe, False)["predicted"]
             }
     assert settled > 50
 
@@ -110,11 +110,11 @@ def test_fewer_bits_are_used_only_if_they_agree_on_validation_tiles_and_are_fast
 
 def test_a_tie_is_settled_only_by_the_tied_classes():
     scores = np.array([[[0.52, 0.03, 0.45], [0.025, 0.525, 0.45]]])
-    assert not is_settled(Opinion(scores), load_recipe("nguyen2021"), 0.05)
+    assert not is_settled(MemberScores(scores), load_recipe("nguyen2021"), 0.05)
 
 
 def test_the_learned_rule_goes_on_drawing_while_a_tile_is_unstable():
     steady, recipe, learned = np.tile([0.9, 0.05, 0.05], (2, 4, 1)), load_recipe("colorectal-tma"), np.eye(3)[0]
     unstable = steady.copy()
     unstable[1, 0] = [0.1, 0.8, 0.1]
-    assert [is_settled(Opinion(one, 0, learned), recipe, 0.4, True) for one in (steady, unstable)] == [True, False]
+    assert [is_settled(MemberScores(one, 0, learned), recipe, 0.4, True) for one in (steady, unstable)] == [True, False]

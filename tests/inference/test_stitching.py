@@ -9,15 +9,16 @@ from safetensors.numpy import save_file
 from scipy import ndimage
 
 from raypath.annotations.write import to_geojson
-from raypath.inference import members, stitching
+from raypath.inference import members
 from raypath.inference.backends import Backend
-from raypath.inference.cutoffs import choose_cutoffs, sensitivity_cutoffs, tally
-from raypath.inference.regions import find_regions, judge_slide
 from raypath.models.bundle import Bundle, Member
 from raypath.models.exposure import Seen
 from raypath.recipes.load import load_recipe
 from raypath.slides.frame import Frame
 from raypath.store.heatmaps import FULL, Heatmap
+from raypath.tasks.segment import stitching
+from raypath.tasks.segment.cutoffs import choose_cutoffs, sensitivity_cutoffs, tally
+from raypath.tasks.segment.regions import find_regions, judge_slide
 
 STRIDE = 8
 

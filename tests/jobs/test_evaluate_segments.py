@@ -7,9 +7,9 @@ from PIL import Image
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import raypath
-from raypath.evaluation import rereading
 from raypath.models.exposure import Seen
 from raypath.reports import plots
+from raypath.tasks.segment import rereading
 from tests.support.headlines import assert_numbers_agree
 from tests.support.segment_results import heat, metrics_of, write_case, write_results
 from tests.support.studies import rows, write_rows

@@ -7,7 +7,7 @@ import yaml
 from PIL import Image
 
 import raypath
-from raypath.runtime.tracking import connect
+from raypath.tracking.runs import connect
 from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import TINY, rows, write_rows

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import raypath
-from raypath.runtime.outbox import Outbox
-from raypath.runtime.registry import register
-from raypath.runtime.tracking import Run, connect, deliver
-from raypath.store.files import write_atomic, write_json
+from raypath.io.files import write_atomic, write_json
+from raypath.tracking.outbox import Outbox
+from raypath.tracking.registry import register
+from raypath.tracking.runs import Run, connect, deliver
 from tests.support.s3 import s3  # noqa: F401
 from tests.support.services import PASSWORD, free_port, mlflow_server, postgres, postgres_programs, relay_to
 from tests.support.slide_files import texture, write_slide
@@ -26,7 +26,7 @@ pytestmark = pytest.mark.skipif(not postgres_programs(), reason="needs PostgreSQ
 def _patience(monkeypatch):
     """On a busy machine, a server that is up can be slow enough to pass for one that is silent."""
     for limit in ("_GLANCE_S", "_ANSWER_S"):
-        monkeypatch.setattr(f"raypath.runtime.outbox.{limit}", 120)
+        monkeypatch.setattr(f"raypath.tracking.outbox.{limit}", 120)
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +167,7 @@ def test_lost_answers_an_outage_and_a_kill_double_nothing(relay, client, s3, tmp
 def test_a_server_that_never_answers_costs_a_glance_at_the_start_and_one_at_the_end(
     relay, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("raypath.runtime.outbox._GLANCE_S", 0.3)
+    monkeypatch.setattr("raypath.tracking.outbox._GLANCE_S", 0.3)
     relay.mode = "silent"
     with (
         mock.patch.object(Outbox, "_flush", autospec=True, side_effect=Outbox._flush) as glance,

@@ -11,7 +11,7 @@ from PIL import Image
 
 import raypath
 from raypath import UsageError
-from raypath.reports.calls import cutoff_text
+from raypath.drawing.calls import cutoff_text
 from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows

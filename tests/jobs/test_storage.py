@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import raypath
-from raypath.cutting.describe import describe
 from raypath.errors import RaypathError, UsageError
+from raypath.extract.describe import describe
+from raypath.io.files import as_path, on_disk
 from raypath.runtime.isolation import Child
-from raypath.store.files import as_path, on_disk
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import Output

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import raypath
-from raypath.runtime.tracking import connect
+from raypath.tracking.runs import connect
 from tests.support.headlines import assert_numbers_agree
 from tests.support.studies import CLASSES, TINY, TINY_NETWORK, core_image, rows, write_rows
 

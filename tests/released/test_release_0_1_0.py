@@ -63,7 +63,8 @@ def test_the_models_give_the_same_results_and_still_know_their_patients(ray, sto
 
 
 @pytest.mark.parametrize(
-    ("results", "truth", "scores"), [("classes", "new-cores", "class-scores"), ("paper/cv", "biopsies/manifest.csv", "region-scores")]
+    ("results", "truth", "scores"),
+    [("classes", "new-cores", "class-scores"), ("paper/cv", "biopsies/manifest.csv", "region-scores")],
 )
 def test_results_get_the_same_scores(stored, tmp_path, results, truth, scores):
     raypath.run_evaluate(stored / results, tmp_path / "scores", truth=stored / truth)

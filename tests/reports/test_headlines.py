@@ -3,9 +3,9 @@ from types import SimpleNamespace
 from raypath.models.bundle import Member
 from raypath.recipes.load import load_recipe
 from raypath.reports.failures import all_failed
-from raypath.reports.segments import segments_report
 from raypath.reports.trials import Trial, trials_section
 from raypath.store.ledger import SlideRecord
+from raypath.tasks.segment.prediction_report import segments_report
 
 
 def test_when_all_slides_fail_the_commonest_cause_is_given():

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from raypath.drawing.overlays import Canvas
+from raypath.drawing.strip import bar_length_mm
 from raypath.recipes.load import load_recipe
 from raypath.reports import plots
-from raypath.reports.core_map import core_map
 from raypath.reports.datasets import thumbnail
-from raypath.reports.overlays import Canvas
 from raypath.reports.page import Picture, Report, Section, render
-from raypath.reports.strip import bar_length_mm
 from raypath.reports.tables import table
+from raypath.tasks.classify.core_map import core_map
 
 ODD = '<b>"$x^$&病\x07'
 

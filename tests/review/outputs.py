@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 import numpy as np
 
 from raypath import __version__
-from raypath.cutting.cores import CoreOptions, cut_cores
-from raypath.inference.decision import Opinion, decide, flag
-from raypath.jobs.maps import MapOptions, with_maps
+from raypath.extract.cores import CoreOptions, cut_cores
+from raypath.io.tables import to_csv
 from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.output import PARTS, SHARDS, Output
@@ -15,7 +14,8 @@ from raypath.store.pixels import encode
 from raypath.store.results import write_cores
 from raypath.store.schemas import CORES, results_schema
 from raypath.store.shards import write_shard
-from raypath.store.tables import to_csv
+from raypath.tasks.classify.decision import MemberScores, decide, flag
+from raypath.tasks.tma_maps import MapOptions, with_maps
 from tests.support.slide_files import texture
 
 RECIPE = load_recipe("colorectal-tma")
@@ -50,7 +50,7 @@ def judged(row, name, confidence):
     if row["status"] != "present":
         return blank
     scores = np.where(np.array(RECIPE.classes) == name, confidence, (1 - confidence) / 2)
-    result = decide(Opinion(np.tile(scores, (2, 4, 1))), RECIPE, sampled=True)
+    result = decide(MemberScores(np.tile(scores, (2, 4, 1))), RECIPE, sampled=True)
     limits = load_recipe(RECIPE, {"review.min_confidence": 0.6}) if confidence < 0.9 else RECIPE
     return blank | flag(result, limits, 0, None, 1)
 

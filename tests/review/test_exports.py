@@ -12,7 +12,7 @@ from raypath.review.desk import Desk
 from raypath.review.requests import NewFolder
 from raypath.store.dataset import open_dataset
 from raypath.store.labels import read_labels
-from raypath.training.examples import labelled_cores
+from raypath.tasks.classify.samples import labelled_cores
 from tests.review.driving import answer
 from tests.review.outputs import RECIPE, write_output
 from tests.support.studies import rows

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from raypath.errors import SlideError
-from raypath.review.log import Log, UnwritableError
+from raypath.store.review_log import Log, UnwritableError
 from tests.review.driving import answers_of, drag, look, on_screen
 from tests.review.outputs import RECIPE
 from tests.support.studies import rows

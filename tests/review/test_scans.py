@@ -2,10 +2,10 @@ import numpy as np
 import openslide
 import pytest
 
-from raypath.review.log import Log
+from raypath.io.files import content_digest
 from raypath.review.scans import TILE_PX, Scan, Scans
-from raypath.store.files import content_digest
 from raypath.store.pixels import decode
+from raypath.store.review_log import Log
 
 
 @pytest.mark.parametrize(("level", "column", "row"), [(0, 2, 3), (1, 1, 1)])

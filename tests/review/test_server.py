@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import raypath
-from raypath.review.log import Log
+from raypath.store.review_log import Log
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from contextlib import closing
 import pytest
 
 from raypath.errors import UsageError
-from raypath.runtime import registry
-from raypath.runtime.stores import connect
 from raypath.threads import usable_cpus
+from raypath.tracking import registry
+from raypath.tracking.stores import connect
 from tests.support.studies import clean_environment
 
 

@@ -3,8 +3,8 @@ import pytest
 from raypath import RaypathError
 from raypath.recipes.load import load_recipe
 from raypath.runtime.job import Destination, open_job
-from raypath.runtime.tracking import Run
 from raypath.runtime.trials import Trials, run_trials
+from raypath.tracking.runs import Run
 from tests.support.mishaps import train
 
 

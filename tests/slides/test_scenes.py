@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tifffile
 
-from raypath.cutting.work import slide_notes
 from raypath.errors import SlideError, UsageError
+from raypath.extract.work import slide_notes
 from raypath.slides.reader import open_slide
 from raypath.store.manifest import Source, find_sources
 from tests.support.slide_files import LABEL_COLOUR, reduce, texture, write_scenes

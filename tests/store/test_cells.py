@@ -6,8 +6,8 @@ import pytest
 import xlwt
 
 from raypath.errors import UsageError
+from raypath.io.tables import read_table
 from raypath.store.manifest import read_manifest
-from raypath.store.tables import read_table
 from raypath.tma.maps import read_map
 from tests.support.tma_maps import write_table
 

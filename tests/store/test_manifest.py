@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from raypath.cutting.work import slide_notes
 from raypath.errors import UsageError
+from raypath.extract.work import slide_notes
 from raypath.store.manifest import Source, find_sources
 from tests.support.slide_files import texture, write_slide
 

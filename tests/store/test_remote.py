@@ -11,15 +11,15 @@ from PIL import Image
 
 import raypath
 from raypath.annotations.read import read_annotations
-from raypath.cutting.describe import describe
 from raypath.errors import SlideError, UsageError
+from raypath.extract.describe import describe
+from raypath.io import lease
+from raypath.io.buckets import StorageError, bucket
+from raypath.io.cache import cache_folder, locked
+from raypath.io.files import as_path, content_digest, on_disk, stamp, stamps, write_atomic
 from raypath.recipes.load import load_recipe
 from raypath.runtime.isolation import Child
 from raypath.slides.files import slide_on_disk
-from raypath.store import lease
-from raypath.store.buckets import StorageError, bucket
-from raypath.store.cache import cache_folder, locked
-from raypath.store.files import as_path, content_digest, on_disk, stamp, stamps, write_atomic
 from raypath.store.manifest import Source, find_sources
 from raypath.store.output import claim, is_running
 from tests.support.annotation_files import blank_slide, whole
@@ -143,7 +143,7 @@ def test_a_wrong_bucket_or_key_is_a_wrong_call(s3, monkeypatch):
 
 def test_a_second_job_is_refused_until_the_first_is_killed(s3):
     out = s3.new_folder()
-    code = "from raypath.store.output import claim; from raypath.store.files import as_path; import time\n"
+    code = "from raypath.store.output import claim; from raypath.io.files import as_path; import time\n"
     code += f"with claim(as_path('{out}'), 'tile', {{}}, False): print(flush=True); time.sleep(100)"
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as first:
         try:

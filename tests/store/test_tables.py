@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from raypath.errors import UsageError
-from raypath.store.tables import read_table, to_csv
+from raypath.io.tables import read_table, to_csv
 
 EXPECTED = [("007", "Jürgen.svs", 0.25), ("7", "b, c.svs", None)]
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from raypath.store.files import on_disk
+from raypath.io.files import on_disk
 from raypath.store.ledger import Ledger
 from tests.support.nodes import wait_for
 from tests.support.studies import rows

@@ -5,8 +5,8 @@ import os
 import signal
 import time
 
-from raypath.cutting.work import SlideResult
 from raypath.errors import SlideError
+from raypath.extract.work import SlideResult
 from tests.support.services import until
 
 

@@ -18,8 +18,8 @@ from pathlib import Path
 import pytest
 from pyarrow import fs
 
-from raypath.store.buckets import bucket
-from raypath.store.files import as_path
+from raypath.io.buckets import bucket
+from raypath.io.files import as_path
 
 BUCKET, KEY, SECRET = "raypath", "test-key", "test-secret-never-shown"
 # This key may not ask about the bucket, nor read outside one folder. It may write anywhere, since SeaweedFS lets only

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from raypath.io.files import content_digest, file_name
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
-from raypath.store.files import content_digest, file_name
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.output import PARTS, Output

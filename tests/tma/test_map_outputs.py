@@ -6,14 +6,14 @@ from html import escape
 import openpyxl
 from openpyxl.styles import Border, Font, PatternFill, Side
 
+from raypath.io.sheet_looks import open_xlsx
+from raypath.io.tables import readings
 from raypath.reports.maps import map_sections
 from raypath.reports.page import Report, render
 from raypath.review.exports import MODEL, REVIEWED
 from raypath.review.map_files import MapFile
 from raypath.review.workbook import map_workbook
 from raypath.store.manifest import Source
-from raypath.store.sheet_looks import open_xlsx
-from raypath.store.tables import readings
 from raypath.tma.maps import read_map
 from tests.review.outputs import RECIPE
 from tests.support.tma_maps import write_table

@@ -4,7 +4,7 @@ import pytest
 from raypath.recipes.load import load_recipe
 from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import encode, encode_labels
-from raypath.training.crops import Crops, crop_reader, draw_batches, find_crops
+from raypath.tasks.segment.crops import Crops, crop_reader, draw_batches, find_crops
 
 RECIPE = load_recipe("cribriform", {"classes": ["other", "dark"], "target": "dark", "size": 128, "training.crop": 64})
 

@@ -3,7 +3,7 @@ from sklearn.kernel_ridge import KernelRidge
 
 from raypath.models.heads import core_probabilities, logits, novelty, softmax
 from raypath.recipes.schema import Training
-from raypath.training.kernel import fit_head
+from raypath.tasks.classify.kernel import fit_head
 from raypath.training.novelty import fit_novelty
 from raypath.training.trial import Features, Task
 

@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import f1_score, log_loss, recall_score
 
 from raypath.recipes.load import load_recipe
-from raypath.training.losses import class_weights, dice_and_entropy, dice_loss, selection_value, specificity_loss
+from raypath.tasks.segment.losses import class_weights, dice_and_entropy, dice_loss, selection_value, specificity_loss
 
 WEIGHTS = class_weights(load_recipe("ambrosini2020"))
 

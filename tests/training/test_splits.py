@@ -4,8 +4,8 @@ import pytest
 from raypath.errors import UsageError
 from raypath.models.exposure import Seen
 from raypath.recipes.load import load_recipe
-from raypath.reports.segments import fold_table
 from raypath.store.columns import pack_columns
+from raypath.tasks.segment.prediction_report import fold_table
 from raypath.training.splits import draw_split, group_patients, split_slides
 
 

@@ -1,1 +1,0 @@
-"""The work on one slide: from its file to the rows of a dataset."""

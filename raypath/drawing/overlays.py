@@ -1,0 +1,164 @@
+"""Drawings on a slide's overview."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import cv2
+import numpy as np
+
+from raypath.drawing.calls import NEEDS_REVIEW, cutoff_text
+from raypath.drawing.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, WHITE, Colour
+from raypath.drawing.strip import PRINT_DPI, with_strip
+from raypath.store.heatmaps import FULL, Heatmap, level
+from raypath.store.mosaic import Mosaic
+from raypath.store.pixels import preview
+from raypath.tasks.classify.decision import REASON_SEPARATOR
+
+if TYPE_CHECKING:
+    from raypath.slides.reader import Slide
+
+_FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+_CORE_PX, _CORE_LETTERS = 64, 11  # room for a core's name, and the letters that fit across it
+_LEAST_ARRAY_PX = 1200
+_MOST_ZOOM = 2.5  # of an overview, before its blur shows
+_EDGE_SHADE = 0.75  # of a class's colour, since a pink outline would be lost on eosin
+_JFIF_DENSITY = slice(13, 18)  # a JPEG's unit, and its pixels per unit across and down
+
+
+@dataclass
+class Canvas:
+    """An overview at `mpp`, whose corner is `origin` at level 0. One of its pixels is `scale` level-0 pixels.
+
+    Whatever draws on it adds its colours to `key`. That and the lines of `notice` are written below the picture.
+    """
+
+    image: np.ndarray
+    mpp: float
+    origin: np.ndarray
+    scale: np.ndarray
+    key: dict[str, Colour] = field(default_factory=dict)
+    notice: str = ""
+
+    @classmethod
+    def of(
+        cls, overview: np.ndarray, mpp: float, origin: Sequence[float], slide_mpp: Sequence[float], zoom: float
+    ) -> "Canvas":
+        size = [max(1, round(side * zoom)) for side in overview.shape[1::-1]]
+        halved = overview
+        while halved.shape[1] >= 2 * size[0] and min(halved.shape[:2]) > 1:  # far quicker than one odd step
+            halved = cv2.resize(halved, (halved.shape[1] // 2, halved.shape[0] // 2), interpolation=cv2.INTER_AREA)
+        image = cv2.resize(halved, size, interpolation=cv2.INTER_LINEAR)
+        shrunk = np.divide(overview.shape[1::-1], size)
+        return cls(image, mpp / zoom, np.array(origin[:2], float), mpp / np.array(slide_mpp) * shrunk)
+
+    def at(self, points: Any) -> np.ndarray:
+        """Level-0 points as pixels of the canvas."""
+        return np.clip((np.asarray(points) - self.origin) / self.scale, -1e6, 1e6).round().astype(np.int32)
+
+    def outline(self, rings: Sequence[Any], colour: Colour, thickness: int = 1) -> None:
+        cv2.polylines(self.image, [self.at(ring) for ring in rings], True, colour, thickness)
+
+    def text(self, words: str, x: float, y: float, size: float, colour: Colour = BLACK) -> int:
+        """Words on white, centred on a pixel of the canvas, at `size` times the least. Gives the line's height."""
+        (width, height), _ = cv2.getTextSize(words, _FONT, _FONT_SCALE * size, 1)
+        left, bottom, descent = round(x - width / 2), round(y + height / 2), round(2 * size)
+        cv2.rectangle(self.image, (left - 1, bottom - height), (left + width, bottom + descent), WHITE, -1)
+        cv2.putText(self.image, words, (left, bottom), _FONT, _FONT_SCALE * size, colour, 1, cv2.LINE_AA)
+        return height + descent
+
+    def flag(self, slide: Mapping[str, Any]) -> None:
+        """If a segmented slide needs review, say so: a picture with nothing outlined would pass for a negative."""
+        if slide["needs_review"]:
+            reasons = (slide["reason"] or "").replace(REASON_SEPARATOR, ";\n")
+            self.notice = f"{NEEDS_REVIEW.capitalize()}: {reasons}"
+
+    def jpeg(self) -> bytes:
+        """The picture, with its notice, key and scale bar in a strip below it."""
+        stored = bytearray(preview(with_strip(self.image, self.mpp, self.key, self.notice)))
+        stored[_JFIF_DENSITY] = struct.pack(">BHH", 1, PRINT_DPI, PRINT_DPI)  # the unit 1 is an inch
+        return bytes(stored)
+
+
+def draw_tiles(canvas: Canvas, mask: np.ndarray, corners: np.ndarray, tile_size: np.ndarray) -> None:
+    """Outline the tissue `mask` of the overview, and the tiles whose level-0 `corners` are given."""
+    height, width = canvas.image.shape[:2]
+    canvas.key = {"tissue": GREEN, "tiles": BLUE} | canvas.key
+    if min(tile_size / canvas.scale) >= 4:
+        square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * tile_size
+        cv2.polylines(canvas.image, list(canvas.at(corners[:, None] + square)), True, BLUE)
+    else:  # lines would hide the tissue, so only the edge of what is tiled is drawn
+        tiled = np.zeros((height, width), np.uint8)
+        x, y = np.clip(canvas.at(corners + tile_size / 2), 0, (width - 1, height - 1)).T
+        tiled[y, x] = 1
+        _edges(canvas.image, cv2.dilate(tiled, np.ones((5, 5), np.uint8)), BLUE)
+    _edges(canvas.image, cv2.resize(mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST), GREEN)
+
+
+def draw_labels(canvas: Canvas, labels: np.ndarray, colours: Mapping[str, Colour]) -> None:
+    """Tint and outline each class from 1 up. `labels` has the canvas's size."""
+    for index, (name, colour) in enumerate(colours.items(), 1):
+        if (covered := labels == index).any():
+            canvas.key[name] = colour
+            canvas.image[covered] = canvas.image[covered] * 0.6 + np.multiply(colour, 0.4)
+            red, green, blue = (round(_EDGE_SHADE * channel) for channel in colour)
+            _edges(canvas.image, covered.view(np.uint8), (red, green, blue))
+
+
+def mosaic_canvas(mosaic: Mosaic, mpp: float) -> Canvas:
+    """The overview of a slide that only a dataset holds."""
+    step = max(1, max(mosaic.frame.extent) // 2000)
+    overview = mosaic.sampled(lambda at: cv2.blur(mosaic.block_image(at), (step, step)), (255, 255, 255), step)
+    zoom = min(1, 1000 / max(overview.shape))
+    return Canvas.of(overview, mpp * step, mosaic.frame.origin, np.divide(mpp, mosaic.frame.scale).tolist(), zoom)
+
+
+def draw_heatmap(canvas: Canvas, heatmap: Heatmap, target: str, slide: Mapping[str, Any]) -> None:
+    """Tint by probability, and outline the regions at the cut-off of `slide`, which is its result."""
+    cutoff = slide["cutoff"]
+    canvas.key |= {f"probability of {target}": HEAT, f"regions at {cutoff_text(cutoff)}": OUTLINE}
+    canvas.flag(slide)
+    zoom = canvas.scale / heatmap.scale
+    matrix = np.column_stack([np.diag(zoom), (canvas.origin - heatmap.origin) / heatmap.scale + (zoom - 1) / 2])
+    flags, size = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP, canvas.image.shape[1::-1]
+    values = cv2.warpAffine(heatmap.values, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    tint = values * np.float32(0.45 / FULL)
+    canvas.image[:] = cv2.blendLinear(canvas.image, np.full_like(canvas.image, HEAT), 1 - tint, tint)
+    _edges(canvas.image, (values >= level(cutoff)).view(np.uint8), OUTLINE)
+
+
+def _edges(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:
+    cv2.drawContours(image, cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0], -1, colour, 2)
+
+
+def array_canvas(slide: "Slide", overview: np.ndarray, mpp: float, diameter_mm: float, figure: bool) -> Canvas:
+    """A TMA's overview, at a size where each core's name can be read. A `figure` is large enough to print too."""
+    wanted_mpp = diameter_mm * 1000 / _CORE_PX
+    if figure:
+        wanted_mpp = min(wanted_mpp, mpp * max(overview.shape[:2]) / _LEAST_ARRAY_PX)
+        is_small = max(overview.shape[:2]) * _MOST_ZOOM < _LEAST_ARRAY_PX
+        if is_small and max(slide.mpp_xy) < mpp:
+            overview, mpp = slide.overview(wanted_mpp)
+    return Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, mpp / wanted_mpp)
+
+
+def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patients: Mapping[str, str]) -> None:
+    """Ring each core in the colour of its status. Write its name above, and its patient on it."""
+    radius = round(diameter_mm * 500 / canvas.mpp)
+    room = max(1, 2 * radius / _CORE_PX)
+    size, letters = room**0.8, round(_CORE_LETTERS * room**0.2)  # a larger core has larger letters, and more of them
+    statuses = {core.status for core in cores}
+    canvas.key |= {status: colour for status, colour in STATUS_COLOURS.items() if status in statuses}
+    centres = [canvas.at([core.x, core.y]).tolist() for core in cores]
+    for core, centre in zip(cores, centres, strict=True):
+        colour = STATUS_COLOURS[core.status]
+        cv2.circle(canvas.image, centre, round(radius * core.size), colour, round(2 * size), cv2.LINE_AA)
+    for core, (x, y) in zip(cores, centres, strict=True):
+        canvas.text(core.name, x, y - radius, size)
+        patient = patients.get(core.name) or ""
+        if len(patient) > 2 * letters:
+            patient = f"..{patient[2 - 2 * letters :]}"
+        down = y + radius / 2
+        for start in range(0, len(patient), letters):
+            down += canvas.text(patient[start : start + letters], x, down, size, BLUE)

@@ -1,0 +1,1 @@
+"""The work on one slide, from its file to rows."""

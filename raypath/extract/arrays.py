@@ -1,0 +1,161 @@
+"""Find the cores of one TMA slide, give them their patients, and draw them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from raypath.drawing.overlays import array_canvas, draw_cores
+from raypath.errors import SlideError
+from raypath.extract.work import Rows, SlideResult, Steps, resolution_facts
+from raypath.io.files import content_digest, file_name
+from raypath.slides.reader import Slide
+from raypath.store.columns import pack_columns, tidy_columns
+from raypath.store.manifest import Source
+from raypath.tma.basis import Basis
+
+if TYPE_CHECKING:
+    from raypath.tma.assign import Assignment
+    from raypath.tma.corrections import Correction
+    from raypath.tma.edits import NamedCore
+    from raypath.tma.layout import Layout
+
+_PROPOSAL = (
+    "{cause}, so its numbering is only a proposal. Check it on the overlay, correct a copy of {file} "
+    "where needed, and give that to --corrections."
+)
+
+
+@dataclass(frozen=True)
+class Detection:
+    """`layout` is in level-0 pixels, and was found in `overview`, of `mpp` µm/px."""
+
+    layout: "Layout"
+    overview: np.ndarray
+    mpp: float
+
+
+def detect_array(slide: Slide, diameter_mm: float | None, corrections: Sequence["Correction"]) -> Detection:
+    """The grid that is found, or the one that the corrections lay by hand. Raises SlideError."""
+    from raypath.tma.by_hand import HOW, hand_layout
+    from raypath.tma.layout import DETECTION_MPP, find_cores
+
+    overview, mpp = slide.overview(DETECTION_MPP)
+    detected, refusal = None, ""
+    try:
+        detected = _at_level_0(find_cores(overview, mpp, diameter_mm), slide, mpp)
+    except SlideError as error:
+        refusal = str(error)
+    try:
+        layout = hand_layout(corrections, detected, max(slide.mpp_xy), diameter_mm) or detected
+    except SlideError as error:
+        raise SlideError(f"{slide.path}: {error}") from None
+    if layout is None:
+        raise SlideError(f"{slide.path}: {refusal} {HOW}")
+    return Detection(layout, overview, mpp)
+
+
+def _at_level_0(layout: "Layout", slide: Slide, mpp: float) -> "Layout":
+    (left, top, *_), (mpp_x, mpp_y) = slide.bounds, slide.mpp_xy
+    placed = [replace(core, x=left + core.x * mpp / mpp_x, y=top + core.y * mpp / mpp_y) for core in layout.cores]
+    return replace(layout, cores=tuple(placed), diameter_px=layout.diameter_mm * 1000 / max(mpp_x, mpp_y))
+
+
+def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> Steps:
+    """Only what the slide is compared with the others of its map by."""
+    yield []
+    with source.open() as slide:
+        layout = detect_array(slide, diameter_mm, source.options.get("corrections", ())).layout
+        section = _assign(slide, source, layout)[0].section
+        details = {"section": section.to_json()} if section else {}
+        return SlideResult(facts=resolution_facts(slide, source), details=details)
+
+
+def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple[Rows, SlideResult]:
+    """A row for each position, without its image.
+
+    `source.options` may hold a map, corrections, an orientation, and the verdict of the slides that share the map.
+    """
+    found = detect_array(slide, diameter_mm, source.options.get("corrections", ()))
+    layout = found.layout
+    assigned, basis = _assign(slide, source, layout)
+    facts: dict[str, Any] = {
+        "rows": layout.rows,
+        "columns": layout.columns,
+        "diameter_mm": round(layout.diameter_mm, 3),
+    }
+    cores = [_row(core, source) | {"diameter_mm": round(layout.diameter_mm * core.size, 3)} for core in assigned.cores]
+    if "map" in source.options:
+        facts["orientation"] = assigned.orientation or "unsettled"
+
+    def picture(patients: dict[str, str], figure: bool = True) -> bytes:
+        canvas = array_canvas(slide, found.overview, found.mpp, layout.diameter_mm, figure)
+        draw_cores(canvas, assigned.cores, layout.diameter_mm, patients)
+        return canvas.jpeg()
+
+    name = file_name(source.slide_id)
+    files = {
+        f"overlays/{name}.jpg": picture({core.name: core.columns.get("patient_id", "") for core in assigned.cores})
+    }
+    candidates = []
+    for number, candidate in enumerate(assigned.candidates, 1):
+        files[file := f"candidates/{name}-{number}.jpg"] = picture(candidate.patients, figure=False)
+        fit = {"cores_off_the_map": candidate.disagreements, "positions_without_core": candidate.lost}
+        candidates.append(
+            {"placement": candidate.description, **fit, "correction": candidate.correction, "picture": file}
+        )
+    notes = [*assigned.notes, *layout.notes]
+    controls = [core for core in assigned.cores if core.status == "control"]
+    if guessed := sum(core.place is None and not core.status_stated for core in controls):
+        notes.append(f"Cores taken for controls by their position: {guessed}.")
+    if layout.is_proposal:
+        from raypath.tma.by_hand import as_corrections
+
+        files[file := f"candidates/{name}-grid.csv"] = as_corrections(layout, source.slide_id).encode()
+        cause = "The array is staggered" if layout.staggered else "The array has cores of two sizes at two pitches"
+        notes.insert(0, _PROPOSAL.format(cause=cause, file=file))
+    message = " ".join(notes)
+    result = SlideResult("ok" if assigned.settled else "needs_review", message, facts, files, candidates)
+    return cores, replace(result, details={"basis": str(basis)})
+
+
+def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment", Basis]:
+    from raypath.tma.assign import assign_cores
+
+    said, (width, height) = source.options, slide.dimensions
+    tma_map, corrections = said.get("map"), said.get("corrections", ())
+    # A grid by hand follows from the corrections, so one more of them must not make the others lapse.
+    rows, columns = (0, 0) if layout.by_hand else (layout.rows, layout.columns)
+    basis = Basis.of(content_digest(source.path), rows, columns, tma_map.mark if tma_map else "")
+    try:
+        for one in (one for one in corrections if one.x is not None and not one.lapsed_by(basis)):
+            if not (0 <= one.x <= width and 0 <= one.y <= height):
+                raise SlideError(
+                    f"the correction at ({one.x:.0f}, {one.y:.0f}) is outside its {width} × {height} px. "
+                    "Give level-0 pixels."
+                )
+        stated = (said.get("orientation"), source.slide_id, basis, said.get("verdict"))
+        return assign_cores(layout, tma_map, corrections, *stated), basis
+    except SlideError as error:
+        raise SlideError(f"{source.path}: {error}") from None
+
+
+def _row(core: "NamedCore", source: Source) -> dict[str, Any]:
+    columns = source.columns
+    if mapped := "map" in source.options:
+        # With a map, only the map names patients: not even a slide that it fails to settle falls back on the manifest.
+        stated = {name: value for name, value in core.columns.items() if value or name not in columns}
+        columns = columns | {"patient_id": ""} | tidy_columns(stated)
+    return {
+        "core_id": f"{source.slide_id}_{core.name}",
+        "slide_id": source.slide_id,
+        **{
+            name: getattr(core, name)
+            for name in ("row", "column", "status", "tissue_fraction", "map_row", "map_column")
+        },
+        "x": round(core.x, 1),
+        "y": round(core.y, 1),
+        "mapped": mapped,
+        **pack_columns(columns),
+    }

@@ -1,0 +1,47 @@
+"""A slide's annotations, as the tiler stores, draws and reports them."""
+
+from collections import Counter
+
+from raypath.annotations.read import Annotations, read_annotations
+from raypath.drawing.colours import annotation_colour
+from raypath.drawing.overlays import Canvas, draw_labels
+from raypath.extract.survey import Survey
+from raypath.extract.work import SlideResult
+from raypath.io.files import file_name
+from raypath.recipes.schema import Recipe
+from raypath.slides.reader import Slide
+from raypath.store.dataset import AREA_FACT
+from raypath.store.manifest import Source
+
+
+def open_labels(source: Source, slide: Slide, recipe: Recipe) -> Annotations | None:
+    if source.annotation is None:
+        return None
+    values = dict(enumerate(recipe.classes)) if recipe.mask_values is None else recipe.mask_values
+    return read_annotations(
+        source.annotation, slide, classes=recipe.classes, class_map=recipe.class_map, mask_values=values
+    )
+
+
+def describe_labels(
+    labels: Annotations, slide: Slide, slide_id: str, recipe: Recipe, found: Survey, canvas: Canvas
+) -> SlideResult:
+    """Draw the labels on `canvas`, and give their areas, remarks and exported files."""
+    from raypath.annotations.write import to_asap, to_geojson
+
+    colours = {name: annotation_colour(name, recipe.classes) for name in labels.classes[1:]}
+    height, width = canvas.image.shape[:2]
+    drawn = labels.rasterize(canvas.origin[0], canvas.origin[1], width, height, tuple(canvas.scale))
+    draw_labels(canvas, drawn, colours)
+    scale = (found.mpp / slide.mpp_xy[0], found.mpp / slide.mpp_xy[1])
+    notes = [*labels.notes, *filter(None, [labels.glass_note(found.mask, slide.bounds[:2], scale)])]
+    areas = {AREA_FACT + name: round(area, 6) for name, area in labels.areas_mm2().items()}
+    facts = {"shapes_skipped": labels.skipped, "shapes_repaired": labels.repaired, **areas}
+    regions, name = labels.regions(), file_name(slide_id)
+    files = {
+        f"geojson/{name}.geojson": to_geojson(regions, slide.bounds[:2], colours).encode(),
+        f"asap/{name}.xml": to_asap(regions, colours).encode(),
+    }
+    return SlideResult(
+        "ok", " ".join(notes), facts, files, details={"regions": dict(Counter(one.name for one in regions))}
+    )

@@ -1,0 +1,70 @@
+"""Find a slide's tissue, and the tiles that cover it."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from raypath.drawing.overlays import Canvas
+from raypath.errors import SlideError
+from raypath.io.files import content_digest
+from raypath.recipes.schema import Recipe
+from raypath.slides.frame import Frame
+from raypath.slides.grid import coverage, tile_count
+from raypath.slides.reader import Slide
+from raypath.slides.tissue import optical_density_mask, tissue_mask
+from raypath.store.manifest import Source
+
+MAX_TILES = 20_000_000
+_OVERLAY_PX = 1000
+_MASK_MPP = 16.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`overview` and `mask` are at `mpp`. `tiles` has the left, top (in output pixels) and tissue share of each."""
+
+    frame: Frame
+    overview: np.ndarray
+    mpp: float
+    mask: np.ndarray
+    tiles: np.ndarray
+
+    def canvas(self, slide: Slide) -> Canvas:
+        zoom = min(self.mpp / max(slide.mpp_xy), _OVERLAY_PX / max(self.overview.shape), 3)
+        return Canvas.of(self.overview, self.mpp, slide.bounds, slide.mpp_xy, zoom)
+
+
+def survey(slide: Slide, recipe: Recipe) -> Survey:
+    """Raises SlideError."""
+    slide.check_resolution(recipe.mpp)
+    frame = Frame.of(slide, recipe.mpp)
+    counts = [tile_count(length, recipe.size, recipe.stride) for length in frame.extent]
+    if math.prod(counts) > MAX_TILES:
+        raise SlideError(f"{slide.path}: its grid has {math.prod(counts):,} tiles, over {MAX_TILES:,}. Raise --stride.")
+    overview, mpp = slide.overview(_mask_mpp(slide))
+    mask = _mask(overview, mpp, recipe)
+    margin = np.subtract(slide.bounds[:2], frame.origin) / frame.scale
+    lefts, tops = (np.arange(number) * recipe.stride for number in counts)
+    shares = coverage(mask, mpp / recipe.mpp, lefts - margin[0], tops - margin[1], recipe.size)
+    rows, columns = np.nonzero(shares >= (0 if recipe.tissue.method == "none" else recipe.tissue.min_fraction))
+    return Survey(frame, overview, mpp, mask, np.column_stack([lefts[columns], tops[rows], shares[rows, columns]]))
+
+
+def slide_details(slide: Slide, source: Source, frame: Frame, recipe: Recipe) -> dict[str, Any]:
+    """What a job that reads only the dataset must know of the slide."""
+    return {"frame": asdict(frame), "size": recipe.size, "digest": content_digest(source.path), "slide_mpp": slide.mpp}
+
+
+def _mask_mpp(slide: Slide) -> float:
+    """Coarse, but with 256 px along a small image. A power of two times the scan's own is the cheapest to read."""
+    scan_mpp = max(slide.mpp_xy)
+    wanted = min(_MASK_MPP, max(slide.bounds[2:]) * scan_mpp / 256)
+    return scan_mpp * 2 ** max(0, math.floor(math.log2(1.05 * wanted / scan_mpp)))
+
+
+def _mask(overview: np.ndarray, mpp: float, recipe: Recipe) -> np.ndarray:
+    if recipe.tissue.method == "none":
+        return np.ones(overview.shape[:2], bool)
+    return tissue_mask(overview, mpp) if recipe.tissue.method == "auto" else optical_density_mask(overview)

@@ -1,0 +1,1 @@
+"""Files, buckets, their cache and lease, and tables."""

@@ -1,0 +1,38 @@
+"""Checks of the options that several jobs share."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from raypath.io.files import as_path
+from raypath.store.manifest import Inputs, Source, as_paths, check_slide_mpp, find_sources
+from raypath.store.shards import read_shard
+from raypath.tasks.tma_maps import MapOptions
+
+
+def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], list[str]]:
+    """The slides to read, and notes for the user."""
+    check_slide_mpp(slide_mpp)
+    sources, notes = find_sources(inputs)
+    return [replace(source, slide_mpp=slide_mpp) for source in sources], notes
+
+
+def ids_of(sources: Sequence[Source]) -> set[str]:
+    """What may name a patient. The id of a slide with a map names a block instead."""
+    patients = {source.columns.get("patient_id", "") for source in sources}
+    patients |= {
+        spot.patient_id for source in sources if source.map for spot in source.options["map"].spots if spot.patient_id
+    }
+    for shard in {source.shard for source in sources if source.shard and "basis" in source.options}:
+        patients |= {core["patient_id"] or "" for core in read_shard(shard, without=["image"])}
+    return patients | {source.slide_id for source in sources if not source.map and re.search(r"\d", source.slide_id)}
+
+
+def as_given(inputs: Inputs, maps: MapOptions, slide_mpp: float | None) -> dict[str, Any]:
+    """What the review page needs, to find the maps and to show a command that resumes the job."""
+    paths = [str(path.absolute()) for path in as_paths(inputs)]
+    file = str(as_path(maps.map).absolute()) if maps.map else None
+    options = {"map": file, "map_sheet": maps.sheet, "orientation": maps.orientation, "slide_mpp": slide_mpp}
+    return {"inputs": paths, "working_folder": str(Path.cwd()), **options}
