@@ -1,0 +1,33 @@
+"""What a segmented slide is called, in every report and overlay. A flagged one is never called negative."""
+
+from collections.abc import Mapping
+from typing import Any
+
+POSITIVE, NEGATIVE, NEEDS_REVIEW = "positive", "negative", "needs review"
+_NEARLY_ONE = 0.99
+
+
+def call_of(slide: Mapping[str, Any]) -> str:
+    if slide.get("needs_review"):
+        return NEEDS_REVIEW
+    return POSITIVE if slide["positive"] else NEGATIVE
+
+
+def call_words(slide: Mapping[str, Any]) -> str:
+    """A flag does not hide what the model has found."""
+    return f"{POSITIVE}, {NEEDS_REVIEW}" if slide["positive"] and slide.get("needs_review") else call_of(slide)
+
+
+def call_with_reason(slide: Mapping[str, Any]) -> str:
+    return f"{call_words(slide)} ({slide['reason']})" if slide["reason"] else call_words(slide)
+
+
+def review_words(metrics: Mapping[str, Any]) -> str:
+    """For a headline."""
+    flagged = metrics["needs_review"]
+    return f"1 slide {NEEDS_REVIEW}" if flagged == 1 else f"{flagged:,} slides need review"
+
+
+def cutoff_text(cutoff: float) -> str:
+    """One just below 1 must not read as 1."""
+    return f"{cutoff:.5g}" if cutoff > _NEARLY_ONE else f"{cutoff:.3g}"
