@@ -24,7 +24,7 @@ from raypath.store.pixels import encode
 from raypath.tasks.classify.decision import MemberScores, decide
 from raypath.tasks.classify.features import Featuriser, gather
 from raypath.tasks.classify.kernel import fit_head
-from raypath.training.members import make_task
+from raypath.training.members import plan_fit
 from raypath.training.trial import Features, by_core
 
 DEFAULT = load_recipe("colorectal-tma", {"mpp": 0.495, "size": 150})
@@ -36,8 +36,8 @@ def cross_validate(
     recipe, predicted, folds = load_recipe(DEFAULT, settings), np.zeros_like(labels), patients.max() + 1
     for fold in range(folds):
         test, validation = patients == fold, patients == (fold + 1) % folds
-        task = make_task(recipe, labels, ~test & ~validation, validation, [fold], refit)
-        head = fit_head(task, recipe.training, tiles, lambda scores: None).head
+        plan = plan_fit(recipe, labels, ~test & ~validation, validation, [fold], refit)
+        head = fit_head(plan, recipe.training, tiles, lambda scores: None).head
         rows = np.flatnonzero(test[tiles.owners] & tiles.plain)
         cores = by_core(softmax(logits(head, tiles.values[rows])), tiles.owners[rows])
         results = (

@@ -28,9 +28,9 @@ from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
 from raypath.store.pixels import encode
 from raypath.tasks.classify.ensemble import Model
+from raypath.tasks.classify.learners import NetworkLearner
 from raypath.threads import in_order, usable_cpus
-from raypath.training.members import fit
-from raypath.training.trial import Task
+from raypath.training.trial import FitPlan
 
 
 def painted(label: str, seed: int, side_px: int, mpp: float) -> np.ndarray:
@@ -43,8 +43,8 @@ def classifier(folder: Path, cores: int, steps: int) -> None:
     recipe = load_recipe("colorectal-tma", {"network": {"pretrained": False, "frozen": False}, "training": training})
     labels, spec, history = np.arange(60) % 3, new_encoder(recipe)[0], []
     images = [encode(painted(recipe.classes[label], seed, 340, 1.94)) for seed, label in enumerate(labels)]
-    task = Task(labels, 3, np.arange(60) < 45, np.arange(60) >= 45, 0, threads=usable_cpus())
-    seconds, (fitted,) = clocked(lambda: list(fit(task, recipe, spec, images, None, history.append)))
+    plan = FitPlan(labels, 3, np.arange(60) < 45, np.arange(60) >= 45, 0, threads=usable_cpus(), spec=spec)
+    seconds, (fitted,) = clocked(lambda: list(NetworkLearner(images).fit(plan, recipe, history.append)))
     print(f"Classifier: {4 * steps} steps in {seconds:.1f} s; {history[-1]}")
     assert history[-1]["train_loss"] < history[0]["train_loss"], "the classifier did not learn"
     (folder / "encoder").write_bytes(fitted.encoder)

@@ -8,9 +8,9 @@ from raypath.models.sources import new_encoder
 from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import encode, encode_labels
 from raypath.tasks.segment.crops import Crops, find_crops
+from raypath.tasks.segment.learner import CropLearner
 from raypath.threads import usable_cpus
-from raypath.training.members import fit
-from raypath.training.trial import Task
+from raypath.training.trial import FitPlan
 
 
 def corners(mask: np.ndarray, side: int) -> list:
@@ -34,12 +34,13 @@ def learn(recipe, image: np.ndarray, mask: np.ndarray) -> tuple[float, list]:
     _, places, holds = found = find_crops(slide, recipe)
     one = np.flatnonzero(holds[:, recipe.target_index])[:1]
     crops, roles = Crops.of([found, (slide, places[one], holds[one])], recipe), np.eye(2, dtype=bool)
-    task = Task(np.zeros(2), len(recipe.classes), *roles, 0, threads=usable_cpus(), searching=True, classifies=False)
+    spec = new_encoder(recipe)[0]
+    plan = FitPlan(np.zeros(2), len(recipe.classes), *roles, 0, threads=usable_cpus(), searching=True, spec=spec)
     history, times = [], []
 
     def report(scores: dict) -> None:
         history.append(scores)
         times.append(time.perf_counter())
 
-    list(fit(task, recipe, new_encoder(recipe)[0], crops, None, report))
+    list(CropLearner(crops).fit(plan, recipe, report))
     return (times[-1] - times[-2]) / recipe.training.steps, history

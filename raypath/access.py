@@ -15,8 +15,7 @@ from raypath.recipes.load import load_recipe
 from raypath.runtime.cluster import ray_session
 from raypath.store.dataset import open_dataset
 from raypath.store.tiles import Names, ShardReader, Tile, shard_readers
-from raypath.tasks.classify.ensemble import Model
-from raypath.tasks.segment.stitching import Segmenter
+from raypath.tasks.lookup import task_of
 from raypath.tracking.registry import open_model
 
 if TYPE_CHECKING:
@@ -27,11 +26,11 @@ _BLOCK_BYTES = 32_000_000
 
 def load_model(
     model: PathLike, *, flow: str | None = None, exact: bool = False, tracking_uri: str | None = None
-) -> Model | Segmenter:
+) -> Any:
     """From a `train` folder, an exported file or a `models:/name@alias` URI. It needs no Ray. Raises UsageError."""
     bundle = open_model(model, tracking_uri)
-    kind = Segmenter if bundle.recipe.task == "segment" else Model
-    return kind(bundle, exact=exact, flows=[load_recipe(bundle.recipe, {"flow": flow} if flow else {}).default_flow])
+    chosen = load_recipe(bundle.recipe, {"flow": flow} if flow else {}).default_flow
+    return task_of(bundle.recipe).load(bundle, exact, chosen)
 
 
 def read_tiles(dataset: PathLike, *, slides: Names = None, classes: Names = None) -> "ray.data.Dataset":

@@ -34,6 +34,12 @@ def some(names: Iterable[object], most: int = 5) -> str:
     return ", ".join(first[:most]) + (", …" if len(first) > most else "")
 
 
+def listed(items: Iterable[object], last: str = "and") -> str:
+    """`a, b and c`."""
+    *most, final = map(str, items)
+    return f"{', '.join(most)} {last} {final}" if most else final
+
+
 def command(*words: object) -> str:
     """A raypath command that can be pasted into a shell."""
     return shlex.join(["raypath", *map(str, words)])

@@ -11,10 +11,10 @@ import numpy as np
 from raypath.drawing.calls import NEEDS_REVIEW, cutoff_text
 from raypath.drawing.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, WHITE, Colour
 from raypath.drawing.strip import PRINT_DPI, with_strip
+from raypath.store.flags import reasons_of
 from raypath.store.heatmaps import FULL, Heatmap, level
 from raypath.store.mosaic import Mosaic
 from raypath.store.pixels import preview
-from raypath.tasks.classify.decision import REASON_SEPARATOR
 
 if TYPE_CHECKING:
     from raypath.slides.reader import Slide
@@ -71,7 +71,7 @@ class Canvas:
     def flag(self, slide: Mapping[str, Any]) -> None:
         """If a segmented slide needs review, say so: a picture with nothing outlined would pass for a negative."""
         if slide["needs_review"]:
-            reasons = (slide["reason"] or "").replace(REASON_SEPARATOR, ";\n")
+            reasons = ";\n".join(reasons_of(slide))
             self.notice = f"{NEEDS_REVIEW.capitalize()}: {reasons}"
 
     def jpeg(self) -> bytes:

@@ -13,8 +13,7 @@ from raypath.io.files import as_path
 from raypath.io.tables import read_table
 from raypath.models.exposure import TRAINED, UNKNOWN, UNSEEN, VALIDATION, Seen
 from raypath.recipes.schema import Recipe
-from raypath.reports.failures import NOT_CUT
-from raypath.store.dataset import is_output
+from raypath.store.dataset import NOT_CUT, is_output
 from raypath.store.labels import Labels, on_same_cores, require_classes, require_overlap
 from raypath.store.output import read_run
 from raypath.store.patients import Patient, lookalike_notes, lookalikes, may_be_one, patient_names, patient_of

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from raypath.errors import UsageError
+from raypath.extract.core_files import write_cores
 from raypath.extract.cores import CoreOptions, cut_cores
 from raypath.io.files import PathLike
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
@@ -17,7 +18,7 @@ from raypath.store.dataset import ordered_labels
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import PARTS, SHARDS
 from raypath.store.patients import lookalike_notes
-from raypath.store.results import in_slide_order, write_cores
+from raypath.store.results import in_slide_order
 from raypath.store.schemas import CORES
 from raypath.tasks import footprints
 from raypath.tasks.inputs import as_given, find_slides, ids_of

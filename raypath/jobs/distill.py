@@ -2,19 +2,19 @@
 
 import json
 from dataclasses import replace
-from typing import Any
 
 from raypath.errors import UsageError
 from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.jobs.train import train_study
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
-from raypath.recipes.schema import CAPSNET, QUICK, Network, Recipe, Training
+from raypath.recipes.schema import CAPSNET, QUICK, Recipe
 from raypath.recipes.unused import require_used
 from raypath.runtime.job import Destination, Outcome
 from raypath.store.dataset import require_resolution
 from raypath.store.manifest import Inputs
 from raypath.tasks import footprints
+from raypath.tasks.lookup import task_of
 from raypath.tasks.study import open_study
 from raypath.tracking.registry import open_model
 from raypath.words import some
@@ -51,27 +51,14 @@ def run_distill(
         raise UsageError(
             "A distilled model is one whole network, on one split. Leave out the settings that change that."
         )
-    if student.task == "segment" and student.network == teacher.recipe.network:  # it starts as one of the members
-        student = load_recipe(student, {"network.pretrained": False, "network.weights": None})
+    student = study.task.checked_student(student, teacher.recipe)
     where = Destination(out, overwrite, address, tracking_uri)
-    files = study.footprint(footprints.of_train(student), recipe, labels, model)
+    files = study.footprint(footprints.of_train(study.task.train_files(student)), recipe, labels, model)
     return train_study(replace(study, recipe=student, teacher=teacher), where, files)
 
 
 def student_recipe(teacher: Recipe) -> Recipe:
-    changes: dict[str, Any] = {
-        "name": teacher.name.removesuffix(QUICK) + "-distilled" + QUICK * teacher.name.endswith(QUICK),
-        "tuned_on": None,
-        "rts": 0,
-        "gamma_correction": False,
-    }
-    if teacher.task == "classify":
-        changes |= {"network": Network(frozen=False), "training": Training(calibrate=False, learning_rate=1e-3)}
-        return teacher.model_copy(update=changes | {"networks": {}, "flows": {}, "flow": None})
-    best = load_recipe("cribriform").training
-    # Its crops are the teacher's, as are its colours: on others the teacher has nothing to teach.
-    usual = teacher.training.model_dump(include={"crop", "mixed_share"}) | {"augmentation": teacher.augmentation}
-    changes["training"] = best.model_copy(update=usual | {"epochs": 8, "hard_share": 0, "learning_rate": 1e-3})
-    if not teacher.regions.window:  # as large as the teacher's patches, but each pixel is computed about once
-        changes["regions"] = teacher.regions.model_copy(update={"window": 896, "margin": 64})
-    return teacher.model_copy(update=changes)
+    is_quick = teacher.name.endswith(QUICK)
+    name = f"{teacher.name.removesuffix(QUICK)}-distilled{QUICK if is_quick else ''}"
+    plain = {"name": name, "tuned_on": None, "rts": 0, "gamma_correction": False}
+    return task_of(teacher).student_recipe(teacher).model_copy(update=plain)

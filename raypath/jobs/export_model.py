@@ -14,6 +14,7 @@ from raypath.recipes.schema import Recipe
 from raypath.reports.model_card import model_card
 from raypath.store.dataset import is_output
 from raypath.store.output import read_run
+from raypath.tasks.lookup import task_of
 from raypath.tracking.registry import open_model
 
 
@@ -40,7 +41,7 @@ def export_model(model: PathLike, out: PathLike, *, tracking_uri: str | None = N
     recipe = Recipe.model_validate(stored["recipe"])
     run = read_run(bundle.folder) if is_output(bundle.folder) else {}
     selected = run.get("folds") == 1 or not recipe.test_fold
-    card = model_card(recipe, len(bundle.members), run.get("metrics", {}), selected)
+    card = model_card(recipe, task_of(recipe).purpose(recipe), len(bundle.members), run.get("metrics", {}), selected)
     if not run and (bundle.folder / CARD_FILE).is_file():  # it was exported before, with its scores
         card = (bundle.folder / CARD_FILE).read_text(encoding="utf-8")
     try:

@@ -3,12 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from functools import partial
 
 from raypath.errors import UsageError
-from raypath.extract.cores import CoreOptions, cut_cores
-from raypath.extract.stored import read_stored
-from raypath.extract.work import Work
+from raypath.extract.cores import CoreOptions
 from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.models.bundle import Bundle
@@ -16,24 +13,28 @@ from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
 from raypath.recipes.load import RecipeSource, Settings, flatten, load_recipe
 from raypath.recipes.schema import QUICK, Recipe
 from raypath.recipes.unused import require_used
-from raypath.reports.failures import NOT_CUT
 from raypath.runtime.job import Destination, Outcome, open_job
-from raypath.store.dataset import Dataset, failure_notes, is_output, open_datasets, require_resolution, require_task
-from raypath.store.labels import require_classes
-from raypath.store.manifest import Inputs, Source, as_paths
+from raypath.store.dataset import (
+    NOT_CUT,
+    failure_notes,
+    is_output,
+    open_datasets,
+    require_resolution,
+)
+from raypath.store.manifest import Inputs, as_paths
 from raypath.store.patients import lookalike_notes, patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
-from raypath.tasks.classify.training import predict_cores
 from raypath.tasks.inputs import as_given, find_slides, ids_of
+from raypath.tasks.lookup import task_of
 from raypath.tasks.problems import failed_to_cut, with_problems
-from raypath.tasks.segment.training import predict_regions
+from raypath.tasks.task import PredictOptions
 from raypath.tasks.tma_maps import MapOptions, with_maps
-from raypath.tasks.tma_slides import ready_to_cut
 from raypath.tracking.registry import open_model
 from raypath.words import command, count, some
 
-_FREE_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap", "slide_timeout_s")
+_RESULT_KEYS = ("decision", "review", "regions", "rts", "stride", "overlap")
+_FREE_KEYS = (*_RESULT_KEYS, "slide_timeout_s")  # training has fixed the others
 _EXPOSURE_NOTES = {
     HELD_OUT: "from patients in the training data got only the members that held them out.",
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
@@ -63,80 +64,58 @@ def run_predict(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Classify cores, or segment slides. A wrong call raises UsageError; a slide that fails is in the outcome."""
-    options, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation, map_sheet)
+    """Apply a model to slides or datasets. A wrong call raises UsageError; a slide that fails is in the outcome."""
+    cores, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation, map_sheet)
     paths = as_paths(inputs)
     from_datasets = any(is_output(path) for path in paths)
-    if from_datasets and (options != CoreOptions() or maps != MapOptions() or slide_mpp):
+    if from_datasets and (cores != CoreOptions() or maps != MapOptions() or slide_mpp):
         raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
     sources, map_notes = with_maps(sources, maps, precut)
+
     trained = open_model(model, tracking_uri)
-    bundle = _with_settings(trained, recipe, settings)
-    flows = _flows(bundle.recipe, flow)
-    bundle = replace(bundle, recipe=load_recipe(bundle.recipe, {"flow": flows[0]}))
-    chosen = bundle.recipe
-    segments = chosen.task == "segment"
-    if segments and (options != CoreOptions() or maps != MapOptions()):
-        raise UsageError(f"{model} segments whole slides. Leave out the options for cores and maps.")
+    chosen = _with_settings(trained.recipe, recipe, settings)
+    flows = _flows(chosen, flow)
+    chosen = load_recipe(chosen, {"flow": flows[0]})
+    bundle, task = replace(trained, recipe=chosen), task_of(chosen)
     notes += require_used("predict", chosen, recipe, settings, trained.recipe)
     require_whole(bundle)
+
     datasets = open_datasets(paths) if from_datasets else []
-    work: Work = partial(cut_cores, chosen, options)
-    if from_datasets:
-        sources = _stored_sources(datasets, bundle)
-        notes, work = [*notes, *failure_notes(datasets)], read_stored
-    if segments:  # a new annotation changes no prediction
-        sources = [replace(source, annotation=None) for source in sources]
-    else:
-        require_classes((source.columns.get("expected_label") for source in sources), chosen.classes, "expected_label")
-    fixed = {
-        "model": bundle.identity,
-        "exact": exact,
-        "flows": flows,
-        **chosen.pick(*_FREE_KEYS[:-1]),
-        **asdict(options),
-    }
-    files = footprints.footprint(footprints.of_predict(chosen, flows), sources, recipe, *paths, model, corrections)
+    if datasets:
+        task.check_datasets(datasets, chosen)
+        require_resolution(datasets[0], chosen.mpp, "the model")
+        sources = [source for dataset in datasets for source in dataset.sources()]
+    options = PredictOptions(str(model), from_datasets, cores, maps, exact, flows)
+    sources = list(task.checked_sources(sources, chosen, options))
+
+    fixed = {"model": bundle.identity, "exact": exact, "flows": flows, **chosen.pick(*_RESULT_KEYS), **asdict(cores)}
+    files = footprints.footprint(task.predict_files(chosen, flows), sources, recipe, *paths, model, corrections)
     with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
         job.ids = ids_of(sources)
-        job.notes += notes + map_notes
+        job.notes += notes + failure_notes(datasets) + map_notes
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
-        job.run["datasets"] = [str(path.resolve()) for path in paths if from_datasets]
+        job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in datasets]
         job.metrics[NOT_CUT] = failed_to_cut(datasets)
-        if segments:
-            rows, report = predict_regions(job, bundle, sources, exact)
-        else:
-            if not from_datasets:
-                sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
-            rows, report = predict_cores(job, bundle, sources, work)
-            job.notes += _foreign_class_notes(rows, chosen.classes)
-        if chosen.name.endswith(QUICK):
-            job.notes.append("The model was trained with --quick, as a trial only.")
-        noun, truth = ("slide", "ANNOTATIONS") if segments else ("core", "LABELS.csv")
-        exposures = Counter(row["exposure"] for row in rows)
-        job.notes += [
-            f"{count(exposures[key], noun)} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]
-        ]
-        job.notes += lookalike_notes(rows) + _resemblance_notes(bundle.seen, rows)
-        if job.metrics["needs_review"]:
+
+        predicted = task.predict(job, bundle, sources, options)
+
+        job.notes += _model_notes(bundle, predicted.rows, task.noun)
+        if job.metrics.get("needs_review"):
             job.notes.append(f"To look at what is flagged: {command('review', out)}")
         job.mlflow.log_tags({"model": job.without_ids(model)})
-        next_step = command("run", "evaluate", out, "--truth", truth, "--out", job.beside("evaluation"))
-        rates = ["slides"] if segments else ["slides", "cores"]
-        return job.finish(with_problems(report, job), next_step, per_second=rates)
+        report = replace(with_problems(predicted.report, job), describe=task.methods)
+        next_step = command("run", "evaluate", out, "--truth", task.truth_example, "--out", job.beside("evaluation"))
+        return job.finish(report, next_step, per_second=["slides", f"{task.noun}s"])
 
 
-def _foreign_class_notes(rows: Sequence[Record], classes: Sequence[str]) -> list[str]:
-    """A map may expect a class, such as `stroma`, that the model can never confirm."""
-    foreign = [label for row in rows if (label := row.get("expected_label")) and label not in classes]
-    if not foreign:
-        return []
-    return [
-        f"Flagged {count(len(foreign), 'core')} whose expected_label is none of the model's classes "
-        f"({', '.join(classes)}): {some(sorted(set(foreign)))}."
-    ]
+def _model_notes(bundle: Bundle, rows: Sequence[Record], noun: str) -> list[str]:
+    """On whatever makes these predictions less than a fair test of the model."""
+    notes = ["The model was trained with --quick, as a trial only."] if bundle.recipe.name.endswith(QUICK) else []
+    exposures = Counter(row["exposure"] for row in rows)
+    notes += [f"{count(exposures[key], noun)} {text}" for key, text in _EXPOSURE_NOTES.items() if exposures[key]]
+    return notes + lookalike_notes(rows) + _resemblance_notes(bundle.seen, rows)
 
 
 def _resemblance_notes(seen: Seen, rows: Sequence[Record]) -> list[str]:
@@ -149,17 +128,17 @@ def _resemblance_notes(seen: Seen, rows: Sequence[Record]) -> list[str]:
     ]
 
 
-def _with_settings(bundle: Bundle, recipe: RecipeSource | None, settings: Settings) -> Bundle:
+def _with_settings(trained: Recipe, recipe: RecipeSource | None, settings: Settings) -> Recipe:
     """Training fixed most keys, so only a few are taken from another recipe or may be set."""
     chosen = load_recipe(
-        bundle.recipe,
+        trained,
         load_recipe(recipe).pick("decision", "review", "regions", "rts", "slide_timeout_s") if recipe else (),
     )
     chosen = load_recipe(chosen, settings)
-    was, now = (flatten(one.model_dump(exclude=set(_FREE_KEYS))) for one in (bundle.recipe, chosen))
+    was, now = (flatten(one.model_dump(exclude=set(_FREE_KEYS))) for one in (trained, chosen))
     if changed := [f"{key} {was.get(key)}, not {value}" for key, value in now.items() if was.get(key) != value]:
         raise UsageError(f"The model was trained with {some(changed)}. At prediction, set only {some(_FREE_KEYS, 9)}.")
-    return replace(bundle, recipe=chosen)
+    return chosen
 
 
 def _flows(recipe: Recipe, given: str | None) -> list[str]:
@@ -168,9 +147,3 @@ def _flows(recipe: Recipe, given: str | None) -> list[str]:
         raise UsageError(f"The model has no flow '{given}'. Choose from: {', '.join(known.values())}, all.")
     others = list(known.values()) if given and given.casefold() == "all" else []
     return list(dict.fromkeys([known.get((given or "").casefold(), recipe.default_flow), *others]))
-
-
-def _stored_sources(datasets: Sequence[Dataset], bundle: Bundle) -> list[Source]:
-    require_task(datasets, bundle.recipe)
-    require_resolution(datasets[0], bundle.recipe.mpp, "the model")
-    return [source for dataset in datasets for source in dataset.sources()]

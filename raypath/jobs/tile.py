@@ -68,7 +68,7 @@ def run_tile(
         job.run |= _names(ledger.slides(), chosen)
         job.metrics |= totals(ledger.slides(), "tiles", "tissue_mm2")
         next_step = f"in Python, raypath.iter_tiles({str(out)!r})"
-        if chosen.task == "segment" and job.run["classes"]:
+        if chosen.learns_from_outlines and job.run["classes"]:
             next_step = command("run", "train", out, "--out", job.beside("model"))
         report = with_problems(tile_report(job.metrics, ledger, chosen), job)
         return job.finish(report, next_step, per_second=["slides", "tiles"])

@@ -1,20 +1,22 @@
 """`raypath run tune`: random search for a recipe's settings."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from raypath.errors import RaypathError, UsageError
 from raypath.io.files import PathLike
 from raypath.io.tables import to_csv
-from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml, variants
-from raypath.reports.failures import NOT_CUT
+from raypath.recipes.load import RecipeSource, Settings, load_recipe, to_yaml
 from raypath.reports.trials import tuning_report
 from raypath.runtime.job import Destination, Outcome, open_job
-from raypath.runtime.sizing import per_gpu
 from raypath.runtime.trials import Trials, run_trials
+from raypath.store.dataset import NOT_CUT
 from raypath.store.manifest import Inputs, as_paths
 from raypath.tasks import footprints
+from raypath.tasks.members import begin_study
 from raypath.tasks.problems import failed_to_cut, with_problems
-from raypath.tasks.study import open_study, start_encoders
+from raypath.tasks.study import open_study
 from raypath.training.epochs import Scores
 from raypath.training.search import SearchData, draw, inner_folds, search_space, trial_steps, try_settings
 from raypath.words import command
@@ -34,16 +36,16 @@ def run_tune(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Write the recipe with the least validation loss. The cores of fold 1 are left for `train` to test it on."""
+    """Write the recipe with the least validation loss. The samples of fold 1 are left for `train` to test it on."""
     if not 1 <= trials <= MAX_TRIALS:
         raise UsageError(f"--trials is {trials}. Give a number from 1 to {MAX_TRIALS}.")
     study = open_study("tune", datasets, labels, recipe, settings)
     chosen, split = study.recipe, study.split
-    frozen = all(one.shares_encoder for one in variants(chosen).values())
-    used = np.flatnonzero(split.parts > 0) if split.has_test else np.arange(len(study.cores))
-    cores = [study.cores[index] for index in used]
-    validations = inner_folds(split.parts[used], split.folds > 1, frozen)
-    space = search_space(chosen, float(np.median([core.get("diameter_mm", 0) for core in cores])) * 1000 / chosen.mpp)
+    used = np.flatnonzero(split.parts > 0) if split.has_test else np.arange(len(study.samples))
+    samples = [study.samples[index] for index in used.tolist()]
+    validations = inner_folds(split.parts[used], split.folds > 1, study.is_frozen)
+    diameter_mm = float(np.median([sample.row.get("diameter_mm", 0) for sample in samples]))
+    space = search_space(chosen, diameter_mm * 1000 / chosen.mpp)
     plan = {
         f"trial{number:03}": {"settings": draw(space, number, chosen.training.seed)} for number in range(1, trials + 1)
     }
@@ -53,14 +55,13 @@ def run_tune(
     files = study.footprint(footprints.of_tune(), recipe, labels)
     with open_job("tune", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri), files) as job:
         folder = job.output.folder.absolute()
-        specs = start_encoders(job, study)
-        job.run["folds"] = split.folds
+        training = study.task.training(job, study)
+        specs = begin_study(job, study, training)
 
         def data() -> SearchData:
-            ids = [core["core_id"] for core in cores]
-            return SearchData(folder, chosen, specs, ids, study.examples(cores), study.labels[used], validations)
+            return SearchData(folder, chosen, specs, training.prepare_search(samples), study.labels[used], validations)
 
-        sharing = 0 if frozen else per_gpu(specs.values(), training=True)
+        sharing = 0 if study.is_frozen else training.trials_per_gpu(specs)
         results = run_trials(job, Trials(try_settings, plan, steps, sharing, searching=True), data)
         rows = [
             {"trial": one["name"], "state": one["state"], **_outcome(one["history"]), **plan[one["name"]]["settings"]}
@@ -83,6 +84,7 @@ def run_tune(
         given = ["--labels", labels] if labels else []
         tuned = ["--recipe", job.output.folder / "recipe.yaml", "--out", job.beside("model")]
         report = with_problems(tuning_report(job.metrics, rows, best["trial"]), job)
+        report = replace(report, describe=study.task.methods)
         return job.finish(report, command("run", "train", *as_paths(datasets), *given, *tuned))
 
 

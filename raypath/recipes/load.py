@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,21 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
+def task_defaults() -> dict[str, Path]:
+    """The file of each task's defaults. They are found beside its code, which is not imported."""
+    package = find_spec("raypath.tasks")
+    assert package
+    files = (
+        file for folder in package.submodule_search_locations or () for file in Path(folder).glob("*/defaults.yaml")
+    )
+    return {file.parent.name: file for file in files}
+
+
+def task_recipe(task: str) -> Recipe:
+    """A task's defaults, with no classes and no organ."""
+    return load_recipe(task_defaults()[task], {"name": task})
+
+
 def load_recipe(source: RecipeSource, settings: Settings = ()) -> Recipe:
     """The recipe with `settings` applied: `KEY=VALUE` strings, or a mapping of dotted keys. Raises UsageError."""
     values = source.model_dump() if isinstance(source, Recipe) else _read(str(source))
@@ -57,6 +73,9 @@ def load_recipe(source: RecipeSource, settings: Settings = ()) -> Recipe:
     except ValidationError as error:
         problems = " ".join(_explain(problem) for problem in error.errors())
         raise UsageError(f"Recipe {source.name if isinstance(source, Recipe) else source}: {problems}") from None
+    is_new_task = not isinstance(source, Recipe) or recipe.task != source.task
+    if is_new_task and recipe.task not in (tasks := ["tile", *task_defaults()]):
+        raise UsageError(f"Recipe {recipe.name}: there is no task '{recipe.task}'. {nearest(recipe.task, tasks)}")
     if recipe.networks:
         variants(recipe)  # checks their keys
     return recipe
@@ -114,8 +133,10 @@ def own_files(source: RecipeSource) -> list[tuple[Path, dict[str, Any]]]:
 
 
 def _read(source: str) -> dict[str, Any]:
-    merged = Recipe(name="").model_dump()
-    for path, values in _files(source, ()):
+    merged, files = Recipe(name="").model_dump(), _files(source, ())
+    if defaults := task_defaults().get(str(files[0][1].get("task"))):
+        merged = _merge(merged, _parse_yaml(defaults.read_bytes(), str(defaults)))
+    for path, values in files:
         values.pop("extends", None)
         merged = _merge(merged, {"name": path.stem, "description": "", **values})
     return merged

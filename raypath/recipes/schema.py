@@ -133,7 +133,7 @@ class Range(Section):
 class Recipe(Section):
     name: str
     description: str = ""
-    task: Literal["tile", "classify", "segment"] = "classify"
+    task: Annotated[str, Field(pattern=r"^[a-z_]+$")] = "classify"  # `tile`, or a folder of raypath.tasks
     mpp: Annotated[float, Field(ge=0.01, le=100)] = 0.5
     size: Annotated[int, Field(ge=16, le=MAX_SIZE_PX)] = 256
     stride: Count = 256
@@ -201,6 +201,15 @@ class Recipe(Section):
     def default_flow(self) -> str:
         return self.flow or next(iter(self.all_flows))
 
+    def flows_from(self, first: str) -> list[str]:
+        """The names of all flows, with this one first."""
+        return list(dict.fromkeys([first, *self.all_flows]))
+
+    @property
+    def steps_reported(self) -> int:
+        """How often a trial reports its scores: after each epoch, or once for a head on a frozen encoder."""
+        return 1 if self.shares_encoder else self.training.epochs * self.training.snapshots
+
     @property
     def target_index(self) -> int:
         assert self.target
@@ -210,6 +219,10 @@ class Recipe(Section):
     def shares_encoder(self) -> bool:
         """Whether all members are heads on one frozen encoder."""
         return self.network.frozen and self.task == "classify"
+
+    @property
+    def learns_from_outlines(self) -> bool:
+        return self.task == "segment"
 
     @property
     def augmentation(self) -> str:

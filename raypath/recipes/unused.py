@@ -13,6 +13,8 @@ from raypath.recipes.load import (
     load_recipe,
     own_files,
     parse_settings,
+    task_defaults,
+    task_recipe,
     variants,
 )
 from raypath.recipes.schema import Recipe
@@ -125,7 +127,7 @@ def _own_keys(recipe: Recipe) -> list[str]:
     """The keys in which `recipe` differs from the built-in one that it is most like, or from the defaults."""
     values = flatten(recipe.model_dump(mode="json"))
     differences = []
-    for origin in (Recipe(name=""), *map(load_recipe, builtin_names())):
+    for origin in (Recipe(name=""), *map(load_recipe, builtin_names()), *map(task_recipe, task_defaults())):
         usual = flatten(origin.model_dump(mode="json"))
         differences.append(_keys(key for key in values if values[key] != usual.get(key)))
     return min(differences, key=len)

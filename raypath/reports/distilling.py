@@ -8,9 +8,8 @@ from raypath.reports.trials import Trial, trials_section
 from raypath.words import count
 
 
-def distilling_report(metrics: Mapping[str, Any], trials: Sequence[Trial], segments: bool) -> Report:
-    agreement = metrics["agreement"]
-    how = f"their masks agree to a Dice of {agreement:.3f}" if segments else f"they agree on {agreement:.1%} of cores"
+def distilling_report(metrics: Mapping[str, Any], trials: Sequence[Trial], how: str) -> Report:
+    """`how` says in the task's words how well the two agree."""
     finding = (
         f"Distilled {count(metrics['teacher_members'], 'member')} into one network. "
         f"On the quarter of patients held back, which also chose its epoch, {how}."

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from raypath.store.dataset import NOT_CUT
 from raypath.store.ledger import SlideRecord
 from raypath.words import count
-
-NOT_CUT = "slides_not_cut"  # the metric that counts the slides which failed when a job's datasets were made
 
 _WHEN = {"slides_failed": "", "failed_in_predict": " in prediction", NOT_CUT: " when the dataset was cut"}
 

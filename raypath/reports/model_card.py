@@ -28,9 +28,8 @@ _LIMITS = """\
 """
 
 
-def model_card(recipe: Recipe, members: int, metrics: Mapping[str, Any], selected: bool) -> str:
+def model_card(recipe: Recipe, does: str, members: int, metrics: Mapping[str, Any], selected: bool) -> str:
     """`metrics` are those of the training, if at hand. With `selected`, its patients had no test fold."""
-    does = f"outlines {recipe.target} on slides" if recipe.task == "segment" else "classifies cores"
     encoders = dict.fromkeys(variant.network.encoder for variant in variants(recipe).values())
     facts = {
         "Classes": ", ".join(recipe.classes),

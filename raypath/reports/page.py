@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raypath.recipes.load import flatten
-from raypath.reports.methods import caveat, methods, references
+from raypath.reports.methods import Describe, caveat, methods, references
 from raypath.reports.tables import table
 
 MAX_TABLE_ROWS = 300
@@ -82,13 +82,14 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
-    """`methods` is added to the paragraph that is made from the run, and `alerts` stand before the job's notes."""
+    """`methods` is added to the paragraph that `describe` makes of the run. `alerts` stand before the job's notes."""
 
     title: str
     finding: str
     sections: Sequence[Section]
     methods: str = ""
     alerts: Sequence[str] = ()
+    describe: Describe | None = None
 
     def plot_files(self, anonymous_only: bool = False) -> dict[str, bytes]:
         pictures = (picture for section in self.sections for picture in section.pictures)
@@ -104,7 +105,7 @@ def render(report: Report, run: Mapping[str, Any], notes: Sequence[str]) -> str:
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_without_logins)
     details = flatten({key: run[key] for key in ("started", "recipe", "versions", "backend") if key in run})
     details |= {"mlflow.run_id": run.get("mlflow", {}).get("run_id")}
-    paragraph = f"{methods(run)} {report.methods}".strip()
+    paragraph = f"{methods(run, report.describe)} {report.methods}".strip()
     return environment.get_template("page.html").render(
         report=report,
         sections=[(one, table(one.rows[:MAX_TABLE_ROWS])) for one in report.sections if one.pictures or one.rows],

@@ -11,6 +11,7 @@ from raypath.reports.page import Report, Section, render
 from raypath.review.blind import Blind
 from raypath.review.results import Results
 from raypath.store.shards import Record
+from raypath.tasks.segment import methods
 from raypath.tasks.segment.slide_scores import FALSE_NEGATIVE, FALSE_POSITIVE
 from raypath.words import count
 
@@ -85,7 +86,9 @@ def export_readings(blind: Blind, results: Results) -> tuple[dict[str, bytes | s
             Section("Agreement", agreement, rows=pairs),
         ]
     finding = f"{finding} {summary}" if readings else "No crop has been read yet."
-    report = Report("Blind re-evaluation", finding, sections, methods=f"{_METHODS} {summary}")
+    report = Report(
+        "Blind re-evaluation", finding, sections, methods=f"{_METHODS} {summary}", describe=methods.sentences
+    )
     files: dict[str, bytes | str | None] = {
         "report.html": render(report, results.run, blind.notes()),
         "readings.csv": to_csv(readings, ["crop_id", "reviewer", "time", "first", "second", "confidence"]),

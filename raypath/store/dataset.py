@@ -17,6 +17,7 @@ from raypath.store.shards import Record, read_shard
 from raypath.words import EXCLUDE, count, some
 
 AREA_FACT = "area_mm2_"
+NOT_CUT = "slides_not_cut"  # the metric that counts the slides which failed when a job's datasets were made
 _CACHED_BELOW_BYTES = 200_000_000
 
 
@@ -92,27 +93,6 @@ def open_datasets(inputs: Inputs) -> list[Dataset]:
                     "if they are two slides, give them different ids in a manifest's slide_id column."
                 )
     return datasets
-
-
-def require_task(datasets: Iterable[Dataset], recipe: Recipe) -> None:
-    for dataset in datasets:
-        if dataset.job == "tile" and recipe.task == "classify":
-            raise UsageError(
-                f"{dataset.folder} holds the tiles of whole slides, but '{recipe.name}' classifies cores. Use one that "
-                "segments, such as --recipe cribriform; or make the dataset with `raypath run cores`, adding --precut "
-                "if each image is one sample."
-            )
-        if dataset.job == "cores" and recipe.task == "segment":
-            raise UsageError(
-                f"{dataset.folder} holds cores, but '{recipe.name}' segments slides. Make it with `raypath run tile`."
-            )
-        if dataset.job == "tile" and dataset.recipe.stride > (size := dataset.recipe.size):
-            raise UsageError(
-                f"{dataset.folder} has gaps between its tiles, which a segmenter would take for glass. "
-                f"Tile again, with a --stride of {size} or less."
-            )
-        if dataset.job == "tile" and any("frame" not in s.details for _, held in dataset.ledger.shards() for s in held):
-            raise UsageError(f"{dataset.folder} does not record where its slides lie. Tile again, into another --out.")
 
 
 def failure_notes(datasets: Iterable[Dataset]) -> list[str]:

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from raypath.io.files import PathLike, as_path
 from raypath.recipes.load import RecipeSource, builtin_names
-from raypath.recipes.schema import WITHOUT_RTS, Recipe
 from raypath.store.footprint import Footprint
 from raypath.store.manifest import Source
 
-_REPORT = r"report\.html"
-_SLIDES = r"slides\.csv"
+REPORT = r"report\.html"
+RUN = r"run\.json"
+SLIDES = r"slides\.csv"
 _SHARDS = r"shards/part-\w+\.parquet"
-_OVERLAYS = r"overlays/{slide}\.jpg"
-_GEOJSON = r"geojson/{slide}\.geojson"
-_ASAP = r"asap/{slide}\.xml"
-_CANDIDATES = r"candidates/{slide}-(\d+\.jpg|grid\.csv)"
+OVERLAYS = r"overlays/{slide}\.jpg"
+GEOJSON = r"geojson/{slide}\.geojson"
+ASAP = r"asap/{slide}\.xml"
+CANDIDATES = r"candidates/{slide}-(\d+\.jpg|grid\.csv)"
 _ENCODER = r"encoder\.safetensors"
 
 
@@ -36,51 +36,37 @@ def footprint(
 
 
 def of_tile(annotated: bool) -> list[str]:
-    return [_REPORT, _SLIDES, _SHARDS, _OVERLAYS, *([_GEOJSON, _ASAP] if annotated else [])]
+    return [REPORT, SLIDES, _SHARDS, OVERLAYS, *([GEOJSON, ASAP] if annotated else [])]
 
 
 def of_cores(precut: bool, images: bool) -> list[str]:
-    writes = [_REPORT, _SLIDES, _SHARDS, r"cores\.csv"]
+    writes = [REPORT, SLIDES, _SHARDS, r"cores\.csv"]
     if not precut:
-        writes += [_OVERLAYS, _GEOJSON, _CANDIDATES]
+        writes += [OVERLAYS, GEOJSON, CANDIDATES]
     if images:
         core = "" if precut else r"_(r\d+c\d+|x\d+(y\d+)?)"
         writes.append(rf"images/{{slide}}{core}\.(jpg|png)")
     return writes
 
 
-def of_predict(recipe: Recipe, flows: Sequence[str]) -> list[str]:
-    if recipe.task == "segment":
-        tables = [r"(scores|regions|members)\.csv", r"heatmaps/frames\.csv"]
-        pictures = [_OVERLAYS, r"heatmaps/{slide}\.png", r"disagreement/{slide}\.png"]
-        return [_REPORT, _SLIDES, _GEOJSON, _ASAP, *tables, *pictures, _plots("scores")]
-    results = [_REPORT, r"run\.json", r"cores\.(csv|parquet)", _GEOJSON, _plots("classes")]
-    folders = [*flows, flows[0] + WITHOUT_RTS] if len(flows) > 1 else []
-    below = [f"flows/{name}/{pattern}" for name in folders for pattern in results]
-    return [_SLIDES, _OVERLAYS, _CANDIDATES, *results, *below]
-
-
-def of_train(recipe: Recipe) -> list[str]:
-    held_out = [*of_predict(recipe, list(dict.fromkeys([recipe.default_flow, *recipe.all_flows]))), r"run\.json"]
+def of_train(own: Sequence[str]) -> list[str]:
+    """`own` are the task's."""
     model = [r"bundle\.json", _ENCODER, r"members/.*fold\d+-seed\d+.*\.safetensors"]
-    plots = _plots("confusion", "accuracy_by_(slides|patients)", "(train|validation)_loss")
-    if recipe.task == "segment":
-        plots = _plots("roc", "froc", "validation_froc", "area", "(train|validation)_loss")
-    return [_REPORT, r"(splits|folds)\.csv", plots, *model, *(f"cv/{pattern}" for pattern in held_out)]
+    return [REPORT, r"splits\.csv", plots("(train|validation)_loss"), *model, *own]
 
 
 def of_tune() -> list[str]:
-    return [_REPORT, r"trials\.csv", r"recipe\.yaml", _ENCODER, _plots("trials")]
+    return [REPORT, r"trials\.csv", r"recipe\.yaml", _ENCODER, plots("trials")]
 
 
-def of_evaluate(segments: bool) -> list[str]:
-    if not segments:
-        plots = _plots("confusion", "coverage", "accuracy_by_(slides|patients)", "(accuracy|uncertain)_by_result")
-        return [_REPORT, r"metrics\.json", r"table[12]\.csv", plots]
-    rereading = [r"rereading/key\.csv", r"rereading/crops/c[0-9a-f]+\.jpg"]
-    plots = _plots("roc", "froc", "area", r"raters_\w+")
-    return [_REPORT, _SLIDES, _OVERLAYS, r"metrics\.json", r"(table3|raters)\.csv", plots, *rereading]
+def of_evaluate(own: Sequence[str]) -> list[str]:
+    return [REPORT, r"metrics\.json", r"table2\.csv", *own]
 
 
-def _plots(*names: str) -> str:
+def below(folder: str, patterns: Sequence[str]) -> list[str]:
+    """The files of a whole output in a folder of another's."""
+    return [f"{folder}/{pattern}" for pattern in (*patterns, RUN)]
+
+
+def plots(*names: str) -> str:
     return rf"plots/({'|'.join(names)})\.(svg|png)"

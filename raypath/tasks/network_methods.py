@@ -1,20 +1,19 @@
-"""The sentences of a methods paragraph that say what a model is, and how it was trained."""
+"""The sentences of a methods paragraph that the tasks with networks share."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
-from raypath.tasks.classify.ensemble import WITHOUT_RTS
-from raypath.tasks.segment.crops import crop_side
-from raypath.words import count
+from raypath.reports.methods import Run
+from raypath.words import count, listed
 
 _OWN = {
     CAPSNET: "a capsule network after Nguyen et al. 2021",
     SE_RESNET: "a residual squeeze-and-excitation network after Ambrosini et al. 2020",
 }
-_AUGMENTATION = {
+AUGMENTATION = {
     "stain": "random changes of placement and stain",
     "strong": "random changes of placement, stain and colour",
     "nguyen": "augmentation after Nguyen et al. 2021",
@@ -23,16 +22,11 @@ _AUGMENTATION = {
 }
 
 
-def listed(items: Iterable[object], last: str = "and") -> str:
-    *most, final = map(str, items)
-    return f"{', '.join(most)} {last} {final}" if most else final
-
-
 def folds_of(run: Mapping[str, Any], recipe: Recipe) -> int | None:
     """How many folds were trained, which few patients or a fold column make other than the recipe's."""
     if "folds" in run or "cutoffs" in run:
         return run.get("folds") or len(run["cutoffs"]["folds"])
-    kept = sum(1 if own.shares_encoder else _snapshots_kept(own) for own in variants(recipe).values())
+    kept = sum(1 if own.shares_encoder else snapshots_kept(own) for own in variants(recipe).values())
     folds, left = divmod(run["metrics"]["members"], recipe.seeds * kept)
     return None if left else folds
 
@@ -54,48 +48,24 @@ def split(recipe: Recipe, folds: int | None) -> str:
     return f"{start} into {folds} folds. Each in turn was the test, while the next validated and the rest trained."
 
 
-def tiling(recipe: Recipe) -> str:
-    gamma = " after adaptive gamma correction" if recipe.gamma_correction else ""
-    return (
-        f"Cores were cut{gamma} into tiles of {recipe.size} px at {recipe.mpp * recipe.downsample:g} µm/px, "
-        f"with a stride of {recipe.core_stride} px."
-    )
-
-
-def names(recipe: Recipe, flow: str) -> str:
-    """The networks of a flow, in a few words."""
-    networks = variants(recipe)
-    return listed(_name(networks[name]) for name in recipe.all_flows[flow.removesuffix(WITHOUT_RTS)])
-
-
-def training(recipe: Recipe, refit: bool) -> Iterator[str]:
-    for name, own in variants(recipe).items():
-        start = f"The network {name}" if recipe.networks else "The network"
-        resized = f", on tiles resized to {own.input_size} px" if own.input_size != own.size else ""
-        yield f"{start} was {_name(own)}{resized if own.task == 'classify' else ''}, with {_weights(own)}."
-        yield from _scaling(own)
-        yield from _head(own, refit) if own.shares_encoder else _descent(own)
-
-
-def _name(recipe: Recipe) -> str:
+def network_name(recipe: Recipe, frame: str = "{}") -> str:
+    """`frame` says what a named encoder is built into. The papers' own networks are whole."""
     encoder = recipe.network.encoder
     if encoder in _OWN:
         return _OWN[encoder]
     if encoder.count("/") > 1 or encoder.startswith(("/", ".", "~")):  # a folder, whose place is nobody's business
         encoder = PurePath(encoder).name
-    if recipe.task == "segment":
-        return f"{encoder} under a feature pyramid decoder"
-    return f"a frozen {encoder} encoder under a kernel ridge regression" if recipe.shares_encoder else encoder
+    return frame.format(encoder)
 
 
-def _weights(recipe: Recipe) -> str:
+def weights(recipe: Recipe) -> str:
     network = recipe.network
     if network.encoder in _OWN or not (network.pretrained or network.weights):
         return "random encoder weights" if recipe.shares_encoder else "random initial weights"
     return f"weights from the file {PurePath(network.weights).name}" if network.weights else "pretrained weights"
 
 
-def _scaling(recipe: Recipe) -> Iterator[str]:
+def scaling(recipe: Recipe) -> Iterator[str]:
     network = recipe.network
     given = {"mean": network.mean, "standard deviation": network.std}
     parts = [f"a {name} of ({', '.join(f'{one:g}' for one in rgb)})" for name, rgb in given.items() if rgb]
@@ -103,26 +73,9 @@ def _scaling(recipe: Recipe) -> Iterator[str]:
         yield f"Its red, green and blue were standardised with {listed(parts)}."
 
 
-def _head(recipe: Recipe, refit: bool) -> Iterator[str]:
+def descent(recipe: Recipe, examples: str) -> str:
+    """`examples` says what a batch holds."""
     settings = recipe.training
-    views = ""
-    if settings.views and settings.max_varied_tiles and settings.augmentation != "none":
-        views = f" and up to {count(settings.views, 'view')} of each with {_AUGMENTATION[settings.augmentation]}"
-    yield (
-        f"The regression (up to {settings.landmarks:,} Nyström landmarks, γ {settings.kernel_gamma:g}, ridge "
-        f"{settings.ridge:g}{', balanced classes' if settings.balance else ''}) was fitted on the features of the "
-        f"tiles{views}, each with its core's label."
-    )
-    if recipe.background:
-        yield f"Where most cores had several tiles, tiles like the class “{recipe.background}” were given that label."
-    if settings.calibrate:
-        yield "Probabilities were calibrated on the validation data."
-    if refit:
-        yield "The regression was then fitted again on training and validation data together."
-
-
-def _descent(recipe: Recipe) -> Iterator[str]:
-    settings, segments = recipe.training, recipe.task == "segment"
     optimiser = f"SGD (momentum {settings.momentum:g}, " if settings.optimiser == "sgd" else "AdamW ("
     schedule = (
         "a cosine schedule" if settings.schedule == "cosine" else f"inverse-time decay of {settings.rate_decay:g}"
@@ -135,50 +88,53 @@ def _descent(recipe: Recipe) -> Iterator[str]:
         length = f"{settings.snapshots} cycles of {length}"
     elif settings.patience:
         length = f"up to {length}, stopping after {settings.patience} without improvement"
-    crops = f"crops of {crop_side(recipe)} px" if segments else "tiles"
-    balanced = ", drawn to balance the classes" if settings.balance and not segments else ""
-    yield (
+    return (
         f"It was trained with {optimiser}learning rate {settings.learning_rate:g} with {schedule}{warmup}, weight "
-        f"decay {settings.weight_decay:g}) for {length}, on batches of {settings.batch_size} {crops}{balanced}, with "
-        f"{_AUGMENTATION[recipe.augmentation]}."
+        f"decay {settings.weight_decay:g}) for {length}, on batches of {settings.batch_size} {examples}, with "
+        f"{AUGMENTATION[recipe.augmentation]}."
     )
-    yield from _segmenter(recipe) if segments else _classifier(recipe)
 
 
-def _classifier(recipe: Recipe) -> Iterator[str]:
-    loss = "margin and reconstruction loss" if recipe.network.encoder == CAPSNET else "cross entropy"
-    kept = "the epoch with the least validation loss was kept"
-    if recipe.training.snapshots > 1:
-        kept = f"the weights at the end of the last {count(_snapshots_kept(recipe), 'cycle')} were kept"
-    if recipe.network.dropout and recipe.network.encoder != CAPSNET:
-        loss += f" under a dropout of {recipe.network.dropout:g}"
-    yield f"It minimised {loss}, and {kept}."
-    if recipe.training.calibrate:
-        yield "Probabilities were calibrated on the validation data."
-
-
-def _segmenter(recipe: Recipe) -> Iterator[str]:
-    settings, network = recipe.training, recipe.network
-    if network.encoder != SE_RESNET:
-        if network.frozen:
-            yield "The encoder was frozen, and only the decoder learned."
-        else:
-            fixed = f", with its first {count(network.frozen_stages, 'stage')} frozen" if network.frozen_stages else ""
-            yield f"The encoder learned at {settings.encoder_rate:g} times that rate{fixed}."
-    if settings.hard_share:
-        yield f"About {100 * settings.hard_share:g}% of each batch were hard negatives."
-    if settings.mixed_share:
-        yield f"About {100 * settings.mixed_share:g}% of crops were joined with a strip of another."
-    loss = "a Dice loss" if settings.loss == "dice" else "cross entropy plus a Dice loss"
-    yield f"It minimised {loss} that weighs {recipe.target} {settings.target_weight:g} to 1 against each other class."
-    if settings.alphas:
-        yield (
-            f"For α of {listed(f'{alpha:g}' for alpha in settings.alphas)}, the epoch with the least "
-            "α × Dice loss + (1 − α) × specificity loss on validation data was kept (Ambrosini et al. 2020)."
-        )
-    else:
-        yield "The epoch with the least validation loss was kept."
-
-
-def _snapshots_kept(recipe: Recipe) -> int:
+def snapshots_kept(recipe: Recipe) -> int:
     return min(recipe.training.snapshots, recipe.training.keep_snapshots)
+
+
+def tuned(recipe: Recipe) -> str:
+    said = "The settings came from a random search, so scores of the patients that it used are somewhat optimistic."
+    return said if recipe.tuned_on else ""
+
+
+def members(run: Run, recipe: Recipe) -> str:
+    seeds = f", from {recipe.seeds} seeds in each fold" if recipe.seeds > 1 else ""
+    return f"The model has {count(run['metrics']['members'], 'member')}{seeds}."
+
+
+def exposure(run: Run) -> str:
+    """Which members predicted a patient."""
+    if run.get("used_for_selection"):
+        return "These are the validation data, which also chose the model, so their scores are optimistic."
+    if run["settings"].get("part_of") == "train":
+        return "Each patient was predicted only by members that neither trained nor validated on that patient."
+    return "A patient known from training got only the members that held that patient out, if there were any."
+
+
+def selection(run: Run) -> str:
+    said = "Some or all of these patients also chose the model during training, so the scores are optimistic."
+    return said if run["metrics"].get("used_for_selection") else ""
+
+
+def search(run: Run, recipe: Recipe, what: str, networks: str) -> Iterator[str]:
+    yield (
+        f"Settings of a model that {what} at {recipe.mpp:g} µm/px were compared by random search in "
+        f"{count(run['metrics']['trials'], 'trial')}, the first of which was the recipe unchanged."
+    )
+    yield f"The model was {networks}."
+    yield "Training and validation data were split by patient (by slide, where no patient was named)."
+    if not recipe.test_fold or run.get("folds") == 1:
+        yield "No data were set aside for a test."
+    else:
+        yield f"{'The' if 'folds' in run else 'Given three folds or more, the'} first fold was set aside for a test."
+    yield (
+        "A trial that lagged behind the others could be stopped early. Of those that finished, the one with the least "
+        f"validation loss ({run['metrics']['best']['validation_loss']:.3g}) was kept, so that loss is optimistic."
+    )

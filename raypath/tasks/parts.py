@@ -1,37 +1,15 @@
-"""Write core results: those of the chosen flow, and those of every other flow that ran."""
+"""Results in a folder below a job's own, such as a training's cv/."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
-from raypath.recipes.schema import Recipe
-from raypath.reports.failures import NOT_CUT
 from raypath.reports.page import Report, render
 from raypath.runtime.job import Job
+from raypath.store.dataset import NOT_CUT
 from raypath.store.output import FORMAT_VERSION, RUN_FILE
-from raypath.store.results import write_cores
-from raypath.store.shards import Record
-from raypath.tasks.classify.ensemble import by_flow
-from raypath.tasks.classify.prediction_report import prediction_report
 from raypath.tasks.problems import with_problems
 
 _INHERITED = ("started", "recipe", "versions", "mlflow", "fingerprint", "datasets", "seen", "cutoffs")
-
-
-def write_results(
-    job: Job, cores: Sequence[Record], recipe: Recipe, folder: str = "", used_for_selection: bool = False
-) -> None:
-    flows = by_flow(cores)
-    folders = {folder: (recipe.default_flow, cores)} | {
-        f"{folder}flows/{name}/": (name, rows) for name, rows in flows.items()
-    }
-    for path, (flow, rows) in folders.items():
-        write_cores(job.output, rows, recipe, path)
-        facts = {"flow": flow, "flows": list(flows) if path == folder else [], "used_for_selection": used_for_selection}
-        if not path:
-            job.run |= facts
-        else:
-            write_part(job, path, prediction_report(rows, recipe.classes), facts)
 
 
 def write_part(job: Job, path: str, report: Report, facts: dict[str, Any]) -> None:

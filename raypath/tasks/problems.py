@@ -9,6 +9,8 @@ from raypath.runtime.job import Job
 from raypath.store.dataset import Dataset
 from raypath.words import count, some
 
+DISTRUST = "Do not trust these predictions. Check the resolution and the stain, or train with data like this."
+
 
 def failed_to_cut(datasets: Iterable[Dataset]) -> int:
     return sum(slide.status == "failed" for dataset in datasets for slide in dataset.ledger.slides())

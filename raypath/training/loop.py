@@ -20,7 +20,7 @@ from raypath.recipes.schema import Training
 from raypath.threads import in_order
 from raypath.training.epochs import Scores
 from raypath.training.precision import bf16_is_faster
-from raypath.training.trial import Report, Task
+from raypath.training.trial import FitPlan, ReportScores
 
 _CHECKPOINT_COST = 0.03  # the most of the time that writing checkpoints may take
 
@@ -56,7 +56,7 @@ def learning_rate(step: int, epoch_steps: int, settings: Training) -> float:
 
 
 def train_epochs(
-    task: Task, objective: Objective, settings: Training, report: Report
+    plan: FitPlan, objective: Objective, settings: Training, report: ReportScores
 ) -> Iterator[tuple[int, list[str]]]:
     """Train; then load each kept epoch into the network in turn, and give its number and the criteria that chose it.
 
@@ -66,8 +66,8 @@ def train_epochs(
     network = objective.network.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = _optimiser(objective, settings)
     state: dict[str, Any] = {"history": [], "best": {}, "kept": {}, "difficulty": torch.zeros(objective.examples)}
-    if task.checkpoint and task.checkpoint.exists():
-        state = torch.load(io.BytesIO(task.checkpoint.read_bytes()), "cpu", weights_only=True)
+    if plan.checkpoint and plan.checkpoint.exists():
+        state = torch.load(io.BytesIO(plan.checkpoint.read_bytes()), "cpu", weights_only=True)
         network.load_state_dict(state.pop("network"))
         optimiser.load_state_dict(state.pop("optimiser"))
     for scores in state["history"]:
@@ -78,9 +78,9 @@ def train_epochs(
     runner = torch.nn.parallel.DistributedDataParallel(network, find_unused_parameters=True) if together else network
     next_checkpoint = 0.0
     while (epoch := len(state["history"]) + 1) <= settings.epochs * settings.snapshots and not _stale(state, settings):
-        with enough_memory("training.batch_size" if task.classifies else "training.batch_size or training.crop"):
+        with enough_memory(plan.memory_settings):
             network.train()
-            loss = _run_epoch(task, objective, runner, optimiser, settings, epoch, state["difficulty"].numpy())
+            loss = _run_epoch(plan, objective, runner, optimiser, settings, epoch, state["difficulty"].numpy())
             network.eval()
             shared = [objective.validate() if leads else {}]
         if together:
@@ -92,17 +92,17 @@ def train_epochs(
                 state["best"][name] = (value, epoch)
         weights = {name: one.to("cpu", copy=True) for name, one in network.state_dict().items()}
         state["kept"] = {number: state["kept"].get(number, weights) for _, number in state["best"].values()}
-        if leads and task.checkpoint and (started := time.monotonic()) >= next_checkpoint:
-            _save(task.checkpoint, state | {"network": weights, "optimiser": optimiser.state_dict()})
+        if leads and plan.checkpoint and (started := time.monotonic()) >= next_checkpoint:
+            _save(plan.checkpoint, state | {"network": weights, "optimiser": optimiser.state_dict()})
             next_checkpoint = started + (time.monotonic() - started) / _CHECKPOINT_COST
         report(scores)
-    for number, weights in sorted(state["kept"].items()) if leads and not task.searching else ():
+    for number, weights in sorted(state["kept"].items()) if leads and not plan.searching else ():
         network.eval().load_state_dict(weights)
         yield number, [name for name, (_, chosen) in state["best"].items() if chosen == number]
 
 
 def _run_epoch(
-    task: Task,
+    plan: FitPlan,
     objective: Objective,
     runner: torch.nn.Module,
     optimiser: torch.optim.Optimizer,
@@ -112,22 +112,22 @@ def _run_epoch(
 ) -> float:
     """Each epoch and each step has a generator of its own, so that neither a resume nor threads change a draw."""
     steps = settings.steps or min(settings.max_steps or math.inf, math.ceil(objective.examples / settings.batch_size))
-    drawn = objective.draw(int(steps), difficulty, np.random.default_rng([task.seed, epoch]))
-    torch.manual_seed(task.seed + epoch)
+    drawn = objective.draw(int(steps), difficulty, np.random.default_rng([plan.seed, epoch]))
+    torch.manual_seed(plan.seed + epoch)
     rank, workers = (0, 1) if runner is objective.network else (distributed.get_rank(), distributed.get_world_size())
     device, mine = best_device(), drawn[:, rank::workers]
 
     def batch(step: int) -> list[torch.Tensor]:
-        rng = np.random.default_rng([task.seed, epoch, step, rank])
+        rng = np.random.default_rng([plan.seed, epoch, step, rank])
         images, labels = map(np.stack, zip(*(objective.example(row, rng) for row in mine[step].tolist()), strict=True))
-        return [torch.from_numpy(images), torch.from_numpy(task.teacher(images) if task.teacher else labels)]
+        return [torch.from_numpy(images), torch.from_numpy(plan.teacher(images) if plan.teacher else labels)]
 
     bf16 = settings.precision == "bf16" or (
-        settings.precision == "auto" and is_expensive(task.spec) and bf16_is_faster()
+        settings.precision == "auto" and is_expensive(plan.spec) and bf16_is_faster()
     )
     losses, hardness = [], []
     # On a CPU the network needs every core. A GPU must not wait for its next batch.
-    for step, tensors in enumerate(in_order(batch, range(len(drawn)), 1 if device.type == "cpu" else task.threads + 1)):
+    for step, tensors in enumerate(in_order(batch, range(len(drawn)), 1 if device.type == "cpu" else plan.threads + 1)):
         for group in optimiser.param_groups:
             group["lr"] = group["share"] * learning_rate((epoch - 1) * len(drawn) + step, len(drawn), settings)
         with torch.autocast(device.type, torch.bfloat16, enabled=bf16):

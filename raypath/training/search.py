@@ -6,20 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
-from safetensors.numpy import load_file, save
 
 from raypath.errors import UsageError
-from raypath.io.cache import cache_folder
-from raypath.io.files import digest, is_remote, on_disk, write_atomic
 from raypath.recipes.load import load_recipe, variants
-from raypath.recipes.schema import MAIN, Range, Recipe
+from raypath.recipes.schema import Range, Recipe
 from raypath.recipes.unused import why_unread
 from raypath.slides.grid import core_tile_counts
-from raypath.tasks.classify.features import Featuriser, gather
 from raypath.training.epochs import Scores, kept_epochs
-from raypath.training.members import FROZEN_ENCODER, START_FOLDER, Spec, fit, make_task, start_file
-from raypath.training.trial import Features, Report
+from raypath.training.members import START_FOLDER, plan_fit, start_file
+from raypath.training.trial import Learner, ReportScores, Spec
 from raypath.words import some
 
 _MOST_INNER_FOLDS = 5
@@ -28,13 +23,12 @@ _SEARCHABLE = ("downsample", "overlap", "gamma_correction", "training.")
 
 @dataclass(frozen=True)
 class SearchData:
-    """Only the cores outside the test fold. `validations` are masks over them, each a fold to validate on."""
+    """Only the samples outside the test fold. `validations` are masks over them, each a fold to validate on."""
 
     folder: Path
     recipe: Recipe
     specs: Mapping[str, Spec]
-    core_ids: Sequence[str]
-    images: Any  # of cores, or the crops of annotated slides
+    learner: Learner
     labels: np.ndarray
     validations: Sequence[np.ndarray]
 
@@ -96,10 +90,10 @@ def inner_folds(parts: np.ndarray, in_turn: bool, frozen: bool) -> list[np.ndarr
 
 def trial_steps(recipe: Recipe, folds: int) -> int:
     own = _searched(recipe).values()
-    return sum(folds if one.shares_encoder else one.training.epochs * one.training.snapshots for one in own)
+    return sum(folds if one.shares_encoder else one.steps_reported for one in own)
 
 
-def try_settings(trial: dict[str, Any], data: SearchData, report: Report, threads: int) -> None:
+def try_settings(trial: dict[str, Any], data: SearchData, report: ReportScores, threads: int) -> None:
     """Train the default flow's networks in turn. Each step reports the mean over fits of the epochs kept so far."""
     recipe = load_recipe(data.recipe, trial["settings"])
     fits: list[tuple[Recipe, list[Scores]]] = []
@@ -109,35 +103,16 @@ def try_settings(trial: dict[str, Any], data: SearchData, report: Report, thread
         report(_mean([_mean([history[epoch - 1] for epoch in kept_epochs(own, history)]) for own, history in fits]))
 
     for name, own in _searched(recipe).items():
-        cores = _features(data, own, threads) if own.shares_encoder else data.images
         start = data.folder / file if (file := start_file(own, name)) else None
         for number, validation in enumerate(data.validations):
             fits.append((own, []))
-            task = make_task(own, data.labels, ~validation, validation, [number], refit=False)
+            plan = plan_fit(own, data.labels, ~validation, validation, [number], refit=False)
             checkpoint = data.folder / START_FOLDER / f"{trial['name']}.{name}-{number}.checkpoint"
-            task = replace(task, threads=threads, searching=True, checkpoint=checkpoint)
-            for _ in fit(task, own, data.specs[name], cores, start, follow):
+            plan = replace(plan, spec=data.specs[name], start=start, threads=threads, checkpoint=checkpoint)
+            for _ in data.learner.fit(replace(plan, searching=True), own, follow):
                 pass
 
 
 def _mean(several: Sequence[Scores]) -> Scores:
     shared = [key for key in several[0] if all(key in scores for scores in several)]
     return {key: float(np.mean([scores[key] for scores in several])) for key in shared}
-
-
-def _features(data: SearchData, recipe: Recipe, threads: int) -> Features:
-    """Computed once for all trials that cut and vary tiles alike."""
-    varied = recipe.training.model_dump(include={"augmentation", "views", "max_varied_tiles", "seed"})
-    key = digest([recipe.downsample, recipe.core_stride, recipe.gamma_correction, varied])
-    path = data.folder / START_FOLDER / f"features-{key}.safetensors"
-    # A bucket has no locks, so there each node may compute them once.
-    with FileLock(cache_folder() / f"{digest(path)}.lock" if is_remote(path) else path.with_suffix(".lock")):
-        if not path.exists():
-            encode = Featuriser(data.specs[MAIN], data.folder / FROZEN_ENCODER, recipe, set(data.core_ids), threads)
-            rows = [
-                {"core_id": one, "slide_id": "", "image": image}
-                for one, image in zip(data.core_ids, data.images, strict=True)
-            ]
-            write_atomic(path, save(vars(gather(encode(rows)))))
-    with on_disk(path) as local:
-        return Features(**load_file(local))

@@ -162,3 +162,14 @@ def _given_parts(cores: Sequence[Core], given: list[str], groups: np.ndarray) ->
             )
     names = sorted(set(given), key=lambda name: (len(name), name))
     return np.array([names.index(name) for name in given])
+
+
+def sample_evenly(labels: np.ndarray, parts: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """The indices of at most about `most` samples, taken in turns from each class of each part."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    taken: dict[tuple[int, int], int] = {}
+    turn = np.zeros(len(labels), int)
+    for index in order:
+        key = (parts[index], labels[index])
+        taken[key] = turn[index] = taken.get(key, 0) + 1
+    return np.sort(order[np.argsort(turn[order], kind="stable")][: max(most, len(taken))])

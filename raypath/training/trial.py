@@ -1,23 +1,24 @@
 """What every kind of trial is given and gives back."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from raypath.models.heads import Head, softmax
+from raypath.recipes.schema import Recipe
 
-Report = Callable[[dict[str, float]], None]
+ReportScores = Callable[[dict[str, float]], None]
+Spec = dict[str, Any]  # all that it takes to build a network again
 
 NEVER = -1e4  # the logit of a class that a fold has no example of
 
 
 @dataclass(frozen=True)
-class Task:
-    """`labels` has each core's class number. `train` and `validation` choose among the cores; no others are read.
+class FitPlan:
+    """`labels` has each sample's class number. `train` and `validation` choose among the samples; no others are read.
 
     With `refit`, a frozen encoder's head learns from the validation cores too, once they have calibrated it.
     """
@@ -33,21 +34,10 @@ class Task:
     checkpoint: Path | None = None  # where a whole network saves its state, and resumes from
     teacher: Callable[[np.ndarray], np.ndarray] | None = None  # its probabilities for images replace the labels
     searching: bool = False  # then only the scores are wanted
-    classifies: bool = True
-    spec: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Features:
-    """A row for each view of each tile: the core that it belongs to, and the row of its unchanged view."""
-
-    values: np.ndarray
-    owners: np.ndarray
-    originals: np.ndarray
-
-    @cached_property
-    def plain(self) -> np.ndarray:
-        return self.originals == np.arange(len(self.originals))
+    spec: Spec = field(default_factory=dict)
+    start: Path | None = None  # the weights that the network starts from, unless they are random
+    is_first: bool = False  # the first seed of the first fold, which does what is done once for the model
+    memory_settings: str = "training.batch_size"  # what the user can lower if memory runs out
 
 
 @dataclass(frozen=True)
@@ -58,6 +48,13 @@ class Fitted:
     encoder: bytes | None = None
     chosen_by: Sequence[str] = ("",)
     epoch: int | None = None
+
+
+class Learner(Protocol):
+    """A task's samples in the form that it learns from. It is sent to each worker."""
+
+    def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
+        """Learn from `plan.train`, and report scores on `plan.validation` `recipe.steps_reported` times at most."""
 
 
 def weigh(labels: np.ndarray, balanced: bool = True) -> np.ndarray:

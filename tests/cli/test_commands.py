@@ -74,6 +74,6 @@ def test_one_slide_then_status_then_ui(tmp_path):
 
 
 def test_models_training_and_inference_need_neither_openslide_nor_ray():
-    modules = "raypath.training.loop, raypath.training.members, raypath.tasks.classify.ensemble"
+    modules = "raypath.training.loop, raypath.tasks.classify.learners, raypath.tasks.segment.learner"
     code = f"import sys; sys.modules.update(openslide=None, ray=None, mlflow=None); import {modules}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

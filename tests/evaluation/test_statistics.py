@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from raypath.evaluation.statistics import coverage_curve, intervals, paired_tests
+from raypath.tasks.classify.statistics import compare_results, coverage_curve, intervals
 
 FLOWS = ("IV", "IC", "SEV", "SEC", "SVEVC")
 
@@ -24,7 +24,7 @@ def result(right, uncertain):
 def test_table_2_is_scipys_wilcoxon_over_slides_on_the_papers_eight_pairs():
     rng = np.random.default_rng(0)
     drawn = {flow: (rng.random((30, 40)) < 0.8 + 0.03 * n, rng.random((30, 40)) < 0.1) for n, flow in enumerate(FLOWS)}
-    tests = paired_tests({flow: result(*arrays) for flow, arrays in drawn.items()}, ["tumor", "other"])
+    tests = compare_results({flow: result(*arrays) for flow, arrays in drawn.items()}, ["tumor", "other"])
     assert (len(tests["pairs"]), tests["alpha"], tests["over"]) == (8, 0.00625, "slide_id")
     for pair in tests["pairs"]:
         (right, unsure), (other_right, other_unsure) = drawn[pair["first"]], drawn[pair["second"]]
@@ -35,7 +35,7 @@ def test_table_2_is_scipys_wilcoxon_over_slides_on_the_papers_eight_pairs():
 
 def test_equal_results_do_not_differ():
     same = result(np.ones((5, 4), bool), np.zeros((5, 4), bool))
-    assert set(paired_tests({"a": same, "b": same}, ["tumor", "other"])["pairs"][0]["p"].values()) == {1.0}
+    assert set(compare_results({"a": same, "b": same}, ["tumor", "other"])["pairs"][0]["p"].values()) == {1.0}
 
 
 def test_intervals_resample_patients_as_scipy_does():
@@ -60,7 +60,7 @@ def test_rts_is_tested_against_none_beside_the_papers_eight_pairs():
     rng, right = np.random.default_rng(0), np.ones((20, 40), bool)
     few, many = (rng.random((20, 40)) < share for share in (0.05, 0.15))
     results = dict.fromkeys(FLOWS, result(right, few)) | {"SVEVC-without-RTS": result(right, many)}
-    tests = paired_tests(results, ["tumor", "other"])
+    tests = compare_results(results, ["tumor", "other"])
     (last,) = tests["pairs"][8:]
     assert (last["first"], last["second"]) == ("SVEVC", "SVEVC-without-RTS")
     assert last["p"]["uncertain"] == pytest.approx(stats.wilcoxon(few.sum(1), many.sum(1)).pvalue)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from raypath.recipes.load import load_recipe
-from raypath.tasks.classify.decision import UNLIKE, MemberScores, decide, flag
+from raypath.store.flags import Reason
+from raypath.tasks.classify.decision import MemberScores, decide, flag
 from raypath.tasks.classify.warnings import warnings
 
 PAPER = load_recipe("nguyen2021")
@@ -62,7 +63,7 @@ def test_a_small_tumour_can_win_by_its_fraction_or_by_what_was_learned():
     ("confidence", "novelty", "sharpness", "tissue", "reason"),
     [
         (0.9, 0.5, None, 1, ""),
-        (0.9, 1.1, 0.5, 1, f"{UNLIKE}; blurred"),
+        (0.9, 1.1, 0.5, 1, f"{Reason.UNLIKE}; blurred"),
         (0.5, 0.5, 1, 0.02, "nearly empty; low confidence"),
     ],
 )
@@ -74,7 +75,7 @@ def test_flags(confidence, novelty, sharpness, tissue, reason):
 def test_a_slide_or_cohort_that_is_mostly_unlike_gets_a_warning():
     def slide(name, cohort, unlike, cores=10):
         return [
-            {"slide_id": name, "cohort": cohort, "predicted": "a", "reason": UNLIKE * (n < unlike)}
+            {"slide_id": name, "cohort": cohort, "predicted": "a", "reason": Reason.UNLIKE * (n < unlike)}
             for n in range(cores)
         ]
 

@@ -15,6 +15,7 @@ from raypath.drawing.calls import cutoff_text
 from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows
+from tests.support.two_workers import traced_trial
 
 SMALL = {
     "classes": ["other", "rare", "gland"],
@@ -131,17 +132,25 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     np.testing.assert_allclose(probabilities[0, 2, ::4, ::4], stored, atol=1e-3)
 
 
-def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path):
+def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path, monkeypatch):
+    monkeypatch.setattr("raypath.tasks.members.train_members", traced_trial)
+    (tmp_path / "traces").mkdir()
     settings = {"folds": 1, "training.workers": 2, "training.alphas": []}
     slides = glands[0] / "slides"
     slides.rename(away := slides.with_name("away"))  # training and its scores need only the dataset
     try:
-        outcome = raypath.run_train(glands[0] / "tiles", tmp_path, settings=settings)
+        outcome = raypath.run_train(glands[0] / "tiles", tmp_path / "model", settings=settings)
     finally:
         away.rename(slides)
     assert outcome.metrics["validation_dice"] == pytest.approx(outcome.metrics["cv"]["dice"])
     assert (outcome.metrics["members"], outcome.metrics["validation_dice"] > 0.85) == (1, True)
-    assert {row["exposure"] for row in rows(tmp_path / "cv/scores.csv")} == {"validation"}
+    assert {row["exposure"] for row in rows(tmp_path / "model/cv/scores.csv")} == {"validation"}
+    # Each worker sees its own half of every batch. Only the exchange of gradients keeps their weights the same.
+    first, second = (json.loads((tmp_path / f"traces/{rank}.json").read_text()) for rank in (0, 1))
+    assert len(first) == 3
+    for ours, theirs in zip(first, second, strict=True):
+        assert ours["loss"] != theirs["loss"]
+        assert ours["weights"] == theirs["weights"]
 
 
 def test_a_tuned_recipe_trains_without_a_test_fold(glands, tmp_path):

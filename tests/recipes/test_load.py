@@ -4,6 +4,16 @@ from raypath.errors import UsageError
 from raypath.recipes.load import builtin_names, load_recipe, to_yaml
 
 
+def test_a_recipe_that_names_its_task_starts_from_that_tasks_settings_and_no_organs(tmp_path):
+    (file := tmp_path / "glands.yaml").write_text("task: segment\nclasses: [stroma, gland]\ntraining: {epochs: 3}\n")
+    ours, prostate = load_recipe(file), load_recipe("cribriform", {"training.epochs": 3})
+    assert ours.pick("network", "training", "regions") == prostate.pick("network", "training", "regions")
+    assert (ours.classes, ours.target) == (("stroma", "gland"), None)
+    file.write_text("task: segmen\n")
+    with pytest.raises(UsageError, match="there is no task 'segmen'. Did you mean 'segment'"):
+        load_recipe(file)
+
+
 @pytest.mark.parametrize("name", builtin_names())
 def test_a_shown_recipe_loads_back(name, tmp_path):
     (tmp_path / "mine.yaml").write_text(to_yaml(load_recipe(name)), encoding="utf-8")

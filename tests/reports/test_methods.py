@@ -3,6 +3,7 @@ import pytest
 from raypath.recipes.load import load_recipe, variants
 from raypath.reports.methods import methods, references
 from raypath.store.columns import pack_columns
+from raypath.tasks.lookup import task_of
 from raypath.training.members import plan_trials
 from raypath.training.splits import draw_split
 
@@ -10,8 +11,9 @@ VERSIONS = {"raypath": "1.2.3", "python": "3.11.7", "torch": "2.0", "onnxruntime
 
 
 def paragraph(job, recipe, changes=(), settings=None, **facts):
-    recipe = load_recipe(recipe, changes).model_dump(mode="json")
-    return methods({"job": job, "recipe": recipe, "settings": settings or {}, "versions": VERSIONS, **facts})
+    recipe = load_recipe(recipe, changes)
+    run = {"job": job, "recipe": recipe.model_dump(mode="json"), "settings": settings or {}, "versions": VERSIONS}
+    return methods(run | facts, None if job in ("tile", "cores") else task_of(recipe).methods)
 
 
 def says(text, present, absent=()):

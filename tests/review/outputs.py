@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 import numpy as np
 
 from raypath import __version__
+from raypath.extract.core_files import write_cores
 from raypath.extract.cores import CoreOptions, cut_cores
 from raypath.io.tables import to_csv
 from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.output import PARTS, SHARDS, Output
 from raypath.store.pixels import encode
-from raypath.store.results import write_cores
 from raypath.store.schemas import CORES, results_schema
 from raypath.store.shards import write_shard
 from raypath.tasks.classify.decision import MemberScores, decide, flag

@@ -3,15 +3,16 @@ from sklearn.kernel_ridge import KernelRidge
 
 from raypath.models.heads import core_probabilities, logits, novelty, softmax
 from raypath.recipes.schema import Training
+from raypath.tasks.classify.features import Features
 from raypath.tasks.classify.kernel import fit_head
 from raypath.training.novelty import fit_novelty
-from raypath.training.trial import Features, Task
+from raypath.training.trial import FitPlan
 
 
 def fit(features, labels, parts, tiles_each=1, background=None):
-    task = Task(labels, 3, parts == 0, parts == 1, seed=0, refit=True, background=background)
+    plan = FitPlan(labels, 3, parts == 0, parts == 1, seed=0, refit=True, background=background)
     rows = np.arange(len(features))
-    return fit_head(task, Training(), Features(features, rows // tiles_each, rows), lambda scores: None).head
+    return fit_head(plan, Training(), Features(features, rows // tiles_each, rows), lambda scores: None).head
 
 
 def blobs(labels, seed=0, apart=2):

@@ -6,7 +6,7 @@ from raypath.errors import RaypathError, enough_memory
 from raypath.recipes.load import load_recipe
 from raypath.recipes.schema import Training
 from raypath.training.loop import Objective, cosine_rate, learning_rate, train_epochs
-from raypath.training.trial import Task
+from raypath.training.trial import FitPlan
 
 
 def test_the_schedule_is_pytorchs_cosine_annealing_with_warm_restarts():
@@ -51,9 +51,9 @@ def fit(checkpoint=None, die_after=None, criteria=lambda epoch, scores: {"": sco
         return rng.integers(0, 8, (steps, 4))
 
     objective = Objective(line, 8, draw, example, lambda: {"off": abs(line.weight.item() - 3)}, criteria)
-    task = Task(np.zeros(0), 2, np.zeros(0), np.zeros(0), seed=1, checkpoint=checkpoint)
+    plan = FitPlan(np.zeros(0), 2, np.zeros(0), np.zeros(0), seed=1, checkpoint=checkpoint)
     settings = Training(**{"epochs": 5, "steps": 4, "batch_size": 4, "learning_rate": 0.1} | changes)
-    kept = {epoch: (names, line.weight.item()) for epoch, names in train_epochs(task, objective, settings, report)}
+    kept = {epoch: (names, line.weight.item()) for epoch, names in train_epochs(plan, objective, settings, report)}
     return kept, history, len(drawn)
 
 

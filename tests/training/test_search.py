@@ -1,9 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from raypath.errors import UsageError
 from raypath.recipes.load import load_recipe
-from raypath.training import search
 from raypath.training.search import SearchData, draw, search_space, try_settings
 
 
@@ -40,13 +41,13 @@ def test_a_recipe_changes_the_space_and_every_draw_is_a_recipe():
     ],
     ids=["least loss", "snapshots", "alphas"],
 )
-def test_a_trial_is_scored_by_the_epochs_that_a_training_would_keep(monkeypatch, tmp_path, name, settings, kept):
+def test_a_trial_is_scored_by_the_epochs_that_a_training_would_keep(tmp_path, name, settings, kept):
     history = [{"validation_loss": loss} for loss in (0.4, 0.1, 0.6, 0.8)]
     if name == "cribriform":
         for scores, low, high in zip(history, (1, 2, 3, 4), (3, 2, 1, 4), strict=True):
             scores |= {"v_alpha0.2": low, "v_alpha1": high}
-    monkeypatch.setattr(search, "fit", lambda *given: map(given[-1], history))
-    data = SearchData(tmp_path, load_recipe(name, settings), {"main": {}}, [], [], np.zeros(2), [np.arange(2) > 0])
+    learner = SimpleNamespace(fit=lambda plan, recipe, report: map(report, history))
+    data = SearchData(tmp_path, load_recipe(name, settings), {"main": {}}, learner, np.zeros(2), [np.arange(2) > 0])
     reported = []
     try_settings({"name": "trial", "settings": {}}, data, reported.append, 1)
     assert reported[-1]["validation_loss"] == pytest.approx(kept)

@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 
 from raypath.recipes.schema import UNCERTAIN, Recipe
-
-UNLIKE = "unlike the training data"
-NO_TISSUE = "no tissue"
-TIE, EXPECTED = "tie between", "expected"  # how the reasons for an uncertain decision begin
-REASON_SEPARATOR = "; "
+from raypath.store.flags import Reason, flag_columns
 
 
 @dataclass(frozen=True)
@@ -51,9 +47,9 @@ def decide(opinion: MemberScores, recipe: Recipe, sampled: bool, expected: str |
             leaders = leaders[spreads[leaders] <= spreads[leaders].min() + rule.spread_margin]
     decision, reason = classes[leaders[0]], ""
     if len(leaders) > 1:
-        reason = f"{TIE} {' and '.join(classes[index] for index in leaders)}"
+        reason = f"{Reason.TIE} {' and '.join(classes[index] for index in leaders)}"
     elif expected and expected != decision:
-        reason = f"{EXPECTED} {expected}"
+        reason = f"{Reason.EXPECTED} {expected}"
     return {
         "predicted": classes[best],
         "decision": UNCERTAIN if reason else decision,
@@ -90,11 +86,10 @@ def flag(
     """Add the reasons to have a person look, which change neither class. `sharpness` is 1 at the training floor."""
     limits = recipe.review
     checks = {
-        UNLIKE: novelty > limits.max_novelty,
-        "blurred": sharpness is not None and sharpness < limits.min_sharpness and tissue >= limits.min_tissue,
-        "nearly empty": tissue < limits.min_tissue,
-        "low confidence": result["confidence"] < limits.min_confidence,
+        Reason.UNLIKE: novelty > limits.max_novelty,
+        Reason.BLURRED: sharpness is not None and sharpness < limits.min_sharpness and tissue >= limits.min_tissue,
+        Reason.NEARLY_EMPTY: tissue < limits.min_tissue,
+        Reason.LOW_CONFIDENCE: result["confidence"] < limits.min_confidence,
     }
-    reasons = [reason for reason, holds in {result["reason"]: bool(result["reason"]), **checks}.items() if holds]
-    flags = {"needs_review": bool(reasons), "reason": REASON_SEPARATOR.join(reasons)}
-    return result | flags | {"novelty": round(novelty, 3)}
+    reasons = [result["reason"], *(reason for reason, holds in checks.items() if holds)]
+    return result | flag_columns(reasons) | {"novelty": round(novelty, 3)}

@@ -7,8 +7,8 @@ every decision would be right and every error flagged, however poor the model.
 from collections.abc import Sequence
 
 from raypath.recipes.schema import UNCERTAIN
+from raypath.store.flags import Reason, flag_columns, is_flagged, reasons_of
 from raypath.store.shards import Record
-from raypath.tasks.classify.decision import EXPECTED, REASON_SEPARATOR, TIE
 from raypath.words import canonical
 
 SET_ASIDE = (
@@ -27,9 +27,8 @@ def without_expectation(core: Record) -> Record:
     """The core with the decision and the flag that the model gives it unaided."""
     if not core.get("expected_label") or core.get("decision") != UNCERTAIN:
         return core
-    reasons = (core.get("reason") or "").split(REASON_SEPARATOR)
-    if reasons[0].startswith(TIE):
+    if is_flagged(core, Reason.TIE):
         return core
-    others = [reason for reason in reasons if reason and not reason.startswith(EXPECTED)]
-    flagged = core.get("needs_review") and bool(others)
-    return core | {"decision": core["predicted"], "needs_review": flagged, "reason": REASON_SEPARATOR.join(others)}
+    flags = flag_columns(reason for reason in reasons_of(core) if not reason.startswith(Reason.EXPECTED))
+    flags["needs_review"] = core.get("needs_review") and flags["needs_review"]  # a table from elsewhere has no flags
+    return core | {"decision": core["predicted"]} | flags

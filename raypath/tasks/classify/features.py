@@ -1,6 +1,8 @@
 """What training takes from each core's image: a frozen encoder's features, or the tiles themselves."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +14,21 @@ from raypath.models.inputs import core_tiles, resized, sharpness
 from raypath.models.transforms import augment, generator_for
 from raypath.recipes.schema import Recipe
 from raypath.store.pixels import decode, encode
-from raypath.training.trial import Features
 
 Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Features:
+    """A row for each view of each tile: the core that it belongs to, and the row of its unchanged view."""
+
+    values: np.ndarray
+    owners: np.ndarray
+    originals: np.ndarray
+
+    @cached_property
+    def plain(self) -> np.ndarray:
+        return self.originals == np.arange(len(self.originals))
 
 
 class Featuriser:

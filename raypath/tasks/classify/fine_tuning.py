@@ -18,7 +18,7 @@ from raypath.training.epochs import Scores, criteria
 from raypath.training.loop import Objective, train_epochs
 from raypath.training.novelty import fit_novelty
 from raypath.training.precision import approve_classifier
-from raypath.training.trial import NEVER, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
+from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
 
 _NOVELTY_TILES = 1000
 
@@ -48,21 +48,21 @@ class _Learner(torch.nn.Module):
 
 
 def fit_classifier(
-    task: Task,
+    plan: FitPlan,
     recipe: Recipe,
     encoder: torch.nn.Module,
     tiles: Sequence[bytes],
     owners: np.ndarray,
-    report: Report,
+    report: ReportScores,
 ) -> Iterator[Fitted]:
     """Gives the epoch with the lowest validation loss or, with several snapshots, the ends of the last cycles.
 
     Raises RaypathError if the training diverges.
     """
-    settings, labels = recipe.training, task.labels[owners]
-    train, validation = (np.flatnonzero(cores[owners]) for cores in (task.train, task.validation))
-    learner = _Learner(encoder, task.spec["width"], task.classes)
-    absent = np.where(np.isin(np.arange(task.classes), labels[train]), 0.0, NEVER)
+    settings, labels = recipe.training, plan.labels[owners]
+    train, validation = (np.flatnonzero(cores[owners]) for cores in (plan.train, plan.validation))
+    learner = _Learner(encoder, plan.spec["width"], plan.classes)
+    absent = np.where(np.isin(np.arange(plan.classes), labels[train]), 0.0, NEVER)
 
     def draw(steps: int, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return rng.choice(len(train), (steps, settings.batch_size), p=weigh(labels[train], settings.balance))
@@ -82,24 +82,24 @@ def fit_classifier(
     def of_cores(scores: np.ndarray) -> np.ndarray:
         return np.array([one.mean(0) for one in by_core(scores, owners[validation])])
 
-    taught = of_cores(np.concatenate([*map(task.teacher, batches(validation))])).argmax(1) if task.teacher else None
+    taught = of_cores(np.concatenate([*map(plan.teacher, batches(validation))])).argmax(1) if plan.teacher else None
 
     def validate() -> Scores:
         cores = of_cores(softmax(logits(learner.head(absent), encode(validation))))
         if taught is None:
-            return loss_and_accuracy(cores, task.labels[task.validation], "validation")
+            return loss_and_accuracy(cores, plan.labels[plan.validation], "validation")
         return loss_and_accuracy(cores, taught, "validation") | {
             "validation_agreement": float(np.mean(cores.argmax(1) == taught))
         }
 
     objective = Objective(learner, len(train), draw, example, validate, partial(criteria, recipe))
-    for epoch, names in train_epochs(task, objective, settings, report):
+    for epoch, names in train_epochs(plan, objective, settings, report):
         head, features = learner.head(absent), encode(validation)
         if np.ptp(logits(head, features), axis=0).max() < 1e-6 < len(features) - 1:
             raise RaypathError("The training collapsed: all tiles get one answer. Lower training.learning_rate.")
         if settings.calibrate:
             factor = best_factor(logits(head, features), labels[validation], 0.25, 4)
             head |= {name: head[name] * factor for name in ("weight", "bias")}
-        head |= approve_classifier(encoder, task.spec, head, [tiles[row] for row in validation.tolist()])
-        usual = encode(np.random.default_rng(task.seed).permutation(train)[:_NOVELTY_TILES])
+        head |= approve_classifier(encoder, plan.spec, head, [tiles[row] for row in validation.tolist()])
+        usual = encode(np.random.default_rng(plan.seed).permutation(train)[:_NOVELTY_TILES])
         yield Fitted(head | fit_novelty(usual, features), to_bytes(encoder), names, epoch)

@@ -10,8 +10,9 @@ import numpy as np
 
 from raypath.models.heads import Head, core_probabilities, logits, rbf_kernel, softmax, summarise
 from raypath.recipes.schema import Training
+from raypath.tasks.classify.features import Features
 from raypath.training.novelty import MOST_TILES, fit_novelty, scale_of
-from raypath.training.trial import NEVER, Features, Fitted, Report, Task, best_factor, by_core, loss_and_accuracy, weigh
+from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
 
 _CHUNK = 8192
 _USUAL_FACTOR = 10.0  # turns the regression's outputs into logits, until validation cores give a better one
@@ -20,23 +21,23 @@ _USUAL_FACTOR = 10.0  # turns the regression's outputs into logits, until valida
 _RELABEL_ODDS = (0.5, 1.0)
 
 
-def fit_head(task: Task, settings: Training, tiles: Features, report: Report) -> Fitted:
-    rng = np.random.default_rng(task.seed)
-    head = _fit(task, settings, tiles, task.train, rng)
+def fit_head(plan: FitPlan, settings: Training, tiles: Features, report: ReportScores) -> Fitted:
+    rng = np.random.default_rng(plan.seed)
+    head = _fit(plan, settings, tiles, plan.train, rng)
     # The last layer is the one to calibrate.
     last = ("core_weight", "core_bias") if "core_weight" in head else ("weight", "bias")
     factor = 1.0
     if settings.calibrate:
-        raw = np.log(_core_scores(head, tiles, task.validation) + 1e-300)
-        factor = best_factor(raw, task.labels[task.validation], 0.5, 2)
+        raw = np.log(_core_scores(head, tiles, plan.validation) + 1e-300)
+        factor = best_factor(raw, plan.labels[plan.validation], 0.5, 2)
     head |= {name: head[name] * factor for name in last}
-    roles = {"train": task.train, "validation": task.validation}
+    roles = {"train": plan.train, "validation": plan.validation}
     scores = [
-        loss_and_accuracy(_core_scores(head, tiles, cores), task.labels[cores], role) for role, cores in roles.items()
+        loss_and_accuracy(_core_scores(head, tiles, cores), plan.labels[cores], role) for role, cores in roles.items()
     ]
     report(scores[0] | scores[1])
-    if task.refit:
-        head = _fit(task, settings, tiles, task.train | task.validation, rng)
+    if plan.refit:
+        head = _fit(plan, settings, tiles, plan.train | plan.validation, rng)
         head |= {name: head[name] * factor for name in last if name in head}
     samples = (
         rng.permutation(np.flatnonzero(cores[tiles.owners] & tiles.plain))[:MOST_TILES] for cores in roles.values()
@@ -59,25 +60,25 @@ def _core_scores(head: Head, tiles: Features, cores: np.ndarray) -> np.ndarray:
     )
 
 
-def _fit(task: Task, settings: Training, tiles: Features, cores: np.ndarray, rng: np.random.Generator) -> Head:
+def _fit(plan: FitPlan, settings: Training, tiles: Features, cores: np.ndarray, rng: np.random.Generator) -> Head:
     rows = np.flatnonzero(cores[tiles.owners])
     plain = rows[tiles.plain[rows]]
-    owners, labels = tiles.owners[plain], task.labels[tiles.owners]
-    ridge = _Ridge.on(tiles.values, rows, len(plain), task.classes, settings, rng)
+    owners, labels = tiles.owners[plain], plan.labels[tiles.owners]
+    ridge = _Ridge.on(tiles.values, rows, len(plain), plan.classes, settings, rng)
     head = ridge.solve(labels[rows])
     if np.median(np.bincount(owners)[cores[: owners.max() + 1]]) < 2:
         return head
     scores = _tile_scores(head, tiles, plain)
-    if task.background is not None and task.background in labels[plain]:
+    if plan.background is not None and plan.background in labels[plain]:
         given = labels[plain]
         for odds in _RELABEL_ODDS:
             own = scores[np.arange(len(plain)), given]
             best = np.concatenate([one == one.max() for one in by_core(own, owners)])  # it keeps the core's label
-            labels[plain] = np.where((scores[:, task.background] > odds * own) & ~best, task.background, given)
+            labels[plain] = np.where((scores[:, plan.background] > odds * own) & ~best, plan.background, given)
             head = ridge.solve(labels[tiles.originals[rows]])
             scores = _tile_scores(head, tiles, plain)
     summaries = np.array([summarise(one) for one in by_core(scores, owners)])
-    return head | _fit_cores(summaries, task.labels[cores], task.classes, settings.balance)
+    return head | _fit_cores(summaries, plan.labels[cores], plan.classes, settings.balance)
 
 
 def _fit_cores(summaries: np.ndarray, labels: np.ndarray, classes: int, balanced: bool) -> Head:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from raypath.reports import plots
+from raypath.reports.comparison import interval, optimism, paired_section
 from raypath.reports.datasets import thumbnail
 from raypath.reports.failures import failure_words
 from raypath.reports.page import Picture, Report, Section
@@ -29,14 +30,6 @@ def training_report(
     ]
     sections = [_scores(metrics), Section("Flows", rows=_summaries(flows, "flow")), trials_section(trials)]
     return Report("Training", " ".join(filter(None, sentences)), [*sections, _groups(metrics)])
-
-
-def optimism(metrics: Metrics, noun: str, tuned: bool) -> list[str]:
-    """The sentences of a headline that say where the labels which judge a model have also helped to make it."""
-    sentences = [TUNED] if tuned else []
-    if selected := metrics["used_for_selection"]:
-        sentences.insert(0, f"{count(selected, noun)} also chose the model.")
-    return sentences
 
 
 def evaluation_report(metrics: Metrics, examples: Examples, tuned: bool) -> Report:
@@ -70,21 +63,6 @@ def table_1(results: Mapping[str, Metrics]) -> list[dict[str, Any]]:
             counts = {key: sum(values[key] for values in one["classes"].values()) for key in _COUNTS}
             rows.append({"cohort": cohort, "class": "overall", "result": name, **counts, **one["macro"]})
     return rows if cohorts else [{key: value for key, value in row.items() if key != "cohort"} for row in rows]
-
-
-def table_2(tests: Metrics) -> list[dict[str, Any]]:
-    return [
-        {"first": pair["first"], "second": pair["second"]}
-        | {f"p_{name}": value for name, value in pair["p"].items()}
-        | {"significant": ", ".join(name for name, value in pair["p"].items() if value < tests["alpha"])}
-        for pair in tests["pairs"]
-    ]
-
-
-def interval(metrics: Metrics, key: str) -> str:
-    """Empty where every draw gave the same score, which shows that errors are too few, not that there are none."""
-    low, high = metrics.get("intervals", {}).get(key) or (0, 0)
-    return f"{low:.3f}–{high:.3f}" if low < high else ""
 
 
 def _headline(metrics: Metrics) -> str:
@@ -161,13 +139,8 @@ def _comparison(results: Mapping[str, Metrics], tests: Metrics) -> list[Section]
         series = {name: {key: group[what] for key, group in one[by].items()} for name, one in results.items()}
         chart = plots.dots(series, by[:-1].capitalize(), label, shares=what == "accuracy")
         pictures.append(Picture(chart, f"{label} of each result, by {by[:-1]}.", f"{what}_by_result"))
-    text = (
-        f"Two-sided Wilcoxon signed-rank tests over {by}, of the cores right in each class and of the uncertain cores. "
-        f"With Bonferroni's correction, a p-value under {tests['alpha']:.3g} is significant."
-    )
-    pairs = [{key.replace("p_", "p, ", 1): value for key, value in row.items()} for row in table_2(tests)]
     return [
         Section("Results compared", pictures=pictures, rows=_summaries(results, "result"), table_first=True),
         Section("Each class against the rest", rows=table_1(results)),
-        Section("Paired tests", text, rows=pairs),
+        paired_section(tests, "the cores right in each class and of the uncertain cores"),
     ]

@@ -1,95 +1,116 @@
-"""The part of `run predict` and `run train` that is a classifier's own."""
+"""A classifier's part in `run train` and `run tune`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from raypath.extract.stored import read_labelled, read_stored
-from raypath.extract.work import Work
+from raypath.inference.backends import is_expensive
 from raypath.models.bundle import Bundle
 from raypath.models.inputs import sharpness
-from raypath.reports.datasets import overlays, slide_table, unsettled
-from raypath.reports.maps import map_sections
+from raypath.recipes.schema import MAIN
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
-from raypath.runtime.per_slide import for_each_slide, record_slides, require_all
+from raypath.runtime.per_slide import for_each_slide, require_all
 from raypath.runtime.sizing import per_gpu
 from raypath.runtime.worker import Plan
-from raypath.store.manifest import Source
 from raypath.store.output import PARTS
 from raypath.store.pixels import decode
-from raypath.store.results import in_slide_order
-from raypath.store.schemas import FEATURES, results_schema
+from raypath.store.samples import Sample
+from raypath.store.schemas import FEATURES
 from raypath.store.shards import Record
-from raypath.tasks.classify.decision import UNLIKE
 from raypath.tasks.classify.ensemble import Model, by_flow
 from raypath.tasks.classify.expectation import SET_ASIDE, truth_was_expected, without_expectation
-from raypath.tasks.classify.features import Featuriser, unpack
-from raypath.tasks.classify.prediction_report import class_counts, prediction_report
+from raypath.tasks.classify.features import Featuriser, gather, unpack
+from raypath.tasks.classify.learners import HeadLearner, NetworkLearner, SearchedHeadLearner
+from raypath.tasks.classify.prediction import plan_predicting
+from raypath.tasks.classify.results import write_results
 from raypath.tasks.classify.scores import headline, score_cores
 from raypath.tasks.classify.scores_report import training_report
-from raypath.tasks.classify.warnings import unlike_groups, warnings
-from raypath.tasks.parts import write_results
+from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.study import TUNED, Study
 from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import sharpness_floor
+from raypath.training.trial import Learner, Spec
 
 _CORES_AT_ONCE = 512
+_CHECKED_CORES = 256
 
 
-def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], work: Work) -> tuple[list[Record], Report]:
-    recipe, asked = bundle.recipe, job.run["settings"]
-    stage = partial(Model, job.share(bundle), exact=asked["exact"], flows=asked["flows"])
-    ledger = for_each_slide(job, sources, _plan(work, bundle, stage), "Predicting")
-    cores = in_slide_order(ledger.rows())
-    remarks = {key: f"It is {UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
-    record_slides(job, ledger, remarks)
-    write_results(job, cores, recipe)
-    job.notes += warnings(cores)
-    job.metrics |= class_counts(cores, recipe.classes)
-    pictures = [overlays(ledger), slide_table(ledger.slides()), *map_sections(sources)]
-    return cores, prediction_report(cores, recipe.classes, [*unsettled(ledger, job.review_command), *pictures])
+class ClassifierTraining(NetworkTraining):
+    def trials_per_gpu(self, specs: Mapping[str, Spec]) -> int:
+        if not self.study.is_frozen:
+            return super().trials_per_gpu(specs)
+        return per_gpu([], training=True) if self._checks_precision else 0
+
+    def prepare(self) -> Learner:
+        study = self.study
+        if not study.is_frozen:
+            return NetworkLearner(_images(study, study.rows), study.teacher)
+        held_out = study.among(study.split.roles(0)[2])[:_CHECKED_CORES]
+        return HeadLearner(gather(self._features), _images(study, held_out) if self._checks_precision else ())
+
+    def prepare_search(self, samples: Sequence[Sample]) -> Learner:
+        cores = [sample.row for sample in samples]
+        images = _images(self.study, cores)
+        if not self.study.is_frozen:
+            return NetworkLearner(images)
+        return SearchedHeadLearner(self.job.output.folder.absolute(), [core["core_id"] for core in cores], images)
+
+    def calibrate(self, bundle: Bundle) -> Bundle:
+        """The sharpness that nearly all training cores reach, under which a new one counts as blurred."""
+        study = self.study
+        if study.is_frozen:
+            values = [row["sharpness"] for row in self._features]
+        else:
+            values = [sharpness(decode(image)) for image in _images(study, study.rows)]
+        return replace(bundle, sharpness=sharpness_floor(values, [core["tissue_fraction"] for core in study.rows]))
+
+    def score_held_out(self, bundle: Bundle, trials: Sequence[Trial]) -> Report:
+        job, study = self.job, self.study
+        recipe, selected = study.recipe, not study.split.has_test
+        results = _from_features(study, bundle, self._features) if study.is_frozen else _predict(job, study, bundle)
+        write_results(job, results, recipe, "cv/", used_for_selection=selected)
+        flow_results = by_flow(results)
+        if truth_was_expected(results, recipe.label_column):
+            results = list(map(without_expectation, results))
+            flow_results = {name: list(map(without_expectation, rows)) for name, rows in flow_results.items()}
+            job.notes.append(SET_ASIDE)
+        scores = score_cores(results, recipe.classes)
+        flows = {name: score_cores(rows, recipe.classes) for name, rows in flow_results.items()}
+        job.metrics["cv"] = headline(scores)
+        job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
+        job.notes += _chance_notes(flows or {"the model": scores}) + _tuning_notes(study, results)
+        whose = held_out_words("patients" if scores["patients"] else "slides", selected)
+        return training_report(scores, flows, trials, whose, bool(recipe.tuned_on))
+
+    @property
+    def _checks_precision(self) -> bool:
+        """Fewer bits are worth a check only for an encoder that is expensive to run."""
+        return is_expensive(self.specs[MAIN])
+
+    @cached_property
+    def _features(self) -> list[Record]:
+        """A frozen encoder's features, computed once for all folds and seeds."""
+        study, spec = self.study, self.specs[MAIN]
+        weights, ids = (
+            self.job.output.folder.absolute() / FROZEN_ENCODER,
+            frozenset(row["core_id"] for row in study.rows),
+        )
+        stage = partial(Featuriser, spec, weights, study.recipe, ids)
+        plan = Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage, per_gpu([spec]))
+        return _rows(self.job, study, study.rows, plan, "Encoding")
 
 
-def encode(job: Job, study: Study, spec: dict[str, Any]) -> list[Record]:
-    """A frozen encoder's features, computed once for all folds and seeds."""
-    weights, ids = job.output.folder.absolute() / FROZEN_ENCODER, frozenset(core["core_id"] for core in study.cores)
-    stage = partial(Featuriser, spec, weights, study.recipe, ids)
-    plan = Plan(read_stored, FEATURES, PARTS, study.recipe.slide_timeout_s, stage, per_gpu([spec]))
-    return _rows(job, study, study.cores, plan, "Encoding")
-
-
-def usual_sharpness(study: Study, features: list[Record]) -> float | None:
-    values = [row["sharpness"] for row in features] or [sharpness(decode(one)) for one in study.images(study.cores)]
-    return sharpness_floor(values, [core["tissue_fraction"] for core in study.cores])
-
-
-def cross_validate(job: Job, study: Study, bundle: Bundle, trials: Sequence[Trial], features: list[Record]) -> Report:
-    """Write cv/: from a frozen encoder's `features`, if there are any."""
-    recipe, selected = study.recipe, not study.split.has_test
-    results = _from_features(study, bundle, features) if features else _predict(job, study, bundle)
-    write_results(job, results, recipe, "cv/", used_for_selection=selected)
-    flow_results = by_flow(results)
-    if truth_was_expected(results, recipe.label_column):
-        results = list(map(without_expectation, results))
-        flow_results = {name: list(map(without_expectation, rows)) for name, rows in flow_results.items()}
-        job.notes.append(SET_ASIDE)
-    scores = score_cores(results, recipe.classes)
-    flows = {name: score_cores(rows, recipe.classes) for name, rows in flow_results.items()}
-    job.metrics |= {"cv": headline(scores), "cores": len(study.cores)}
-    job.metrics["flows"] = {name: {"balanced_accuracy": one["balanced_accuracy"]} for name, one in flows.items()}
-    job.notes += _chance_notes(flows or {"the model": scores}) + _tuning_notes(study, results)
-    whose = held_out_words("patients" if scores["patients"] else "slides", selected)
-    return training_report(scores, flows, trials, whose, bool(recipe.tuned_on))
-
-
-def _plan(work: Work, bundle: Bundle, stage: Callable[[int], Model]) -> Plan:
-    recipe, sharing = bundle.recipe, per_gpu(member.spec for member in bundle.members)
-    return Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage, sharing)
+def _images(study: Study, cores: Sequence[Record]) -> list[bytes]:
+    wanted = {core["core_id"] for core in cores}
+    rows = (row for dataset in study.datasets for row in dataset.ledger.rows())
+    found = {row["core_id"]: row["image"] for row in rows if row["core_id"] in wanted}
+    return [found[core["core_id"]] for core in cores]
 
 
 def _rows(job: Job, study: Study, cores: list[Record], plan: Plan, doing: str) -> list[Record]:
@@ -100,7 +121,7 @@ def _rows(job: Job, study: Study, cores: list[Record], plan: Plan, doing: str) -
 
 def _from_features(study: Study, bundle: Bundle, features: list[Record]) -> list[Record]:
     model, indices = Model(bundle), np.flatnonzero(study.scored).tolist()
-    results = [dict(study.cores[index]) for index in indices]
+    results = [dict(study.samples[index].row) for index in indices]
     for start in range(0, len(results), _CORES_AT_ONCE):
         cores, rows = (
             results[start : start + _CORES_AT_ONCE],
@@ -117,9 +138,9 @@ def _from_features(study: Study, bundle: Bundle, features: list[Record]) -> list
 def _predict(job: Job, study: Study, bundle: Bundle) -> list[Record]:
     """Every flow on the held-out cores, just as `predict` would run it."""
     recipe, cores = study.recipe, study.among(study.scored)
-    stage = partial(Model, bundle, flows=list(dict.fromkeys([recipe.default_flow, *recipe.all_flows])))
+    stage = partial(Model, bundle, flows=recipe.flows_from(recipe.default_flow))
     work = partial(read_labelled, {core["core_id"]: core for core in cores})
-    return _rows(job, study, cores, _plan(work, bundle, stage), "Scoring")
+    return _rows(job, study, cores, plan_predicting(work, bundle, stage), "Scoring")
 
 
 def _chance_notes(flows: dict[str, dict[str, Any]]) -> list[str]:

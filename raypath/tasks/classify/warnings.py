@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from raypath.tasks.classify.decision import NO_TISSUE, UNLIKE
+from raypath.store.flags import Reason, is_flagged
+from raypath.tasks.problems import DISTRUST
 from raypath.words import count, some
 
 _FEWEST_CORES = 5
-_ADVICE = "Do not trust these predictions. Check the resolution and the stain, or train with data like this."
 
 
 def unlike_groups(cores: Sequence[Mapping[str, Any]], column: str | None) -> dict[str, str]:
@@ -16,7 +16,7 @@ def unlike_groups(cores: Sequence[Mapping[str, Any]], column: str | None) -> dic
     flags = defaultdict(list)
     for core in cores:
         if core["predicted"] and (name := core[column] if column else "all"):
-            flags[name].append(UNLIKE in core["reason"])
+            flags[name].append(is_flagged(core, Reason.UNLIKE))
     return {
         name: f"{sum(flagged):,} of {len(flagged):,} cores"
         for name, flagged in flags.items()
@@ -26,18 +26,10 @@ def unlike_groups(cores: Sequence[Mapping[str, Any]], column: str | None) -> dic
 
 def warnings(cores: Sequence[Mapping[str, Any]]) -> list[str]:
     if everything := unlike_groups(cores, None):
-        return [f"WARNING: this data is {UNLIKE} ({everything['all']}). {_ADVICE}"]
+        return [f"WARNING: this data is {Reason.UNLIKE} ({everything['all']}). {DISTRUST}"]
     found = []
     for column, noun in (("cohort", "cohort"), ("slide_id", "slide")):
         if groups := unlike_groups(cores, column):
             listed = some(f"{name} ({share})" for name, share in groups.items())
-            found.append(f"WARNING: {count(len(groups), noun)} {UNLIKE}: {listed}. {_ADVICE}")
+            found.append(f"WARNING: {count(len(groups), noun)} {Reason.UNLIKE}: {listed}. {DISTRUST}")
     return found
-
-
-def slide_warnings(slides: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The same for segmented slides, each of which is judged as a whole."""
-    unlike, empty = ([s["slide_id"] for s in slides if reason in s["reason"]] for reason in (UNLIKE, NO_TISSUE))
-    found = [f"WARNING: {len(unlike):,} of {count(len(slides), 'slide')} {UNLIKE}: {some(unlike)}. {_ADVICE}"]
-    found.append(f"No tissue was found in {count(len(empty), 'slide')}, whose score of 0 means nothing: {some(empty)}.")
-    return [note for note, slides in zip(found, (unlike, empty), strict=True) if slides]

@@ -1,6 +1,5 @@
 """`raypath run evaluate` on a segmenter's results."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +7,19 @@ from typing import Any
 
 from raypath.errors import UsageError
 from raypath.evaluation.matching import TUNED_FOLDS, UNKNOWN_EXPOSURE, group_results
+from raypath.evaluation.paired import Measured, paired_tests, unit_of
 from raypath.io.files import digest, file_name, stamps
 from raypath.io.tables import to_csv
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
-from raypath.reports.failures import NOT_CUT
-from raypath.runtime.job import Destination, Job, Outcome, open_job
+from raypath.recipes.unused import require_used
+from raypath.reports.page import Report
+from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
 from raypath.runtime.remarks import remark_notes
+from raypath.store.dataset import NOT_CUT
 from raypath.store.ledger import SlideRecord
-from raypath.store.output import METRICS_VERSION
+from raypath.store.patients import patient_of
 from raypath.store.segments import Segments, open_segments
 from raypath.store.shards import Record
 from raypath.tasks import footprints
@@ -25,12 +27,13 @@ from raypath.tasks.inputs import ids_of
 from raypath.tasks.segment.cutoffs import sensitivity_cutoffs
 from raypath.tasks.segment.raters import Ratings, agreement, is_called, read_ratings
 from raypath.tasks.segment.rereading import KEY_COLUMNS, MAX_CROPS, cut_crops, pick_errors
-from raypath.tasks.segment.scores import headline, score_segments, slide_row
+from raypath.tasks.segment.scores import headline, pooled_dice, score_segments, slide_row
 from raypath.tasks.segment.scores_report import segments_report, table_3
 from raypath.tasks.segment.slide_scores import SCORING_THREADS, Scored, score_slide
 from raypath.tasks.segment.truth import Case, Matched, as_results, match_slides, truth_recipe
+from raypath.tasks.task import EvaluateOptions, Evaluation
 from raypath.threads import in_order
-from raypath.words import command, count, some
+from raypath.words import count, some
 
 _NOTES = {
     "unannotated": "without an annotation file, and not scored.",
@@ -43,60 +46,101 @@ _NOTES = {
     "exposure_unknown": UNKNOWN_EXPOSURE,
 }
 _COUNTS = ("used_for_selection", "slides_failed", "failed_in_predict", NOT_CUT)
+_FILES = (
+    *(footprints.SLIDES, footprints.OVERLAYS, r"(table3|raters)\.csv"),
+    *(
+        footprints.plots("roc", "froc", "area", r"raters_\w+"),
+        r"rereading/key\.csv",
+        r"rereading/crops/c[0-9a-f]+\.jpg",
+    ),
+)
 
 
-def evaluate_segments(
-    folders: Sequence[Path],
-    truth: Path,
-    raters: Path | None,
-    recipe: RecipeSource | None,
-    settings: Settings,
-    where: Destination,
-) -> Outcome:
-    """Pictures and tables are of the first result, where several are compared. Raises UsageError if no slide scores."""
-    opened = {folder: open_segments(folder) for folder in {path.resolve(): path for path in folders}.values()}
-    chosen = _choose_recipe(list(opened.values()), recipe, settings)
-    groups = group_results([as_results(one) for one in opened.values()], "slide")
-    matched = {name: match_slides([opened[part.path] for part in parts], truth) for name, parts in groups.items()}
-    first = next(iter(matched.values()))
-    ratings = read_ratings(raters, chosen) if raters else {}
-    reading = truth_recipe(chosen, truth)
-    annotated = [case.row["slide_id"] for case in first.cases]
-    if raters and ratings.keys().isdisjoint(annotated):
+class SlideEvaluation(Evaluation):
+    """Pictures and tables are of the first result, where several are compared. Raises UsageError."""
+
+    def __init__(self, options: EvaluateOptions) -> None:
+        folders = [path.parent if path.name == "scores.csv" else path for path in options.results]
+        opened = {folder: open_segments(folder) for folder in {path.resolve(): path for path in folders}.values()}
+        predicted_with = next(iter(opened.values())).recipe
+        asked = load_recipe(options.recipe or predicted_with, options.settings).model_copy(update={"task": "segment"})
+        self._unused = require_used("evaluate", asked, options.recipe, options.settings, predicted_with)
+        recipe = _choose_recipe(list(opened.values()), options.recipe, options.settings)
+        groups = group_results([as_results(one) for one in opened.values()], "slide")
+        self._matched = {
+            name: match_slides([opened[part.path] for part in parts], options.truth) for name, parts in groups.items()
+        }
+        self._first = next(iter(self._matched.values()))
+        self._ratings = _read_ratings(options.raters, recipe, self._first) if options.raters else {}
+        self._truth_recipe = truth_recipe(recipe, options.truth)
+        self._scored: dict[str, list[Scored]] = {}
+        self._rows: list[Record] = []  # of the first result's slides that have scores
+        sources = [case.source for one in self._matched.values() for case in one.cases]
+        super().__init__(recipe, list(opened), _fingerprint(self._first), ids_of(sources), _FILES, sources)
+
+    def score(self, job: Job) -> dict[str, Record]:
+        """Raises UsageError if a result has no slide that can be scored."""
+        for name, matched in self._matched.items():
+            pictures = matched is self._first
+            self._scored[name] = _score_slides(job, matched, self._truth_recipe, self._ratings, pictures)
+        self._rows = _record_slides(job, self._first, next(iter(self._scored.values())))
+        for slides in self._scored.values():
+            if all(slide.failed for slide in slides):
+                raise UsageError(f"No slide could be scored. {slides[0].message}")
+        scores = {name: _metrics(matched, self._scored[name], self.recipe) for name, matched in self._matched.items()}
+        _write_ratings(job, scores, self._scored, self._ratings)
+        return scores
+
+    def paired_tests(self) -> Record:
+        """Of each slide's Dice, where it has one, and of whether it is called right."""
+        results = {name: [one.scores for one in slides if one.scores] for name, slides in self._scored.items()}
+        have_patients = all(patient_of(slide) for slides in results.values() for slide in slides)
+        column = "patient_id" if have_patients else "slide_id"
+
+        def measured(slide: Record) -> Measured:
+            measures: dict[str, float] = {"call": slide["truth"] == slide["positive"]}
+            if (dice := pooled_dice([slide])) is not None:
+                measures["dice"] = dice
+            return Measured(unit_of(slide, column), measures)
+
+        by_slide = {name: {slide["slide_id"]: measured(slide) for slide in slides} for name, slides in results.items()}
+        return paired_tests(by_slide, ["dice", "call"], column)
+
+    def write_files(self, job: Job, metrics: Record) -> Record:
+        metrics = metrics | {"crops": _write_crops(job, next(iter(self._scored.values())), self._rows)}
+        _add_notes(job, metrics, self._first, self._scored, self._ratings)
+        job.notes += self._unused
+        job.output.write("table3.csv", to_csv(table_3(metrics)))
+        return metrics
+
+    def headline(self, metrics: Record) -> Record:
+        logged = headline(metrics) | {key: metrics[key] for key in _COUNTS}
+        if rated := metrics.get("raters"):
+            logged["kappa"] = {"raters": rated["kappa"]} | {name: one["kappa"] for name, one in rated["model"].items()}
+            logged["rated"] = {"regions": rated["regions"], "raters": len(rated["raters"])}
+        return logged
+
+    def report(self, job: Job, metrics: Record) -> Report:
+        def overlay(slide_id: str) -> Path:
+            return job.output.folder / _overlay(slide_id)
+
+        return segments_report(metrics, self._rows, overlay, _is_tuned(self._first))
+
+
+def _read_ratings(file: Path, recipe: Recipe, matched: Matched) -> Ratings:
+    ratings, annotated = read_ratings(file, recipe), [case.row["slide_id"] for case in matched.cases]
+    if ratings.keys().isdisjoint(annotated):
         raise UsageError(
-            f"{raters} rates {some(ratings)}, but the slides with a result and an annotation file are "
+            f"{file} rates {some(ratings)}, but the slides with a result and an annotation file are "
             f"{some(annotated)}. Use the same slide ids in both."
         )
-    fixed = {"results": [str(folder.resolve()) for folder in opened], "truth": str(truth.resolve())}
-    sources = [case.source for one in matched.values() for case in one.cases]
-    touched = footprints.footprint(footprints.of_evaluate(segments=True), sources, recipe, *folders, truth, raters)
-    with open_job("evaluate", chosen, fixed, where, touched) as job:
-        job.ids = ids_of(sources)
-        annotations = [(case.row["slide_id"], case.source.annotation) for case in first.cases]
-        known = stamps(path for _, path in annotations if path)
-        files = [(slide_id, known[path]) for slide_id, path in annotations if path]
-        job.begin(fingerprint=digest(files))
-        scored = {name: _score_slides(job, one, reading, ratings, one is first) for name, one in matched.items()}
-        slides = next(iter(scored.values()))
-        rows = _record_slides(job, first, slides)
-        for some_slides in scored.values():
-            if all(slide.failed for slide in some_slides):
-                raise UsageError(f"No slide could be scored. {some_slides[0].message}")
-        scores = {name: _metrics(one, scored[name], chosen) for name, one in matched.items()}
-        _write_ratings(job, scores, scored, ratings)
-        metrics = next(iter(scores.values())) | ({"results": scores} if len(scores) > 1 else {})
-        metrics["crops"] = _write_crops(job, slides, rows)
-        _add_notes(job, metrics, first, scored, ratings)
-        job.output.write("table3.csv", to_csv(table_3(metrics)))
-        job.output.write("metrics.json", json.dumps({"format_version": METRICS_VERSION, **metrics}, indent=1))
-        job.metrics = headline(metrics) | {key: metrics[key] for key in _COUNTS}
-        if rated := metrics.get("raters"):
-            job.metrics["kappa"] = {"raters": rated["kappa"]} | {k: one["kappa"] for k, one in rated["model"].items()}
-            job.metrics["rated"] = {"regions": rated["regions"], "raters": len(rated["raters"])}
-        report = segments_report(
-            metrics, rows, lambda slide_id: job.output.folder / _overlay(slide_id), _is_tuned(first)
-        )
-        return job.finish(report, command("ui", where.out), per_second=["slides"])
+    return ratings
+
+
+def _fingerprint(matched: Matched) -> str:
+    files = {case.row["slide_id"]: case.source.annotation for case in matched.cases if case.source.annotation}
+    known = stamps(files.values())
+    return digest([(slide_id, known[path]) for slide_id, path in files.items()])
 
 
 def _choose_recipe(parts: Sequence[Segments], recipe: RecipeSource | None, settings: Settings) -> Recipe:

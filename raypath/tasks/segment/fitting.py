@@ -18,7 +18,7 @@ from raypath.training.epochs import Scores, criteria
 from raypath.training.loop import Objective, train_epochs
 from raypath.training.novelty import fit_novelty
 from raypath.training.precision import approve_segmenter
-from raypath.training.trial import NEVER, Fitted, Report, Task
+from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores
 
 _NOVELTY_PATCHES = 2000
 _VALIDATION_BATCH = 4  # Dice is pooled over a batch, and `tune` compares trials of any batch size
@@ -50,28 +50,30 @@ class _Learner(torch.nn.Module):
         return dice_and_entropy(logits, labels, self.weights)
 
 
-def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, report: Report) -> Iterator[Fitted]:
+def fit_segmenter(
+    plan: FitPlan, recipe: Recipe, network: Segmenter, crops: Crops, report: ReportScores
+) -> Iterator[Fitted]:
     """Gives the epoch with the least V for each α; without any α, that with the least validation loss."""
-    settings, rng, read = recipe.training, np.random.default_rng(task.seed), crop_reader(crops)
-    train, validation = crops.on(task.train), crops.on(task.validation)
+    settings, rng, read = recipe.training, np.random.default_rng(plan.seed), crop_reader(crops)
+    train, validation = crops.on(plan.train), crops.on(plan.validation)
     if not len(train) or not len(validation):
         raise RaypathError("Its training or validation slides hold no labelled tissue. Add slides, or lower folds.")
     validation = _sample(validation, crops.holds[validation, recipe.target_index], settings.validation_tiles)
-    if not task.teacher:
+    if not plan.teacher:
         network.start_afresh()
     with torch.no_grad():
         network.get_parameter("last.bias")[torch.from_numpy(~crops.holds[train].any(0))] = NEVER
     learner = _Learner(network, recipe)
 
     def example(image: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return image, soft_labels(labels, task.classes, network.stride)
+        return image, soft_labels(labels, plan.classes, network.stride)
 
     def batches(rows: np.ndarray) -> Iterator[list[torch.Tensor]]:
         for part in np.split(rows, range(_VALIDATION_BATCH, len(rows), _VALIDATION_BATCH)):
             arrays = zip(*(example(*read(row, "none", rng)) for row in part), strict=True)
             yield [torch.from_numpy(np.stack(array)).to(best_device()) for array in arrays]
 
-    taught = [task.teacher(images.cpu().numpy()) for images, _ in batches(validation)] if task.teacher else []
+    taught = [plan.teacher(images.cpu().numpy()) for images, _ in batches(validation)] if plan.teacher else []
 
     @torch.inference_mode()
     def validate() -> Scores:
@@ -113,11 +115,11 @@ def fit_segmenter(task: Task, recipe: Recipe, network: Segmenter, crops: Crops, 
 
     pretrained = list(network.body.parameters()) if isinstance(network, PyramidSegmenter) else []
     objective = Objective(learner, len(train), draw, varied, validate, partial(criteria, recipe), pretrained)
-    for epoch, names in train_epochs(task, objective, settings, report):
+    for epoch, names in train_epochs(plan, objective, settings, report):
         usual, others = patches(train), patches(validation)
         head = fit_novelty(usual, others) if len(usual) > 1 and len(others) else {}
         head |= approve_segmenter(
-            network, task.spec, (read(row, "none", rng)[0] for row in validation[:16]), learner.target
+            network, plan.spec, (read(row, "none", rng)[0] for row in validation[:16]), learner.target
         )
         yield Fitted(head, to_bytes(network), names, epoch)
 

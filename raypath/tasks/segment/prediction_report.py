@@ -12,9 +12,9 @@ from raypath.recipes.schema import Recipe
 from raypath.reports import plots
 from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import Picture, Report, Section
+from raypath.store.flags import Reason, is_flagged, reasons_of
 from raypath.store.ledger import Ledger
 from raypath.store.shards import Record
-from raypath.tasks.classify.decision import NO_TISSUE, REASON_SEPARATOR
 from raypath.words import count
 
 _CALL_COLOURS = {NEEDS_REVIEW: GREY, POSITIVE: RED, NEGATIVE: BLUE}  # in the order in which slides are listed
@@ -23,7 +23,7 @@ _CALL_COLOURS = {NEEDS_REVIEW: GREY, POSITIVE: RED, NEGATIVE: BLUE}  # in the or
 def call_counts(slides: Sequence[Record]) -> dict[str, Any]:
     """The metrics of a prediction, which its headline states. A flagged slide may be `positive`, never `negative`."""
     counts = {name: sum(slide[name] for slide in slides) for name in ("positive", "needs_review", "regions")}
-    reasons = Counter(reason for slide in slides for reason in slide["reason"].split(REASON_SEPARATOR) if reason)
+    reasons = Counter(reason for slide in slides for reason in reasons_of(slide))
     return counts | {"negative": sum(call_of(slide) == NEGATIVE for slide in slides), "reasons": dict(reasons)}
 
 
@@ -70,7 +70,7 @@ def _finding(slides: Sequence[Record], recipe: Recipe) -> str:
 
 def _has_tissue(slide: Record) -> bool:
     """The score and the area of a slide without any are 0, and mean nothing."""
-    return NO_TISSUE not in slide["reason"]
+    return not is_flagged(slide, Reason.NO_TISSUE)
 
 
 def _shared_cutoff(slides: Sequence[Record]) -> float | None:

@@ -10,8 +10,8 @@ from raypath.annotations.trace import trace_regions
 from raypath.errors import SlideError
 from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Frame
+from raypath.store.flags import Reason, flag_columns
 from raypath.store.heatmaps import FULL, Heatmap, level
-from raypath.tasks.classify.decision import NO_TISSUE, REASON_SEPARATOR, UNLIKE
 from raypath.tasks.segment.stitching import Stitched
 
 MAX_REGIONS = 200_000
@@ -65,16 +65,14 @@ def judge_slide(
     novelty = None if (distance := stitched.novelty) is None else round(distance / novelty_limit, 3)
     sharpest = max(stitched.sharpnesses, default=np.inf)
     checks = {
-        NO_TISSUE: not stitched.parts,
-        UNLIKE: (novelty or 0) > limits.max_novelty,
-        "blurred": sharpest < limits.min_sharpness * (sharpness_floor or 0),
-        "members disagree": disagreement > limits.max_disagreement + 1e-9,
+        Reason.NO_TISSUE: not stitched.parts,
+        Reason.UNLIKE: (novelty or 0) > limits.max_novelty,
+        Reason.BLURRED: sharpest < limits.min_sharpness * (sharpness_floor or 0),
+        Reason.MEMBERS_DISAGREE: disagreement > limits.max_disagreement + 1e-9,
     }
-    reasons = [reason for reason, holds in checks.items() if holds]
     return together | {
         "positive": positive(together),
-        "needs_review": bool(reasons),
-        "reason": REASON_SEPARATOR.join(reasons),
+        **flag_columns(reason for reason, holds in checks.items() if holds),
         "cutoff": cutoff,
         "disagreement": round(disagreement, 4),
         "novelty": novelty,

@@ -9,11 +9,11 @@ import numpy as np
 from raypath.drawing.calls import call_with_reason, call_words, cutoff_text, review_words
 from raypath.drawing.colours import BLUE, ORANGE, Colour
 from raypath.reports import plots
+from raypath.reports.comparison import interval, optimism, paired_section
 from raypath.reports.datasets import overlay_picture
 from raypath.reports.failures import failure_words
 from raypath.reports.page import Picture, Report, Section
 from raypath.reports.plots import Line, Mark
-from raypath.tasks.classify.scores_report import interval, optimism
 from raypath.tasks.segment.raters_report import raters_finding, raters_section
 from raypath.tasks.segment.scores import VARIANTS, froc_line
 from raypath.words import count
@@ -62,6 +62,8 @@ def segments_report(metrics: Metrics, slides: Sequence[Metrics], overlay: Callab
     if "raters" in metrics:
         findings.append(raters_finding(metrics["raters"]))
         sections.insert(2, raters_section(metrics["raters"], target))
+    if results:
+        sections.insert(1, paired_section(metrics["paired_tests"], "each slide's Dice and of the slides called right"))
     finding = " ".join(filter(None, [*findings, failure_words(metrics)]))
     return Report("Evaluation", f"{next(iter(results))}: {finding}" if results else finding, sections)
 

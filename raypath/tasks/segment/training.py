@@ -1,7 +1,10 @@
-"""The part of `run predict` and `run train` that is a segmenter's own."""
+"""A segmenter's part in `run train` and `run tune`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
 
 from raypath.errors import SlideError
 from raypath.io.tables import to_csv
@@ -9,20 +12,25 @@ from raypath.models.bundle import Bundle
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
-from raypath.runtime.per_slide import for_each_slide, record_slides, require_all, write_slides
-from raypath.runtime.sizing import per_gpu
+from raypath.runtime.per_slide import for_each_slide, require_all, write_slides
 from raypath.runtime.worker import Plan
-from raypath.store.ledger import Ledger
+from raypath.store.dataset import stored_rows
 from raypath.store.manifest import Source
-from raypath.store.output import PARTS, PRIVATE, Output
-from raypath.store.schemas import SEGMENTS
-from raypath.store.segments import Segments, write_segments
+from raypath.store.mosaic import Mosaic
+from raypath.store.output import PARTS, PRIVATE
+from raypath.store.samples import Sample
+from raypath.store.segments import Segments
 from raypath.store.shards import Record
-from raypath.tasks.classify.warnings import slide_warnings
+from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.parts import write_part
+from raypath.tasks.segment import methods
+from raypath.tasks.segment.crops import Crops, find_crops
 from raypath.tasks.segment.cutoffs import TALLIED, choose_cutoffs, dice_at, sensitivity_cutoffs, tallied_heatmap
+from raypath.tasks.segment.learner import CropLearner
 from raypath.tasks.segment.overlap import CUTOFFS
-from raypath.tasks.segment.prediction_report import call_counts, fold_table, segments_report
+from raypath.tasks.segment.prediction import segment_slides, workers_per_gpu
+from raypath.tasks.segment.prediction_report import fold_table, segments_report
+from raypath.tasks.segment.samples import class_numbers
 from raypath.tasks.segment.scores import froc, headline, pooled_dice, score_segments
 from raypath.tasks.segment.scores_report import scores_section
 from raypath.tasks.segment.slide_scores import SCORING_THREADS
@@ -30,81 +38,106 @@ from raypath.tasks.segment.slide_work import Segmenting
 from raypath.tasks.segment.stored_truth import StoredTruth
 from raypath.tasks.segment.training_report import folds_section, segmenter_report, validation_section
 from raypath.tasks.study import TUNED, Study
-from raypath.threads import in_order
+from raypath.threads import in_order, usable_cpus
 from raypath.training.novelty import sharpness_floor
+from raypath.training.trial import Learner
 from raypath.words import count
 
 
-def predict_regions(job: Job, bundle: Bundle, sources: Sequence[Source], exact: bool) -> tuple[list[Record], Report]:
-    ledger, slides = _segment(job, Segmenting(job.share(bundle), exact), sources, "Segmenting", job.output)
-    record_slides(job, ledger)
-    job.notes += slide_warnings(slides)
-    job.metrics |= call_counts(slides)
-    return slides, segments_report(slides, ledger, bundle.recipe)
+class SegmenterTraining(NetworkTraining):
+    _validation_froc: Sequence[Record]  # without the size filter, once the cut-offs are chosen
 
+    def prepare(self) -> Learner:
+        return CropLearner(self._crops(self.study.rows), self.study.teacher)
 
-def calibrate(job: Job, study: Study, bundle: Bundle, truth: StoredTruth) -> tuple[Bundle, list[Record]]:
-    """The bundle with the cut-offs and the sharpness of the validation slides, and their FROC without the size filter.
+    def prepare_search(self, samples: Sequence[Sample]) -> Learner:
+        return CropLearner(self._crops([sample.row for sample in samples]))
 
-    Each slide is seen by its own fold's members.
-    """
-    split, recipe = study.split, study.recipe
-    sources = [
-        replace(source, options=source.options | {"fold": fold})
-        for fold in range(split.folds)
-        for source in study.sources(study.among(split.roles(fold)[1]))
-    ]
-    sources.sort(key=lambda source: str(source.file))
-    plan = Plan(Segmenting(bundle).validate, TALLIED, PARTS, recipe.slide_timeout_s, per_gpu=_sharing(bundle))
-    ledger = for_each_slide(job, sources, plan, "Choosing cut-offs", job.output.below(f"{PRIVATE}/calibration"))
-    tallies = list(require_all(ledger).rows(without=["heatmap"]))
-    cutoffs = choose_cutoffs(tallies, split.folds)
-    for fold in range(split.folds):
-        if not any(sum(one["inside"][1:]) for one in tallies if one["fold"] == fold):
-            job.notes.append(
-                f"Fold {fold + 1} found no {recipe.target} in its validation slides, so its cut-off is 0.5."
-            )
-    curve = sorted({*CUTOFFS, cutoffs["dice"], *sensitivity_cutoffs(cutoffs).values()})
-
-    def score(row: Record) -> Record:
-        return truth.score(row | {"cutoff": cutoffs["folds"][row["fold"]]}, tallied_heatmap(row), curve)
-
-    validated = _scored(job, score, ledger.rows())
-    job.metrics |= {"cutoff": cutoffs["dice"], "validation_dice": pooled_dice(validated)}
-    if dice_at(tallies, cutoffs["dice"]) < max(0.1, dice_at(tallies, 0) + 0.01):
-        job.notes.append(
-            f"WARNING: on the validation slides the model is hardly better than calling everything {recipe.target}. "
-            "Train for longer, lower training.learning_rate, or check the annotations."
+    def calibrate(self, bundle: Bundle) -> Bundle:
+        """Choose the cut-offs and the least sharpness on the validation slides, each seen by its own fold's members."""
+        job, study, truth = self.job, self.study, self._truth
+        split, recipe = study.split, study.recipe
+        sources = [
+            replace(source, options=source.options | {"fold": fold})
+            for fold in range(split.folds)
+            for source in _sources(study, study.among(split.roles(fold)[1]))
+        ]
+        sources.sort(key=lambda source: str(source.file))
+        plan = Plan(
+            Segmenting(bundle).validate, TALLIED, PARTS, recipe.slide_timeout_s, per_gpu=workers_per_gpu(bundle)
         )
-    floor = sharpness_floor([one["sharpness"] for one in tallies], [1.0] * len(tallies))
-    return replace(bundle, cutoffs=cutoffs, sharpness=floor), froc(validated, "_unfiltered", curve)
+        ledger = for_each_slide(job, sources, plan, "Choosing cut-offs", job.output.below(f"{PRIVATE}/calibration"))
+        tallies = list(require_all(ledger).rows(without=["heatmap"]))
+        cutoffs = choose_cutoffs(tallies, split.folds)
+        for fold in range(split.folds):
+            if not any(sum(one["inside"][1:]) for one in tallies if one["fold"] == fold):
+                job.notes.append(
+                    f"Fold {fold + 1} found no {recipe.target} in its validation slides, so its cut-off is 0.5."
+                )
+        curve = sorted({*CUTOFFS, cutoffs["dice"], *sensitivity_cutoffs(cutoffs).values()})
+
+        def score(row: Record) -> Record:
+            return truth.score(row | {"cutoff": cutoffs["folds"][row["fold"]]}, tallied_heatmap(row), curve)
+
+        validated = _scored(job, score, ledger.rows())
+        job.metrics |= {"cutoff": cutoffs["dice"], "validation_dice": pooled_dice(validated)}
+        if dice_at(tallies, cutoffs["dice"]) < max(0.1, dice_at(tallies, 0) + 0.01):
+            job.notes.append(
+                f"WARNING: on the validation slides the model is hardly better than calling everything "
+                f"{recipe.target}. Train for longer, lower training.learning_rate, or check the annotations."
+            )
+        floor = sharpness_floor([one["sharpness"] for one in tallies], [1.0] * len(tallies))
+        self._validation_froc = froc(validated, "_unfiltered", curve)
+        return replace(bundle, cutoffs=cutoffs, sharpness=floor)
+
+    def score_held_out(self, bundle: Bundle, trials: Sequence[Trial]) -> Report:
+        """Write cv/ just as `predict` would from the dataset, and score it just as `evaluate` would."""
+        job, study, truth = self.job, self.study, self._truth
+        recipe, output = study.recipe, job.output.below("cv")
+        sources = _sources(study, study.among(study.scored))
+        ledger, slides = segment_slides(job, Segmenting(bundle), sources, "Scoring", output)
+        write_slides(output, require_all(ledger).slides())
+        facts = {"used_for_selection": not study.split.has_test, "seen": bundle.seen.to_json()}
+        write_part(job, "cv/", replace(segments_report(slides, ledger, recipe), describe=methods.sentences), facts)
+        job.notes += [TUNED] if recipe.tuned_on else []
+        table = fold_table(study.split.names, np.array([row["regions"] for row in study.rows]), recipe.classes)
+        job.output.write("folds.csv", to_csv(table))
+        results = Segments(output.folder, job.run, recipe, slides)
+        scored = _scored(job, lambda slide: truth.score(slide, results.heatmap(slide)), slides)
+        scores = score_segments(scored) | {"slides_failed": len(slides) - len(scored)}
+        job.metrics |= {"cv": headline(scores) | {"slides_failed": scores["slides_failed"]}}
+        scores |= {"target": recipe.target, "model_target": recipe.target, "min_area_mm2": recipe.regions.min_area_mm2}
+        unit = "patients" if any(slide["patient_id"] for slide in slides) else "slides"
+        whose = held_out_words(unit, not study.split.has_test)
+        sections = [
+            scores_section(scores, scored),
+            validation_section(self._validation_froc, bundle.cutoffs),
+            folds_section(table, recipe.classes),
+        ]
+        return segmenter_report(scores, whose, bool(recipe.tuned_on), trials, sections)
+
+    @cached_property
+    def _truth(self) -> StoredTruth:
+        return StoredTruth(self.study.datasets, self.study.recipe)
+
+    def _crops(self, slides: Sequence[Record]) -> Crops:
+        recipe = self.study.recipe
+        mosaics = {
+            source.slide_id: Mosaic.of(stored_rows(source), source.options, source.options["classes"])
+            for source in _sources(self.study, slides)
+        }
+        in_turn = (mosaics[slide["slide_id"]] for slide in slides)
+        return Crops.of(list(in_order(partial(find_crops, recipe=recipe), in_turn, usable_cpus())), recipe)
 
 
-def cross_validate(
-    job: Job, study: Study, bundle: Bundle, trials: Sequence[Trial], truth: StoredTruth, validation: Sequence[Record]
-) -> Report:
-    """Write cv/ just as `predict` would from the dataset, and score it just as `evaluate` would."""
-    recipe, output = study.recipe, job.output.below("cv")
-    ledger, slides = _segment(job, Segmenting(bundle), study.sources(study.among(study.scored)), "Scoring", output)
-    write_slides(output, require_all(ledger).slides())
-    facts = {"used_for_selection": not study.split.has_test, "seen": bundle.seen.to_json()}
-    write_part(job, "cv/", segments_report(slides, ledger, recipe), facts)
-    job.notes += [TUNED] if recipe.tuned_on else []
-    table = fold_table(study.split.names, study.regions, recipe.classes)
-    job.output.write("folds.csv", to_csv(table))
-    results = Segments(output.folder, job.run, recipe, slides)
-    scored = _scored(job, lambda slide: truth.score(slide, results.heatmap(slide)), slides)
-    scores = score_segments(scored) | {"slides_failed": len(slides) - len(scored)}
-    job.metrics |= {"slides": len(study.cores), "cv": headline(scores) | {"slides_failed": scores["slides_failed"]}}
-    scores |= {"target": recipe.target, "model_target": recipe.target, "min_area_mm2": recipe.regions.min_area_mm2}
-    unit = "patients" if any(slide["patient_id"] for slide in slides) else "slides"
-    whose = held_out_words(unit, not study.split.has_test)
-    sections = [
-        scores_section(scores, scored),
-        validation_section(validation, bundle.cutoffs),
-        folds_section(table, recipe.classes),
-    ]
-    return segmenter_report(scores, whose, bool(recipe.tuned_on), trials, sections)
+def _sources(study: Study, slides: Sequence[Record]) -> list[Source]:
+    """Each with the recipe's number for every class that its dataset's annotations use."""
+    slide_ids, sources = {slide["slide_id"] for slide in slides}, []
+    for dataset in study.datasets:
+        numbers = {"classes": class_numbers(dataset, study.recipe)}
+        wanted = (source for source in dataset.sources() if source.slide_id in slide_ids)
+        sources += [replace(source, options=source.options | numbers) for source in wanted]
+    return sources
 
 
 def _scored(job: Job, score: Callable[[Record], Record], slides: Iterable[Record]) -> list[Record]:
@@ -120,18 +153,3 @@ def _scored(job: Job, score: Callable[[Record], Record], slides: Iterable[Record
     if errors := [result for result in results if isinstance(result, SlideError)]:
         job.notes.append(f"WARNING: {count(len(errors), 'slide')} could not be scored. {errors[0]}")
     return [result for result in results if not isinstance(result, SlideError)]
-
-
-def _sharing(bundle: Bundle) -> int:
-    return per_gpu(member.spec for member in bundle.members)
-
-
-def _segment(
-    job: Job, work: Segmenting, sources: Sequence[Source], doing: str, output: Output
-) -> tuple[Ledger, list[Record]]:
-    plan = Plan(work.predict, SEGMENTS, PARTS, work.bundle.recipe.slide_timeout_s, per_gpu=_sharing(work.bundle))
-    ledger = for_each_slide(job, sources, plan, doing, output)
-    slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
-    write_segments(output, slides)
-    job.run["cutoffs"] = work.bundle.cutoffs
-    return ledger, slides

@@ -10,9 +10,9 @@ from raypath.evaluation.matching import Results, failures_of, patient_notes, ref
 from raypath.io.files import as_path, file_name
 from raypath.io.tables import TABLE_SUFFIXES, read_table
 from raypath.recipes.schema import Recipe
-from raypath.reports.failures import NOT_CUT, all_failed
+from raypath.reports.failures import all_failed
 from raypath.store.columns import tidy_columns
-from raypath.store.dataset import is_output, open_dataset
+from raypath.store.dataset import NOT_CUT, is_output, open_dataset
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source, find_sources
 from raypath.store.output import read_run

@@ -1,0 +1,73 @@
+"""Tables and GeoJSON of cores, as `cores` and `predict` write them."""
+
+import io
+import json
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raypath.drawing.colours import STATUS_COLOURS, Colour, class_colours
+from raypath.io.files import file_name
+from raypath.io.tables import to_csv
+from raypath.recipes.schema import Recipe
+from raypath.store.columns import SCAN_MARK, scan_mark, unpack_columns, with_columns
+from raypath.store.output import Output
+from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns
+from raypath.store.shards import Record
+
+_FILES_AT_ONCE = 256
+_CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
+
+
+def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None = None, folder: str = "") -> None:
+    """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, for the predictions of a `recipe`."""
+    classes = recipe.classes if recipe else ()
+    mapped = [*MAP_COLUMNS, ("patient_id", pa.string())] if any(core["mapped"] for core in cores) else []
+    ours = pa.schema(
+        [*CORE_COLUMNS, *mapped, *(prediction_columns(recipe) if recipe else []), (SCAN_MARK, pa.string())]
+    )
+    names = ours.names
+    marked = (core | {SCAN_MARK: scan_mark(core["slide_digest"])} for core in cores)
+    rows = [with_columns({name: core[name] for name in names}, unpack_columns(core)) for core in marked]
+    output.write(f"{folder}cores.csv", to_csv(rows, names))
+    if classes:
+        theirs = [(name, pa.string()) for name in {name: 0 for row in rows for name in row} if name not in names]
+        pq.write_table(pa.Table.from_pylist(rows, pa.schema([*ours, *theirs])), stored := io.BytesIO())
+        output.write(f"{folder}cores.parquet", stored.getvalue())
+    colours = STATUS_COLOURS | class_colours(classes)
+    files = {}
+    for slide_id, group in groupby(cores, lambda core: core["slide_id"]):
+        on_slide = list(group)
+        if classes or on_slide[0]["core_id"] != slide_id:  # an image that is one core has nothing to outline
+            features = [_feature(core, colours, classes) for core in on_slide]
+            content = json.dumps({"type": "FeatureCollection", "features": features})
+            files[f"{folder}geojson/{file_name(slide_id)}.geojson"] = content
+        if len(files) == _FILES_AT_ONCE:
+            output.write_all(files)
+            files = {}
+    output.write_all(files)
+
+
+def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str]) -> dict[str, Any]:
+    """A ring in QuPath's frame, which starts at the slide's bounds."""
+    x, y = core["x"] - core["bounds_x"], core["y"] - core["bounds_y"]
+    mpp = core["slide_mpp"] * 2 / (1 / core["scale_x"] + 1 / core["scale_y"])
+    radius_x, radius_y = (core["diameter_mm"] * 500 / mpp * core[scale] for scale in ("scale_x", "scale_y"))
+    ring = [[round(x + radius_x * across, 1), round(y + radius_y * down, 1)] for across, down in _CIRCLE]
+    name = core.get("predicted") or core["status"]
+    numbers = ["tissue_fraction", *(f"ps_{label}" for label in classes)]
+    return {
+        "type": "Feature",
+        "geometry": {"type": "Polygon", "coordinates": [ring]},
+        "properties": {
+            "objectType": "annotation",
+            "name": core["core_id"],
+            "classification": {"name": name, "color": colours[name]},
+            "measurements": {key: core[key] for key in numbers if core[key] is not None},
+            "metadata": {key: core[key] for key in ("patient_id", "decision", "reason") if core.get(key)},
+        },
+    }

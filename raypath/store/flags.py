@@ -1,0 +1,34 @@
+"""The one way to flag a core or a slide for a person, and to read why it was."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import Any
+
+_SEPARATOR = "; "
+
+
+class Reason(StrEnum):
+    """As results hold it. A tie and an unmet expectation go on to name their classes."""
+
+    TIE = "tie between"
+    EXPECTED = "expected"
+    NO_TISSUE = "no tissue"
+    UNLIKE = "unlike the training data"
+    BLURRED = "blurred"
+    NEARLY_EMPTY = "nearly empty"
+    LOW_CONFIDENCE = "low confidence"
+    MEMBERS_DISAGREE = "members disagree"
+
+
+def flag_columns(reasons: Iterable[str]) -> dict[str, Any]:
+    """`needs_review` and `reason` of a result. Empty reasons are left out."""
+    given = [str(reason) for reason in reasons if reason]
+    return {"needs_review": bool(given), "reason": _SEPARATOR.join(given)}
+
+
+def reasons_of(result: Mapping[str, Any]) -> list[str]:
+    return [reason for reason in (result.get("reason") or "").split(_SEPARATOR) if reason]
+
+
+def is_flagged(result: Mapping[str, Any], reason: Reason) -> bool:
+    return any(given.startswith(reason) for given in reasons_of(result))

@@ -1,0 +1,105 @@
+"""How a worker fits a classifier's members: a head on stored features, or a whole network on images."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from safetensors.numpy import load_file, save
+
+from raypath.io.cache import cache_folder
+from raypath.io.files import digest, is_remote, on_disk, write_atomic
+from raypath.models.bundle import Bundle
+from raypath.models.heads import Head
+from raypath.models.inputs import resized
+from raypath.recipes.schema import Recipe
+from raypath.tasks.classify.ensemble import Model
+from raypath.tasks.classify.features import Features, Featuriser, gather, stored_tiles
+from raypath.tasks.classify.kernel import fit_head
+from raypath.training.members import FROZEN_ENCODER, START_FOLDER, start_network
+from raypath.training.trial import FitPlan, Fitted, ReportScores
+
+
+@dataclass(frozen=True)
+class HeadLearner:
+    """`check_images` are held out of the first fold. They show whether the encoder may run in fewer bits."""
+
+    features: Features
+    check_images: Sequence[bytes] = ()
+
+    def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
+        fitted = fit_head(plan, recipe.training, self.features, report)
+        if self.check_images and plan.is_first:
+            fitted.head.update(self._approved_precision(plan, recipe, fitted.head))
+        yield fitted
+
+    def _approved_precision(self, plan: FitPlan, recipe: Recipe, head: Head) -> Head:
+        import torch
+
+        from raypath.models.encoder import load_encoder
+        from raypath.training.precision import approve_classifier
+
+        assert plan.start
+        torch.set_num_threads(plan.threads)
+        tiles, _ = stored_tiles(self.check_images, recipe)
+        return approve_classifier(load_encoder(plan.spec, plan.start), plan.spec, head, tiles)
+
+
+@dataclass(frozen=True)
+class SearchedHeadLearner:
+    """A search varies how tiles are cut, so each way gets features of its own. They are kept in the job's `folder`."""
+
+    folder: Path
+    core_ids: Sequence[str]
+    images: Sequence[bytes]
+
+    def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
+        return HeadLearner(self._features(plan, recipe)).fit(plan, recipe, report)
+
+    def _features(self, plan: FitPlan, recipe: Recipe) -> Features:
+        varied = recipe.training.model_dump(include={"augmentation", "views", "max_varied_tiles", "seed"})
+        key = digest([recipe.downsample, recipe.core_stride, recipe.gamma_correction, varied])
+        path = self.folder / START_FOLDER / f"features-{key}.safetensors"
+        # A bucket has no locks, so there each node may compute them once.
+        with FileLock(cache_folder() / f"{digest(path)}.lock" if is_remote(path) else path.with_suffix(".lock")):
+            if not path.exists():
+                encode = Featuriser(plan.spec, self.folder / FROZEN_ENCODER, recipe, set(self.core_ids), plan.threads)
+                rows = [
+                    {"core_id": core_id, "slide_id": "", "image": image}
+                    for core_id, image in zip(self.core_ids, self.images, strict=True)
+                ]
+                write_atomic(path, save(vars(gather(encode(rows)))))
+        return _read_features(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _read_features(path: Path, modified_ns: int) -> Features:
+    """A trial asks for them again in each of its folds."""
+    with on_disk(path) as local:
+        return Features(**load_file(local))
+
+
+@dataclass(frozen=True)
+class NetworkLearner:
+    """`images` are the stored ones of all cores."""
+
+    images: Sequence[bytes]
+    teacher: Bundle | None = None
+
+    def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
+        from raypath.tasks.classify.fine_tuning import fit_classifier
+
+        if self.teacher:
+            plan = replace(plan, teacher=_answers(self.teacher, plan.threads))
+        network = start_network(plan)
+        used = np.flatnonzero(plan.train | plan.validation)
+        tiles, owners = stored_tiles([self.images[index] for index in used.tolist()], recipe)
+        return fit_classifier(plan, recipe, network, tiles, used[owners], report)
+
+
+def _answers(teacher: Bundle, threads: int) -> Callable[[np.ndarray], np.ndarray]:
+    """The teacher's probabilities for a batch of tiles, which are shrunk already but may be of another size."""
+    model = Model(replace(teacher, recipe=teacher.recipe.model_copy(update={"downsample": 1})), threads)
+    return lambda tiles: model.predict(resized(list(tiles), model.size_px)).astype(np.float32)

@@ -1,0 +1,63 @@
+"""Classify the cores of slides, or of datasets."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from raypath.extract.cores import cut_cores
+from raypath.extract.stored import read_stored
+from raypath.extract.work import Work
+from raypath.models.bundle import Bundle
+from raypath.reports.datasets import overlays, slide_table, unsettled
+from raypath.reports.maps import map_sections
+from raypath.runtime.job import Job
+from raypath.runtime.per_slide import for_each_slide, record_slides
+from raypath.runtime.sizing import per_gpu
+from raypath.runtime.worker import Plan
+from raypath.store.flags import Reason
+from raypath.store.manifest import Source
+from raypath.store.output import PARTS
+from raypath.store.results import in_slide_order
+from raypath.store.schemas import results_schema
+from raypath.store.shards import Record
+from raypath.tasks.classify.ensemble import Model
+from raypath.tasks.classify.prediction_report import class_counts, prediction_report
+from raypath.tasks.classify.results import write_results
+from raypath.tasks.classify.warnings import unlike_groups, warnings
+from raypath.tasks.task import Predictions, PredictOptions
+from raypath.tasks.tma_slides import ready_to_cut
+from raypath.words import count, some
+
+
+def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
+    recipe = bundle.recipe
+    work: Work = read_stored
+    if not options.from_datasets:
+        sources = ready_to_cut(job, list(sources), options.maps, options.cores, recipe.slide_timeout_s)
+        work = partial(cut_cores, recipe, options.cores)
+    stage = partial(Model, job.share(bundle), exact=options.exact, flows=options.flows)
+    ledger = for_each_slide(job, sources, plan_predicting(work, bundle, stage), "Predicting")
+    cores = in_slide_order(ledger.rows())
+    remarks = {key: f"It is {Reason.UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
+    record_slides(job, ledger, remarks)
+    write_results(job, cores, recipe)
+    job.notes += warnings(cores) + _foreign_class_notes(cores, recipe.classes)
+    job.metrics |= class_counts(cores, recipe.classes)
+    pictures = [overlays(ledger), slide_table(ledger.slides()), *map_sections(sources)]
+    report = prediction_report(cores, recipe.classes, [*unsettled(ledger, job.review_command), *pictures])
+    return Predictions(cores, report)
+
+
+def plan_predicting(work: Work, bundle: Bundle, stage: Callable[[int], Model]) -> Plan:
+    recipe, sharing = bundle.recipe, per_gpu(member.spec for member in bundle.members)
+    return Plan(work, results_schema(recipe), PARTS, recipe.slide_timeout_s, stage, sharing)
+
+
+def _foreign_class_notes(rows: Sequence[Record], classes: Sequence[str]) -> list[str]:
+    """A map may expect a class, such as `stroma`, that the model can never confirm."""
+    foreign = [label for row in rows if (label := row.get("expected_label")) and label not in classes]
+    if not foreign:
+        return []
+    return [
+        f"Flagged {count(len(foreign), 'core')} whose expected_label is none of the model's classes "
+        f"({', '.join(classes)}): {some(sorted(set(foreign)))}."
+    ]

@@ -1,0 +1,72 @@
+"""What the tasks that train networks share: checking the networks' settings, and the weights that trials start from."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from raypath.errors import UsageError
+from raypath.io.files import as_path
+from raypath.recipes.load import variants
+from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
+from raypath.runtime.job import Job
+from raypath.runtime.sizing import per_gpu
+from raypath.tasks.task import Training
+from raypath.training.members import start_file
+from raypath.training.trial import Spec
+
+if TYPE_CHECKING:
+    from raypath.tasks.study import Study
+
+
+class NetworkTraining(Training):
+    specs: Mapping[str, Spec]  # once the networks are started
+
+    def start_networks(self) -> Mapping[str, Spec]:
+        """Their first weights are saved in the job's folder, so that only the driver downloads."""
+        job, recipes = self.job, variants(self.study.recipe)
+        if "encoders" not in job.run:
+            job.run["encoders"] = _save_new_networks(job, self.study)
+        job.begin()
+        job.output.keep(filter(None, (start_file(recipe, name) for name, recipe in recipes.items())))
+        self.specs = job.run["encoders"]
+        return self.specs
+
+    def trials_per_gpu(self, specs: Mapping[str, Spec]) -> int:
+        return per_gpu(specs.values(), training=True)
+
+
+def _save_new_networks(job: Job, study: "Study") -> dict[str, Spec]:
+    from raypath.models.encoder import to_bytes
+    from raypath.models.sources import new_encoder, scaling_notes
+
+    recipes = variants(study.recipe)
+    made = {name: new_encoder(recipe) for name, recipe in recipes.items()}
+    job.begin(fingerprint=study.fingerprint)  # only now, since a network that cannot be made is a wrong call
+    notes = []
+    for name, (_, network) in made.items():
+        if file := start_file(recipes[name], name):
+            job.output.write(file, to_bytes(network))
+        notes += scaling_notes(recipes[name], network)
+    job.notes += dict.fromkeys(notes)
+    return {name: spec for name, (spec, _) in made.items()}
+
+
+def check_networks(recipe: Recipe, unfit: str) -> None:
+    """`unfit` is the paper's network that is built for another task. Raises UsageError."""
+    for own in variants(recipe).values():
+        network, workers = own.network, own.training.workers
+        if network.encoder == unfit:
+            raise UsageError(f"{network.encoder} cannot {recipe.task}. Set another network.encoder.")
+        if workers > own.training.batch_size / 2 or (workers > 1 and own.shares_encoder):
+            raise UsageError("training.workers needs a network that is not frozen, and a batch of 2 a worker.")
+        if network.frozen and (recipe.networks or network.encoder == CAPSNET):
+            raise UsageError(
+                "CapsNet, and a recipe with several networks, cannot be frozen. Add --set network.frozen=false."
+            )
+        if network.frozen and recipe.rts:
+            raise UsageError(
+                "A frozen encoder is scored from stored features, without RTS. Set rts with `run predict`."
+            )
+        if network.encoder == SE_RESNET and network.frozen:
+            raise UsageError(f"{SE_RESNET} has no pretrained part to freeze. Add --set network.frozen=false.")
+        if network.weights and not as_path(network.weights).is_file():
+            raise UsageError(f"network.weights: there is no file {network.weights}. Check the path.")

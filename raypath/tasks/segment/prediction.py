@@ -1,0 +1,57 @@
+"""Segment slides, from their files or from a dataset."""
+
+from collections.abc import Sequence
+
+from raypath.models.bundle import Bundle
+from raypath.runtime.job import Job
+from raypath.runtime.per_slide import for_each_slide, record_slides
+from raypath.runtime.sizing import per_gpu
+from raypath.runtime.worker import Plan
+from raypath.store.flags import Reason, is_flagged
+from raypath.store.ledger import Ledger
+from raypath.store.manifest import Source
+from raypath.store.output import PARTS, Output
+from raypath.store.schemas import SEGMENTS
+from raypath.store.segments import write_segments
+from raypath.store.shards import Record
+from raypath.tasks.problems import DISTRUST
+from raypath.tasks.segment.prediction_report import call_counts, segments_report
+from raypath.tasks.segment.slide_work import Segmenting
+from raypath.tasks.task import Predictions
+from raypath.words import count, some
+
+
+def predict_regions(job: Job, bundle: Bundle, sources: Sequence[Source], exact: bool) -> Predictions:
+    ledger, slides = segment_slides(job, Segmenting(job.share(bundle), exact), sources, "Segmenting", job.output)
+    record_slides(job, ledger)
+    job.notes += _warnings(slides)
+    job.metrics |= call_counts(slides)
+    return Predictions(slides, segments_report(slides, ledger, bundle.recipe))
+
+
+def workers_per_gpu(bundle: Bundle) -> int:
+    return per_gpu(member.spec for member in bundle.members)
+
+
+def segment_slides(
+    job: Job, work: Segmenting, sources: Sequence[Source], doing: str, output: Output
+) -> tuple[Ledger, list[Record]]:
+    plan = Plan(work.predict, SEGMENTS, PARTS, work.bundle.recipe.slide_timeout_s, per_gpu=workers_per_gpu(work.bundle))
+    ledger = for_each_slide(job, sources, plan, doing, output)
+    slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
+    write_segments(output, slides)
+    job.run["cutoffs"] = work.bundle.cutoffs
+    return ledger, slides
+
+
+def _warnings(slides: Sequence[Record]) -> list[str]:
+    unlike = [slide["slide_id"] for slide in slides if is_flagged(slide, Reason.UNLIKE)]
+    empty = [slide["slide_id"] for slide in slides if is_flagged(slide, Reason.NO_TISSUE)]
+    notes = []
+    if unlike:
+        which = f"{len(unlike):,} of {count(len(slides), 'slide')}"
+        notes.append(f"WARNING: {which} {Reason.UNLIKE}: {some(unlike)}. {DISTRUST}")
+    if empty:
+        which = count(len(empty), "slide")
+        notes.append(f"No tissue was found in {which}, whose score of 0 means nothing: {some(empty)}.")
+    return notes

@@ -1,0 +1,142 @@
+"""The task `segment`: the regions of one class on each slide."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from raypath.errors import UsageError
+from raypath.extract.cores import CoreOptions
+from raypath.models.bundle import Bundle
+from raypath.recipes.load import Settings, load_recipe, task_recipe
+from raypath.recipes.schema import CAPSNET, Recipe
+from raypath.reports.methods import Run
+from raypath.runtime.job import Job
+from raypath.store.dataset import Dataset
+from raypath.store.manifest import Source
+from raypath.store.samples import Sample
+from raypath.tasks import footprints
+from raypath.tasks.networks import check_networks
+from raypath.tasks.segment import methods
+from raypath.tasks.segment.evaluation import SlideEvaluation
+from raypath.tasks.segment.prediction import predict_regions
+from raypath.tasks.segment.samples import annotated_slides
+from raypath.tasks.segment.stitching import Segmenter
+from raypath.tasks.segment.training import SegmenterTraining
+from raypath.tasks.study import Study
+from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
+from raypath.tasks.tma_maps import MapOptions
+from raypath.training.splits import split_slides
+
+_IDENTITY = ("slide_id", "fingerprint", "regions", "tiles")
+_QUICK_PIXELS = 150_000_000
+
+
+class Segment(Task):
+    noun = "slide"
+    dataset_job = "tile"
+    training = SegmenterTraining
+    evaluation = SlideEvaluation
+    truth_example = "ANNOTATIONS"
+    split_columns = ("slide_id", "patient_id", "cohort", "label")
+
+    def purpose(self, recipe: Recipe) -> str:
+        return f"outlines {recipe.target} on slides"
+
+    def check_datasets(self, datasets: Sequence[Dataset], recipe: Recipe) -> None:
+        super().check_datasets(datasets, recipe)
+        for dataset in datasets:
+            folder, size = dataset.folder, dataset.recipe.size
+            if dataset.recipe.stride > size:
+                raise UsageError(
+                    f"{folder} has gaps between its tiles, which a segmenter would take for glass. "
+                    f"Tile again, with a --stride of {size} or less."
+                )
+            if any("frame" not in slide.details for _, held in dataset.ledger.shards() for slide in held):
+                raise UsageError(f"{folder} does not record where its slides lie. Tile again, into another --out.")
+
+    def checked_recipe(self, recipe: Recipe) -> Recipe:
+        if not recipe.target and len(recipe.classes) == 2:
+            recipe = load_recipe(recipe, {"target": recipe.classes[1]})
+        if recipe.target not in recipe.classes[1:]:
+            raise UsageError(
+                f"A segmenter needs a target: one of {', '.join(recipe.classes[1:])}, since the first class is the "
+                "background. Add --set target=NAME."
+            )
+        for key in ("networks", "rts", "gamma_correction"):
+            if getattr(recipe, key):
+                raise UsageError(f"{key} is a setting of classifiers, which a segmenter cannot follow. Leave it out.")
+        if recipe.training.augmentation == "nguyen":
+            raise UsageError(
+                "training.augmentation is nguyen, which only classifiers have. For a segmenter, set it to stain, "
+                "strong, ambrosini or none."
+            )
+        check_networks(recipe, unfit=CAPSNET)
+        return recipe
+
+    def quick_settings(self, recipe: Recipe, settings: Settings) -> dict[str, Any]:
+        return {"training.epochs": 3, "training.batch_size": 7, "training.crop": 256, "training.validation_tiles": 28}
+
+    def samples(self, datasets: Sequence[Dataset], labels: Path | None, recipe: Recipe) -> Samples:
+        """A slide's label says whether it holds the target."""
+        if labels:
+            raise UsageError("A segmenter learns from annotations. Leave out --labels, and give them to `run tile`.")
+        slides, notes = annotated_slides(datasets, recipe)
+        regions = np.array([slide["regions"] for slide in slides])
+        samples = [
+            Sample(slide, int(found > 0), [slide[key] for key in _IDENTITY])
+            for slide, found in zip(slides, regions[:, recipe.target_index], strict=True)
+        ]
+        pixels_a_slide = recipe.stride**2 * np.mean([slide["tiles"] for slide in slides])
+        return Samples(samples, split_slides(slides, regions, recipe), notes, int(_QUICK_PIXELS / pixels_a_slide))
+
+    def train_files(self, recipe: Recipe) -> list[str]:
+        plots = footprints.plots("roc", "froc", "validation_froc", "area")
+        return [r"folds\.csv", plots, *footprints.below("cv", self.predict_files(recipe, ()))]
+
+    def after_training(self, job: Job, study: Study) -> Sequence[object]:
+        if study.teacher:
+            return super().after_training(job, study)
+        truth = study.datasets[0].folder if len(study.datasets) == 1 else self.truth_example
+        return ["run", "evaluate", job.output.folder / "cv", "--truth", truth, "--out", job.beside("scores")]
+
+    def student_recipe(self, teacher: Recipe) -> Recipe:
+        # Its crops are the teacher's, as are its colours: on others the teacher has nothing to teach.
+        usual = teacher.training.model_dump(include={"crop", "mixed_share"}) | {"augmentation": teacher.augmentation}
+        shorter = {"epochs": 8, "hard_share": 0, "learning_rate": 1e-3}
+        changes: dict[str, Any] = {"training": task_recipe(teacher.task).training.model_copy(update=usual | shorter)}
+        if not teacher.regions.window:  # as large as the teacher's patches, but each pixel is computed about once
+            changes["regions"] = teacher.regions.model_copy(update={"window": 896, "margin": 64})
+        return teacher.model_copy(update=changes)
+
+    def checked_student(self, student: Recipe, teacher: Recipe) -> Recipe:
+        if student.network != teacher.network:
+            return student
+        return load_recipe(student, {"network.pretrained": False, "network.weights": None})  # it starts as a member
+
+    def agreement_words(self, agreement: float) -> str:
+        return f"their masks agree to a Dice of {agreement:.3f}"
+
+    def checked_sources(self, sources: Sequence[Source], recipe: Recipe, options: PredictOptions) -> Sequence[Source]:
+        if options.cores != CoreOptions() or options.maps != MapOptions():
+            raise UsageError(f"{options.model} segments whole slides. Leave out the options for cores and maps.")
+        return [replace(source, annotation=None) for source in sources]
+
+    def predict(self, job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
+        return predict_regions(job, bundle, sources, options.exact)
+
+    def predict_files(self, recipe: Recipe, flows: Sequence[str]) -> list[str]:
+        tables = [footprints.SLIDES, r"(scores|regions|members)\.csv", r"heatmaps/frames\.csv"]
+        pictures = [footprints.OVERLAYS, r"(heatmaps|disagreement)/{slide}\.png", footprints.plots("scores")]
+        return [footprints.REPORT, footprints.GEOJSON, footprints.ASAP, *tables, *pictures]
+
+    def load(self, bundle: Bundle, exact: bool, flow: str) -> Segmenter:
+        return Segmenter(bundle, exact=exact, flows=[flow])
+
+    def methods(self, run: Run, recipe: Recipe) -> Iterable[str]:
+        return methods.sentences(run, recipe)
+
+
+TASK = Segment()
