@@ -10,7 +10,7 @@ def test_a_recipe_that_names_its_task_starts_from_that_tasks_settings_and_no_org
     assert ours.pick("network", "training", "regions") == prostate.pick("network", "training", "regions")
     assert (ours.classes, ours.target) == (("stroma", "gland"), None)
     file.write_text("task: segmen\n")
-    with pytest.raises(UsageError, match="there is no task 'segmen'. Did you mean 'segment'"):
+    with pytest.raises(UsageError, match=r"there is no task 'segmen'\. Did you mean 'segment'"):
         load_recipe(file)
 
 
