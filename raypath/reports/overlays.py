@@ -1,5 +1,6 @@
 """Drawings on a slide's overview."""
 
+import math
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from raypath.slides.reader import Slide
 
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.42
+_CORE_LINES = 3  # of a patient's id that fit on a core
 _CORE_PX, _CORE_LETTERS = 64, 11  # room for a core's name, and the letters that fit across it
 _LEAST_ARRAY_PX = 1200
 _MOST_ZOOM = 2.5  # of an overview, before its blur shows
@@ -157,8 +159,9 @@ def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patient
     for core, (x, y) in zip(cores, centres, strict=True):
         canvas.text(core.name, x, y - radius, size)
         patient = patients.get(core.name) or ""
-        if len(patient) > 2 * letters:
-            patient = f"..{patient[2 - 2 * letters :]}"
-        down = y + radius / 2
-        for start in range(0, len(patient), letters):
-            down += canvas.text(patient[start : start + letters], x, down, size, BLUE)
+        # An id is written whole, since any part of it may be another patient's too. A long one gets smaller letters.
+        shrink = min(1, math.sqrt(_CORE_LINES * letters / max(1, len(patient))))
+        across = math.ceil(letters / shrink)
+        down = y + radius / 2 if len(patient) <= 2 * across else y - radius / 4
+        for start in range(0, len(patient), across):
+            down += canvas.text(patient[start : start + across], x, down, size * shrink, BLUE)

@@ -16,7 +16,8 @@ def remark_notes(remarks: Mapping[str, str], noun: str = "slide") -> list[str]:
         # A sentence that starts with `It` goes on with the one before.
         for remark in filter(None, re.split(r"(?<=\.) (?=[A-Z0-9])(?!It )", message)):
             kind = re.sub(r"\d[\d.,]*|s\b", "", remark.partition(":")[0])
-            kinds[kind].setdefault(slide_id, remark)
+            earlier = kinds[kind].get(slide_id)
+            kinds[kind][slide_id] = f"{earlier} {remark}" if earlier else remark
     notes = []
     for said in sorted(kinds.values(), key=len)[:_MOST_KINDS]:
         (first, remark), *others = said.items()

@@ -5,7 +5,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from raypath.reports import plots
+from raypath.reports.overlays import Canvas, draw_cores
 from raypath.reports.plots import Line, Mark
+from raypath.tma.edits import NamedCore
 
 
 @pytest.fixture
@@ -67,3 +69,12 @@ def test_a_froc_is_linear_and_reaches_its_marks(axes, marked, right):
     assert axes.get_xscale() == "linear"
     assert axes.get_xlim() == (0, right)
     np.testing.assert_allclose(axes.lines[0].get_xydata()[-1], [right, 0.5 + (right - 2) / 1000])
+
+
+@pytest.mark.parametrize("patient", ["P7", "H21-1013-A1-tumour", "Pathologie-2021-001013-Block-A1-invasive-front"])
+def test_an_overlay_writes_a_patients_id_whole(monkeypatch, patient):
+    written = []
+    monkeypatch.setattr(Canvas, "text", lambda canvas, text, *place: written.append(text) or 10)
+    canvas = Canvas.of(np.zeros((100, 100, 3), np.uint8), 10, (0, 0, 100, 100), (10, 10), 1)
+    draw_cores(canvas, [NamedCore("r01c01", 50, 50, 1, 1, "present", 1)], 0.6, {"r01c01": patient})
+    assert "".join(written) == f"r01c01{patient}"
