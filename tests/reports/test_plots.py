@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
+from raypath.drawing.overlays import Canvas, draw_cores
 from raypath.reports import plots
-from raypath.reports.overlays import Canvas, draw_cores
 from raypath.reports.plots import Line, Mark
 from raypath.tma.edits import NamedCore
 
