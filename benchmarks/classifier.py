@@ -17,7 +17,7 @@ from common import real_data
 from sklearn.metrics import balanced_accuracy_score
 
 from raypath.models.encoder import to_bytes
-from raypath.models.heads import core_probabilities, logits, softmax
+from raypath.models.heads import softmax
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.pixels import encode
@@ -39,9 +39,9 @@ def cross_validate(
         plan = plan_fit(recipe, labels, ~test & ~validation, validation, [fold], refit)
         head = fit_head(plan, recipe.training, tiles, lambda scores: None).head
         rows = np.flatnonzero(test[tiles.owners] & tiles.plain)
-        cores = by_core(softmax(logits(head, tiles.values[rows])), tiles.owners[rows])
+        cores = by_core(softmax(head.logits(tiles.values[rows])), tiles.owners[rows])
         results = (
-            decide(MemberScores(core[None], learned=core_probabilities(head, core)), recipe, False) for core in cores
+            decide(MemberScores(core[None], learned=head.core_probabilities(core)), recipe, False) for core in cores
         )
         predicted[test] = [recipe.classes.index(result["predicted"]) for result in results]
     return balanced_accuracy_score(labels, predicted)

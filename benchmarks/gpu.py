@@ -48,7 +48,7 @@ def classifier(folder: Path, cores: int, steps: int) -> None:
     print(f"Classifier: {4 * steps} steps in {seconds:.1f} s; {history[-1]}")
     assert history[-1]["train_loss"] < history[0]["train_loss"], "the classifier did not learn"
     (folder / "encoder").write_bytes(fitted.encoder)
-    save_file(fitted.head, folder / "head")
+    save_file(fitted.head.to_arrays(), folder / "head")
     bundle = Bundle(folder, recipe, [Member("one", "main", 0, 0, spec, "encoder", "head")], Seen.of([[]], [[]]), None)
     usual = {"slide_id": "s", "status": "present", "tissue_fraction": 1.0, **pack_columns({})}
     rows = [usual | {"core_id": f"c{number}", "image": images[number % 60]} for number in range(cores)]

@@ -13,11 +13,11 @@ from plain import clocked
 from safetensors.numpy import save_file
 
 import raypath
-from raypath.inference.backends import ERROR
 from raypath.jobs.distill import student_recipe
 from raypath.models.bundle import Bundle, Member, read_bundle
 from raypath.models.encoder import to_bytes
 from raypath.models.exposure import Seen
+from raypath.models.heads import Head, Precisions
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger
@@ -92,7 +92,8 @@ def ambrosini(scratch: Path) -> None:
     slow = plain.apart(plain.seconds_each, plain.segment, teacher, patches[:3]) * len(patches)
     print(f"An ensemble of 16 on a biopsy of 4 mm: plain {slow:.1f} s, from 3 of its {len(patches)} patches")
     for precision, (title, bundle) in product(precisions(), (("raypath", teacher), ("distilled", student))):
-        save_file({f"{ERROR}bf16": np.array([0.01])} if precision == "bf16" else {}, bundle.folder / "head")
+        approved = Precisions({"bf16": 0.01} if precision == "bf16" else {})
+        save_file(Head(precisions=approved).to_arrays(), bundle.folder / "head")
         model = Segmenter(bundle)
         model.predict([image[1000:1064, 1000:1064]])
         before, (seconds, _) = model.network_seconds, clocked(model.predict, [image])

@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 from raypath.models.encoder import best_device, build_encoder, load_encoder
-from raypath.models.heads import logits, softmax
+from raypath.models.heads import Head, softmax
 from raypath.models.inputs import core_tiles, resized
 from raypath.models.transforms import augment, jitter
 from raypath.slides.tissue import optical_density_mask
@@ -56,12 +56,16 @@ def classify(bundle, loaded: dict, cores: list) -> list:
     tiles = [tile for core in cores for tile in core_tiles(core, recipe)]
     tiles = [jitter(tile, rng) for tile in tiles for _ in range(recipe.rts)] or tiles
     features = {}
-    for file, size in {member.encoder: member.spec["size"] for member in bundle.members}.items():
+    for file, size in {member.encoder: member.spec.size for member in bundle.members}.items():
         batches = (planar(resized(tiles[start : start + 32], size)) for start in range(0, len(tiles), 32))
         features[file] = np.concatenate([loaded[file](batch).cpu().numpy() for batch in batches])
     heads = {member.head: member.encoder for member in bundle.members}
     return np.mean(
-        [softmax(logits(load_file(bundle.folder / head), features[file])) for head, file in heads.items()], 0
+        [
+            softmax(Head.from_arrays(load_file(bundle.folder / head)).logits(features[file]))
+            for head, file in heads.items()
+        ],
+        0,
     )
 
 
@@ -85,7 +89,7 @@ def segment(bundle, loaded: dict, chosen: list) -> list:
     ]
 
 
-def train(recipe, spec: dict, tiles: list, steps: int) -> float:
+def train(recipe, spec, tiles: list, steps: int) -> float:
     """Seconds a step, with its data: decode, augment, pool the labels, and learn."""
     from raypath.store.pixels import decode, decode_labels
 

@@ -7,7 +7,7 @@ import math
 import os
 import platform
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import distributions
@@ -20,12 +20,13 @@ from platformdirs import user_cache_path
 
 from raypath.inference.engines import Forward, export, in_onnx, in_torch, quantise
 from raypath.io.files import digest, on_disk, write_atomic
+from raypath.models.heads import Precisions
+from raypath.models.spec import NetworkSpec
 from raypath.threads import usable_cpus
 
 if TYPE_CHECKING:
     from torch.nn import Module as Network
 
-ERROR, RANGE = "error_", "range_"  # begin the names under which a member's head keeps what training found
 _CPU_BATCH_PIXELS = 210_000  # a few tiles: larger batches fall out of the processor's cache
 _GPU_BATCH_PIXELS = 6_000_000
 _CACHE_BYTES = 3_000_000_000
@@ -53,30 +54,25 @@ class Backend:
         return np.concatenate([self.forward(np.stack(tiles[start : start + self.batch_size]))[0] for start in starts])
 
 
-def is_expensive(spec: Mapping[str, Any]) -> bool:
-    """A network that needs under a gigaflop for an image gains too little from fewer bits, or from compiling."""
-    return spec.get("flops", 0) > 1e9
-
-
 def open_backend(
-    spec: dict[str, Any], weights: Path, threads: int, exact: bool = False, approved: Mapping[str, Any] | None = None
+    spec: NetworkSpec, weights: Path, threads: int, exact: bool = False, approved: Precisions | None = None
 ) -> Backend:
     """The fastest in fp32 or in a precision that is `approved`; or, if `exact`, plain PyTorch.
 
     Timings and ONNX files are kept in the user's cache, so that later runs need not even import PyTorch.
     """
-    device, approved = "cuda" if _has_gpu() else "cpu", approved or {}
-    batch_size = max(1, (_CPU_BATCH_PIXELS if device == "cpu" else _GPU_BATCH_PIXELS) // spec["size"] ** 2)
+    device, approved = "cuda" if _has_gpu() else "cpu", approved or Precisions()
+    batch_size = max(1, (_CPU_BATCH_PIXELS if device == "cpu" else _GPU_BATCH_PIXELS) // spec.size**2)
     ways, plain = _Ways(spec, weights, threads, approved), "torch" if device == "cpu" else "cuda"
     if exact:
         return Backend(plain, ways.open(plain), batch_size)
-    errors = {name.removeprefix(ERROR): float(value[0]) for name, value in approved.items() if name.startswith(ERROR)}
+    errors = {name: float(error) for name, error in approved.errors.items()}
     names = [plain, *(["onnxruntime", "onnxruntime-int8"] if device == "cpu" else []), f"{plain}-bf16"]
     names = [name for name in names if "-" not in name or name.partition("-")[2] in errors]
-    record = _cache() / f"{digest([platform.node(), usable_cpus(), spec, threads, _versions()])}.json"
+    record = _cache() / f"{digest([platform.node(), usable_cpus(), spec.to_json(), threads, _versions()])}.json"
     with _lock():  # the other workers wait, which also keeps the timing clean
         seconds = json.loads(record.read_bytes()) if record.exists() else {}
-        tiles = np.random.default_rng(0).integers(0, 256, (batch_size, spec["size"], spec["size"], 3), np.uint8)
+        tiles = np.random.default_rng(0).integers(0, 256, (batch_size, spec.size, spec.size, 3), np.uint8)
 
         def ranked() -> list[str]:
             if new := [name for name in names if name not in seconds]:
@@ -84,7 +80,7 @@ def open_backend(
                 write_atomic(record, json.dumps(seconds))
             return sorted(names, key=lambda name: seconds[name] / _WORTH_IT ** name.count("-"))
 
-        if not (best := ranked()[0]).startswith("onnx") and is_expensive(spec) and "stride" not in spec:
+        if not (best := ranked()[0]).startswith("onnx") and spec.is_expensive and not spec.segments:
             names.append(f"{best}-compiled")
         names = ranked()
     name, forward = next((name, found) for name in names if (found := _attempt(ways.open, name, plain)))
@@ -93,10 +89,10 @@ def open_backend(
 
 @dataclass
 class _Ways:
-    spec: dict[str, Any]
+    spec: NetworkSpec
     weights: Path
     threads: int
-    approved: Mapping[str, Any]
+    approved: Precisions
 
     def open(self, name: str) -> Forward:
         engine, *options = name.split("-")
@@ -117,12 +113,12 @@ class _Ways:
             return hashlib.file_digest(file, "sha1").hexdigest()
 
     def _graph(self, int8: bool) -> Path:
-        ranges = {key.removeprefix(RANGE): one for key, one in self.approved.items() if int8 and key.startswith(RANGE)}
-        path = _cache() / f"{digest([self._digest, self.spec, _versions(), ranges])}.onnx"
+        ranges = dict(self.approved.ranges) if int8 else {}
+        path = _cache() / f"{digest([self._digest, self.spec.to_json(), _versions(), ranges])}.onnx"
         with _lock():
             if not path.exists():
                 if int8:
-                    graph = quantise(self._graph(False).read_bytes(), ranges, self.spec["size"])
+                    graph = quantise(self._graph(False).read_bytes(), ranges, self.spec.size)
                 else:
                     graph = export(self._network, self.spec)
                 kept = 0

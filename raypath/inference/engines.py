@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from raypath.models.spec import NetworkSpec
+
 if TYPE_CHECKING:
     from torch.nn import Module as Network
 
@@ -40,11 +42,11 @@ def in_torch(network: "Network", threads: int, device: str, bf16: bool = False, 
     return forward
 
 
-def export(network: "Network", spec: Mapping[str, Any]) -> bytes:
+def export(network: "Network", spec: NetworkSpec) -> bytes:
     import torch
 
-    segments = "stride" in spec  # and so takes windows of any size
-    example = torch.zeros((1, 64, 64, 3) if segments else (1, spec["size"], spec["size"], 3), dtype=torch.uint8)
+    segments = spec.segments  # and so takes windows of any size
+    example = torch.zeros((1, 64, 64, 3) if segments else (1, spec.size, spec.size, 3), dtype=torch.uint8)
     axes = {"tiles": [0, 1, 2] if segments else [0]}
     graph: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):

@@ -44,7 +44,7 @@ class Ensemble:
     def _backend(self, encoder: str, fp32: bool = False) -> Backend:
         if (encoder, fp32) not in self._backends:
             own = [member for member in self._bundle.members if member.encoder == encoder]
-            approved = None if fp32 else self._heads[own[0].head]
+            approved = None if fp32 else self._heads[own[0].head].precisions
             path = self._bundle.folder / encoder
             self._backends[encoder, fp32] = open_backend(own[0].spec, path, self._threads, self._exact, approved)
         return self._backends[encoder, fp32]
@@ -52,7 +52,7 @@ class Ensemble:
 
 def _read_head(path: Path) -> Head:
     with _undamaged(path):
-        return load(path.read_bytes())
+        return Head.from_arrays(load(path.read_bytes()))
 
 
 @contextmanager

@@ -1,13 +1,14 @@
 """A trained model on disk: bundle.json, and safetensors files of its encoders and heads."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from raypath.errors import UsageError
 from raypath.io.files import content_digest, digest, read_versioned
 from raypath.models.exposure import Seen
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
 from raypath.store.output import RUN_FILE, read_run
 
@@ -23,11 +24,19 @@ class Member:
     network: str
     fold: int
     seed: int
-    spec: dict[str, Any]
+    spec: NetworkSpec
     encoder: str
     head: str
     alpha: float | None = None
     epoch: int | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"spec": self.spec.to_json()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Member":
+        plain = {name: value for name, value in stored.items() if name != "spec"}
+        return cls(spec=NetworkSpec(**stored["spec"]), **plain)
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,7 @@ class Bundle:
         return {
             "format_version": FORMAT_VERSION,
             "recipe": self.recipe.model_dump(mode="json"),
-            "members": [asdict(member) for member in self.members],
+            "members": [member.to_json() for member in self.members],
             "sharpness": self.sharpness,
             "cutoffs": self.cutoffs,
             "seen": self.seen.to_json(),
@@ -63,7 +72,7 @@ def read_bundle(folder: Path, finished: bool = True, trainings: Iterable[Path] =
     if (folder / RUN_FILE).exists() or not (folder / BUNDLE_FILE).exists():
         read_run(folder, "train", finished=finished)
     stored = read_versioned(folder / BUNDLE_FILE, FORMAT_VERSION)
-    members = [Member(**member) for member in stored["members"]]
+    members = [Member.from_json(member) for member in stored["members"]]
     bundle = Bundle(
         folder.absolute(),
         Recipe.model_validate(stored["recipe"]),

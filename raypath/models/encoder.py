@@ -1,8 +1,6 @@
 """Encoders: RGB uint8 tiles of shape (n, size, size, 3) in, one vector of features for each out.
 
 A segmenter is built, stored and run as an encoder is. Its spec has a `stride`.
-
-A spec is all that it takes to build one again without a download: `kind`, `size`, and what that kind needs.
 """
 
 import inspect
@@ -16,10 +14,10 @@ from raypath.errors import RaypathError
 from raypath.models.capsnet import CapsuleEncoder
 from raypath.models.normalising import Normalising, stage_reader
 from raypath.models.segmenters import PyramidSegmenter, SeResNet
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import SE_RESNET, Capsules
 
-Spec = dict[str, Any]
-
+_SCALING = ("mean", "std")
 _COARSEST_STAGE = 16  # later stages know more of ImageNet's objects than of tissue, and cost a third of the time
 
 
@@ -47,11 +45,13 @@ class TimmEncoder(Normalising):
 class TransformersEncoder(Normalising):
     """The class token and the mean patch of a vision transformer; or the last stage of a convolutional network."""
 
-    def __init__(self, network: Any, spec: Spec) -> None:
-        super().__init__(spec["mean"], spec["std"])
+    def __init__(self, network: Any, spec: NetworkSpec) -> None:
+        assert spec.mean is not None
+        assert spec.std is not None
+        super().__init__(spec.mean, spec.std)
         self.body = network
-        self.first_patch = spec.get("first_patch", 1)  # the class token and any register tokens come before it
-        self.dropout = torch.nn.Dropout(spec.get("dropout", 0))
+        self.first_patch = spec.first_patch or 1  # the class token and any register tokens come before it
+        self.dropout = torch.nn.Dropout(spec.dropout)
         resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
 
@@ -67,31 +67,34 @@ def _mean_and_spread(stage: torch.Tensor) -> torch.Tensor:
     return torch.cat([mean.flatten(1), ((stage - mean).square().mean((2, 3)) + 1e-8).sqrt()], 1)
 
 
-def build_encoder(spec: Spec) -> torch.nn.Module:
+def build_encoder(spec: NetworkSpec) -> torch.nn.Module:
     """With random weights."""
-    if spec["kind"] == "capsnet":
-        return CapsuleEncoder(Capsules(**spec["shape"]), spec["classes"])
-    if spec["kind"] == SE_RESNET:
-        return SeResNet(spec["widths"], spec["classes"])
-    if spec["kind"] == "transformers":
+    if spec.kind == "capsnet":
+        return CapsuleEncoder(Capsules(**spec.shape or {}), spec.classes)
+    if spec.kind == SE_RESNET:
+        return SeResNet(spec.widths or (), spec.classes)
+    if spec.kind == "transformers":
         from transformers import AutoConfig, AutoModel
 
-        network = AutoModel.from_config(AutoConfig.for_model(**spec["config"]), trust_remote_code=False).float()
+        network = AutoModel.from_config(AutoConfig.for_model(**spec.config or {}), trust_remote_code=False).float()
         return TransformersEncoder(network, spec)
     import timm
 
-    network = timm.models.model_entrypoint(spec["architecture"])(pretrained=False, **spec["arguments"])
+    network = timm.models.model_entrypoint(spec.architecture)(pretrained=False, **spec.arguments or {})
     return wrap_timm(network, spec)
 
 
-def wrap_timm(network: Any, spec: Spec) -> torch.nn.Module:
-    network.pretrained_cfg = network.pretrained_cfg | {key: spec[key] for key in ("mean", "std") if key in spec}
-    if "decoder_width" in spec:
-        return PyramidSegmenter(network, spec["classes"], spec["decoder_width"], spec["stride"], spec["stages"])
-    return TimmEncoder(network, spec["pooling"], spec["stages"], spec.get("dropout", 0))
+def wrap_timm(network: Any, spec: NetworkSpec) -> torch.nn.Module:
+    network.pretrained_cfg = network.pretrained_cfg | {
+        key: value for key, value in vars(spec).items() if key in _SCALING and value
+    }
+    stages = list(spec.stages) if spec.stages else None
+    if spec.decoder_width:
+        return PyramidSegmenter(network, spec.classes, spec.decoder_width, spec.stride, stages)
+    return TimmEncoder(network, spec.pooling, stages, spec.dropout)
 
 
-def load_encoder(spec: Spec, path: Path) -> torch.nn.Module:
+def load_encoder(spec: NetworkSpec, path: Path) -> torch.nn.Module:
     encoder, stored = build_encoder(spec), path.read_bytes()
     try:
         encoder.load_state_dict(load(stored))

@@ -12,7 +12,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path, is_remote, on_disk
-from raypath.models.encoder import Spec, TransformersEncoder, build_encoder, wrap_timm
+from raypath.models.encoder import TransformersEncoder, build_encoder, wrap_timm
+from raypath.models.spec import NetworkSpec
 from raypath.models.weights import timm_with_weights, transformers_with_weights
 from raypath.models.windows import on_grid
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Network, Recipe
@@ -23,7 +24,7 @@ _PREPROCESSOR = "preprocessor_config.json"
 _GIVE = "give --set 'network.mean=[R, G, B]' --set 'network.std=[R, G, B]', for pixels from 0 to 1."
 
 
-def new_encoder(recipe: Recipe) -> tuple[Spec, torch.nn.Module]:
+def new_encoder(recipe: Recipe) -> tuple[NetworkSpec, torch.nn.Module]:
     """A timm name, a hub name or folder in timm's or Transformers' format, or a paper's. Raises UsageError."""
     with ExitStack() as stack:
         local = {}
@@ -35,9 +36,9 @@ def new_encoder(recipe: Recipe) -> tuple[Spec, torch.nn.Module]:
         return _new_encoder(recipe, recipe.network.model_copy(update=local))
 
 
-def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Module]:
+def _new_encoder(recipe: Recipe, network: Network) -> tuple[NetworkSpec, torch.nn.Module]:
     size = recipe.input_size
-    decoder: Spec = {}
+    decoder: dict[str, int] = {}
     if recipe.task == "segment":
         size = on_grid(min(size, 512))
         decoder = {
@@ -48,10 +49,10 @@ def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Modul
     torch.manual_seed(recipe.training.seed)
     try:
         if network.encoder == CAPSNET:
-            spec: Spec = {"kind": CAPSNET, "shape": network.capsules.model_dump(), "classes": len(recipe.classes)}
+            spec = NetworkSpec(CAPSNET, shape=network.capsules.model_dump(), classes=len(recipe.classes))
             encoder = build_encoder(spec)
         elif network.encoder == SE_RESNET:
-            spec = {"kind": SE_RESNET, "widths": network.widths, "classes": len(recipe.classes)}
+            spec = NetworkSpec(SE_RESNET, widths=network.widths, classes=len(recipe.classes))
             encoder = build_encoder(spec)
         elif "/" not in network.encoder and not Path(network.encoder).is_dir():
             spec, encoder = _from_timm(network, network.encoder, network.encoder.split(".")[0], {}, size, decoder)
@@ -83,7 +84,8 @@ def _new_encoder(recipe: Recipe, network: Network) -> tuple[Spec, torch.nn.Modul
             f"The encoder {network.encoder} could not be loaded for tiles of {size} px: {cause} Check the keys under "
             "`network`. Without a network connection, give a file with --set network.weights=FILE."
         ) from error
-    return json.loads(json.dumps(spec | {"size": size, "flops": counter.get_total_flops()} | shape)), encoder
+    stated = spec.to_json() | {"size": size, "flops": counter.get_total_flops()} | shape
+    return NetworkSpec(**json.loads(json.dumps(stated))), encoder  # as it will be when it is read back
 
 
 def _hub_file(name: str, file: str) -> dict[str, Any]:
@@ -93,8 +95,8 @@ def _hub_file(name: str, file: str) -> dict[str, Any]:
 
 
 def _from_timm(
-    network: Network, source: str, architecture: str, arguments: dict[str, Any], size: int, decoder: Spec
-) -> tuple[Spec, torch.nn.Module]:
+    network: Network, source: str, architecture: str, arguments: dict[str, Any], size: int, decoder: dict[str, int]
+) -> tuple[NetworkSpec, torch.nn.Module]:
     import timm
 
     if not timm.is_model(architecture):
@@ -113,20 +115,14 @@ def _from_timm(
     else:
         body = timm.create_model(source, pretrained=network.pretrained, **arguments)
     stages = list(network.stages) if network.stages else None
-    spec = {
-        "kind": "timm",
-        "architecture": architecture,
-        "arguments": arguments,
-        "pooling": network.pooling,
-        "stages": stages,
-        **_given_scaling(network),
-        **dropout,
-        **decoder,
-    }
+    given: dict[str, Any] = _given_scaling(network) | dropout | decoder
+    spec = NetworkSpec(
+        "timm", architecture=architecture, arguments=arguments, pooling=network.pooling, stages=stages, **given
+    )
     return spec, wrap_timm(body, spec)
 
 
-def _from_transformers(network: Network, name: str) -> tuple[Spec, torch.nn.Module]:
+def _from_transformers(network: Network, name: str) -> tuple[NetworkSpec, torch.nn.Module]:
     if network.weights or not network.pretrained:
         raise UsageError(f"{name} brings its own weights. For local ones, give their folder as network.encoder.")
     if network.stages or network.pooling == "stages":
@@ -141,19 +137,19 @@ def _from_transformers(network: Network, name: str) -> tuple[Spec, torch.nn.Modu
     config = {key: value for key, value in body.config.to_dict().items() if key != "_name_or_path"}
     distillation_tokens = 1 if config["model_type"] == "deit" else 0
     first_patch = 1 + config.get("num_register_tokens", 0) + distillation_tokens
-    spec = {"kind": "transformers", "config": config, "first_patch": first_patch, **scaling, **_dropout(network)}
+    spec = NetworkSpec("transformers", config=config, first_patch=first_patch, **scaling, **_dropout(network))
     return spec, TransformersEncoder(body, spec)
 
 
-def _dropout(network: Network) -> Spec:
+def _dropout(network: Network) -> dict[str, Any]:
     return {"dropout": network.dropout} if network.dropout and not network.frozen else {}
 
 
-def _given_scaling(network: Network) -> Spec:
+def _given_scaling(network: Network) -> dict[str, Any]:
     return network.model_dump(include=set(_SCALING), exclude_none=True)
 
 
-def _preprocessor_scaling(name: str) -> Spec:
+def _preprocessor_scaling(name: str) -> dict[str, Any]:
     """The mean and spread, for pixels from 0 to 1, that have the effect of a Transformers image processor."""
     try:
         stated = _hub_file(name, _PREPROCESSOR)

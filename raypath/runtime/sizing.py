@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from raypath.inference.backends import is_expensive
+from raypath.models.spec import NetworkSpec
 from raypath.runtime.cluster import is_joined, number_from
 from raypath.runtime.waiting import live_nodes
 
@@ -39,9 +38,9 @@ class Workers:
         return f"{self.cpus:g} CPU" + (f" and {self.gpus:g} GPU" if self.gpus else "")
 
 
-def per_gpu(specs: Iterable[Mapping[str, Any]], training: bool = False) -> int:
+def per_gpu(specs: Iterable[NetworkSpec], training: bool = False) -> int:
     """Small networks leave most of a GPU idle. So does any worker while it decodes, unless it trains."""
-    return (1 if training else 2) if any(map(is_expensive, specs)) else 4
+    return (1 if training else 2) if any(spec.is_expensive for spec in specs) else 4
 
 
 def share_cluster(demand: Demand) -> Workers:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from raypath.models.bundle import BUNDLE_FILE, Bundle, read_bundle
 from raypath.models.keys import KEY_FILE
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import variants
 from raypath.reports.trials import Trial
 from raypath.runtime.job import Job
@@ -12,10 +13,9 @@ from raypath.runtime.trials import Trials, run_trials
 from raypath.tasks.study import Study
 from raypath.tasks.task import Training
 from raypath.training.members import TrainingData, member_files, plan_trials, read_members, train_members
-from raypath.training.trial import Spec
 
 
-def begin_study(job: Job, study: Study, training: Training) -> Mapping[str, Spec]:
+def begin_study(job: Job, study: Study, training: Training) -> Mapping[str, NetworkSpec]:
     """Gives the spec of each network. Raises UsageError if the cluster cannot do the job."""
     job.check_cluster(study.sources(study.rows))
     job.ids = {sample.patient_id or "" for sample in study.samples}
@@ -25,7 +25,7 @@ def begin_study(job: Job, study: Study, training: Training) -> Mapping[str, Spec
     return specs
 
 
-def fit_members(job: Job, study: Study, training: Training, specs: Mapping[str, Spec]) -> list[Trial]:
+def fit_members(job: Job, study: Study, training: Training, specs: Mapping[str, NetworkSpec]) -> list[Trial]:
     """Run the trials that have not ended in an earlier run."""
     folder, recipes = job.output.folder.absolute(), variants(study.recipe)
     plan = plan_trials(study.recipe, study.split.folds)

@@ -5,36 +5,36 @@ from typing import TYPE_CHECKING
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
 from raypath.runtime.job import Job
 from raypath.runtime.sizing import per_gpu
 from raypath.tasks.task import Training
 from raypath.training.members import start_file
-from raypath.training.trial import Spec
 
 if TYPE_CHECKING:
     from raypath.tasks.study import Study
 
 
 class NetworkTraining(Training):
-    specs: Mapping[str, Spec]  # once the networks are started
+    specs: Mapping[str, NetworkSpec]  # once the networks are started
 
-    def start_networks(self) -> Mapping[str, Spec]:
+    def start_networks(self) -> Mapping[str, NetworkSpec]:
         """Their first weights are saved in the job's folder, so that only the driver downloads."""
         job, recipes = self.job, variants(self.study.recipe)
         if "encoders" not in job.run:
-            job.run["encoders"] = _save_new_networks(job, self.study)
+            job.run["encoders"] = {name: spec.to_json() for name, spec in _save_new_networks(job, self.study).items()}
         job.begin()
         job.output.keep(filter(None, (start_file(recipe, name) for name, recipe in recipes.items())))
-        self.specs = job.run["encoders"]
+        self.specs = {name: NetworkSpec(**stored) for name, stored in job.run["encoders"].items()}
         return self.specs
 
-    def trials_per_gpu(self, specs: Mapping[str, Spec]) -> int:
+    def trials_per_gpu(self, specs: Mapping[str, NetworkSpec]) -> int:
         return per_gpu(specs.values(), training=True)
 
 
-def _save_new_networks(job: Job, study: "Study") -> dict[str, Spec]:
+def _save_new_networks(job: Job, study: "Study") -> dict[str, NetworkSpec]:
     from raypath.models.encoder import to_bytes
     from raypath.models.sources import new_encoder, scaling_notes
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
 from raypath.models.bundle import Bundle
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import RecipeSource, Settings
 from raypath.recipes.schema import MAIN, Recipe
 from raypath.reports.methods import Run
@@ -21,7 +22,7 @@ from raypath.store.samples import Sample
 from raypath.store.shards import Record
 from raypath.tasks.tma_maps import MapOptions
 from raypath.training.splits import Split
-from raypath.training.trial import Learner, Spec
+from raypath.training.trial import Learner
 
 if TYPE_CHECKING:
     from raypath.tasks.study import Study
@@ -72,12 +73,12 @@ class Training(ABC):
     def __init__(self, job: Job, study: "Study") -> None:
         self.job, self.study = job, study
 
-    def start_networks(self) -> Mapping[str, Spec]:
+    def start_networks(self) -> Mapping[str, NetworkSpec]:
         """Begin the job, and give the spec of each network. A task that has no networks keeps this."""
         self.job.begin(fingerprint=self.study.fingerprint)
-        return {MAIN: {}}
+        return {MAIN: NetworkSpec()}
 
-    def trials_per_gpu(self, specs: Mapping[str, Spec]) -> int:
+    def trials_per_gpu(self, specs: Mapping[str, NetworkSpec]) -> int:
         """0 if they need none."""
         return 0
 

@@ -13,7 +13,6 @@ import torch
 from torch import distributed
 
 from raypath.errors import RaypathError, enough_memory
-from raypath.inference.backends import is_expensive
 from raypath.io.files import write_atomic
 from raypath.models.encoder import best_device
 from raypath.recipes.schema import Training
@@ -123,7 +122,7 @@ def _run_epoch(
         return [torch.from_numpy(images), torch.from_numpy(plan.teacher(images) if plan.teacher else labels)]
 
     bf16 = settings.precision == "bf16" or (
-        settings.precision == "auto" and is_expensive(plan.spec) and bf16_is_faster()
+        settings.precision == "auto" and plan.spec.is_expensive and bf16_is_faster()
     )
     losses, hardness = [], []
     # On a CPU the network needs every core. A GPU must not wait for its next batch.

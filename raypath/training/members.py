@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from safetensors.numpy import save
 
 from raypath.io.files import write_atomic, write_json
 from raypath.models.bundle import Bundle, Member
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, MAIN, SE_RESNET, Recipe
 from raypath.store.output import PRIVATE, TRIALS
 from raypath.training.splits import Split
-from raypath.training.trial import FitPlan, Learner, ReportScores, Spec
+from raypath.training.trial import FitPlan, Learner, ReportScores
 
 FROZEN_ENCODER = "encoder.safetensors"
 START_FOLDER = f"{PRIVATE}/start"
@@ -25,7 +26,7 @@ START_FOLDER = f"{PRIVATE}/start"
 class TrainingData:
     folder: Path
     recipe: Recipe
-    specs: Mapping[str, Spec]
+    specs: Mapping[str, NetworkSpec]
     split: Split
     labels: np.ndarray
     learner: Learner
@@ -69,11 +70,11 @@ def train_members(trial: dict[str, Any], data: TrainingData, report: ReportScore
             write_atomic(data.folder / encoder, one.encoder)
         else:
             encoder = FROZEN_ENCODER if recipe.shares_encoder else head  # a member without a network is its head
-        write_atomic(data.folder / head, save(one.head))
+        write_atomic(data.folder / head, save(one.head.to_arrays()))
         for title, criterion in zip(names, one.chosen_by, strict=True):
             alpha = float(criterion.removeprefix("alpha")) if criterion.startswith("alpha") else None
             place = (network, trial["fold"] - 1, trial["seed"] - 1)
-            members.append(asdict(Member(title, *place, spec, encoder, head, alpha, one.epoch)))
+            members.append(Member(title, *place, spec, encoder, head, alpha, one.epoch).to_json())
     if members:  # of several workers, only the first has any
         write_json(data.folder / TRIALS / f"{name}.members", members)
 
@@ -97,7 +98,7 @@ def member_files(name: str, recipe: Recipe) -> list[str]:
 
 
 def read_members(folder: Path, trial: str) -> list[Member]:
-    return [Member(**member) for member in json.loads((folder / TRIALS / f"{trial}.members").read_bytes())]
+    return [Member.from_json(member) for member in json.loads((folder / TRIALS / f"{trial}.members").read_bytes())]
 
 
 def plan_fit(

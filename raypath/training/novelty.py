@@ -1,10 +1,11 @@
 """Learn what the training tiles look like, so that a model can say when a tile is unlike them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from raypath.models.heads import Head, novelty
+from raypath.models.heads import Novelty
 
 MOST_TILES = 20_000
 _MOST_AXES = 512
@@ -12,17 +13,17 @@ _SHRINKAGE = 0.01
 _VALIDATION_SHARE = 0.98
 
 
-def fit_novelty(train: np.ndarray, validation: np.ndarray) -> Head:
+def fit_novelty(train: np.ndarray, validation: np.ndarray) -> Novelty:
     """The limit comes from patients that the distance was not fitted on, as new ones will be."""
     centre, scale = train.mean(0, np.float64), scale_of(train)
     _, singular, axes = np.linalg.svd((train - centre) / scale, full_matrices=False)
     variances = singular**2 / len(train)
     rest = variances[_MOST_AXES:].sum() / max(1, train.shape[1] - _MOST_AXES)
     precision = 1 / ((1 - _SHRINKAGE) * np.append(variances[:_MOST_AXES], rest) + _SHRINKAGE)
-    parts = {"centre": centre, "scale": scale, "axes": axes[:_MOST_AXES].T, "precision": precision}
-    head = {f"novelty_{name}": np.ascontiguousarray(values, np.float32) for name, values in parts.items()}
-    head["novelty_precision"] /= max(np.quantile(novelty(head, validation), _VALIDATION_SHARE), 1e-6) ** 2
-    return head
+    parts = (centre, scale, axes[:_MOST_AXES].T, precision)
+    novelty = Novelty(*(np.ascontiguousarray(values, np.float32) for values in parts))
+    limit = max(np.quantile(novelty.distances(validation), _VALIDATION_SHARE), 1e-6)
+    return replace(novelty, precision=(novelty.precision / limit**2).astype(np.float32))
 
 
 def scale_of(features: np.ndarray) -> np.ndarray:

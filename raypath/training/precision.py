@@ -3,18 +3,18 @@
 import copy
 import logging
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
 
-from raypath.inference.backends import ERROR, RANGE, Backend, is_expensive
+from raypath.inference.backends import Backend
 from raypath.inference.engines import Forward, export, in_onnx, in_torch, measure_ranges, quantise
 from raypath.models.encoder import best_device
-from raypath.models.heads import Head, logits, softmax
+from raypath.models.heads import Head, Precisions, softmax
 from raypath.models.inputs import resized
+from raypath.models.spec import NetworkSpec
 from raypath.store.pixels import decode
 
 CHECKED_TILES = 128
@@ -39,19 +39,19 @@ def bf16_is_faster() -> bool:
 
 def approve_classifier(
     encoder: torch.nn.Module,
-    spec: Mapping[str, Any],
+    spec: NetworkSpec,
     head: Head,
     stored: Sequence[bytes],
-) -> Head:
+) -> Precisions:
     """For each precision that passes, the most that it changes the probabilities of `stored` validation tiles."""
-    if not is_expensive(spec) or len(stored) < 2 * _RANGE_TILES:
-        return {}
+    if not spec.is_expensive or len(stored) < 2 * _RANGE_TILES:
+        return Precisions()
     chosen = np.random.default_rng(0).permutation(len(stored))[:CHECKED_TILES].tolist()
-    tiles = resized([decode(stored[index]) for index in chosen], spec["size"])
+    tiles = resized([decode(stored[index]) for index in chosen], spec.size)
     threads, encoder = torch.get_num_threads(), copy.deepcopy(encoder).eval()
 
     def scores(forward: Forward) -> np.ndarray:
-        return softmax(logits(head, Backend("", forward, 4)(tiles)))
+        return softmax(head.logits(Backend("", forward, 4)(tiles)))
 
     expected, found = scores(in_torch(encoder, threads, best_device().type)), {}
     errors = {}
@@ -61,23 +61,23 @@ def approve_classifier(
     if len(convolutions) > 2 and all(layer.groups == 1 for layer in convolutions):  # others are no faster in int8
         try:
             ranges = measure_ranges(graph := export(encoder, spec), tiles[:_RANGE_TILES], threads)
-            errors["int8"] = np.abs(scores(in_onnx(quantise(graph, ranges, spec["size"]), threads)) - expected).max()
-            found = {RANGE + name: limits for name, limits in ranges.items() if errors["int8"] <= _MOST_ERROR}
+            errors["int8"] = np.abs(scores(in_onnx(quantise(graph, ranges, spec.size), threads)) - expected).max()
+            found = ranges if errors["int8"] <= _MOST_ERROR else {}
         except Exception:  # not every network can be exported
             logging.getLogger("raypath").info("This network cannot run in int8", exc_info=True)
-    return found | {ERROR + name: np.array([error]) for name, error in errors.items() if error <= _MOST_ERROR}
+    return Precisions({name: error for name, error in errors.items() if error <= _MOST_ERROR}, found)
 
 
 def approve_segmenter(
-    network: torch.nn.Module, spec: Mapping[str, Any], crops: Iterable[np.ndarray], target: int
-) -> Head:
+    network: torch.nn.Module, spec: NetworkSpec, crops: Iterable[np.ndarray], target: int
+) -> Precisions:
     """bf16 passes if the target's masks on validation crops stay the same, at a low cut-off and at a high one."""
-    if not is_expensive(spec) or not bf16_is_faster():
-        return {}
+    if not spec.is_expensive or not bf16_is_faster():
+        return Precisions()
     crops = list(crops)
     forwards = (in_torch(network, torch.get_num_threads(), best_device().type, bf16) for bf16 in (False, True))
     full, half = (np.array([forward(crop[None])[0][0, target] for crop in crops]) for forward in forwards)
     for masks in (np.array([full, half]) >= cutoff for cutoff in (0.25, 0.5, 0.75)):
         if not masks.any() or 2 * masks.all(0).sum() < _LEAST_DICE * masks.sum():
-            return {}
-    return {f"{ERROR}bf16": np.array([np.abs(full - half).max()])}
+            return Precisions()
+    return Precisions({"bf16": np.abs(full - half).max()})

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import UsageError
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe, variants
 from raypath.recipes.schema import Range, Recipe
 from raypath.recipes.unused import why_unread
 from raypath.slides.grid import core_tile_counts
 from raypath.training.epochs import Scores, kept_epochs
 from raypath.training.members import START_FOLDER, plan_fit, start_file
-from raypath.training.trial import Learner, ReportScores, Spec
+from raypath.training.trial import Learner, ReportScores
 from raypath.words import some
 
 _MOST_INNER_FOLDS = 5
@@ -27,7 +28,7 @@ class SearchData:
 
     folder: Path
     recipe: Recipe
-    specs: Mapping[str, Spec]
+    specs: Mapping[str, NetworkSpec]
     learner: Learner
     labels: np.ndarray
     validations: Sequence[np.ndarray]

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from raypath.models.heads import Head, softmax
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
 
 ReportScores = Callable[[dict[str, float]], None]
-Spec = dict[str, Any]  # all that it takes to build a network again
+
 
 NEVER = -1e4  # the logit of a class that a fold has no example of
 
@@ -34,7 +35,7 @@ class FitPlan:
     checkpoint: Path | None = None  # where a whole network saves its state, and resumes from
     teacher: Callable[[np.ndarray], np.ndarray] | None = None  # its probabilities for images replace the labels
     searching: bool = False  # then only the scores are wanted
-    spec: Spec = field(default_factory=dict)
+    spec: NetworkSpec = field(default_factory=NetworkSpec)
     start: Path | None = None  # the weights that the network starts from, unless they are random
     is_first: bool = False  # the first seed of the first fold, which does what is done once for the model
     memory_settings: str = "training.batch_size"  # what the user can lower if memory runs out

@@ -16,6 +16,7 @@ from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import to_bytes
 from raypath.models.exposure import Seen
 from raypath.models.sources import new_encoder
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from raypath.store.dataset import open_dataset
 from raypath.store.manifest import Source
@@ -47,7 +48,7 @@ def segment(tmp_path, monkeypatch):
         head = {"centre": np.zeros(1), "scale": np.ones(1), "axes": np.ones((1, 1)), "precision": np.ones(2)}
         save_file({f"novelty_{name}": values for name, values in head.items()}, tmp_path / "head")
         recipe = load_recipe("cribriform", {"classes": ["a", "b"], "target": "b", "mpp": 1, **dict(settings)})
-        member = Member("m", "main", 0, 0, {"stride": 4}, "encoder", "head")
+        member = Member("m", "main", 0, 0, NetworkSpec(stride=4), "encoder", "head")
         bundle = Bundle(tmp_path, recipe, [member], Seen.of([[]], [[]]), None, {"dice": 0.5} | cutoffs)
         steps, found = Segmenting(bundle).predict(Source("s", path), 1), []
         try:

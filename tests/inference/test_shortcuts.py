@@ -1,5 +1,7 @@
 """What prediction leaves out or rounds must not change a class."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,9 @@ from raypath.inference.backends import Backend, open_backend
 from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import to_bytes
 from raypath.models.exposure import Seen
-from raypath.models.heads import logits, softmax
+from raypath.models.heads import Head, Linear, Precisions, softmax
 from raypath.models.sources import new_encoder
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
 from raypath.store.pixels import encode
@@ -42,7 +45,7 @@ def classify(tmp_path, monkeypatch):
     passes = []
 
     def backend(spec, weights, threads, exact, approved):
-        rough = approved is not None and not exact and spec["int8"]
+        rough = approved is not None and not exact and spec.kind == "int8"
 
         def forward(tiles):
             passes.append(len(tiles))
@@ -52,8 +55,11 @@ def classify(tmp_path, monkeypatch):
 
     def run(colours, exact, int8=False, **settings):
         usual = np.random.default_rng(0).uniform(0, 255, (50, 3))
-        save_file({"weight": np.eye(3) / 10, "bias": np.zeros(3), **fit_novelty(usual, usual)}, tmp_path / "head")
-        chosen = [Member(name, "main", 0, 0, {"size": 32, "int8": int8}, name, "head") for name in "abcd"]
+        head = Head(Linear(np.eye(3) / 10, np.zeros(3)), novelty=fit_novelty(usual, usual))
+        save_file(head.to_arrays(), tmp_path / "head")
+        chosen = [
+            Member(name, "main", 0, 0, NetworkSpec("int8" if int8 else "fp32", 32), name, "head") for name in "abcd"
+        ]
         recipe = load_recipe("colorectal-tma", {"size": 32, **settings})
         cores = [
             {"core_id": f"c{at}", "slide_id": "s", "status": "present", "tissue_fraction": 1.0, **pack_columns({})}
@@ -84,28 +90,28 @@ def test_a_close_call_in_int8_is_made_again_in_fp32(classify):
 def test_fewer_bits_are_used_only_if_they_agree_on_validation_tiles_and_are_faster(tmp_path, monkeypatch):
     tiny = {"network.encoder": "test_resnet", "network.pretrained": False, "network.stages": [0, 1], "size": 48}
     spec, encoder = new_encoder(load_recipe("colorectal-tma", tiny))
-    spec, weights = spec | {"flops": 1e10}, tmp_path / "weights"
+    spec, weights = replace(spec, flops=10**10), tmp_path / "weights"
     weights.write_bytes(to_bytes(encoder))
     tiles = [texture(48, 48, seed=seed, grain_px=2 + seed % 5) for seed in range(32)]
     features = open_backend(spec, weights, 1, exact=True)(tiles)
     monkeypatch.setattr(precision, "bf16_is_faster", lambda: True)
 
     def head(gain):
-        weight = np.random.default_rng(0).normal(size=(spec["width"], 3)) * gain
-        return {"weight": weight, "bias": -features.mean(0) @ weight}
+        weight = np.random.default_rng(0).normal(size=(spec.width, 3)) * gain
+        return Head(Linear(weight, -features.mean(0) @ weight))
 
     with torch.random.fork_rng():
         calm, touchy = (
             precision.approve_classifier(encoder, spec, head(g), [encode(t, True) for t in tiles]) for g in (1, 1e4)
         )
-    assert touchy == {}
+    assert touchy == Precisions()
     pace = {"onnxruntime-int8": 1, "onnxruntime": 2, "torch": 3, "torch-bf16": 4}
     monkeypatch.setattr(backends, "_time", lambda _, names, tiles: {name: pace[name] for name in names})
     assert open_backend(spec, weights, 1, approved=touchy).name == "onnxruntime"
     quick = open_backend(spec, weights, 1, approved=calm)
-    ours, theirs = (softmax(logits(head(1), one)) for one in (quick(tiles), features))
+    ours, theirs = (softmax(head(1).logits(one)) for one in (quick(tiles), features))
     assert (quick.name, quick.error) == ("onnxruntime-int8", pytest.approx(np.abs(ours - theirs).max(), abs=1e-4))
-    assert 0 < calm["error_bf16"][0] < 0.15
+    assert 0 < calm.errors["bf16"] < 0.15
 
 
 def test_a_tie_is_settled_only_by_the_tied_classes():

@@ -13,6 +13,7 @@ from raypath.inference import members
 from raypath.inference.backends import Backend
 from raypath.models.bundle import Bundle, Member
 from raypath.models.exposure import Seen
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from raypath.slides.frame import Frame
 from raypath.store.heatmaps import FULL, Heatmap
@@ -41,7 +42,9 @@ def segmenter(tmp_path, monkeypatch):
     def make(gains=("1",), exact=False, **settings):
         for name in (*gains, "head"):
             save_file({}, tmp_path / name)
-        chosen = [Member(f"m{at}", "main", 0, 0, {"stride": STRIDE}, gain, "head") for at, gain in enumerate(gains)]
+        chosen = [
+            Member(f"m{at}", "main", 0, 0, NetworkSpec(stride=STRIDE), gain, "head") for at, gain in enumerate(gains)
+        ]
         recipe = load_recipe("cribriform", {"classes": ["a", "b"], "target": "b", "size": 128, "mpp": 2, **settings})
         return stitching.Segmenter(Bundle(tmp_path, recipe, chosen, Seen.of([[]], [[]]), None), exact=exact)
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from raypath.models.capsnet import CapsuleEncoder, CapsuleLoss, margin_loss, route, squash
-from raypath.models.heads import logits, softmax
+from raypath.models.heads import Head, Linear, softmax
 from raypath.recipes.schema import Capsules
 
 
@@ -41,5 +41,5 @@ def test_only_the_true_capsule_is_reconstructed():
 
 
 def test_capsule_lengths_are_normalised_to_sum_to_1():
-    head = {"capsules": np.ones(1), "weight": np.eye(2), "bias": np.zeros(2)}
-    np.testing.assert_allclose(softmax(logits(head, np.array([[0.3, 0.4, 0.0, 0.1]]))), [[5 / 6, 1 / 6]], atol=1e-6)
+    head = Head(Linear(np.eye(2), np.zeros(2)), of_capsules=True)
+    np.testing.assert_allclose(softmax(head.logits(np.array([[0.3, 0.4, 0.0, 0.1]]))), [[5 / 6, 1 / 6]], atol=1e-6)

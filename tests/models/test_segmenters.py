@@ -11,7 +11,7 @@ def test_the_papers_network_has_its_shape_and_glorot_weights():
     spec, network = new_encoder(load_recipe("ambrosini2020"))
     with torch.inference_mode():
         probabilities, _ = network(torch.zeros(1, 256, 128, 3, dtype=torch.uint8))
-    assert (spec["stride"], probabilities.shape) == (32, (1, 7, 8, 4))
+    assert (spec.stride, probabilities.shape) == (32, (1, 7, 8, 4))
     assert torch.allclose(probabilities.sum(1), torch.ones(1))
     layers = [layer for layer in network.modules() if isinstance(layer, torch.nn.Conv2d)]
     assert sum(layer.kernel_size == (3, 3) for layer in layers) == 12

@@ -29,7 +29,7 @@ def test_an_encoder_is_rebuilt_from_its_spec_and_weights_alone(tmp_path, network
     spec, encoder = encoder_for(**network)
     (tmp_path / "weights").write_bytes(to_bytes(encoder))
     with torch.inference_mode():
-        assert encoder(TILES).shape == (2, width) == (2, spec["width"])
+        assert encoder(TILES).shape == (2, width) == (2, spec.width)
         assert torch.equal(load_encoder(spec, tmp_path / "weights")(TILES), encoder(TILES))
 
 

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from raypath.errors import UsageError
 from raypath.models.encoder import build_encoder, load_encoder, to_bytes
 from raypath.models.sources import new_encoder, scaling_notes
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 
 TILES = torch.randint(0, 256, (2, 32, 32, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -130,7 +131,7 @@ def test_transformers_gives_the_class_token_and_the_mean_of_the_patches_alone(
 def test_a_stored_model_that_averaged_its_registers_still_does(with_registers, tmp_path):
     spec, encoder = encoder_for(encoder=str(tmp_path), **SCALING)
     (tmp_path / "stored").write_bytes(to_bytes(encoder))
-    del spec["first_patch"]
+    spec = NetworkSpec(**{name: value for name, value in spec.to_json().items() if name != "first_patch"})
     tokens = with_registers(scaled(**SCALING)).last_hidden_state
     assert torch.allclose(load_encoder(spec, tmp_path / "stored")(TILES)[:, 16:], tokens[:, 1:].mean(1), atol=1e-5)
 

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 from raypath.models.bundle import Member
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from raypath.reports.failures import all_failed
 from raypath.reports.trials import Trial, trials_section
@@ -27,7 +28,7 @@ def test_a_lone_biopsy_without_tissue_has_no_result_and_no_score(tmp_path):
 
 def test_the_trials_table_has_the_kept_epochs_and_not_the_last():
     history = [{"train_loss": 1.0, "validation_loss": loss, "v_alpha0.2": -loss} for loss in (0.5, 0.2, 0.9)]
-    members = [Member("m", "main", 0, 0, {}, "", "", alpha, epoch) for alpha, epoch in ((None, 2), (0.2, 1))]
+    members = [Member("m", "main", 0, 0, NetworkSpec(), "", "", alpha, epoch) for alpha, epoch in ((None, 2), (0.2, 1))]
     rows = trials_section([Trial("fold1-seed1", history, members)]).rows
     assert [(row["kept epoch"], row["validation_loss"]) for row in rows] == [("2 of 3", 0.2), ("1 of 3", 0.5)]
     assert rows[1]["V"] == -0.5

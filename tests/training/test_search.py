@@ -47,7 +47,7 @@ def test_a_trial_is_scored_by_the_epochs_that_a_training_would_keep(tmp_path, na
         for scores, low, high in zip(history, (1, 2, 3, 4), (3, 2, 1, 4), strict=True):
             scores |= {"v_alpha0.2": low, "v_alpha1": high}
     learner = SimpleNamespace(fit=lambda plan, recipe, report: map(report, history))
-    data = SearchData(tmp_path, load_recipe(name, settings), {"main": {}}, learner, np.zeros(2), [np.arange(2) > 0])
+    data = SearchData(tmp_path, load_recipe(name, settings), {"main": None}, learner, np.zeros(2), [np.arange(2) > 0])
     reported = []
     try_settings({"name": "trial", "settings": {}}, data, reported.append, 1)
     assert reported[-1]["validation_loss"] == pytest.approx(kept)

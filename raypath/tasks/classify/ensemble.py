@@ -9,7 +9,7 @@ import numpy as np
 
 from raypath.inference.members import Ensemble, checked_images
 from raypath.models.bundle import Member
-from raypath.models.heads import core_probabilities, logits, novelty, softmax
+from raypath.models.heads import softmax
 from raypath.models.inputs import core_tiles, resized, sharpness
 from raypath.models.transforms import generator_for, jitter
 from raypath.recipes.schema import WITHOUT_RTS
@@ -160,7 +160,7 @@ class Model(Ensemble):
         for look in (look for look in looks if len(look.views) <= draws):
             rng = generator_for(look.core_id, "rts")
             look.views[1:] = [[jitter(tile, rng) for tile in look.views[0]] for _ in range(draws)]
-        for file, size in {member.encoder: member.spec["size"] for member in self._members}.items():
+        for file, size in {member.encoder: member.spec.size for member in self._members}.items():
             mine = [look for look in looks if any(member.encoder == file for member in look.members)]
             wanted = [(look, views) for look in mine if (views := look.views[len(look.features.get(file, ())) :])]
             if wanted:
@@ -186,10 +186,12 @@ class Model(Ensemble):
             features = [looks[index].features[member.encoder] for index in mine]
             flat = np.concatenate([one.reshape(-1, one.shape[2]) for one in features])
             ends = np.cumsum([one.shape[0] * one.shape[1] for one in features])[:-1]
-            parts = zip(np.split(softmax(logits(head, flat)), ends), np.split(novelty(head, flat), ends), strict=True)
+            assert head.novelty
+            of_tiles = (softmax(head.logits(flat)), head.novelty.distances(flat))
+            parts = zip(*(np.split(values, ends) for values in of_tiles), strict=True)
             for index, one, (scores, distances) in zip(mine, features, parts, strict=True):
                 scores = scores.reshape(*one.shape[:2], -1)
-                learned = core_probabilities(head, scores[0]) if "core_weight" in head else None
+                learned = head.core_probabilities(scores[0]) if head.cores else None
                 opinion = MemberScores(scores, float(distances[: one.shape[1]].mean()), learned)
                 given[index].setdefault(member.network, []).append(opinion)
         return [{network: _mean(opinions) for network, opinions in networks.items()} for networks in given]

@@ -11,6 +11,7 @@ from safetensors.numpy import load, save
 
 from raypath.inference.backends import open_backend
 from raypath.models.inputs import core_tiles, resized, sharpness
+from raypath.models.spec import NetworkSpec
 from raypath.models.transforms import augment, generator_for
 from raypath.recipes.schema import Recipe
 from raypath.store.pixels import decode, encode
@@ -35,7 +36,7 @@ class Featuriser:
     """Turns rows of cores into rows of features, of shape (1 + views, tiles, width). The first view is unchanged."""
 
     def __init__(
-        self, spec: dict[str, Any], weights: Path, recipe: Recipe, core_ids: Collection[str], threads: int
+        self, spec: NetworkSpec, weights: Path, recipe: Recipe, core_ids: Collection[str], threads: int
     ) -> None:
         self._encode = open_backend(spec, weights, threads)
         self._recipe, self._core_ids = recipe, core_ids

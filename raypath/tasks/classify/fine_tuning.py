@@ -1,6 +1,7 @@
 """Train a whole network to classify tiles."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from raypath.errors import RaypathError
 from raypath.models.capsnet import CapsuleEncoder, CapsuleLoss
 from raypath.models.encoder import best_device, to_bytes
-from raypath.models.heads import Head, logits, softmax
+from raypath.models.heads import Head, Linear, softmax
 from raypath.models.inputs import resized
 from raypath.models.transforms import augment
 from raypath.recipes.schema import Recipe
@@ -42,9 +43,9 @@ class _Learner(torch.nn.Module):
 
     def head(self, absent: np.ndarray) -> Head:
         if isinstance(self.last, CapsuleLoss):
-            return {"capsules": np.ones(1), "weight": np.eye(len(absent)), "bias": absent}
+            return Head(Linear(np.eye(len(absent)), absent), of_capsules=True)
         weight, bias = (part.detach().cpu().numpy() for part in (self.last.weight, self.last.bias))
-        return {"weight": weight.T.copy(), "bias": bias + absent}
+        return Head(Linear(weight.T.copy(), bias + absent))
 
 
 def fit_classifier(
@@ -61,7 +62,7 @@ def fit_classifier(
     """
     settings, labels = recipe.training, plan.labels[owners]
     train, validation = (np.flatnonzero(cores[owners]) for cores in (plan.train, plan.validation))
-    learner = _Learner(encoder, plan.spec["width"], plan.classes)
+    learner = _Learner(encoder, plan.spec.width, plan.classes)
     absent = np.where(np.isin(np.arange(plan.classes), labels[train]), 0.0, NEVER)
 
     def draw(steps: int, _: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -85,7 +86,7 @@ def fit_classifier(
     taught = of_cores(np.concatenate([*map(plan.teacher, batches(validation))])).argmax(1) if plan.teacher else None
 
     def validate() -> Scores:
-        cores = of_cores(softmax(logits(learner.head(absent), encode(validation))))
+        cores = of_cores(softmax(learner.head(absent).logits(encode(validation))))
         if taught is None:
             return loss_and_accuracy(cores, plan.labels[plan.validation], "validation")
         return loss_and_accuracy(cores, taught, "validation") | {
@@ -95,11 +96,12 @@ def fit_classifier(
     objective = Objective(learner, len(train), draw, example, validate, partial(criteria, recipe))
     for epoch, names in train_epochs(plan, objective, settings, report):
         head, features = learner.head(absent), encode(validation)
-        if np.ptp(logits(head, features), axis=0).max() < 1e-6 < len(features) - 1:
+        logits = head.logits(features)
+        if len(features) > 1 and np.ptp(logits, axis=0).max() < 1e-6:
             raise RaypathError("The training collapsed: all tiles get one answer. Lower training.learning_rate.")
-        if settings.calibrate:
-            factor = best_factor(logits(head, features), labels[validation], 0.25, 4)
-            head |= {name: head[name] * factor for name in ("weight", "bias")}
-        head |= approve_classifier(encoder, plan.spec, head, [tiles[row] for row in validation.tolist()])
+        if settings.calibrate and head.tiles:
+            head = replace(head, tiles=head.tiles.times(best_factor(logits, labels[validation], 0.25, 4)))
+        precisions = approve_classifier(encoder, plan.spec, head, [tiles[row] for row in validation.tolist()])
         usual = encode(np.random.default_rng(plan.seed).permutation(train)[:_NOVELTY_TILES])
-        yield Fitted(head | fit_novelty(usual, features), to_bytes(encoder), names, epoch)
+        head = replace(head, precisions=precisions, novelty=fit_novelty(usual, features))
+        yield Fitted(head, to_bytes(encoder), names, epoch)

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save
 from raypath.io.cache import cache_folder
 from raypath.io.files import digest, is_remote, on_disk, write_atomic
 from raypath.models.bundle import Bundle
-from raypath.models.heads import Head
+from raypath.models.heads import Head, Precisions
 from raypath.models.inputs import resized
 from raypath.recipes.schema import Recipe
 from raypath.tasks.classify.ensemble import Model
@@ -32,10 +32,11 @@ class HeadLearner:
     def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
         fitted = fit_head(plan, recipe.training, self.features, report)
         if self.check_images and plan.is_first:
-            fitted.head.update(self._approved_precision(plan, recipe, fitted.head))
+            precisions = self._approved_precisions(plan, recipe, fitted.head)
+            fitted = replace(fitted, head=replace(fitted.head, precisions=precisions))
         yield fitted
 
-    def _approved_precision(self, plan: FitPlan, recipe: Recipe, head: Head) -> Head:
+    def _approved_precisions(self, plan: FitPlan, recipe: Recipe, head: Head) -> Precisions:
         import torch
 
         from raypath.models.encoder import load_encoder

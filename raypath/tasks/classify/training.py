@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from raypath.extract.stored import read_labelled, read_stored
-from raypath.inference.backends import is_expensive
 from raypath.models.bundle import Bundle
 from raypath.models.inputs import sharpness
+from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import MAIN
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
@@ -35,14 +35,14 @@ from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.study import TUNED, Study
 from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import sharpness_floor
-from raypath.training.trial import Learner, Spec
+from raypath.training.trial import Learner
 
 _CORES_AT_ONCE = 512
 _CHECKED_CORES = 256
 
 
 class ClassifierTraining(NetworkTraining):
-    def trials_per_gpu(self, specs: Mapping[str, Spec]) -> int:
+    def trials_per_gpu(self, specs: Mapping[str, NetworkSpec]) -> int:
         if not self.study.is_frozen:
             return super().trials_per_gpu(specs)
         return per_gpu([], training=True) if self._checks_precision else 0
@@ -91,7 +91,7 @@ class ClassifierTraining(NetworkTraining):
     @property
     def _checks_precision(self) -> bool:
         """Fewer bits are worth a check only for an encoder that is expensive to run."""
-        return is_expensive(self.specs[MAIN])
+        return self.specs[MAIN].is_expensive
 
     @cached_property
     def _features(self) -> list[Record]:

@@ -9,6 +9,7 @@ import torch
 from raypath.annotations.soft import soft_labels
 from raypath.errors import RaypathError
 from raypath.models.encoder import best_device, to_bytes
+from raypath.models.heads import Head
 from raypath.models.segmenters import PyramidSegmenter, Segmenter
 from raypath.models.windows import patch_features, stained_squares
 from raypath.recipes.schema import Recipe
@@ -117,10 +118,9 @@ def fit_segmenter(
     objective = Objective(learner, len(train), draw, varied, validate, partial(criteria, recipe), pretrained)
     for epoch, names in train_epochs(plan, objective, settings, report):
         usual, others = patches(train), patches(validation)
-        head = fit_novelty(usual, others) if len(usual) > 1 and len(others) else {}
-        head |= approve_segmenter(
-            network, plan.spec, (read(row, "none", rng)[0] for row in validation[:16]), learner.target
-        )
+        novelty = fit_novelty(usual, others) if len(usual) > 1 and len(others) else None
+        checked = (read(row, "none", rng)[0] for row in validation[:16])
+        head = Head(novelty=novelty, precisions=approve_segmenter(network, plan.spec, checked, learner.target))
         yield Fitted(head, to_bytes(network), names, epoch)
 
 

@@ -22,6 +22,6 @@ class CropLearner:
 
         plan = replace(plan, memory_settings="training.batch_size or training.crop")
         if self.teacher:
-            answers = partial(Segmenter(self.teacher, plan.threads).cells, stride=plan.spec["stride"])
+            answers = partial(Segmenter(self.teacher, plan.threads).cells, stride=plan.spec.stride)
             plan = replace(plan, teacher=answers)
         return fit_segmenter(plan, recipe, start_network(plan), self.crops, report)

@@ -11,7 +11,6 @@ import numpy as np
 from raypath.errors import enough_memory
 from raypath.inference.members import Ensemble, checked_images
 from raypath.models.bundle import Member
-from raypath.models.heads import novelty
 from raypath.models.inputs import sharpness
 from raypath.models.windows import STEP_PX, Window, centres, cut_window, patch_features
 from raypath.slides.frame import Box, Frame
@@ -78,7 +77,7 @@ class Segmenter(Ensemble):
 
     def cells(self, images: np.ndarray, stride: int) -> np.ndarray:
         """The same for each cell of `stride` px, from one pass over images whose sides are multiples of 32."""
-        files, zoom = Counter(member.encoder for member in self._members), self._members[0].spec["stride"] / stride
+        files, zoom = Counter(member.encoder for member in self._members), self._members[0].spec.stride / stride
         answers = [self._backend(file)(images) for file in files]
         mean = np.average(answers, 0, list(files.values())).astype(np.float32)
         how = cv2.INTER_LINEAR if zoom > 1 else cv2.INTER_AREA
@@ -89,7 +88,7 @@ class Segmenter(Ensemble):
     ) -> Generator[list[Any], None, Stitched]:
         """The target's probability under `tiles`, from the members of `folds`. It yields to show that it is alive."""
         members = [member for member in self._members if member.fold in folds]
-        own = stride = members[0].spec["stride"]
+        own = stride = members[0].spec.stride
         while np.prod(frame.extent) > (MAX_CELLS if stride >= 4 else _MAX_FINE_CELLS) * stride**2 and stride < STEP_PX:
             stride *= 2
         stitched, before = Stitched(frame, self.mpp, stride, members), self.network_seconds
@@ -102,8 +101,9 @@ class Segmenter(Ensemble):
                 if stride > own:
                     target = cv2.resize(target, None, fx=own / stride, fy=own / stride, interpolation=cv2.INTER_AREA)
                 parts.append(np.rint(target * FULL).astype(np.uint16))
-                if "novelty_centre" in head:
-                    distances.append(novelty(head, patch_features(window.keep(features, STEP_PX), window.stained)))
+                if head.novelty:
+                    patches = patch_features(window.keep(features, STEP_PX), window.stained)
+                    distances.append(head.novelty.distances(patches))
                 yield []
             stitched.parts.append((window.kept[1] // stride, window.kept[0] // stride, np.stack(parts)))
             stitched.novelties += [np.mean(distances, 0)] if distances else []
@@ -127,7 +127,7 @@ class Segmenter(Ensemble):
 
     def _all_classes(self, image: np.ndarray) -> np.ndarray:
         height, width = image.shape[:2]
-        stride, files = self._members[0].spec["stride"], Counter(member.encoder for member in self._members)
+        stride, files = self._members[0].spec.stride, Counter(member.encoder for member in self._members)
         glass = np.eye(len(self.classes), dtype=np.float32)[0, :, None, None]
         joined = np.tile(glass, (1, height, width))
         whole = np.zeros((1, 2), int), max(width, height)

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 from raypath.evaluation.matching import read_all_results, with_truth
 from raypath.evaluation.paired import Measured, paired_tests
 from raypath.io.tables import to_csv
+from raypath.models.heads import Head, Linear
 from raypath.reports.page import Report
 from raypath.store.dataset import stored_rows
 from raypath.store.labels import read_labels
@@ -20,9 +21,9 @@ from raypath.training.trial import Fitted
 
 
 def nearest(bundle, image, folds=None):
-    members = [member for member in bundle.members if folds is None or member.fold in folds]
-    means = np.mean([load_file(bundle.folder / member.head)["means"] for member in members], 0)
-    return bundle.recipe.classes[abs(means - image.mean()).argmin()]
+    files = [bundle.folder / member.head for member in bundle.members if folds is None or member.fold in folds]
+    logits = sum(Head.from_arrays(load_file(file)).logits(image.mean().reshape(1, 1)) for file in files)
+    return bundle.recipe.classes[logits.argmax()]
 
 
 def classified(bundle, core):
@@ -41,8 +42,8 @@ class DarknessTraining(Training):
 
         def fit(plan, recipe, report):
             report({"validation_loss": 0.0})
-            means = [greys[plan.train & (plan.labels == label)].mean() for label in range(plan.classes)]
-            yield Fitted({"means": np.array(means)})
+            means = np.array([greys[plan.train & (plan.labels == label)].mean() for label in range(plan.classes)])
+            yield Fitted(Head(Linear(2 * means[None], -(means**2))))  # the nearest mean has the largest logit
 
         return SimpleNamespace(fit=fit)
 
