@@ -10,6 +10,7 @@ import math
 import os
 import secrets
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -103,7 +104,7 @@ def _entry(name: str, size: int) -> Iterator[Path]:
                 _make_room(root, size)
                 entry.mkdir()
             held.enter_context(locked(entry / "in-use", fcntl.LOCK_SH))
-            os.utime(entry)
+            os.utime(entry, ns=(time.time_ns(),) * 2)  # the file system's own clock ticks too slowly to order two uses
         yield entry
 
 

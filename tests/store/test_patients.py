@@ -4,6 +4,7 @@ import pytest
 
 from raypath.evaluation.classification import score_cores
 from raypath.evaluation.statistics import intervals
+from raypath.recipes.load import load_recipe
 from raypath.review.exports import patients
 from raypath.store.patients import lookalike_notes, may_be_one, patient_of
 
@@ -16,9 +17,10 @@ TWO = [("417", "4170"), ("P1", "Q1"), ("19.1", "19.10"), ("P10", "P1"), ("1-2", 
 
 @pytest.mark.parametrize(("first", "second"), ONE)
 def test_spellings_of_one_id_are_one_patient_in_every_table(first, second):
+    recipe = load_recipe("colorectal-tma", {"classes": ["a", "b"], "target": "a"})
     known = {"cohort": None, "label": "a", "predicted": "a", "final_class": "a", "status": "present", "source": None}
     cores = [known | {"core_id": name, "patient_id": name} for name in (first, second, "other")]
-    assert [(row["patient_id"], row["cores"]) for row in patients(cores[:2], ["a"], None)] == [(first, 2)]
+    assert [(row["patient_id"], row["cores"]) for row in patients(cores[:2], ["a"], recipe)] == [(first, 2)]
     assert score_cores(cores)["patients"][first]["cores"] == 2
     assert intervals(cores, ["a"])["groups"] == 2
     assert lookalike_notes(cores) == []
