@@ -13,6 +13,11 @@ os.environ.update(ECONOMY)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The browsers' tests mostly wait. They go first, while CI's other checks can use the cores."""
+    items.sort(key=lambda item: item.path.parent.name != "review")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real slides and tiles, which is not part of the repository."""

@@ -111,12 +111,19 @@ class _Relaying(socketserver.BaseRequestHandler):
                     asked = b""
                     self.request.sendall(data)
                 elif isinstance(relay.mode, int) and data.startswith((b"GET ", b"POST ")):
-                    self.request.sendall(b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % relay.mode)
+                    self._refuse(relay.mode)
+                    return
                 elif relay.mode == "up":
                     asked += data
                     server.sendall(data)
                 elif data.startswith((b"GET ", b"POST ")):
                     relay.ignored += 1
+
+    def _refuse(self, status):
+        """The connection ends, or the request's unread body would run into the next request."""
+        self.request.sendall(b"HTTP/1.1 %d No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % status)
+        while self.request.recv(1 << 16):
+            pass
 
 
 @contextmanager
