@@ -54,7 +54,7 @@ def _p_values(first: Mapping[str, Measured], second: Mapping[str, Measured], nam
     gains: dict[str, Counter[Hashable]] = {name: Counter() for name in names}
     for sample_id, ours in first.items():
         theirs = second[sample_id].measures if sample_id in second else {}
-        for name in ours.measures.keys() & theirs.keys():
+        for name in gains.keys() & ours.measures.keys() & theirs.keys():
             gains[name].update({ours.unit: ours.measures[name] - theirs[name]})
     return {name: wilcoxon(list(gain.values())) for name, gain in gains.items()}
 

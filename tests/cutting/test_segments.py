@@ -20,8 +20,8 @@ from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from raypath.store.dataset import open_dataset
 from raypath.store.manifest import Source
-from raypath.tasks.classify.samples import class_numbers
 from raypath.tasks.segment.cutoffs import choose_cutoffs
+from raypath.tasks.segment.samples import class_numbers
 from raypath.tasks.segment.slide_work import Segmenting
 from tests.support.slide_files import texture, write_slide
 from tests.support.studies import rows, write_rows

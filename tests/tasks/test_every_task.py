@@ -36,10 +36,10 @@ class Study:
     task: str
     folder: Path
 
-    def dataset(self, name, wrong_in=None):
+    def dataset(self, name, wrong_in=None, images=2 * PATIENTS, with_folds=True):
         """Each patient has a pale image, and one with a dark square. Those of the fold `wrong_in` swap their labels."""
         table = []
-        for number in range(2 * PATIENTS):
+        for number in range(images):
             patient, is_dark = divmod(number, 2)
             fold = 1 + patient % FOLDS
             square = np.zeros((96, 96), np.uint8)
@@ -50,7 +50,9 @@ class Study:
             labelled_dark = is_dark != (fold == wrong_in)
             Image.fromarray(image.astype(np.uint8)).save(self.folder / f"s{number}.png")
             Image.fromarray(square * np.uint8(labelled_dark)).save(self.folder / f"{name}-{number}.png")
-            row = {"path": f"s{number}.png", "patient_id": f"P{patient}", "mpp": 2, "fold": fold}
+            row = {"path": f"s{number}.png", "patient_id": f"P{patient}", "mpp": 2} | (
+                {"fold": fold} if with_folds else {}
+            )
             outlines, label = {"annotation": f"{name}-{number}.png"}, {"label": ("pale", "dark")[labelled_dark]}
             table.append(row | (outlines if TASKS[self.task][0] == "tile" else label))
         manifest, recipe = write_rows(self.folder / f"{name}.csv", table), self.folder / "recipe.yaml"
@@ -131,17 +133,14 @@ def test_an_exported_model_answers_as_its_folder_does(trained, tmp_path):
 
 def test_another_kind_of_dataset_is_refused(trained, tmp_path):
     study, outcome = trained
-    other = Study("classify" if TASKS[study.task][0] == "tile" else "segment", tmp_path).dataset("other")
+    other = Study("classify" if TASKS[study.task][0] == "tile" else "segment", tmp_path).dataset("other", images=1)
     with pytest.raises(raypath.UsageError, match=f"raypath run {TASKS[study.task][0]}"):
         raypath.run_predict(other, tmp_path / "out", model=outcome.out)
 
 
 def test_the_default_segmenter_learns(ray, tmp_path):
     """Its pretrained encoder, augmentation, hard negatives and windows, for a few steps."""
-    study = Study("segment", tmp_path)
-    manifest = rows(study.dataset("with-folds").with_suffix(".csv"))
-    write_rows(tmp_path / "one-split.csv", [{key: row[key] for key in row if key != "fold"} for row in manifest])
-    raypath.run_tile(tmp_path / "one-split.csv", tmp_path / "tiles", recipe=tmp_path / "recipe.yaml")
+    Study("segment", tmp_path).dataset("tiles", with_folds=False)
     brief = {"folds": 1, "training": {"epochs": 2, "steps": 12, "crop": 64}, "regions.min_area_mm2": 0.001}
     outcome = raypath.run_train(tmp_path / "tiles", tmp_path / "model", settings=brief)
     assert "convnext_pico.d1_in1k under a feature pyramid decoder" in (outcome.out / "report.html").read_text()

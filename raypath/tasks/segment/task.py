@@ -129,7 +129,8 @@ class Segment(Task):
 
     def predict_files(self, recipe: Recipe, flows: Sequence[str]) -> list[str]:
         tables = [footprints.SLIDES, r"(scores|regions|members)\.csv", r"heatmaps/frames\.csv"]
-        pictures = [footprints.OVERLAYS, r"(heatmaps|disagreement)/{slide}\.png", footprints.plots("scores")]
+        maps = [r"heatmaps/{slide}\.png", r"disagreement/{slide}\.png"]
+        pictures = [footprints.OVERLAYS, *maps, footprints.plots("scores")]
         return [footprints.REPORT, footprints.GEOJSON, footprints.ASAP, *tables, *pictures]
 
     def load(self, bundle: Bundle, exact: bool, flow: str) -> Segmenter:
