@@ -1,11 +1,12 @@
 """Load pretrained weights whole, or not at all. timm and Transformers by themselves pass over what does not fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
+from torch.nn.modules.module import register_module_module_registration_hook
 
 from raypath.errors import UsageError
 from raypath.words import some
@@ -28,21 +29,24 @@ def timm_with_weights(source: str, architecture: str, arguments: Mapping[str, An
         path = Path(file).expanduser()
         _require_tensors(path)
         overlay = {"source": "", "file": str(path), "custom_load": False}  # a hub or folder as source would win
-    where, load = file or source, torch.nn.Module.load_state_dict
+    where = file or source
     missing: list[str] = []
     extra: list[str] = []
 
-    def load_and_record(module: torch.nn.Module, weights: Mapping[str, Any], *_: Any, **__: Any) -> Any:
+    def check_shapes(module: torch.nn.Module, weights: Mapping[str, Any]) -> None:
         own = module.state_dict()
         if unfit := [key for key in own if key in weights and own[key].shape != weights[key].shape]:
             raise UsageError(f"{where} has other shapes than {architecture} for {some(unfit, 3)}. {_FIX}")
-        result = load(module, weights, strict=False)
-        missing.extend(result.missing_keys)
-        extra.extend(result.unexpected_keys)
-        return result
+
+    def take_keys(module: torch.nn.Module, incompatible: Any) -> None:
+        """They are judged below. Left in these lists, they would make a strict load raise PyTorch's own error."""
+        missing.extend(incompatible.missing_keys)
+        extra.extend(incompatible.unexpected_keys)
+        incompatible.missing_keys.clear()
+        incompatible.unexpected_keys.clear()
 
     # timm first renames the keys of other libraries and resizes position embeddings, so only its own call can tell.
-    with mock.patch.object(torch.nn.Module, "load_state_dict", load_and_record):
+    with _load_hooks(check_shapes, take_keys):
         network = timm.create_model(source, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
     if extra:
         classifier = _classifier_prefixes(source, arguments, network)
@@ -57,16 +61,40 @@ def transformers_with_weights(name: str, arguments: Mapping[str, Any]) -> Any:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
+    logging.disable_default_handler()  # it prints to the terminal, where a job has a log file
     network, found = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True, **arguments)
     parts = {part for part, _ in network.named_children()}
     unexpected = [key.removeprefix(f"{network.base_model_prefix}.") for key in found["unexpected_keys"]]
     inside = [key for key in unexpected if key.split(".")[0] in parts]
-    missing, extra = (
-        sorted(key for key in keys if set(key.split(".")).isdisjoint(_NOT_RUN))
-        for keys in (found["missing_keys"], inside)
-    )
-    _require_whole(name, "the network in its config.json", missing, extra)
+    _require_whole(name, "the network in its config.json", _that_run(found["missing_keys"]), _that_run(inside))
     return network.float()
+
+
+def _that_run(keys: Sequence[str]) -> list[str]:
+    return sorted(key for key in keys if set(key.split(".")).isdisjoint(_NOT_RUN))
+
+
+@contextmanager
+def _load_hooks(before: Callable[..., None], after: Callable[..., None]) -> Iterator[None]:
+    """Call `before` and `after` around `load_state_dict` of a network that is built inside the block.
+
+    timm builds and loads in one call, so each module is hooked as it gets its first part.
+    """
+    hooked: set[torch.nn.Module] = set()
+
+    def on_new_part(module: torch.nn.Module, name: str, part: torch.nn.Module) -> None:
+        if module not in hooked:
+            hooked.add(module)
+            hooks.enter_context(module.register_load_state_dict_pre_hook(on_load))
+
+    def on_load(module: torch.nn.Module, weights: Mapping[str, Any], prefix: str, *_: Any) -> None:
+        if not prefix:  # the whole network, and not a part of it
+            before(module, weights)
+            hooks.enter_context(module.register_load_state_dict_post_hook(after))
+
+    with ExitStack() as hooks:
+        hooks.enter_context(register_module_module_registration_hook(on_new_part))
+        yield
 
 
 def _require_tensors(path: Path) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from raypath.recipes.schema import Recipe
 from raypath.reports.page import Report, render
 from raypath.runtime.checks import Needs, check_nodes, refuse_temporary, sizes_of, software, versions, witness_in
 from raypath.runtime.cluster import is_joined, ray_session
-from raypath.runtime.log_capture import capture_logs
+from raypath.runtime.log_capture import capture_logs, redirect_loggers
 from raypath.store.footprint import Footprint
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Source
@@ -85,6 +86,8 @@ class Job:
 
     @cached_property
     def mlflow(self) -> Run:
+        import_module("mlflow")
+        redirect_loggers()
         uri = resolve_uri(self.where.tracking_uri)
         name = f"{self.without_ids(self.output.folder.resolve().name)} ({self.run['recipe']['name']})"
         run = Run.open(uri, self.run["job"], name, self.output.folder, self.run.get("mlflow", {}))
@@ -146,7 +149,7 @@ class Job:
         """Raises UsageError if a node lacks the driver's versions, --out, the model or some of `sources`."""
         if self.needs or not is_joined(self.where.address):
             return
-        self._stack.enter_context(ray_session(self.where.address))
+        self._connect_to_ray()
         witness = self._stack.enter_context(witness_in(self.output.private.absolute()))
         self.needs = Needs(software(), self.output.folder.absolute(), witness, _sizes(self._model_files))
         sample = [file for source in sources[:: len(sources) // _SAMPLED_SLIDES + 1] for file in source.files]
@@ -154,9 +157,13 @@ class Job:
 
     def start_ray(self) -> None:
         """Call after `begin`, when there is work for workers."""
-        self._stack.enter_context(ray_session(self.where.address))
+        self._connect_to_ray()
         copies, self._copies = self._copies, {}
         for_each(self.output.folder, lambda path: write_atomic(path, copies[path].read_bytes()), copies)
+
+    def _connect_to_ray(self) -> None:
+        self._stack.enter_context(ray_session(self.where.address))
+        redirect_loggers()
 
     def _outdated_exports(self) -> list[str]:
         """They are the review's files, and may be another job's input, so no job removes them."""

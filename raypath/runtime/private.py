@@ -14,12 +14,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 from filelock import FileLock, Timeout
 
 from raypath.errors import RaypathError
+from raypath.runtime.overrides import environment, replaced
 from raypath.threads import usable_cpus
 
 _PREFIX = "raypath-"
@@ -27,6 +27,7 @@ _LONGEST_TEMP = 20  # Ray keeps sockets below it, and a socket's path has at mos
 # It waits for its input to close, which happens even at kill -9. Without it, Ray's agents would then stay for a
 # minute, and its folder for good.
 _JANITOR = 'ids=$(cat); kill -9 $ids; sleep 0.3; rm -rf "$0"'
+_PR_SET_CHILD_SUBREAPER = 36  # from linux/prctl.h
 
 
 @contextmanager
@@ -36,10 +37,11 @@ def private_ray(options: dict[str, Any]) -> Iterator[None]:
         # With a token of its own, Ray writes none to the home folder. Ray reads it once per process, so it stays set.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # Despite its name, this switch is what keeps Ray on loopback on Linux too.
-        stack.enter_context(mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_TMPDIR=str(home)))
+        stack.enter_context(environment(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_TMPDIR=str(home)))
         from ray._private import node, ray_constants
 
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # A program may have imported Ray already, and Ray reads the switch only then.
+        stack.enter_context(replaced(ray_constants, ENABLE_RAY_CLUSTER=False))
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         janitor = stack.enter_context(
             subprocess.Popen(["/bin/sh", "-c", _JANITOR, home], stdin=subprocess.PIPE, start_new_session=True, **quiet)
@@ -47,9 +49,8 @@ def private_ray(options: dict[str, Any]) -> Iterator[None]:
         stack.callback(janitor.kill)
         stack.callback(_stop, home, janitor.pid)
         # The API server asks cloud metadata addresses who hosts it, and no setting stops that. The two monitors have
-        # nothing to do here. The names are private, so pyproject.toml bounds Ray's version.
-        unwanted = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-        with mock.patch.multiple(node.Node, **unwanted):
+        # nothing to do here.
+        with replaced(node.Node, start_api_server=_skip, start_monitor=_skip, start_log_monitor=_skip):
             _start(home, options)
         assert janitor.stdin
         for process in _processes(home, janitor.pid):
@@ -58,6 +59,10 @@ def private_ray(options: dict[str, Any]) -> Iterator[None]:
                 if "agent" in " ".join(process.cmdline()).lower():
                     os.write(janitor.stdin.fileno(), f"{process.pid} ".encode())
         yield
+
+
+def _skip(*_: Any, **__: Any) -> None:
+    """Stands in for a step of Ray's start."""
 
 
 def _start(home: Path, options: dict[str, Any]) -> None:
@@ -107,12 +112,13 @@ def _stop(home: Path, janitor: int) -> None:
     usual = node.Node.kill_all_processes
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():  # a second Ctrl-C must not cut this short
-            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+            on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            stack.callback(signal.signal, signal.SIGINT, on_interrupt)
         if sys.platform == "linux":  # adopt the raylet's orphans to reap them: a container may have no init that would
-            prctl, set_child_subreaper = ctypes.CDLL(None).prctl, 36
-            prctl(set_child_subreaper, 1, 0, 0, 0)
-            stack.callback(prctl, set_child_subreaper, 0, 0, 0, 0)
-        stack.enter_context(mock.patch.object(node.Node, "kill_all_processes", stop_node))
+            prctl = ctypes.CDLL(None).prctl
+            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            stack.callback(prctl, _PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        stack.enter_context(replaced(node.Node, kill_all_processes=stop_node))
         ray.shutdown()
         kill()
         psutil.wait_procs(started, timeout=2)

@@ -1,7 +1,6 @@
 """Trials on Ray Tune: stopped early if they lag, and started again from their checkpoints if they are lost."""
 
 import logging
-import os
 import re
 import secrets
 from collections import Counter
@@ -9,7 +8,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
-from unittest import mock
 
 from raypath.errors import RaypathError, UsageError
 from raypath.io.buckets import RESUMES, StorageError
@@ -17,6 +15,7 @@ from raypath.io.files import remove_tree
 from raypath.runtime.checks import Needs
 from raypath.runtime.cluster import is_joined
 from raypath.runtime.distributed import train_together
+from raypath.runtime.overrides import environment
 from raypath.runtime.ray_storage import forget_records, ray_storage
 from raypath.runtime.sizing import Demand, Workers, share_cluster
 from raypath.runtime.waiting import await_node, watch_workers
@@ -107,7 +106,7 @@ def tune_all(trials: Trials, names: list[str], data: Any, folder: Path, record: 
     }
     kind, size = ("RayTrainWorker", f"{each.count} × {each}") if each.count > 1 else ("ImplicitFunc", str(each))
     try:
-        with mock.patch.dict(os.environ, switches), watch_workers(kind, size, follower.problems.append):
+        with environment(**switches), watch_workers(kind, size, follower.problems.append):
             errors = tuner.fit().errors
     finally:
         forget_records(folder)
