@@ -1,6 +1,7 @@
 """Trials on Ray Tune: stopped early if they lag, and started again from their checkpoints if they are lost."""
 
 import logging
+import math
 import re
 import secrets
 from collections import Counter
@@ -26,6 +27,14 @@ Trainer = Callable[[dict[str, Any], Any, Callable[[Scores], None], int], None]
 
 FINISHED, STOPPED = "finished", "stopped early"
 _ATTEMPTS = 4  # in a row that bring a trial no step further
+_GRACE_SHARE = 1 / 3  # of its steps, before which no trial is stopped: early losses say little about the last
+_FEWEST_TO_COMPARE = 3  # other trials, whose median a trial must beat
+_TUNE_SWITCHES = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would take Ctrl-C for itself and return as if all were done
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last report has its state, and no loss
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -75,19 +84,24 @@ def tune_all(trials: Trials, names: list[str], data: Any, folder: Path, record: 
             return tune.Stopper, ()
 
         def __call__(self, trial_id: str, result: dict) -> bool:
-            return "scores" in result and follower.lags(result["config"]["trial"][0], result)
+            return False
 
         def stop_all(self) -> bool:
             return bool(follower.problems)
 
-    function = tune.with_parameters(_trial, trainer=trials.trainer, data=data, workers=each, folder=folder, needs=needs)
+    function = tune.with_parameters(
+        _trial, trainer=trials.trainer, steps=trials.steps, data=data, workers=each, folder=folder, needs=needs
+    )
     # A trial that only waits for Ray Train's workers must leave them every CPU.
     resources = {"cpu": 0, "memory": 1e6} if trials.workers > 1 else {"cpu": each.cpus, "gpu": each.gpus}
     tuner = tune.Tuner(
         tune.with_resources(function, resources),
         param_space={"trial": tune.grid_search([(name, trials.parameters[name]) for name in names])},
         tune_config=tune.TuneConfig(
-            reuse_actors=True, max_concurrent_trials=at_once, trial_dirname_creator=lambda trial: trial.trial_id
+            scheduler=_median_stopping(trials, record) if trials.searching else None,
+            reuse_actors=True,
+            max_concurrent_trials=at_once,
+            trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
             name="tune",
@@ -98,22 +112,40 @@ def tune_all(trials: Trials, names: list[str], data: Any, folder: Path, record: 
             failure_config=tune.FailureConfig(max_failures=-1),  # `_Follower.lose` sets the limit
         ),
     )
-    # Tune would take Ctrl-C for itself and return as if all were done.
-    switches = {
-        "TUNE_DISABLE_SIGINT_HANDLER": "1",
-        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-        "RAY_AIR_NEW_OUTPUT": "0",
-    }
     kind, size = ("RayTrainWorker", f"{each.count} × {each}") if each.count > 1 else ("ImplicitFunc", str(each))
     try:
-        with environment(**switches), watch_workers(kind, size, follower.problems.append):
+        with environment(**_TUNE_SWITCHES), watch_workers(kind, size, follower.problems.append):
             errors = tuner.fit().errors
     finally:
         forget_records(folder)
         # In an outage this raises the StorageError that tells more than what Tune has made of it.
         remove_tree(folder / "tune")
     if left := [name for name in names if name not in record.results]:
-        raise [*follower.problems, *errors, RaypathError(f"Ray ended trial {left[0]} too soon. {RESUMES}")][0]
+        if causes := [*follower.problems, *errors]:
+            raise causes[0]
+        raise RaypathError(f"Ray ended trial {left[0]} too soon. {RESUMES}")
+
+
+def _median_stopping(trials: Trials, record: Record) -> Any:
+    """Tune's scheduler that stops a trial whose least loss so far is above the median of the others' mean losses."""
+    from ray.tune.schedulers import MedianStoppingRule
+
+    metric = "scores/validation_loss"  # as Tune flattens a report
+    scheduler: Any = MedianStoppingRule(
+        time_attr="progress",  # and not the step, since trials may differ in their number of epochs
+        metric=metric,
+        mode="min",
+        grace_period=_GRACE_SHARE,
+        min_samples_required=_FEWEST_TO_COMPARE,
+        # Never pause a trial to let others catch up.
+        min_time_slice=math.inf,  # type: ignore[arg-type]
+    )
+    # The trials of an earlier call count too. Tune does not know them, as it starts afresh at each call.
+    for name, result in record.results.items():
+        for step, scores in enumerate(result["history"], 1):
+            report = {"progress": step / trials.steps[name], metric: scores["validation_loss"]}
+            scheduler.on_trial_complete(None, name, report)
+    return scheduler
 
 
 def _share(trials: Trials, jobs: int) -> tuple[Workers, int]:
@@ -131,7 +163,13 @@ def _share(trials: Trials, jobs: int) -> tuple[Workers, int]:
 
 
 def _trial(
-    config: dict[str, Any], trainer: Trainer, data: Any, workers: Workers, folder: Path, needs: Needs | None
+    config: dict[str, Any],
+    trainer: Trainer,
+    steps: Mapping[str, int],
+    data: Any,
+    workers: Workers,
+    folder: Path,
+    needs: Needs | None,
 ) -> None:
     from ray import tune
 
@@ -142,7 +180,8 @@ def _trial(
 
         def on_scores(scores: Scores) -> None:
             nonlocal step
-            report({"scores": scores, "step": (step := step + 1)})
+            step += 1
+            report({"scores": scores, "step": step, "progress": step / steps[name]})
 
         try:
             if needs:
@@ -150,11 +189,13 @@ def _trial(
             if not (folder / f"{name}.json").exists():  # else it was lost just after its end
                 trainer({"name": name, **parameters}, data, on_scores, workers.threads)
         except StorageError as error:  # not the trial's own end, even in a search
-            report({"outage": str(error)})
+            ending = {"outage": str(error)}
         except RaypathError as error:
-            report({"state": str(error), "step": step})
+            ending = {"state": str(error)}
         else:
-            report({"state": FINISHED, "step": step})
+            ending = {"state": FINISHED}
+        # The scheduler looks for a loss in each report up to the progress that it compares at, and this one has none.
+        report({**ending, "step": step, "progress": math.inf})
 
     if workers.count > 1:
         train_together(work, workers, folder / "tune" / secrets.token_hex(8))
@@ -176,24 +217,20 @@ class _Follower:
         if "outage" in result:
             self.problems.append(StorageError(result["outage"]))
         elif "scores" in result:
-            if result["step"] > len(self._record.histories[name]):
-                self._losses[name] = 0
-            self._record.step(name, result["step"], result["scores"])
+            self._hear_step(name, result["step"], result["scores"], is_stopped=result["done"])
         elif "state" in result and (result["state"] == FINISHED or self._trials.searching):
             self._record.end(name, result["state"], result["step"])
         elif "state" in result:
             self._fail(f"Trial {name}: {result['state']}")
 
-    def lags(self, name: str, result: dict[str, Any]) -> bool:
-        """Past a third of its steps, a searching trial ends if two thirds of those before it did better there."""
-        step, steps, histories = result["step"], self._trials.steps[name], self._record.histories
-        if self._trials.searching and name not in self._record.results and steps <= 3 * step < 3 * steps:
-            others = [one[step - 1] for other, one in histories.items() if other != name and len(one) >= step]
-            better = sum(other["validation_loss"] < result["scores"]["validation_loss"] for other in others)
-            if len(others) >= 3 and 3 * better >= 2 * len(others):
-                self.hear(name, result)
-                self._record.end(name, STOPPED, step)
-        return name in self._record.results
+    def _hear_step(self, name: str, step: int, scores: Scores, is_stopped: bool) -> None:
+        if step > len(self._record.histories[name]):
+            self._losses[name] = 0
+        self._record.step(name, step, scores)
+        if is_stopped:
+            # The scheduler also judges the last step, when there is nothing left to stop.
+            state = STOPPED if step < self._trials.steps[name] else FINISHED
+            self._record.end(name, state, step)
 
     def lose(self, name: str, error: str) -> None:
         """Tune starts the trial again. A long one on spot nodes may be lost often, so only losses in a row count."""

@@ -29,3 +29,26 @@ def test_a_killed_trial_goes_on_unless_it_gets_no_further(ray, tmp_path, monkeyp
     with pytest.raises(RaypathError, match="doomed broke off 2 times in a row: its process or node died"):
         run("doomed")
     assert not (tmp_path / "out/.raypath/trials/doomed.json").exists()
+
+
+def test_a_search_stops_the_trials_that_lag_and_a_rerun_compares_with_those_before(ray, tmp_path):
+    def level_off(trial, folder, report, threads):
+        with (folder / "started").open("a") as started:
+            started.write(trial["name"])
+        for step in range(1, trial["steps"] + 1):
+            report({"validation_loss": trial["loss"] + (step == 1)})
+
+    def search(plan):
+        steps = {name: trial["steps"] for name, trial in plan.items()}
+        with open_job("tune", load_recipe("tiles"), {}, Destination(tmp_path / "out", False, None, None)) as job:
+            job.begin()
+            results = run_trials(job, Trials(level_off, plan, steps, 0, searching=True), lambda: tmp_path)
+        return {result["name"]: (result["state"], len(result["history"])) for result in results}
+
+    # Each of the first three is worse than the one before, but too few have run to tell.
+    first = {name: {"loss": loss, "steps": 6} for name, loss in {"a": 1, "b": 2, "c": 3, "d": 9}.items()}
+    expected = dict.fromkeys("abc", ("finished", 6)) | {"d": ("stopped early", 2)}
+    assert search(first) == expected
+    more = {"e": {"loss": 8, "steps": 12}, "f": {"loss": 0.5, "steps": 6}, "g": {"loss": 9, "steps": 1}}
+    assert search(first | more) == expected | {"e": ("stopped early", 4), "f": ("finished", 6), "g": ("finished", 1)}
+    assert (tmp_path / "started").read_text() == "abcdefg"
