@@ -2,11 +2,11 @@ import unicodedata
 
 import pytest
 
-from raypath.evaluation.statistics import intervals
 from raypath.recipes.load import load_recipe
 from raypath.review.exports import patients
 from raypath.store.patients import lookalike_notes, may_be_one, patient_of
 from raypath.tasks.classify.scores import score_cores
+from raypath.tasks.classify.statistics import intervals
 
 ONE = [("P01", "p01"), ("P 01", "P01"), ("Müller", unicodedata.normalize("NFD", "MÜLLER")), ("P\u200b01", "P01")]
 ONE += [("P–01", "P-01"), ("Ｐ０１", "P01"), ("P\u00a001", "P01")]
