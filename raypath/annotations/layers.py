@@ -70,8 +70,8 @@ def _halo_origin(path: Path, slide: Slide) -> Pair:
     x, y = slide.bounds[:2]
     if x % _HALO_TILE_PX or y % _HALO_TILE_PX:
         cause = (
-            f"it is HALO's, and the scanned area of {slide.path.name} starts at ({x:,}, {y:,}). Where HALO measures "
-            f"from on such a slide is not known to within {_HALO_TILE_PX} px"
+            f"it is HALO's, and the scanned area of {slide.path.name} starts at ({x:,}, {y:,}), not at the corner. "
+            f"HALO's origin on such a slide is unknown, so the shapes could be up to {_HALO_TILE_PX} px off"
         )
         raise refused(path, cause, "Import the shapes into QuPath, align them with the tissue, and export GeoJSON.")
     return x, y

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from raypath.annotations.base import IGNORE, refused
-from raypath.words import canonical, count, some
+from raypath.words import canonical, some
 
 Names = tuple[str, ...]  # a shape's own name, then those of the groups around it
 
@@ -87,7 +87,7 @@ class Naming:
                 f"The names found are {some(everything, _LISTED)}, and the classes are {', '.join(classes)}. "
                 f"Put a class, ignore or skip for each {PLACEHOLDER} in --set {example}",
             )
-        inherited = f"Took the class of their group for {count(len(notes), 'name')}: {some(sorted(notes))}."
+        inherited = f"These names are no classes, so each took the class of its group: {some(sorted(notes))}."
         remarks = [inherited] if notes else []
         return classes, labels, remarks + self._misspellings({key for chain in chains.values() for key in chain})
 
@@ -96,8 +96,8 @@ class Naming:
         if not self.given or _key(self.given[0]) in _PLAINLY_BACKGROUND or 0 not in labels:
             return []
         return [
-            f"The first of the classes is the background, so all that no shape covers is {self.given[0]} too: "
-            f"if only its shapes are, put {BACKGROUND} before it in classes."
+            f"The first of the classes is the background, so all that no shape covers is {self.given[0]} too. "
+            f"If only the outlined areas are {self.given[0]}, put {BACKGROUND} before it in classes."
         ]
 
     def _misspellings(self, found: set[str]) -> list[str]:

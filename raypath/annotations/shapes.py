@@ -75,7 +75,9 @@ class Shapes(Annotations):
         if self._pairs is None:
             self._flat_parts, self._flat_labels = flatten(self._parts, self._labels)
             piled = count(len(self._shapes), "shape")
-            notes.append(f"Many of the {piled} lie on each other, so they were merged into what shows of each class.")
+            notes.append(
+                f"Many of the {piled} lie on each other, so they were merged into regions that do not overlap."
+            )
 
     def _cut_to_slide(self, parts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y, width, height = self._slide.bounds

@@ -14,8 +14,11 @@ from raypath.tma.lattice import Lattice
 from raypath.tma.matching import Block, Placement
 from raypath.tma.orientation import Orientation
 from raypath.tma.sections import Place
+from raypath.words import count
 
 _ONE_PITCH = 1.25  # at the most
+_LINES = ("row", "column")
+_BEFORE = ("above", "left of")
 
 
 def _map_lines(block: Block, orientation: Orientation, axis: int) -> tuple[list[int], int]:
@@ -40,8 +43,10 @@ def from_anchors(
         numbers, step = _map_lines(block, orientation, axis)
         lines = np.array([_follow(anchors[axis], line, numbers, step) for line in lattice.numbers[axis].tolist()])
         if lines.max() < 0 or (orientation.steps[axis] * np.diff(lines[lines >= 0]) <= 0).any():
-            cause = f"gives no {what} a line of the map" if lines.max() < 0 else f"puts the {what}s out of order"
-            raise SlideError(f"The placement in the corrections {cause}. Copy a line from the report.")
+            cause = f"puts every {what} outside the map" if lines.max() < 0 else f"puts the {what}s out of order"
+            raise SlideError(
+                f"The placement in the corrections {cause}. Replace that row by one that the report offers."
+            )
         axes.append(lines)
     return Placement(orientation, (axes[0], axes[1]))
 
@@ -88,6 +93,20 @@ def to_anchors(placement: Placement, lattice: Lattice, block: Block) -> tuple[An
                 anchors += ((line, numbers[index] if index >= 0 else None),)
         axes.append(tuple(sorted(anchors)))
     return axes[0], axes[1]
+
+
+def anchors_in_words(anchors: tuple[Anchors, Anchors], orientation: Orientation) -> list[str]:
+    """A clause for each anchor: `c-1=6` is "the column 2 steps left of the grid is the map's column 6"."""
+    clauses = []
+    for axis in (0, 1):
+        in_image, in_map = _LINES[axis], _LINES[axis ^ orientation.swapped]
+        for line, number in anchors[axis]:
+            subject = f"{in_image} {line}"
+            if line < 1:
+                subject = f"the {in_image} {count(1 - line, 'step')} {_BEFORE[axis]} the grid"
+            place = "not in the map" if number is None else f"the map's {in_map} {number}"
+            clauses.append(f"{subject} is {place}")
+    return clauses
 
 
 def with_empty_lines(placement: Placement, lattice: Lattice, block: Block) -> Placement:

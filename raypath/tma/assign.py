@@ -7,28 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from raypath.tma.agreement import find_disagreement
-from raypath.tma.anchors import from_anchors, from_places, to_anchors, with_empty_lines
+from raypath.tma.anchors import anchors_in_words, from_anchors, from_places, to_anchors, with_empty_lines
 from raypath.tma.basis import Basis
 from raypath.tma.block_map import TmaMap, extent
 from raypath.tma.blocks import Lead, Objection, Verdict
 from raypath.tma.corrections import EVERY_SLIDE, Correction, placement_line
 from raypath.tma.edits import NamedCore, corrected_cores, grid_centres, to_pitches
+from raypath.tma.fit import fits
 from raypath.tma.lattice import Lattice, lay_lattice
-from raypath.tma.matching import (
-    CONTROL,
-    DECISIVE,
-    Block,
-    Evidence,
-    Placement,
-    dearest_rival,
-    fits,
-    lay_block,
-    lead,
-    marker_group,
-    search,
-    weigh,
-)
+from raypath.tma.matching import CONTROL, DECISIVE, Block, Evidence, Placement, lay_block, search, weigh
 from raypath.tma.orientation import Orientation, orientation_named
+from raypath.tma.rivals import lead, marker_group, rival_cost_limit
 from raypath.tma.sections import Section, Standing
 from raypath.words import count, some
 
@@ -38,7 +27,7 @@ if TYPE_CHECKING:
 MAX_CANDIDATES = 16  # each orientation with two shifts
 NO_PATIENTS = "No patient is assigned."
 _NO_FIT = "The map does not fit the slide. Check that it is this block's map, and correct the cores."
-_ASK_THE_BLOCK = "Give --orientation as the block or its drawing shows it, and not as the placement that fits best."
+_ASK_THE_BLOCK = "Take the --orientation from the block or its drawing: the placement that fits best may be wrong."
 
 
 @dataclass(frozen=True)
@@ -169,7 +158,7 @@ def _rivals(slide: _Slide, stated: Orientation | None) -> tuple[list[Placement],
     tried = [(cost, placement) for cost, placement in ranked if placement]
     allowed = [(cost, placement) for cost, placement in tried if stated in (None, placement.orientation)]
     least, best = allowed[0]
-    chosen, limit = [best], dearest_rival(least, evidence)
+    chosen, limit = [best], rival_cost_limit(least, evidence)
 
     for cost, rival in allowed[1:]:
         if cost > limit or len(chosen) == MAX_CANDIDATES:
@@ -199,14 +188,16 @@ def _follow(slide: _Slide, given: Lead, alone: _Judgement, own: str | None, laps
     """Lay the map as on the leading section. That leaves no doubt of the shift, so a lost outer line is no matter."""
     if own not in (None, given.orientation):
         problem = (
-            f"Its orientation is given as {own}, but going by its section {given.leader} it is {given.orientation}."
+            f"Its orientation is given as {own}, but compared with {given.leader}, a section of the same block, "
+            f"it is {given.orientation}."
         )
         return replace(alone, problems=[problem])
     places = dict(given.places)
     wanted = [places.get(core.name) for core in slide.cores]
     placement = from_places(wanted, orientation_named(given.orientation), slide.lattice, slide.block)
     if placement is None:
-        return replace(alone, problems=[f"Its cores do not lie in the order of those of its section {given.leader}."])
+        problem = f"Its cores lie in another order than on {given.leader}, a section of the same block."
+        return replace(alone, problems=[problem])
     excused = {name for name, place in given.places if place is None and given.confirmed}
     disagreement = replace(
         find_disagreement(slide.cores, slide.lattice, slide.block, placement, excused), empty_lines=[]
@@ -265,13 +256,19 @@ def _candidate(slide: _Slide, placement: Placement, slide_id: str, basis: Basis)
     patients = {core.name: core.columns["patient_id"] for core in cores if "patient_id" in core.columns}
     matched = int((placement.look_up(slide.block.kinds, slide.evidence.cells) >= CONTROL).sum())
     turn = placement.orientation
-    example = "".join(f"; {name} is {patient}" for name, patient in list(patients.items())[:1])
+    anchors = to_anchors(placement, slide.lattice, slide.block)
+    clauses = [turn.meaning]
+    clauses += [f"{name} is {patient}" for name, patient in list(patients.items())[:1]]
+    # Where the lines just run on from the first row and column, that one core says it all.
+    if any(line != 1 for axis in anchors for line, _ in axis):
+        clauses += anchors_in_words(anchors, turn)
     torn = find_disagreement(slide.cores, slide.lattice, slide.block, placement).empty_lines
+    clauses += [f"the map's {line}" for line in torn]
     return Candidate(
-        f"{turn.name}: {turn.meaning}{example}" + "".join(f"; the map's {line}" for line in torn),
+        f"{turn.name}: {'; '.join(clauses)}",
         turn.name,
         len(slide.evidence.cells) - matched,
         len(slide.tma_map.spots) - matched,
         patients,
-        placement_line(slide_id, turn.name, to_anchors(placement, slide.lattice, slide.block), basis),
+        placement_line(slide_id, turn.name, anchors, basis),
     )

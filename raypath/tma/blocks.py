@@ -41,7 +41,7 @@ def judge_block(sections: Mapping[str, Section]) -> dict[str, Verdict]:
     leads = dict(_spread(sections, leaders, [slide_id for slide_id in ranked if slide_id not in leaders]))
     strangers = [slide_id for slide_id in ranked if slide_id not in leads and slide_id not in leaders]
     if confirmed:
-        reason = f"It does not look like a section of the block of {confirmed[0]}, for which this map is confirmed."
+        reason = f"This map is confirmed for {confirmed[0]}, and this slide does not look like a section of that block."
         followers = {key: lead for key, lead in leads.items() if lead}
         return followers | dict.fromkeys(strangers, Objection(reason))
     if objection := _objection(sections, leaders[0], leads, strangers):

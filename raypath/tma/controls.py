@@ -24,7 +24,7 @@ def find_controls(places: np.ndarray, spacings: list[Spacing]) -> np.ndarray:
         deliberate = np.any([spacing.uneven, *(spacing.as_wide_as(width) for width in sector_widths)], axis=0)
         for order in (1, -1):
             inward = lines[::order]
-            # The short row where filling ended starts at the left. It may follow an empty row or a sector's gap.
+            # A partly filled last row starts at the left. It may follow an empty row or a sector's gap.
             may_be_last_row = (axis, order) == (1, -1) and bool(inward[0, : inward.shape[1] // 4 + 1].any())
             if may_be_last_row and sum(spacing.as_wide_as(width)[-1:].any() for width in sector_widths) > 1:
                 continue  # the gap is like the block's others, so it sets nothing apart
@@ -62,7 +62,7 @@ def _tail(lines: np.ndarray) -> int:
 
 
 def _row_of_three(lines: np.ndarray, *, above: bool) -> int:
-    """1 if the first line is three cores side by side on a wide array, and not where filling the block ended."""
+    """1 if the first line is three cores side by side on a wide array, and cannot be a partly filled last row."""
     where = np.flatnonzero(lines[0])
     if len(lines) < 4 or len(where) != 3 or where[-1] - where[0] != 2 or lines[1].sum() < 7:
         return 0

@@ -120,7 +120,10 @@ def _parse(row: Row) -> Correction:
     chosen_on, placement = split_basis(given["placement"])  # a line of the report has it there
     for name in "xy":
         if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", row[name]):
-            raise UsageError(f"{row.where}: {name} is '{row[name]}', which may be in thousands. Write whole pixels.")
+            raise UsageError(
+                f"{row.where}: {name} is '{row[name]}', which may be a decimal or have a thousands separator. "
+                "Write whole pixels, in digits only."
+            )
     return Correction(
         slide_id,
         action,
@@ -164,7 +167,7 @@ def _placement(row: Row) -> tuple[Anchors, Anchors]:
         len(dict(axis)) < len(axis) or all(n is None for _, n in axis) for axis in (rows, columns)
     ):
         raise UsageError(
-            f"{row.where}: placement is '{row['placement']}'. Copy it from the report, or give the map's line for "
-            "a row and for a column of the image, like r1=2 c1=1."
+            f"{row.where}: placement is '{row['placement']}'. Copy it from the report, or write it like r1=2 c1=1: "
+            "the image's row 1 is the map's row 2, and its column 1 is the map's column 1."
         )
     return tuple(sorted(rows)), tuple(sorted(columns))

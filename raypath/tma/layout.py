@@ -230,8 +230,8 @@ def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...], ink_dots: int) 
     for gap in gaps:
         if gap.between_sectors:
             notes.append(
-                f"The gap after {gap.axis} {gap.after} is {gap.width:.1f} pitches wide and was taken for a gap between "
-                "sectors, which has no number."
+                f"The gap after {gap.axis} {gap.after} is {gap.width:.1f} times the spacing of the cores. It was "
+                f"taken for a gap between sectors, and not counted as a {gap.axis}."
                 + (f" It is wide enough to hide an empty {gap.axis}." if gap.width - gap.empty_lines > 2 else "")
             )
         notes += [
@@ -240,7 +240,7 @@ def _write_notes(cores: tuple[Core, ...], gaps: tuple[Gap, ...], ink_dots: int) 
         ]
     counts = {
         "Dots of ink left out": ink_dots,
-        "Cores of another diameter, which are cut at their own": sum(core.size != 1 for core in cores),
+        "Cores of another diameter, each cut at its own size": sum(core.size != 1 for core in cores),
         "Cores that fit no row and column": sum(core.status == "present" and core.row is None for core in cores),
         f"Cores with little tissue (under {LITTLE_TISSUE:.0%})": sum(
             core.status == "present" and core.tissue_fraction < LITTLE_TISSUE for core in cores

@@ -193,8 +193,8 @@ def _of_words(sheet: Remains, other: Header, axis: int) -> Header | None:
             texts = lines_of(sheet.cells, 1 - axis)[between[0]].values()
             raise UsageError(
                 f"{sheet.where}: {sheet.name(1 - axis, between[0])} ({some(texts, 3)}) has no header in "
-                f"{sheet.name(axis, index)}, and it is not plain what it holds. Give every line of cores a header. "
-                "For more about a core than its id and class, give the map as a list."
+                f"{sheet.name(axis, index)}, so it may hold cores or notes. Give every line of cores a header. "
+                "To record more than a core's id and class, give the map as a list."
             )
     if 2 * small > max(2, len(line)):
         raise UsageError(

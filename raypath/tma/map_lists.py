@@ -76,7 +76,7 @@ def _punched(rows: list[Row]) -> list[Row]:
         words = [text for name, text in row.cells.items() if names_control(text) or name in _CLASSES]
         if shared := [text for text in words if text in of_patients and not is_blank(text)]:
             raise UsageError(
-                f"{row.where}: patient_id is empty, but '{shared[0]}' stands in patients' rows too. Write the id in "
+                f"{row.where}: patient_id is empty, but rows with '{shared[0]}' have one elsewhere. Write the id in "
                 "every row of a replicate, `control` for a control, or `empty` where no core was punched."
             )
     # A dash beside the tissue that patients have marks a position that was planned and not punched.

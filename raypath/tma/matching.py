@@ -1,32 +1,54 @@
-"""Score the placements of a map on a slide, and tell whether one beats the rest.
+"""Score the placements of a map on a slide. `rivals` tells whether one beats the rest, and `fit` whether it is good.
 
 Cores are taken to be lost one by one, at the slide's own rate. Every placement then has the same number of lost cores,
 but for one more with each core that it puts on a blank. So those cores, and the gaps, are all that costs anything.
-Costs are negative log odds. Axis 0 counts rows and axis 1 counts columns.
+Costs are negative log odds: 2 is about 1 in 8, and 6 is 1 in 400. The rates behind them are estimates, whose outcome
+`benchmarks/maps.py` measures. Axis 0 counts rows and axis 1 counts columns.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import cv2
 import numpy as np
 
-from raypath.tma.alignment import MapLines, SlideLines, pair_lines
+from raypath.tma.alignment import MapLines, Pairings, SlideLines, pair_lines
 from raypath.tma.block_map import TmaMap
 from raypath.tma.edits import NamedCore
 from raypath.tma.lattice import Lattice
 from raypath.tma.orientation import EIGHT, Orientation
 
+# The kinds of position in a map. Those from CONTROL on hold a core.
 BLANK, BESIDE_CONTROL, CONTROL, PATIENT = range(4)
-DECISIVE = 6.0  # odds of 400 to 1: one whole core on a blank is enough, and one remnant is not
-_WHOLE, _REMNANT = 6.2, 2.0  # against tissue on a blank: 1 blank in 500 has a whole core, and 1 in 8 a speck
-_LOST_LINE = 2.0  # twice this at the edge, where it changes the shape of the array
-_DISTRUST = 3  # cores that only the rival explains show that the map is not to be trusted, so they count this much
-_MOST_MARKERS = 3  # side by side at the edge, that a map may omit
-_MARKERS = 2.0  # against such a group: 1 map in 8 omits its markers
-_LINE_TORN_OFF = 3.6  # against the loss of a whole line: 1 section in 36. With markers, that is still not decisive
-WHOLE_FRACTION = 0.36  # of its disc: a piece with more tissue than this is a core, and no debris
+
+# Odds of 400 to 1 settle a question: one whole core on a blank is enough, and one remnant is not.
+DECISIVE = 6.0
+# About 1 blank in 500 has a whole core on it.
+WHOLE_ON_BLANK_COST = 6.2
+# About 1 blank in 8 has a speck of tissue on it.
+_REMNANT_ON_BLANK_COST = 2.0
+# Up to the first share of its disc a piece costs as a remnant, from the second as a whole core, and between by degrees.
+_REMNANT_TO_WHOLE_FRACTIONS = (0.15, 0.45)
+# Where a yes or no is needed, a piece that fills this share of its disc is a core, and no debris.
+WHOLE_FRACTION = 0.36
+
+# The share of cores that a section is taken to lose. Without the floor, a complete section would make any loss
+# impossible. The ceiling keeps a lost core rarer than a kept one, however little of the map the slide has.
+_LOSS_RANGE = (0.05, 0.4)
+
+# A map without controls may just omit them, so a core that looks like one counts half as much on its blanks.
+_UNLISTED_CONTROL_WEIGHT = 0.5
+# Maps draw their controls roughly: about 1 in 8 is a position off.
+_MISPLACED_CONTROL_COST = 2.0
+# Detection knows controls only by where they lie, so its guess weighs little against a map that has a patient there.
+_CONTROL_ON_PATIENT_COST = 1.0
+# Labs put up to this many markers side by side at the edge, and a map may omit them.
+MOST_MARKERS = 3
+
+# Costs are rounded so that the order of summing does not choose among equal placements.
+_COST_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -42,7 +64,9 @@ class Block:
     @cached_property
     def cues(self) -> int:
         """The separate patches of blanks."""
-        return cv2.connectedComponents((self.kinds[:-1, :-1] < CONTROL).view(np.uint8))[0] - 1
+        is_blank = self.kinds[:-1, :-1] < CONTROL
+        components, _ = cv2.connectedComponents(is_blank.view(np.uint8))
+        return components - 1  # the cores are counted as one, too
 
     @cached_property
     def marker_places(self) -> np.ndarray:
@@ -56,9 +80,10 @@ class Block:
             lines, marks = np.moveaxis(patients, axis, 0), np.moveaxis(places, axis, 0)
             for outer in np.flatnonzero(lines.any(axis=1))[[0, -1]]:
                 first, last = np.flatnonzero(lines[outer])[[0, -1]]
-                marks[outer, :first] = marks[outer, last + 1 :] = True
+                marks[outer, :first] = True
+                marks[outer, last + 1 :] = True
         blanks = np.argwhere(self.kinds[:-1, :-1] < CONTROL)
-        if self.cues == 1 and len(blanks) <= _MOST_MARKERS:
+        if self.cues == 1 and len(blanks) <= MOST_MARKERS:
             places[*blanks.T] = True
         return places
 
@@ -83,13 +108,19 @@ class Placement:
 
     def look_up(self, table: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """What one of the block's arrays holds at these cells of the lattice."""
-        return self.turned(table)[self.lines[0][cells[:, 0]], self.lines[1][cells[:, 1]]]
+        return self.turned(table)[self.lines_at(cells, 0), self.lines_at(cells, 1)]
+
+    def lines_at(self, cells: np.ndarray, axis: int) -> np.ndarray:
+        """The block's line, or -1, under the row or the column of each of these cells."""
+        return self.lines[axis][cells[:, axis]]
 
     def turned(self, table: np.ndarray) -> np.ndarray:
         return table.T if self.orientation.swapped else table
 
     def costs(self, block: Block, evidence: Evidence) -> np.ndarray:
-        return evidence.costs[np.arange(len(evidence.cells)), self.look_up(block.kinds, evidence.cells)]
+        """What each core costs where this placement puts it."""
+        kinds = self.look_up(block.kinds, evidence.cells)
+        return evidence.costs[np.arange(len(kinds)), kinds]
 
 
 def lay_block(tma_map: TmaMap) -> Block:
@@ -100,8 +131,10 @@ def lay_block(tma_map: TmaMap) -> Block:
     known: dict[object, int] = {}
     for index, spot in enumerate(tma_map.spots):
         at = rows[spot.row], columns[spot.column]
-        kinds[at], spots[at] = CONTROL if spot.control else PATIENT, index
-        owners[at] = known.setdefault(() if spot.control else spot.columns, len(known))
+        kinds[at] = CONTROL if spot.control else PATIENT
+        spots[at] = index
+        owner = () if spot.control else spot.columns  # to take one control for another harms no patient
+        owners[at] = known.setdefault(owner, len(known))
     for row, column in np.argwhere(kinds == CONTROL):
         around = kinds[:-1, :-1][max(0, row - 1) : row + 2, max(0, column - 1) : column + 2]
         around[around == BLANK] = BESIDE_CONTROL
@@ -110,140 +143,75 @@ def lay_block(tma_map: TmaMap) -> Block:
 
 
 def weigh(cores: Sequence[NamedCore], lattice: Lattice, block: Block) -> Evidence:
+    """What each core of the slide would cost on each kind of position."""
     seen = [index for index, core in enumerate(cores) if core.status != "missing" and lattice.cells[index, 0] >= 0]
     fractions = np.array([cores[index].tissue_fraction for index in seen], float)
-    fractions[np.isnan(fractions)] = 1  # the user has seen it
-    control = np.array([cores[index].status == "control" for index in seen], bool)
-    loss = float(np.clip(1 - len(seen) / np.count_nonzero(block.spots >= 0), 0.05, 0.4))
-    stray = np.interp(fractions, [0.15, 0.45], [_REMNANT, _WHOLE])
-    blank = stray + np.log((1 - loss) / loss)
+    fractions[np.isnan(fractions)] = 1  # a core that a person placed is not measured, and counts as whole
+    is_control = np.array([cores[index].status == "control" for index in seen], bool)
+    punched = np.count_nonzero(block.spots >= 0)
+    loss = float(np.clip(1 - len(seen) / punched, *_LOSS_RANGE))
+
+    stray_cost = np.interp(fractions, _REMNANT_TO_WHOLE_FRACTIONS, [_REMNANT_ON_BLANK_COST, WHOLE_ON_BLANK_COST])
+    on_blank = stray_cost + lost_core_cost(loss)
     if not (block.kinds == CONTROL).any():
-        blank[control] /= 2  # many maps leave their controls out
-    costs = np.column_stack([blank, np.where(control, 2, blank), np.zeros(len(seen)), control])
-    return Evidence(seen, lattice.cells[seen], costs, fractions >= WHOLE_FRACTION, control, loss)
+        on_blank[is_control] *= _UNLISTED_CONTROL_WEIGHT
+    beside_control = np.where(is_control, _MISPLACED_CONTROL_COST, on_blank)
+    on_control = np.zeros(len(seen))
+    on_patient = _CONTROL_ON_PATIENT_COST * is_control
+    costs = np.column_stack([on_blank, beside_control, on_control, on_patient])
+    return Evidence(seen, lattice.cells[seen], costs, fractions >= WHOLE_FRACTION, is_control, loss)
+
+
+def lost_core_cost(loss: float) -> float:
+    """The cost of one more lost core, on a section that has lost the share `loss`."""
+    return float(np.log((1 - loss) / loss))
 
 
 def search(lattice: Lattice, block: Block, evidence: Evidence) -> list[tuple[float, Placement | None]]:
     """Placements in all orientations with their costs, cheapest first. None stands for those left untried."""
-    seen, members = zip(*(np.unique(evidence.cells[:, axis], return_inverse=True) for axis in (0, 1)), strict=True)
-    pairings = {}
-    for axis in (0, 1):
-        costs = [evidence.costs[members[axis] == line] for line in range(len(seen[axis]))]
-        slide = SlideLines(
-            lattice.at[axis][seen[axis]],
-            [cost[:, :CONTROL].min(axis=1) for cost in costs],
-            np.array([cost[:, BLANK].sum() for cost in costs]),
-        )
-        for map_axis in (0, 1):
-            kinds = np.moveaxis(block.kinds, map_axis, 0)[:-1]
-            for step in (1, -1):
-                filled, patients = (kinds[::step] >= CONTROL).sum(axis=1), (kinds[::step] == PATIENT).any(axis=1)
-                found = pair_lines(slide, MapLines(filled, step * block.blanks[map_axis][::step], ~patients))
-                lines = np.full((len(found.lines), len(lattice.at[axis])), -1)
-                lines[:, seen[axis]] = np.r_[np.arange(len(kinds))[::step], -1][found.lines]
-                pairings[axis, map_axis, step] = lines, found
+    row_pairings, column_pairings = (_pair_axis(lattice, block, evidence, axis) for axis in (0, 1))
+    core_rows, core_columns = evidence.cells.T
     ranked: list[tuple[float, Placement | None]] = []
     for orientation in EIGHT:
-        (rows, down), (columns, across) = (
-            pairings[axis, axis ^ orientation.swapped, orientation.steps[axis]] for axis in (0, 1)
-        )
-        kinds = block.kinds.T if orientation.swapped else block.kinds
-        spacing = down.spacing_costs[:, None] + across.spacing_costs
-        met = kinds[rows[:, None, evidence.cells[:, 0]], columns[:, evidence.cells[:, 1]]]
-        totals = spacing + evidence.costs[np.arange(len(evidence.cells)), met].sum(axis=2)
-        ranked += [
-            (round(float(totals[r, c]), 6), Placement(orientation, (rows[r], columns[c]), float(spacing[r, c])))
-            for r, c in np.ndindex(totals.shape)
-        ]
+        map_axes = (1, 0) if orientation.swapped else (0, 1)
+        down = row_pairings[map_axes[0], orientation.steps[0]]
+        across = column_pairings[map_axes[1], orientation.steps[1]]
+        # Each pairing of rows goes with each pairing of columns: those are the first two axes from here on.
+        kinds = block.kinds.transpose(map_axes)
+        kinds_met = kinds[down.lines[:, None, core_rows], across.lines[:, core_columns]]
+        core_costs = evidence.costs[np.arange(len(evidence.cells)), kinds_met]
+        spacing_costs = down.spacing_costs[:, None] + across.spacing_costs
+        totals = spacing_costs + core_costs.sum(axis=2)
+        for row_choice, column_choice in np.ndindex(totals.shape):
+            lines = (down.lines[row_choice], across.lines[column_choice])
+            placement = Placement(orientation, lines, float(spacing_costs[row_choice, column_choice]))
+            cost = round(float(totals[row_choice, column_choice]), _COST_DECIMALS)
+            ranked.append((cost, placement))
         ranked.append((min(down.rest_cost, across.rest_cost), None))
     return sorted(ranked, key=lambda entry: entry[0])
 
 
-def dearest_rival(cost: float, evidence: Evidence) -> float:
-    """The cost above which the best placement, which costs `cost`, has a decisive lead."""
-    return _DISTRUST * cost + DECISIVE + _MOST_MARKERS * float(evidence.costs[:, BLANK].max())
-
-
-def lead(best: Placement, rival: Placement, block: Block, evidence: Evidence, *, with_markers: bool = False) -> float:
-    """By how much `best` beats `rival`; infinite if no core would get another patient.
-
-    `with_markers` allows for a few markers that the map omits, and that `best` takes for patients.
-    """
-    ours, theirs = (placement.look_up(block.owners, evidence.cells) for placement in (best, rival))
-    if not ((ours != theirs) & (ours >= 0) & (theirs >= 0)).any():
-        return np.inf
-    gain = np.r_[rival.costs(block, evidence) - best.costs(block, evidence), rival.spacing_cost - best.spacing_cost]
-    if with_markers:
-        markers = marker_group(best, rival, block, evidence)
-        explanation = _MARKERS
-        if _lines_met(rival, evidence) < _lines_met(best, evidence):
-            explanation += _LINE_TORN_OFF
-        elif block.cues > 1:  # the rival also needs a lost core for each marker. A map's only cue never counts so
-            explanation += len(markers) * np.log((1 - evidence.loss) / evidence.loss)
-        gain[markers] = np.minimum(gain[markers], explanation / max(1, len(markers)))
-    (our_lines, our_losses), (their_lines, their_losses) = (_losses(placement, block) for placement in (best, rival))
-    # One lost line that fills a gap is likelier than a lost edge with single losses beside it, but never decisive.
-    thrift = np.clip(2 * (their_losses - our_losses), 0, 4) * (our_lines > their_lines)
-    return float(np.where(gain > 0, gain, _DISTRUST * gain).sum() + thrift)
-
-
-def marker_group(best: Placement, rival: Placement, block: Block, evidence: Evidence) -> np.ndarray:
-    """The cores that speak most against `rival`, among those that would then lie side by side where markers are put."""
-    gain = rival.costs(block, evidence) - best.costs(block, evidence)
-    is_taken_for_patient = best.look_up(block.kinds, evidence.cells) == PATIENT
-    suspects = np.flatnonzero((gain > 0) & is_taken_for_patient & rival.look_up(block.marker_places, evidence.cells))
-    groups = [suspects[:0]]
-    for axis in (0, 1):
-        across, along = evidence.cells[suspects, axis], evidence.cells[suspects, 1 - axis]
-        full_line = len(set(evidence.cells[:, 1 - axis].tolist()))
-        for line, start in zip(across, along, strict=True):
-            if np.count_nonzero(across == line) < full_line or full_line > _MOST_MARKERS:  # markers fill no whole line
-                groups.append(suspects[(across == line) & (along >= start) & (along < start + _MOST_MARKERS)])
-    return max(groups, key=lambda group: gain[group].sum())
-
-
-def _lines_met(placement: Placement, evidence: Evidence) -> int:
-    """How many lines of the map have a core on the slide."""
-    return sum(len(set(placement.lines[axis][evidence.cells[:, axis]].tolist()) - {-1}) for axis in (0, 1))
-
-
-def _losses(placement: Placement, block: Block) -> tuple[int, int]:
-    """How many lines are lost between others; and the positions on the lines left, which grow with single losses."""
-    rows, columns = (lines[lines >= 0] for lines in placement.lines)
-    between = sum(int(np.ptp(lines)) + 1 - len(lines) for lines in (rows, columns))
-    return between, int((placement.turned(block.spots)[np.ix_(rows, columns)] >= 0).sum())
-
-
-def fits(placement: Placement, block: Block, evidence: Evidence, *, stated: bool) -> bool:
-    """Whether the slide is likelier to be of this block than of another, even where no other placement is better.
-
-    Cores on blanks and long runs of lost cores speak against it, and blanks that are empty on the slide speak for it.
-    """
-    filled = placement.turned(block.kinds)[:-1, :-1] >= CONTROL
-    rows, columns = (placement.lines[axis][evidence.cells[:, axis]] for axis in (0, 1))
-    inside = (rows >= 0) & (columns >= 0)
-    found = np.zeros_like(filled)
-    found[rows[inside], columns[inside]] = True
-    lost = filled & ~found
-    if lost.sum() > (0.7 if stated else 0.5) * filled.sum():
-        return False
-    strays = (placement.look_up(block.kinds, evidence.cells) < CONTROL) & evidence.whole & ~evidence.control
-    against = _WHOLE * (strays & inside).sum() + _WHOLE / 2 * (strays & ~inside).sum()  # outside, maybe controls
-    met = np.ix_(found.any(axis=1), found.any(axis=0))
-    for axis in (0, 1):
-        seen = np.asarray(found.any(axis=axis))
-        between = np.maximum.accumulate(seen) & np.maximum.accumulate(seen[::-1])[::-1]
-        against += _LOST_LINE * ((filled.sum(axis=axis) > 3) * ~seen * (2 - between)).sum()
-    lost, empty = lost[met], ~(filled | found)[met]
-    run = max(_longest_run(lost), _longest_run(lost.T))
-    surprise = -np.log(np.clip((lost.sum() - run + 1) / (filled[met].sum() - run + 2), 0.05, 0.5))
-    against += max(0, run * surprise - np.log(2 * lost.size) - DECISIVE)
-    # Blanks side by side are one feature, which other blocks have too.
-    follows = np.pad(empty, ((1, 0), (0, 0)))[:-1] | np.pad(empty, ((0, 0), (1, 0)))[:, :-1]
-    support = surprise * ((empty & ~follows).sum() + 0.15 * (empty & follows).sum())
-    return bool(against <= (support + 8 if stated else max(_LOST_LINE, support - 3)))
-
-
-def _longest_run(marks: np.ndarray) -> int:
-    edges = np.flatnonzero(np.diff(np.pad(marks, ((0, 0), (1, 1))).ravel()))
-    return int((edges[1::2] - edges[::2]).max(initial=0))
+def _pair_axis(lattice: Lattice, block: Block, evidence: Evidence, axis: int) -> dict[tuple[int, int], Pairings]:
+    """The best pairings of all the lattice's rows, or columns, by the map's axis and the step along it: 1 or -1."""
+    occupied = np.unique(evidence.cells[:, axis])
+    costs_by_line = [evidence.costs[evidence.cells[:, axis] == line] for line in occupied]
+    slide_lines = SlideLines(
+        at=lattice.at[axis][occupied],
+        least=[costs[:, :CONTROL].min(axis=1) for costs in costs_by_line],
+        dropped=np.array([costs[:, BLANK].sum() for costs in costs_by_line]),
+    )
+    pairings = {}
+    for map_axis, step in product((0, 1), (1, -1)):
+        kinds = np.moveaxis(block.kinds, map_axis, 0)[:-1][::step]
+        map_lines = MapLines(
+            filled=(kinds >= CONTROL).sum(axis=1),
+            blanks=step * block.blanks[map_axis][::step],
+            controls_only=~(kinds == PATIENT).any(axis=1),
+        )
+        found = pair_lines(slide_lines, map_lines)
+        # Back from the order of pairing to the block's own. The last entry keeps -1, for no line, as it is.
+        block_lines = np.r_[np.arange(len(kinds))[::step], -1]
+        lines = np.full((len(found.lines), len(lattice.at[axis])), -1)
+        lines[:, occupied] = block_lines[found.lines]
+        pairings[map_axis, step] = replace(found, lines=lines)
+    return pairings

@@ -189,6 +189,17 @@ def test_controls_off_the_grid_settle_a_full_rectangle(map_of, places):
     assert {core.status for core in result.cores if core.row is None} == {"control"}
 
 
+def test_a_placement_that_starts_outside_the_grid_is_put_into_words(map_of):
+    ids = np.hstack([np.full((6, 2), "", object), full_block(6, 8)])
+    ids[:2, 0] = "Liver"
+    ids[3, 5] = ""  # the slide has a core there, so a person must choose
+    layout = plain_layout(full_block(6, 8), controls=[(1, -1), (2, -1)])
+    candidate = assign_cores(layout, map_of(ids), (), "as-mapped").candidates[0]
+    assert "r1=1 c-1=1" in candidate.correction
+    assert "row 1 is the map's row 1" in candidate.description
+    assert "the column 2 steps left of the grid is the map's column 1" in candidate.description
+
+
 def test_the_map_says_who_is_a_control_unless_the_user_does(map_of):
     ids = notched()
     ids[2, 2] = "tonsil"
