@@ -15,10 +15,16 @@ from raypath.words import count
 @click.command()
 @click.argument("study", type=click.Choice(["tma", "cribriform"]), default="tma")
 @click.option("--out", metavar="DIR", help="Default: raypath-demo, or raypath-demo-cribriform.")
+@click.option("--inputs-only", is_flag=True, help="Only write the slides and what goes with them, to practise on.")
 @tracking_uri
-def demo(study: str, out: str | None, tracking_uri: str | None) -> None:
+def demo(study: str, out: str | None, inputs_only: bool, tracking_uri: str | None) -> None:
     """Run the whole pipeline on generated slides."""
     out = out or f"raypath-demo-{study}".removesuffix("-tma")
+    if inputs_only:
+        from raypath.jobs.demo import GENERATED, write_inputs
+
+        say(f"The inputs are in {write_inputs(out, study)}. {GENERATED}")
+        return
     close(raypath.run_demo(out, study=study, tracking_uri=tracking_uri, on_step=show))
 
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from raypath.annotations.write import to_asap
 from raypath.demo.biopsy import write_biopsy
 from raypath.demo.tma import write_tma_slide
@@ -28,9 +30,10 @@ from raypath.words import nearest
 
 GENERATED = "These slides are generated, not real tissue. Their scores say nothing about accuracy on patients."
 _SLIDES = {"training": (1, 2, 3), "new": (4, 5)}
+_ROWS, _COLUMNS = 5, 6
 _BIOPSIES = {"training": range(1, 17), "new": range(17, 29)}
 # Small enough for a laptop to train from random weights.
-_SMALL_SEGMENTER = {
+_SMALL_SEGMENTER: dict[str, Any] = {
     "mpp": 1.84,
     "size": 256,
     "folds": 1,
@@ -52,11 +55,8 @@ def run_demo(
     on_step: Callable[[Outcome], None] | None = None,
 ) -> Outcome:
     """Generate slides for the study `tma` or `cribriform`; then cut, train, predict and evaluate. No download."""
-    if study not in _RECIPES:
-        raise UsageError(f"There is no demo '{study}'. {nearest(study, _RECIPES)}")
-    folder, (base, settings) = as_path(out), _RECIPES[study]
-    _claim(folder, study)
-    (_generate_arrays if study == "tma" else _generate_biopsies)(folder)
+    folder = write_inputs(out, study)
+    base, settings = _RECIPES[study]
     recipe = load_recipe(base, {"name": "demo", "description": GENERATED, "network.pretrained": False, **settings})
     cut, dataset = (run_cores, folder / "cores") if study == "tma" else (run_tile, folder / "tiles")
     labels = folder / "training-labels.csv" if study == "tma" else None
@@ -68,6 +68,24 @@ def run_demo(
     truth = folder / ("new-labels.csv" if study == "tma" else "new.csv")
     outcome = run_evaluate(folder / "predictions", folder / "evaluation", truth=truth, tracking_uri=tracking_uri)
     return replace(outcome, notes=[*outcome.notes, GENERATED])
+
+
+def write_inputs(out: PathLike, study: str) -> Path:
+    """Write what a lab would bring: slides, manifests, and maps and labels or outlines. Returns the folder.
+
+    Files that are there already stay as they are.
+    """
+    if study not in _RECIPES:
+        raise UsageError(f"There is no demo '{study}'. {nearest(study, _RECIPES)}")
+    folder = as_path(out)
+    _claim(folder, study)
+    if study == "tma":
+        _generate_arrays(folder)
+        _write_maps(folder)
+    else:
+        _generate_biopsies(folder)
+        _write_practice_recipe(folder)
+    return folder
 
 
 def _claim(folder: Path, study: str) -> None:
@@ -94,14 +112,35 @@ def _generate_arrays(folder: Path) -> None:
             for seed in seeds:
                 slides.append({"path": f"slides/generated-{seed}.tiff"})
                 with _unless_there(folder / slides[-1]["path"]) as file:
-                    cores = write_tma_slide(file, seed=seed, rows=5, columns=6)
+                    cores = write_tma_slide(file, seed=seed, rows=_ROWS, columns=_COLUMNS)
                 for core in cores:
                     if core.label:
                         core_id = f"generated-{seed}_r{core.row:02}c{core.column:02}"
-                        labels.append({"core_id": core_id, "label": core.label, "patient_id": f"G{seed}-{core.row}"})
+                        labels.append({"core_id": core_id, "label": core.label, "patient_id": _patient(seed, core.row)})
                 advance(1)
             _write_new(folder / f"{name}.csv", to_csv(slides))
             _write_new(tables[name], to_csv(labels))
+
+
+def _patient(seed: int, row: int) -> str:
+    """Each row of an array is one patient."""
+    return f"G{seed}-{row}"
+
+
+def _write_maps(folder: Path) -> None:
+    """Write each array's map as it lies in the scan. It has no blank, so a person must say how it lies."""
+    for name, seeds in _SLIDES.items():
+        for seed in seeds:
+            lines = [",".join([_patient(seed, row)] * _COLUMNS) + "\n" for row in range(1, _ROWS + 1)]
+            _write_new(folder / f"{name}-maps" / f"generated-{seed}.csv", "".join(lines))
+
+
+def _write_practice_recipe(folder: Path) -> None:
+    """The demo's small segmenter, in the fewest folds that hold every patient out once."""
+    recipe: dict[str, Any] = {"extends": "cribriform", "description": GENERATED}
+    recipe |= _SMALL_SEGMENTER | {"folds": 3, "seeds": 1}
+    recipe["network"] = recipe["network"] | {"pretrained": False}
+    _write_new(folder / "practice.yaml", yaml.safe_dump(recipe, sort_keys=False, default_flow_style=None))
 
 
 def _generate_biopsies(folder: Path) -> None:
