@@ -75,7 +75,7 @@ def fits(placement: Placement, block: Block, evidence: Evidence, *, stated: bool
 
 def _lost_lines_cost(punched: np.ndarray, found: np.ndarray) -> float:
     """The cost of the map's columns of which the slide has no core."""
-    is_seen = found.any(axis=0)
+    is_seen = found.sum(axis=0) > 0
     is_lost = ~is_seen & (punched.sum(axis=0) > _MOST_CORES_OF_SHORT_LINE)
     follows_a_seen_one = np.maximum.accumulate(is_seen)
     precedes_a_seen_one = np.maximum.accumulate(is_seen[::-1])[::-1]
