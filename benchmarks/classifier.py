@@ -22,16 +22,16 @@ from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
 from raypath.store.pixels import encode
 from raypath.tasks.classify.decision import MemberScores, decide
-from raypath.tasks.classify.features import Featuriser, gather
+from raypath.tasks.classify.features import Features, Featuriser, gather
 from raypath.tasks.classify.kernel import fit_head
 from raypath.training.members import plan_fit
-from raypath.training.trial import CoreFeatures, by_core
+from raypath.training.trial import by_core
 
 DEFAULT = load_recipe("colorectal-tma", {"mpp": 0.495, "size": 150})
 
 
 def cross_validate(
-    tiles: CoreFeatures, labels: np.ndarray, patients: np.ndarray, settings: dict, refit: bool = True
+    tiles: Features, labels: np.ndarray, patients: np.ndarray, settings: dict, refit: bool = True
 ) -> float:
     recipe, predicted, folds = load_recipe(DEFAULT, settings), np.zeros_like(labels), patients.max() + 1
     for fold in range(folds):
@@ -47,11 +47,11 @@ def cross_validate(
     return balanced_accuracy_score(labels, predicted)
 
 
-def as_cores(views: np.ndarray) -> CoreFeatures:
+def as_cores(views: np.ndarray) -> Features:
     """From (cores, views, tiles, width)."""
     cores, count, tiles, width = views.shape
     originals = np.arange(cores)[:, None, None] * count * tiles + np.zeros((count, 1), int) + np.arange(tiles)
-    return CoreFeatures(views.reshape(-1, width), np.repeat(np.arange(cores), count * tiles), originals.ravel())
+    return Features(views.reshape(-1, width), np.repeat(np.arange(cores), count * tiles), originals.ravel())
 
 
 def main() -> None:
