@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from itertools import count, groupby
 from typing import Any
@@ -33,6 +33,7 @@ class _Page:
 
     def __init__(self, sheet: Any, colours: Mapping[str, Colour]) -> None:
         self.sheet, self._colours = sheet, colours
+        self._restyled: dict[Hashable, Any] = {}
 
     def write(self, row: int, column: int, value: str | int, bold: bool = False) -> Any:
         cell = self.sheet.cell(row + 1, column + 1)
@@ -42,23 +43,43 @@ class _Page:
         else:
             cell.value = value
         if bold:
-            _set_font(cell, bold=True)
+            self.restyle(cell, _embolden)
         return cell
 
     def write_class(self, row: int, column: int, core: Record) -> None:
-        """A cell keeps the facility's own colour and frame, and gets ours where it has none."""
         cell = self.write(row, column, core["final_class"] or ("" if core["status"] == "present" else core["status"]))
-        _set_font(cell, bold=core["source"] == REVIEWED, italic=core["source"] == MODEL)
-        if not getattr(cell.fill, "fill_type", "gradient") and (colour := self._colours.get(core["final_class"])):
-            cell.fill = PatternFill("solid", fgColor=bytes(round(0.3 * part + 0.7 * 255) for part in colour).hex())
-        if not any((side := getattr(cell.border, name)) and side.style for name in _SIDES):
-            cell.border = _FRAME
-        if not cell.alignment.horizontal:
-            cell.alignment = Alignment(horizontal="center")
+        self.restyle(cell, _show_class, core["source"], self._colours.get(core["final_class"]))
+
+    def restyle(self, cell: Any, change: Callable[..., None], *arguments: Hashable) -> None:
+        """openpyxl takes long over each change of style, so cells that looked alike share the result of one."""
+        key = (tuple(cell._style or ()), change, arguments)
+        if key not in self._restyled:
+            change(cell, *arguments)
+            self._restyled[key] = copy(cell._style)
+        cell._style = copy(self._restyled[key])
 
     def widen(self, columns: range) -> None:
         for column in columns:
             self.sheet.column_dimensions[get_column_letter(column + 1)].width = _WIDTH
+
+
+def _show_class(cell: Any, source: str | None, colour: Colour | None) -> None:
+    """A cell keeps the facility's own colour and frame, and gets ours where it has none."""
+    _set_font(cell, bold=source == REVIEWED, italic=source == MODEL)
+    if colour and not getattr(cell.fill, "fill_type", "gradient"):
+        cell.fill = PatternFill("solid", fgColor=bytes(round(0.3 * part + 0.7 * 255) for part in colour).hex())
+    if not any((side := getattr(cell.border, name)) and side.style for name in _SIDES):
+        _frame(cell)
+    if not cell.alignment.horizontal:
+        cell.alignment = Alignment(horizontal="center")
+
+
+def _frame(cell: Any) -> None:
+    cell.border = _FRAME
+
+
+def _embolden(cell: Any) -> None:
+    _set_font(cell, bold=True)
 
 
 def _set_font(cell: Any, **changes: bool) -> None:
@@ -190,7 +211,8 @@ def _write_slide(page: _Page, cores: Sequence[Record]) -> None:
     write_frame(top, "Patients" if mapped else "Cores")
     for core in placed:
         text = (core["patient_id"] if mapped else core["core_id"].rpartition("_")[2]) or ""
-        page.write(top + 2 + rows[core[down]], 1 + columns[core[across]], text).border = _FRAME
+        cell = page.write(top + 2 + rows[core[down]], 1 + columns[core[across]], text)
+        page.restyle(cell, _frame)
     _write_others(page, top + len(rows) + 3, cores, down)
 
 
