@@ -34,7 +34,10 @@ def run_train(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Train members for each fold and seed, and score each patient with those that held it out. Raises UsageError."""
+    """Train members for each fold and seed, and score each patient with those that held it out. Raises UsageError.
+
+    `quick` is a short trial on a part of the data. A second call with the same `out` trains only what is missing.
+    """
     # A study is the recipe, its task, the task's samples, and their split into folds by patient.
     study = open_study("train", datasets, labels, recipe, settings, quick)
     files = study.footprint(footprints.of_train(study.task.train_files(study.recipe)), recipe, labels)
@@ -45,7 +48,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
     """`files` are all that the job reads and may write, so that a clash is refused before any work."""
     task = study.task
     with open_job("train", study.recipe, study.settings(), where, files) as job:
-        if study.teacher:
+        if study.teacher:  # `run distill` comes here too, with the ensemble that its student imitates
             study = replace(study, teacher=job.share(study.teacher))
         training = task.training(job, study)
         specs = begin_study(job, study, training)
@@ -55,6 +58,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
         # Ray Tune runs a trial for each network, fold and seed. The epochs that a trial keeps are the model's members.
         trials = fit_members(job, study, training, specs)
         bundle = gather_members(job, study, trials)
+        # The task adds what is chosen after training, such as a cut-off on each fold's validation slides.
         bundle = save_bundle(job, training.calibrate(bundle))
         job.metrics |= {"members": len(bundle.members), "networks": len(trials), f"{task.noun}s": len(study.samples)}
         job.metrics[NOT_CUT] = failed_to_cut(study.datasets)
@@ -63,7 +67,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
         report = _score_student(job, study, trials) if study.teacher else training.score_held_out(bundle, trials)
 
         _register(job, bundle.files())
-        remove_tree(bundle.folder / START_FOLDER)
+        remove_tree(bundle.folder / START_FOLDER)  # the weights that the trials started from
         report = replace(with_problems(report, job), describe=task.methods)
         return job.finish(report, command(*task.after_training(job, study)), per_second=[f"{task.noun}s"])
 

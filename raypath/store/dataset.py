@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
 
-from raypath.errors import UsageError
+from raypath.errors import RaypathError, UsageError
 from raypath.io.files import PathLike, as_path
 from raypath.recipes.schema import Recipe
 from raypath.store.ledger import Ledger, SlideRecord
@@ -110,7 +110,14 @@ def require_resolution(dataset: Dataset, mpp: float, whose: str) -> None:
 
 def stored_rows(source: Source) -> Iterator[Record]:
     """The rows of one of `Dataset.sources`."""
-    if source.file.stat().st_size < _CACHED_BELOW_BYTES:
+    try:
+        size = source.file.stat().st_size
+    except FileNotFoundError:
+        raise RaypathError(
+            f"{source.file} is gone. If another job or a review's Apply has just changed its dataset, run this "
+            "command again. Otherwise run the job that made the dataset again."
+        ) from None
+    if size < _CACHED_BELOW_BYTES:
         return iter(_by_slide(source.file).get(source.slide_id, []))
     return read_shard(source.file, {source.slide_id})
 

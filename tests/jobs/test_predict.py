@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raypath
+from raypath.store.dataset import open_dataset, stored_rows
 from tests.support.headlines import assert_numbers_agree
 from tests.support.studies import rows, write_cores, write_rows
 
@@ -63,6 +64,13 @@ def test_the_headline_gives_the_cause_when_no_slide_can_be_read(study, tmp_path)
     outcome = raypath.run_predict(study / "images/P00-0.png", tmp_path, model=study / "model", precut=True)
     assert outcome.summary.startswith("The slide failed: the file states no resolution.")
     assert outcome.summary in html.unescape((tmp_path / "report.html").read_text())
+
+
+def test_a_dataset_that_changes_under_a_job_is_named_as_the_cause(study, tmp_path):
+    source = open_dataset(shutil.copytree(study / "cores", tmp_path / "cores"), "cores").sources()[0]
+    source.file.unlink()
+    with pytest.raises(raypath.RaypathError, match=r"part-\w+\.parquet is gone.*run this command again"):
+        stored_rows(source)
 
 
 def test_another_resolution_is_refused(study, tmp_path):
