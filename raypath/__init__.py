@@ -41,6 +41,7 @@ _HOMES = {
     "run_cores": "jobs.cores",
     "run_demo": "jobs.demo",
     "run_distill": "jobs.distill",
+    "run_embed": "jobs.embed",
     "run_evaluate": "jobs.evaluate",
     "run_predict": "jobs.predict",
     "run_tile": "jobs.tile",

@@ -26,12 +26,15 @@ tracking_uri = click.option(
 slide_mpp = click.option("--slide-mpp", type=float, help="µm/px of slides that state none, or over 100.")
 inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 _out = click.option("--out", metavar="DIR", required=True, help="Output folder. Running again resumes it.")
-_common = _all(
-    click.option("--recipe", metavar="NAME|FILE", help="See `raypath recipe list`. Default: the input's recipe."),
+_running = _all(
     click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Override a recipe key; YAML value."),
     click.option("--overwrite", is_flag=True, help="First delete the earlier results in --out."),
     click.option("--address", help="Ray cluster. Default: RAY_ADDRESS, else a private local Ray."),
     tracking_uri,
+)
+_common = _all(
+    click.option("--recipe", metavar="NAME|FILE", help="See `raypath recipe list`. Default: the input's recipe."),
+    _running,
 )
 _geometry = _all(
     click.option("--mpp", type=float, help="Output resolution in µm/px."),
@@ -54,7 +57,7 @@ _cores = _all(
 
 @click.group()
 def run() -> None:
-    """Run a job: tile, cores, train, tune, distill, predict or evaluate."""
+    """Run a job: tile, cores, embed, train, tune, distill, predict or evaluate."""
 
 
 @run.command()
@@ -74,6 +77,16 @@ def tile(**options: Any) -> None:
 def cores(**options: Any) -> None:
     """Find and cut the cores of TMAs. INPUT is a slide, a folder, a glob or a manifest."""
     close(raypath.run_cores(**options))
+
+
+@run.command()
+@click.argument("inputs", metavar="DATASET", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", help="Default: in DATASET/features, where `predict` and the review page look.")
+@click.option("--model", help="A classifier whose frozen encoder to use. Default: the encoder of the dataset's recipe.")
+@_running
+def embed(**options: Any) -> None:
+    """Store the features of each core's tiles. DATASET is an output of `run cores`."""
+    close(raypath.run_embed(**options))
 
 
 _study = _all(

@@ -51,7 +51,7 @@ def serve_review(
 
     reviewers = [reviewer] if isinstance(reviewer, str) else list(reviewer or ())
     open_review = partial(OpenReview, _local(folder), as_path(annotations) if annotations else None)
-    site = Site(open_review, Links(reviewers), _start_job)
+    site = Site(open_review, Links(reviewers), partial(_start_job, _local(folder)))
     review = site.review
     if corrections:
         if not review.grids:
@@ -74,11 +74,11 @@ def export_review(folder: PathLike) -> Export:
         return review.export()
 
 
-def _start_job(words: Sequence[str], printed: IO[bytes]) -> subprocess.Popen[bytes]:
+def _start_job(reviewed: Path, words: Sequence[str], printed: IO[bytes]) -> subprocess.Popen[bytes]:
     """Start raypath detached from the terminal, so that the Ctrl-C that ends the review does not cut the job short."""
-    out = as_path(words[words.index("--out") + 1])
+    folder = as_path(words[words.index("--out") + 1]) if "--out" in words else reviewed
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "raypath", *words, *_same_store(out)],
+        [sys.executable, "-P", "-m", "raypath", *words, *_same_store(folder)],
         stdin=subprocess.DEVNULL,
         stdout=printed,
         stderr=printed,

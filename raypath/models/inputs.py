@@ -24,11 +24,12 @@ class CorePixels:
     """Square `images` of one size, which hold the core's `tiles`. Either each is a tile, or there are `boxes`.
 
     `boxes` has those of each image, as rows of left, top, right and bottom in pixels. Overlapping tiles then share
-    one pass of the encoder.
+    one pass of the encoder. `corners` has the left and top of each tile in the core's image, once that is downsampled.
     """
 
     images: np.ndarray
     boxes: Sequence[np.ndarray] | None = None
+    corners: np.ndarray | None = None
 
     @property
     def side_px(self) -> int:
@@ -44,20 +45,19 @@ def core_pixels(image: np.ndarray, recipe: Recipe, spec: NetworkSpec) -> CorePix
 
     A margin of glass is kept. Trimming it from only some cores would make the others look unlike the training data.
     """
-    if not spec.pools_tiles:
-        return CorePixels(np.stack(core_tiles(image, recipe)))
     image = _downsampled(image, recipe)
-    corners = np.array([(left, top) for left, top, _ in cut_core(image, recipe.size, recipe.core_stride)])
+    cut = cut_core(image, recipe.size, recipe.core_stride)
+    corners = np.array([(left, top) for left, top, _ in cut])
     table = gamma_table(image) if recipe.gamma_correction else None
+    if not spec.pools_tiles:
+        tiles = [tile if table is None else apply_gamma(tile, table) for _, _, tile in cut]
+        return CorePixels(np.stack(tiles), corners=corners)
     return _in_parts(image if table is None else apply_gamma(image, table), corners, recipe)
 
 
 def core_tiles(image: np.ndarray, recipe: Recipe) -> list[np.ndarray]:
     """The tiles that vote. Gamma correction has one table for the whole core."""
-    image = _downsampled(image, recipe)
-    tiles = [tile for _, _, tile in cut_core(image, recipe.size, recipe.core_stride)]
-    table = gamma_table(image) if recipe.gamma_correction else None
-    return tiles if table is None else [apply_gamma(tile, table) for tile in tiles]
+    return list(core_pixels(image, recipe, NetworkSpec()).images)
 
 
 def _downsampled(image: np.ndarray, recipe: Recipe) -> np.ndarray:
@@ -79,16 +79,18 @@ def _in_parts(image: np.ndarray, corners: np.ndarray, recipe: Recipe) -> CorePix
 
     extent = image.shape[1::-1]
     by_part = defaultdict(list)
-    for part, box in zip(part_of_tile.tolist(), np.hstack([corners, corners + size]).clip(0, extent * 2), strict=True):
-        by_part[tuple(part)].append(box)
-    groups = [np.array(boxes) for boxes in by_part.values()]
+    for tile, part in enumerate(part_of_tile.tolist()):
+        by_part[tuple(part)].append(tile)
+    all_boxes = np.hstack([corners, corners + size]).clip(0, extent * 2)
+    groups = [all_boxes[tiles] for tiles in by_part.values()]
 
     # The side does not depend on which tiles were glass, so that cores of one size can share a batch.
     span_px = np.minimum(size + (np.ceil(counts / parts_a_side) - 1) * stride, extent).max()
     side_px = math.ceil(span_px / _SIDE_STEP_PX) * _SIDE_STEP_PX
     origins = [_origin(boxes, side_px, extent) for boxes in groups]
     images = np.stack([_square_at(image, origin, side_px) for origin in origins])
-    return CorePixels(images, [boxes - np.tile(origin, 2) for boxes, origin in zip(groups, origins, strict=True)])
+    in_images = [boxes - np.tile(origin, 2) for boxes, origin in zip(groups, origins, strict=True)]
+    return CorePixels(images, in_images, corners[np.concatenate(list(by_part.values()))])
 
 
 def _origin(boxes: np.ndarray, side_px: int, extent: Sequence[int]) -> np.ndarray:

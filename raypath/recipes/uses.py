@@ -4,14 +4,14 @@ A new key needs a row: here if every task reads it, and otherwise in its task's 
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
 
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
 from raypath.recipes.tasks import settings_of, task_defaults
 
-JobName = Literal["tile", "cores", "tune", "train", "distill", "predict", "evaluate"]
+JobName = Literal["tile", "cores", "embed", "tune", "train", "distill", "predict", "evaluate"]
 
 CUTTING: tuple[JobName, ...] = ("tile", "cores")
 TRAINING: tuple[JobName, ...] = ("tune", "train", "distill")
@@ -19,6 +19,12 @@ TRAINING: tuple[JobName, ...] = ("tune", "train", "distill")
 UP_TO_TRAINING: tuple[JobName, ...] = (*CUTTING, *TRAINING)
 UP_TO_PREDICTION: tuple[JobName, ...] = (*UP_TO_TRAINING, "predict")
 EVERY_JOB: tuple[JobName, ...] = (*UP_TO_PREDICTION, "evaluate")
+# What changes a frozen encoder's features, or the time that a slide may take. `run embed` reads no other key.
+_OF_EMBEDDING = (
+    "mpp size stride overlap downsample gamma_correction slide_timeout_s training.seed network.encoder "
+    "network.pretrained network.weights network.arguments network.mean network.std network.stages network.pooling "
+    "network.input_size"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Condition:
 
     holds: Callable[[Recipe], object]
     otherwise: str
-    jobs: tuple[JobName, ...] = (*TRAINING, "predict")
+    jobs: tuple[JobName, ...] = ("embed", *TRAINING, "predict")
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ _SGD = Condition(lambda r: r.training.optimiser == "sgd", "it needs training.opt
 _INVERSE_TIME = Condition(lambda r: r.training.schedule == "inverse_time", "it needs training.schedule=inverse_time")
 _ONE_PASS = Condition(lambda r: not r.training.steps, "training.steps fixes the length of an epoch, unless it is null")
 _ONE_CYCLE = Condition(lambda r: r.training.snapshots == 1, "with several training.snapshots, every cycle is finished")
-_NO_OVERLAP = Condition(lambda r: r.overlap is None, "overlap sets the step, unless it is null", ("predict",))
+_NO_OVERLAP = Condition(lambda r: r.overlap is None, "overlap sets the step, unless it is null", ("embed", "predict"))
 
 _SHARED_ROWS = {
     "name description tuned_on task mpp size lossless folds test_fold seeds search": use(),
@@ -89,4 +95,5 @@ def uses_of(task: str) -> dict[str, Use]:
     for other in map(settings_of, task_defaults()):
         foreign = Condition(lambda r: False, f"it is a setting of {other.title}", EVERY_JOB)
         uses |= {key: use(foreign, jobs=theirs.jobs) for key, theirs in other.uses.items()}
-    return uses | by_key(_SHARED_ROWS) | dict(settings_of(task).uses)
+    uses |= by_key(_SHARED_ROWS) | dict(settings_of(task).uses)
+    return uses | {key: replace(uses[key], jobs=(*uses[key].jobs, "embed")) for key in _OF_EMBEDDING.split()}

@@ -47,6 +47,12 @@ CORES = pa.schema([*_CORE_DETAILS, ("image", pa.binary())])
 FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary()), ("sharpness", pa.float64())])
 
 
+def tile_features(width: int) -> pa.Schema:
+    """The rows of `run embed`."""
+    numbers = _numbers("x", "y", "width", "height", "sharpness")
+    return pa.schema([("slide_id", _TEXT), ("core_id", _TEXT), *numbers, ("features", pa.list_(pa.float32(), width))])
+
+
 def prediction_columns(recipe: Recipe) -> pa.Schema:
     classes = recipe.classes
     return pa.schema(

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -48,15 +48,26 @@ def write_shard(path: Path, schema: pa.Schema, rows: Iterable[Record]) -> None:
 
 def read_shard(path: Path, slide_ids: Collection[str] | None = None, without: Sequence[str] = ()) -> Iterator[Record]:
     """The rows of a shard in their stored order, of all slides or only some. Raises RaypathError if it is damaged."""
+    with _undamaged(path), _open(path) as file:
+        columns = [name for name in file.schema_arrow.names if name not in without]
+        groups = range(file.num_row_groups)
+        step = _REMOTE_GROUPS if isinstance(path, RemotePath) else 1
+        for first in groups[::step]:
+            with _reading(path):
+                rows = file.read_row_groups(groups[first : first + step], columns, use_threads=False).to_pylist()
+            yield from (row for row in rows if slide_ids is None or row["slide_id"] in slide_ids)
+
+
+def read_columns(path: Path, columns: Sequence[str]) -> pa.Table:
+    """These columns of a whole shard. Raises RaypathError if it is damaged."""
+    with _undamaged(path), _open(path) as file, _reading(path):
+        return file.read(list(columns), use_threads=False)
+
+
+@contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
     try:
-        with _open(path) as file:
-            columns = [name for name in file.schema_arrow.names if name not in without]
-            groups = range(file.num_row_groups)
-            step = _REMOTE_GROUPS if isinstance(path, RemotePath) else 1
-            for first in groups[::step]:
-                with _reading(path):
-                    rows = file.read_row_groups(groups[first : first + step], columns, use_threads=False).to_pylist()
-                yield from (row for row in rows if slide_ids is None or row["slide_id"] in slide_ids)
+        yield
     except (OSError, pa.ArrowException) as error:
         raise RaypathError(f"{path} is missing or damaged ({error}). Run the job that made it again.") from error
 

@@ -50,6 +50,10 @@ def of_cores(precut: bool, images: bool) -> list[str]:
     return writes
 
 
+def of_embed() -> list[str]:
+    return [REPORT, SLIDES, _SHARDS, _ENCODER]
+
+
 def of_train(own: Sequence[str]) -> list[str]:
     """`own` are the task's."""
     model = [r"bundle\.json", _ENCODER, r"members/.*fold\d+-seed\d+.*\.safetensors"]

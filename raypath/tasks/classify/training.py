@@ -33,15 +33,15 @@ from raypath.tasks.classify.preparing import for_encoding, read_and_prepare
 from raypath.tasks.classify.results import write_results
 from raypath.tasks.classify.scores import CoreScores, headline, score_cores
 from raypath.tasks.classify.scores_report import training_report
+from raypath.tasks.embedding.encoder import with_shared_pass
 from raypath.tasks.networks import NetworkTraining
-from raypath.tasks.study import TUNED, Study, median_core_px
+from raypath.tasks.study import TUNED, Study
 from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import sharpness_floor
 from raypath.training.trial import Learner
 
 _CORES_AT_ONCE = 512
 _CHECKED_CORES = 256
-_SEVERAL_TILES = 1.05  # of the side of a tile. A precut image of just one is measured only to a micrometre
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -49,17 +49,8 @@ if TYPE_CHECKING:
 
 class ClassifierTraining(NetworkTraining):
     def fitted_to_samples(self, spec: NetworkSpec, network: "Module") -> NetworkSpec:
-        """Where most cores have several tiles, those share one pass of a frozen encoder, if it can be shared.
-
-        An expensive encoder gains more from fewer bits, which are checked tile by tile.
-        """
-        from raypath.models.encoder import can_pool_tiles
-
-        recipe = self.study.recipe
-        has_several_tiles = median_core_px(self.study.rows, recipe) / recipe.downsample > _SEVERAL_TILES * recipe.size
-        are_plain_parts = recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
-        is_worth_it = self.study.is_frozen and has_several_tiles and are_plain_parts and not spec.is_expensive
-        return replace(spec, pools_tiles=is_worth_it and can_pool_tiles(network))
+        study = self.study
+        return with_shared_pass(spec, network, study.recipe, study.rows) if study.is_frozen else spec
 
     def trials_per_gpu(self, specs: Mapping[str, NetworkSpec]) -> int:
         if not self.study.is_frozen:

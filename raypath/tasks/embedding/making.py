@@ -1,0 +1,119 @@
+"""Make or complete a store of features."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from raypath.errors import RaypathError, UsageError
+from raypath.io.files import as_path, real_name
+from raypath.models.bundle import Bundle
+from raypath.recipes.load import Settings
+from raypath.recipes.schema import Recipe
+from raypath.reports.datasets import slide_table, totals
+from raypath.reports.methods import Run
+from raypath.reports.page import Report
+from raypath.runtime.job import Destination, Job, Outcome, open_job
+from raypath.runtime.per_slide import for_each_slide, record_slides
+from raypath.runtime.plan import Plan
+from raypath.store.dataset import NOT_CUT, Dataset, failure_notes, require_resolution
+from raypath.store.features import ENCODER_FILE, CutSlide, current_slides, cut_slides
+from raypath.store.ledger import Ledger
+from raypath.store.output import SHARDS
+from raypath.store.schemas import tile_features
+from raypath.tasks import footprints
+from raypath.tasks.embedding.encoder import FrozenEncoder, embedding_recipe, encoder_of, name_digest, named_encoder
+from raypath.tasks.embedding.stores import CoreFeatures, cores_of, find_features, usual_place
+from raypath.tasks.embedding.work import TileEncoder, read_for_encoding
+from raypath.tasks.inputs import ids_of
+from raypath.tasks.problems import failed_to_cut, with_problems
+from raypath.words import command, count
+
+USUAL_PLACE = ""  # as the `out` of a destination: among the dataset's own stores
+
+
+def make_features(
+    dataset: Dataset,
+    model: Bundle | None = None,
+    settings: Settings = (),
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> CoreFeatures:
+    """As `find_features`, but it first encodes the slides that the store lacks. Raises RaypathError.
+
+    That may start Ray, which needs the main thread.
+    """
+    found = find_features(dataset, model, settings)
+    if found:
+        return found
+    outcome = embed(dataset, model, settings, Destination(USUAL_PLACE, False, address, tracking_uri))
+    if outcome.problems:
+        raise RaypathError(outcome.problems[0].message)
+    made = find_features(dataset, model, settings)
+    assert made
+    return made
+
+
+def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Destination) -> Outcome:
+    """The job `run embed`. Raises UsageError."""
+    present = [core for core in cores_of(dataset) if core["status"] == "present"]
+    if not present:
+        raise UsageError(f"{dataset.folder} has no core with tissue. Its report.html says why.")
+    if model:
+        require_resolution(dataset, model.recipe.mpp, "the model")
+        (encoder, weights), names, notes = encoder_of(model), [], []
+    else:
+        recipe = embedding_recipe(dataset, settings)
+        require_resolution(dataset, recipe.mpp, "the recipe")
+        encoder, weights, notes = named_encoder(recipe, present)
+        names = [name_digest(recipe)]
+    usual = usual_place(dataset, encoder)
+    where = replace(where, out=where.out or usual)
+    is_usual = real_name(as_path(where.out)) == real_name(usual)
+
+    slides = cut_slides(dataset)
+    files = footprints.footprint(footprints.of_embed(), slides, None, dataset.folder, encoder.recipe.network.weights)
+    with open_job("embed", encoder.recipe, encoder.identity, where, files) as job:
+        job.ids = ids_of(slides)
+        job.notes += notes + failure_notes([dataset])
+        job.run["datasets"] = [str(dataset.folder.resolve())]
+        job.run["encoder"] = {"spec": encoder.spec.to_json(), "weights_digest": encoder.weights_digest}
+        job.run["encoder_names"] = sorted({*job.run.get("encoder_names", ()), *names})
+        job.metrics[NOT_CUT] = failed_to_cut([dataset])
+        job.begin()
+        job.output.write(ENCODER_FILE, weights)
+        _forget_outdated(job, slides, is_usual)
+
+        ledger = for_each_slide(job, slides, _plan(job, encoder), "Encoding")
+        record_slides(job, ledger)
+        job.metrics |= totals(ledger.slides(), "cores", "tiles")
+        finding = (
+            f"Encoded {count(job.metrics['tiles'], 'tile')} of {count(job.metrics['cores'], 'core')}, "
+            f"with {encoder.spec.width:,} features each."
+        )
+        report = Report("Features", finding, [slide_table(ledger.slides())], describe=_methods)
+        return job.finish(with_problems(report, job), command("review", dataset.folder), per_second=["cores", "tiles"])
+
+
+def _forget_outdated(job: Job, slides: list[CutSlide], is_usual: bool) -> None:
+    """Drop the slides that were cut again. A dataset's own store also drops those that the dataset no longer has."""
+    ledger = Ledger(job.output.folder)
+    known = ledger.slides() if is_usual else slides
+    ledger.forget(job.output, {slide.slide_id for slide in known} - current_slides(ledger, slides))
+
+
+def _plan(job: Job, encoder: FrozenEncoder) -> Plan:
+    recipe, spec = encoder.recipe, encoder.spec
+    networks = partial(TileEncoder, recipe, spec, job.output.folder.absolute() / ENCODER_FILE)
+    work = partial(read_for_encoding, recipe, spec)
+    return Plan(work, tile_features(spec.width), SHARDS, recipe.slide_timeout_s, networks)
+
+
+def _methods(run: Run, recipe: Recipe) -> Iterator[str]:
+    spec = run["encoder"]["spec"]
+    yield (
+        f"Each core was cut into tiles of {recipe.size} px at {recipe.mpp * recipe.downsample:g} µm/px, with a stride "
+        f"of {recipe.core_stride} px. The frozen encoder {recipe.network.encoder} gave {spec['width']:,} features of "
+        "each tile."
+    )
+    if spec.get("pools_tiles"):
+        yield "The encoder saw each core whole, and a tile's features were pooled over its part of the feature maps."

@@ -1,0 +1,55 @@
+"""The work on one slide of a `cores` dataset: its present cores in, a row of features for each tile out."""
+
+from pathlib import Path
+
+import numpy as np
+
+from raypath.extract.work import Rows, SlideResult, Steps
+from raypath.inference.backends import open_backend
+from raypath.inference.views import Encoder, View, encode_views
+from raypath.models.arrays import on_host
+from raypath.models.spec import NetworkSpec
+from raypath.recipes.schema import Recipe
+from raypath.store.dataset import stored_rows
+from raypath.store.manifest import Source
+from raypath.store.shards import Record
+from raypath.tasks.classify.preparing import PREPARED, for_encoding
+
+
+def read_for_encoding(recipe: Recipe, spec: NetworkSpec, source: Source, threads: int) -> Steps:
+    facts = {"cores": 0, "tiles": 0}
+    for core in stored_rows(source):
+        if core["status"] != "present":
+            continue
+        prepared = for_encoding(recipe, spec, core)
+        facts["cores"] += 1
+        facts["tiles"] += prepared[PREPARED].pixels.tiles
+        yield [prepared]
+    return SlideResult(facts=facts)
+
+
+class TileEncoder:
+    """From the rows that `read_for_encoding` gives, to those of `schemas.tile_features`."""
+
+    def __init__(self, recipe: Recipe, spec: NetworkSpec, weights: Path, threads: int) -> None:
+        self._encoder = Encoder(spec, open_backend(spec, weights, threads))
+        self._recipe = recipe
+        self.backend = self._encoder.backend.name
+
+    @property
+    def network_seconds(self) -> float:
+        return self._encoder.backend.seconds
+
+    def __call__(self, cores: Rows) -> Rows:
+        (features,) = encode_views([self._encoder], [View(core[PREPARED].pixels) for core in cores])
+        tiles = [tile for core in cores for tile in self._tiles(core)]
+        return [tile | {"features": values} for tile, values in zip(tiles, on_host(features), strict=True)]
+
+    def _tiles(self, core: Record) -> Rows:
+        """In the order of their features, each with its place in level-0 pixels."""
+        prepared = core[PREPARED]
+        scale = np.array([core["scale_x"], core["scale_y"]]) * self._recipe.downsample
+        width, height = (self._recipe.size * scale).tolist()
+        shared = {"slide_id": core["slide_id"], "core_id": core["core_id"], "sharpness": prepared.sharpness}
+        corners = prepared.pixels.corners * scale + [core["image_x"], core["image_y"]]
+        return [shared | {"x": x, "y": y, "width": width, "height": height} for x, y in corners.tolist()]
