@@ -11,12 +11,13 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import wait
 from typing import Any
 
 from raypath.errors import RaypathError
 from raypath.extract.work import Rows, SlideResult, Work
 from raypath.io.buckets import StorageError, waits
+from raypath.runtime import frames
 from raypath.store.manifest import Source
 from raypath.threads import end_with_parent
 
@@ -89,10 +90,12 @@ class Child:
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):
+            end.setblocking(True)  # whatever time-out the program has made the default for sockets
         with theirs:
             code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({theirs.fileno()})"
             self._process = subprocess.Popen([sys.executable, "-c", code, *sys.path], pass_fds=[theirs.fileno()])
-        self._pipe = Connection(ours.detach())
+        self._pipe = ours
         self._ready = False
 
     def _stop(self) -> int:
@@ -107,14 +110,14 @@ class Child:
 
     def _send(self, message: Any) -> None:
         with suppress(ConnectionError):  # the next `_receive` finds it dead
-            self._pipe.send(message)
+            frames.send(self._pipe, message)
 
     def _receive(self) -> Any:
         if not self._ready:  # start-up does not count against a slide's time
-            self._ready = self._pipe.recv()
-        if not self._pipe.poll(self._timeout_s):
+            self._ready = frames.receive(self._pipe)
+        if not wait([self._pipe], self._timeout_s):
             raise TimeoutError
-        return self._pipe.recv()
+        return frames.receive(self._pipe)
 
     def _after_death(self, source: Source, hung: bool) -> SlideResult | None:
         """The slide's failure, or None if it deserves another attempt."""
@@ -145,18 +148,18 @@ def serve(descriptor: int) -> None:
     import cv2
 
     cv2.setNumThreads(0)
-    pipe = Connection(descriptor)
-    work, threads = pipe.recv()
+    pipe = socket.socket(fileno=descriptor)
+    work, threads = frames.receive(pipe)
     turn = threading.Lock()
 
     def send(message: Any) -> None:
         with turn:
-            pipe.send(message)
+            frames.send(pipe, message)
 
     send(True)
     threading.Thread(target=_show_waits, args=(send,), daemon=True).start()
     while True:
-        for source in pipe.recv():
+        for source in frames.receive(pipe):
             try:
                 for message in attempt(work, source, threads):
                     send(message)

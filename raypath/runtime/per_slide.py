@@ -163,9 +163,10 @@ def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = Non
     job.notes += remark_notes({slide.slide_id: slide.message for slide in ledger.slides() if slide.status == "ok"})
 
 
-def _units(sources: Sequence[Source], known: Mapping[Path, Stamp], cpus: int, most_slides: int) -> list[Unit]:
+def _units(
+    sources: Sequence[Source], known: Mapping[Path, Stamp], sizes: Mapping[Path, int], cpus: int, most_slides: int
+) -> list[Unit]:
     """A scan is a unit of its own, largest first. Small images, and slides that share a shard, go together."""
-    sizes = _file_sizes(sources, known)
     are_many = len(sources) > 8 * cpus
     groups: list[list[Source]] = []
     small: list[Source] = []
@@ -186,22 +187,19 @@ def _in_groups(sources: list[Source], size: int) -> list[list[Source]]:
     return [sources[start : start + size] for start in range(0, len(sources), size)]
 
 
-def _file_sizes(sources: Sequence[Source], known: Mapping[Path, Stamp]) -> dict[Path, int]:
-    return {path: sum(size for size, _ in known[path]) for path in {source.file for source in sources}}
-
-
 def _deliveries(
     job: Job, sources: Sequence[Source], known: Mapping[Path, Stamp], plan: Plan, out: Path
 ) -> Generator[Delivery, None, None]:
     """Each unit's, once. Raises RaypathError if one is missing at the end."""
-    is_small = len(sources) <= _FEW_SLIDES or sum(_file_sizes(sources, known).values()) <= _FEW_BYTES
+    sizes = {path: sum(size for size, _ in known[path]) for path in {source.file for source in sources}}
+    is_small = len(sources) <= _FEW_SLIDES or sum(sizes.values()) <= _FEW_BYTES
     on_ray = has_cluster(job.where.address) or not is_small
     if on_ray:
         job.start_ray()
         await_node(can_use_gpu=plan.networks is not None)
     share = share_cluster if on_ray else share_this_machine
     most_slides = _UNIT_SLIDES_TO_FINISH if plan.finish else _UNIT_SLIDES
-    units = _units(sources, known, share(Demand(len(sources))).count, most_slides)
+    units = _units(sources, known, sizes, share(Demand(len(sources))).count, most_slides)
     are_long = min(unit.size_bytes for unit in units) > (_LONG_BYTES_WITH_NETWORKS if plan.networks else _LONG_BYTES)
     workers = share(Demand(len(units), crowd=are_long))
     if not on_ray:

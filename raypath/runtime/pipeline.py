@@ -1,6 +1,5 @@
 """Do slides on Ray Data: in one stage on CPUs; or, with GPUs, in a stage that reads and one that runs networks."""
 
-import pickle
 import secrets
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from raypath.errors import RaypathError
 from raypath.runtime.checks import Needs
 from raypath.runtime.cluster import is_joined
+from raypath.runtime.frames import to_frame
 from raypath.runtime.plan import Delivery, Piece, Plan, Unit
 from raypath.runtime.sizing import Workers
 from raypath.runtime.stages import NetworksStage, ReadingStage, WholeStage, in_kept_process, unpacked
@@ -84,7 +84,8 @@ def deliveries_on_gpus(
 def _of_units(units: Sequence[Unit]) -> "ray.data.Dataset":
     import ray.data
 
-    blocks = ray.data.from_items([{"item": pickle.dumps(unit)} for unit in units], override_num_blocks=len(units))
+    items = [{"item": to_frame(unit).to_pybytes()} for unit in units]
+    blocks = ray.data.from_items(items, override_num_blocks=len(units))
     # A slide has its own time limit, and Ray's would end a job that is merely long.
     blocks.context.execution_no_progress_timeout_s = -1
     # Each answer goes on as a block of its own. Ray would hold answers back until they filled 128 MB.
@@ -127,7 +128,7 @@ def _collect(answers: "ray.data.Dataset", size: str) -> Generator[Any, None, Non
                         pass
                     if problems:
                         raise problems[0]
-                    for answer in unpacked(ray.get(block)):
+                    for answer in unpacked(ray.get(block), copied=True):
                         if isinstance(answer, Exception):
                             raise answer
                         yield answer

@@ -1,34 +1,43 @@
-"""What runs in Ray Data's workers. A block has one column, `item`, of pickled units, pieces, deliveries or errors."""
+"""What runs in Ray Data's workers. A block has one column, `item`, of frames: units, pieces, deliveries or errors."""
 
 import logging
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from raypath.errors import RaypathError
 from raypath.models.devices import allow_gpu
 from raypath.runtime.checks import Needs
+from raypath.runtime.frames import from_frame, to_frame
 from raypath.runtime.plan import Networks, Piece, Plan
 from raypath.runtime.worker import Reader, Worker, through_networks
 
 _KEPT_S = 20  # after its last unit, a process lets go of a stage's networks and child process
 
 
-def unpacked(block: pa.Table) -> Iterator[Any]:
-    for item in block["item"]:
-        yield pickle.loads(item.as_buffer())
+def packed(item: Any) -> pa.Table:
+    frame = to_frame(item)
+    offsets = pa.array([0, frame.size], pa.int64()).buffers()[1]
+    return pa.table({"item": pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, frame])})
+
+
+def unpacked(block: pa.Table, copied: bool = False) -> Iterator[Any]:
+    """Unless they are `copied`, the items' arrays are read-only, and keep the block in Ray's store while they live."""
+    for chunk in block["item"].cast(pa.large_binary()).chunks:
+        _, offsets, values = chunk.buffers()  # Arrow's own way to take out a value would copy it
+        for start, end in pairwise(np.frombuffer(offsets, np.int64)[chunk.offset :][: len(chunk) + 1].tolist()):
+            frame = values[start:end]
+            yield from_frame(memoryview(bytearray(frame) if copied else frame))
 
 
 def _answers(block: pa.Table, answer: Callable[[Any], Iterable[Any]]) -> Iterator[pa.Table]:
     """An error is passed on as an answer. Raised here, Ray would bury its message in a traceback."""
-
-    def packed(item: Any) -> pa.Table:
-        return pa.table({"item": pa.array([pickle.dumps(item, pickle.HIGHEST_PROTOCOL)], pa.large_binary())})
-
     for item in unpacked(block):
         if isinstance(item, Exception):
             yield packed(item)

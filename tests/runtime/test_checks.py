@@ -1,4 +1,3 @@
-import pickle
 from contextlib import closing
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import pytest
 import raypath
 from raypath.runtime.checks import Needs, NodeError, software, witness_in
 from raypath.runtime.plan import Plan, Unit
-from raypath.runtime.stages import WholeStage, unpacked
+from raypath.runtime.stages import WholeStage, packed, unpacked
 from raypath.store.manifest import Source
 from tests.support.mishaps import work
 from tests.support.slide_files import texture, write_slide
@@ -36,7 +35,7 @@ def test_a_node_must_have_the_drivers_versions_output_and_files(tmp_path):
 def test_a_slide_that_vanishes_from_a_node_is_not_recorded_as_damaged(tmp_path):
     (path := tmp_path / "slide").write_bytes(b"1")
     plan = Plan(work, pa.schema([("slide_id", pa.string())]), "shards", timeout_s=60)
-    unit = pa.table({"item": [pickle.dumps(Unit(0, [Source("unmount", path)], {path: [1]}))]})
+    unit = packed(Unit(0, [Source("unmount", path)], {path: [1]}))
     with (
         witness_in(tmp_path) as witness,
         closing(WholeStage(plan, tmp_path, 1, Needs({}, tmp_path, witness, {}))) as one,
