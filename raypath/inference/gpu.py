@@ -1,7 +1,6 @@
 """Run a network on a GPU. Nothing here waits for the card, so the host prepares one batch while it works on another."""
 
 import logging
-import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +14,12 @@ from raypath.inference.batches import Backend, Stopwatch
 from raypath.inference.engines import Forward, Precision, on_tensors, placed, rounding
 from raypath.inference.stored import StoredNetwork
 from raypath.inference.traces import load_trace, write_trace
+from raypath.models.devices import is_device_full
 from raypath.models.heads import Precisions
 
 _NAMES = {Precision.FP32: "cuda", Precision.TF32: "cuda-tf32", Precision.BF16: "cuda-bf16"}
 _MOST_BATCH_PIXELS = 8_000_000
 _BYTES_PER_PIXEL = 2_000  # about twice what VGG16 holds at once in fp32
-# A traced network raises a plain RuntimeError, and cuDNN and cuBLAS have their own words for it.
-_OUT_OF_MEMORY = re.compile("out of memory|ALLOC_FAILED|ALLOCATION_FAILED|unable to find an engine")
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ def _built(stored: StoredNetwork, card: Card, precision: Precision) -> Forward:
     try:
         return on_tensors(placed(stored.network, card.device, bf16), bf16)
     except RuntimeError as error:
-        if _is_out_of_memory(error):
+        if is_device_full(error):
             raise _too_small(f"the weights in {stored.weights}") from error
         raise
 
@@ -111,7 +109,7 @@ class GpuBackend(Backend):
                 with rounding(self._precision, self._stored.spec.pools_tiles):
                     outputs = self.run(*(_filled(values[done : done + count], size) for values in inputs))
             except RuntimeError as error:
-                if not _is_out_of_memory(error):
+                if not is_device_full(error):
                     raise
                 if size == 1:
                     raise _too_small(f"one image of {width} × {height} px") from error
@@ -153,10 +151,6 @@ def _filled(rows: torch.Tensor, size: int) -> torch.Tensor:
     if len(rows) == size:
         return rows
     return torch.cat([rows, rows[-1:].expand(size - len(rows), *rows.shape[1:])])
-
-
-def _is_out_of_memory(error: RuntimeError) -> bool:
-    return bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def _too_small(what: str) -> RaypathError:

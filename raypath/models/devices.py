@@ -1,6 +1,7 @@
 """Whether this process runs its networks on a GPU, and if it has one that it cannot use, why not."""
 
 import os
+import re
 import subprocess
 import threading
 import warnings
@@ -9,6 +10,8 @@ from pathlib import Path
 
 _NVIDIA, _WSL, _AMD = Path("/dev/nvidiactl"), Path("/dev/dxg"), Path("/dev/kfd")
 _INSTALL = "docs/gpus.md says which PyTorch suits which card and driver."
+# A traced network raises a plain RuntimeError, and cuDNN and cuBLAS have their own words for it.
+_FULL_DEVICE = re.compile("out of memory|ALLOC_FAILED|ALLOCATION_FAILED|unable to find an engine")
 
 _is_barred = threading.Event()
 _notes: list[str] = []
@@ -38,6 +41,11 @@ def has_gpu() -> bool:
 def device_notes() -> list[str]:
     """What the user should know of the device that this process has used."""
     return list(_notes)
+
+
+def is_device_full(error: Exception) -> bool:
+    """A lack of ordinary memory is worded otherwise, and does not count: a smaller batch seldom comes in time."""
+    return bool(_FULL_DEVICE.search(str(error)))
 
 
 def _is_hidden() -> bool:

@@ -1,16 +1,16 @@
 """Use a device's memory: keep training pixels there if they fit, and split a batch that does not."""
 
-import re
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import torch
 
+from raypath.models.devices import is_device_full
+
 Kept = TypeVar("Kept")
 
 HOST_BYTES = 500_000_000  # of decoded pixels that a trial may keep in ordinary memory
 _SPARE = 2  # times the pixels' size must stay free on a card, for the network and for other trials
-_FULL_DEVICE = re.compile(r"out of memory|_ALLOC_FAILED")  # as PyTorch on CUDA and MPS, cuBLAS and cuDNN say it
 
 _kept: dict[Hashable, Any] = {}
 
@@ -46,11 +46,6 @@ def room_for(shape: tuple[int, ...], device: torch.device) -> torch.Tensor | Non
 
 def _free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device.index)[0]
-
-
-def is_device_full(error: Exception) -> bool:
-    """A lack of ordinary memory is worded otherwise, and does not count: a smaller batch seldom comes in time."""
-    return bool(_FULL_DEVICE.search(str(error)))
 
 
 def in_parts(network: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:

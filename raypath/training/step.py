@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from raypath.inference.engines import Precision
+from raypath.inference.engines import Precision, rounding
+from raypath.models.devices import is_device_full
 from raypath.recipes.schema import Training
-from raypath.training.memory import is_device_full
 from raypath.training.objective import Batch, Objective
 
 Outcome = tuple[torch.Tensor, torch.Tensor]  # the loss, and how hard each example was
@@ -88,10 +88,12 @@ class Step:
                 group["capturable"] = False
 
     def _sum_gradients(self, images: torch.Tensor, labels: torch.Tensor) -> Outcome:
+        # What autocast leaves in fp32 may be rounded too.
+        of_fp32 = Precision.FP32 if self.precision is Precision.FP32 else Precision.TF32
         losses, hardness = [], []
         parts = zip(images.tensor_split(self.parts), labels.tensor_split(self.parts), strict=True)
         for number, (some_images, some_labels) in enumerate(parts, 1):
-            with _tf32(self.precision is not Precision.FP32), self._exchanging(number == self.parts):
+            with rounding(of_fp32), self._exchanging(number == self.parts):
                 with self._autocast(images.device):
                     loss, hard = self._runner(some_images, some_labels)
                 loss = loss.float() * (len(some_images) / len(images))
@@ -110,18 +112,6 @@ class Step:
         if isinstance(self._runner, DistributedDataParallel) and not is_last_part:
             return self._runner.no_sync()
         return nullcontext()
-
-
-@contextmanager
-def _tf32(allowed: bool) -> Iterator[None]:
-    """The switches are the process's, and the checks of a trained network need them as they were."""
-    products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = products.allow_tf32, convolutions.allow_tf32
-    products.allow_tf32 = convolutions.allow_tf32 = allowed
-    try:
-        yield
-    finally:
-        products.allow_tf32, convolutions.allow_tf32 = before
 
 
 def _optimiser(objective: Objective, settings: Training) -> torch.optim.Optimizer:

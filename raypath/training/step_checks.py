@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import torch
 
 from raypath.inference.engines import Precision
+from raypath.models.devices import is_device_full
 from raypath.training.graphs import Capture, GraphedStep
-from raypath.training.memory import is_device_full
 from raypath.training.objective import Batch
 from raypath.training.step import RunStep, Step
 
