@@ -16,7 +16,7 @@ from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import SCAN_MARK, scan_mark, unpack_columns, with_columns
 from raypath.store.output import Output
-from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns
+from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns, quality_columns
 from raypath.store.shards import Record
 
 _FILES_AT_ONCE = 256
@@ -32,12 +32,14 @@ def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None =
         fields += [*MAP_COLUMNS, ("patient_id", pa.string())]
     if recipe:
         fields += prediction_columns(recipe)
-    schema = pa.schema([*fields, (SCAN_MARK, pa.string())])
+    quality = quality_columns(recipe)
+    schema = pa.schema([*fields, *quality, (SCAN_MARK, pa.string())])
     names = schema.names
+    not_measured = dict.fromkeys(quality.names)  # for the rows of older shards
 
     rows = []
     for core in cores:
-        marked = core | {SCAN_MARK: scan_mark(core["slide_digest"])}
+        marked = not_measured | core | {SCAN_MARK: scan_mark(core["slide_digest"])}
         rows.append(with_columns({name: marked[name] for name in names}, unpack_columns(marked)))
     output.write(f"{folder}cores.csv", to_csv(rows, names))
     if classes:

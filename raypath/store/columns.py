@@ -37,6 +37,11 @@ def unpack_columns(row: Mapping[str, Any]) -> dict[str, str]:
 
 def with_columns(ours: dict[str, Any], theirs: Mapping[str, str]) -> dict[str, Any]:
     """One row of a table out. A user's column that has the name of one of raypath's gets `input_` in front."""
-    return ours | {
-        f"input_{name}" if name in ours and name not in KNOWN_COLUMNS else name: value for name, value in theirs.items()
-    }
+    row = dict(ours)
+    for name, value in theirs.items():
+        free_name = name
+        if name in ours and name not in KNOWN_COLUMNS:
+            while free_name in row or free_name in theirs:  # the user may have an `input_quality` too
+                free_name = f"input_{free_name}"
+        row[free_name] = value
+    return row

@@ -42,8 +42,19 @@ _PLACE = [
     (name, pa.float64()) for name in ("image_x", "image_y", "scale_x", "scale_y", "bounds_x", "bounds_y", "slide_mpp")
 ]
 MAP_COLUMNS = pa.schema([("map_row", pa.int32()), ("map_column", pa.int32())])
+# Each fault as `quality` names it, and the column with the share of the core that it affects.
+FAULT_COLUMNS = {
+    "fold": "fold_fraction",
+    "blur": "blur_fraction",
+    "bubble": "bubble_fraction",
+    "pen": "pen_fraction",
+    "lost tissue": "lost_fraction",
+}
+FAULT_SEPARATOR = "; "
+# Null where a core was not measured; a clean core's `quality` is "". Older shards lack these columns.
+QUALITY_COLUMNS = pa.schema([*((name, pa.float64()) for name in FAULT_COLUMNS.values()), ("quality", _TEXT)])
 _CORE_DETAILS = [*CORE_COLUMNS, ("mapped", pa.bool_()), *MAP_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
-CORES = pa.schema([*_CORE_DETAILS, ("image", pa.binary())])
+CORES = pa.schema([*_CORE_DETAILS, *QUALITY_COLUMNS, ("image", pa.binary())])
 FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary()), ("sharpness", pa.float64())])
 
 
@@ -67,8 +78,14 @@ def prediction_columns(recipe: Recipe) -> pa.Schema:
     )
 
 
+def quality_columns(recipe: Recipe | None) -> pa.Schema:
+    """A model whose target is called `fold`, say, keeps `fold_fraction` for its own result."""
+    taken = prediction_columns(recipe).names if recipe else []
+    return pa.schema([field for field in QUALITY_COLUMNS if field.name not in taken])
+
+
 def results_schema(recipe: Recipe) -> pa.Schema:
-    return pa.schema([*_CORE_DETAILS, *prediction_columns(recipe), ("flows", _TEXT)])
+    return pa.schema([*_CORE_DETAILS, *quality_columns(recipe), *prediction_columns(recipe), ("flows", _TEXT)])
 
 
 def _numbers(*names: str) -> list[tuple[str, pa.DataType]]:
