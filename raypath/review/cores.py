@@ -15,7 +15,7 @@ from raypath.review.scans import MovedError, Scan, Scans, jpeg
 from raypath.store.columns import SCAN_MARK, scan_mark
 from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
-from raypath.store.schemas import CORES
+from raypath.store.schemas import CORES, FAULT_COLUMNS, FAULT_SEPARATOR, quality_columns
 from raypath.store.shards import Record, read_rows, read_shard
 from raypath.words import EXCLUDE, canonical, some
 
@@ -44,6 +44,7 @@ class Cores:
         if self.predicted:
             for score in ("bp", "ps", "us"):
                 self._scores += [f"{score}_{name}" for name in self.classes]
+        self._faults = _fault_columns(results)
         self.rows = {row["core_id"]: row for row in self._read()}
         self.slides: dict[str, list[Record]] = defaultdict(list)
         for row in self.rows.values():
@@ -71,13 +72,14 @@ class Cores:
 
     def table(self) -> dict[str, Any]:
         """All cores for the page, and the order in which to review those that are present."""
-        columns = [*_TEXT, "label", *_INTEGERS, *_FLOATS]
+        columns = [*_TEXT, "label", "faults", *_INTEGERS, *_FLOATS, *self._faults.values()]
         if self.predicted:
             columns += [*_OF_MODEL, *self._scores]
         rows = list(self.rows.values())
         present = [index for index, row in enumerate(rows) if row["status"] == "present"]
         return {
             "columns": columns,
+            "fault_columns": self._faults,
             "rows": [[row[name] for name in columns] for row in rows],
             "order": sorted(present, key=lambda index: _certainty(rows[index])),
         }
@@ -118,7 +120,7 @@ class Cores:
         else:
             stored = []
             for line in read_table(folder / "cores.csv", "core_id", own=True):
-                numbers = {name: _number(line[name]) for name in (*_INTEGERS, *_FLOATS)}
+                numbers = {name: _number(line[name]) for name in (*_INTEGERS, *_FLOATS, *self._faults.values())}
                 stored.append(line.cells | numbers)
 
         is_cross_validation = "splits" in self._results.run
@@ -127,9 +129,10 @@ class Cores:
         cores = []
         for row in stored:
             core = {name: row.get(name) or None for name in (*_TEXT, SCAN_MARK)}
-            core |= {name: row.get(name) for name in (*_INTEGERS, *_FLOATS, *self._scores)}
+            core |= {name: row.get(name) for name in (*_INTEGERS, *_FLOATS, *self._scores, *self._faults.values())}
             core |= {name: row.get(name) if self.predicted else None for name in _OF_MODEL}
             core["label"] = spelling(row.get(label_column) or "") or None
+            core["faults"] = row["quality"].split(FAULT_SEPARATOR) if self._faults and row["quality"] else []
             cores.append(core)
         return cores
 
@@ -168,6 +171,16 @@ class Cores:
                 if row.get("image"):
                     return _stored_picture(row, scan.mpp_xy, most_px)
         return None
+
+
+def _fault_columns(results: Results) -> dict[str, str]:
+    """The column of each fault. Older jobs measured none, and there a column `quality` is the user's own."""
+    with (results.folder / "cores.csv").open(encoding="utf-8-sig", errors="replace") as file:
+        header = file.readline().strip().split(",")
+    ours = quality_columns(results.recipe if results.run["job"] == "predict" else None).names
+    if not set(ours) <= set(header):
+        return {}
+    return {fault: column for fault, column in FAULT_COLUMNS.items() if column in ours}
 
 
 def _stored_picture(row: Record, mpp_xy: tuple[float, float], most_px: int) -> tuple[bytes, Box]:

@@ -132,11 +132,12 @@ def export_cores(
     from raypath.review.workbook import map_workbook
 
     finals = final_classes(cores, verdicts)
-    people = patients(finals, cores.classes, recipe)
+    classes = verdicts.classes()
+    people = patients(finals, classes, recipe)
     refused = [_refused_row(answer) for answer in verdicts.refused()]
     files: dict[str, bytes | str | None] = {
         "labels.csv": labels(finals, recipe),
-        "map.xlsx": map_workbook(finals, cores.classes, maps) if any(core["row"] for core in finals) else None,
+        "map.xlsx": map_workbook(finals, classes, maps) if any(core["row"] for core in finals) else None,
         "patients.csv": to_csv(people) if people else None,
         "final.csv": to_csv(finals),
         "refused.csv": to_csv(refused) if refused else None,

@@ -6,11 +6,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from raypath.drawing.colours import class_colours
 from raypath.errors import UsageError
 from raypath.io.files import as_path
 from raypath.review.biopsies import Biopsies
 from raypath.review.blind import KEY_FILE, Blind
+from raypath.review.classes import coloured
 from raypath.review.cores import CORE_RESULTS, Cores
 from raypath.review.grids import Grids
 from raypath.review.requests import NewFolder
@@ -122,17 +122,13 @@ class OpenReview:
     def overview(self) -> dict[str, Any]:
         """What every view needs. A blind reader gets neither the job's summary nor its report."""
         run = self.results.run
-        classes = run.get("classes") or self.results.recipe.classes
-        if self.cores:
-            classes = self.cores.classes
-        colours = class_colours(classes)
         return {
             "version": self.results.version,
             "title": "/".join(self.results.folder.parts[-2:]),
             "summary": None if self.blind else run.get("summary"),
             "views": self.views(),
             "pointer": None if self.views() else self.why_no_view(),
-            "classes": [[name, "#" + bytes(colours[name]).hex()] for name in classes],
+            "classes": coloured(run.get("classes") or self.results.recipe.classes),
         }
 
     def relocate(self, given: NewFolder) -> str:

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 MAX_BODY_BYTES = 1_000_000
 MAX_COMMENT = 2000
 _MAX_NAME = 100
+_MAX_CLASS_NAME = 40
 _MAX_AT_ONCE = 500
 
 
@@ -43,6 +44,11 @@ class CoreAnswer(_Strict):
 
 class CoreAnswers(Signed):
     answers: Annotated[list[CoreAnswer], Field(min_length=1, max_length=_MAX_AT_ONCE)]
+
+
+class ClassChange(Signed):
+    old: str | None = None  # None adds a class
+    new: Annotated[str, Field(max_length=_MAX_CLASS_NAME), AfterValidator(tidy_name)] | None = None  # None removes one
 
 
 class Reading(Signed):

@@ -10,7 +10,7 @@ from raypath.errors import UsageError
 from raypath.review.blind import Blind
 from raypath.review.cores import Box
 from raypath.review.open_review import OpenReview
-from raypath.review.requests import CoreAnswers, GridEdit, NewFolder, Reading
+from raypath.review.requests import ClassChange, CoreAnswers, GridEdit, NewFolder, Reading
 from raypath.review.results import UnknownError
 from raypath.store.review_log import REVIEW
 from raypath.words import command
@@ -112,6 +112,7 @@ READS: Mapping[str, Callable[[OpenReview, Query], Any]] = {
 }
 WRITES: Mapping[str, Callable[[OpenReview, bytes], Any]] = {
     "answers": lambda review, body: need(review.verdicts).save(CoreAnswers.model_validate_json(body)),
+    "class": lambda review, body: need(review.verdicts).change_class(ClassChange.model_validate_json(body)),
     "grid": _edit_grid,
     "folder": lambda review, body: review.relocate(NewFolder.model_validate_json(body)),
     "export": _export,

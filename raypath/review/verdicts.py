@@ -7,14 +7,16 @@ from typing import Any
 
 from raypath.errors import UsageError
 from raypath.recipes.schema import UNCERTAIN
+from raypath.review.classes import Classes, coloured
 from raypath.review.cores import Cores
-from raypath.review.requests import CoreAnswers
+from raypath.review.requests import ClassChange, CoreAnswers
 from raypath.store.columns import scan_mark
 from raypath.store.review_log import Log
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, nearest, some
 
 _KIND = "core"
+_CLASS_KIND = "class"
 _NO_ANSWER: Record = {"label": None, "comment": "", "how": "single"}
 _NO_CORE = "there is no such core now"
 _UNCHECKED = "its dataset has moved, so it cannot be checked"
@@ -40,24 +42,43 @@ class Verdicts:
         self._started = started  # of the job: a later answer was given on these very cores
         self._cores = cores
         self._log = log
-        self._labels = [*cores.classes, EXCLUDE]
+        self._classes = Classes(cores.classes)
         self._answers: dict[str, dict[str, Record]] = defaultdict(dict)
         self._refused: dict[tuple[str, str], Record] = {}
-        self._entries_read = 0  # how many of the log's entries have been read
+        self._answers_read = 0  # how many of the log's entries of each kind have been read
+        self._class_changes_read = 0
+        self._changed: list[str] = []  # a core's id for each change to its answers, in the order of the log
+
+    def classes(self) -> list[str]:
+        """The run's classes, and then those named in the page."""
+        with self._log.lock:
+            self._catch_up()
+            return self._classes.names
+
+    def change_class(self, given: ClassChange) -> None:
+        """Add, rename or remove a class. Everyone's answers so far follow a new name. Raises RaypathError."""
+        with self._log.writing():
+            in_use = {answer["label"] for answers in self.answers().values() for answer in answers}
+            needed = self._classes.needed(given.old, given.new, in_use)
+            if needed:
+                old, new = needed
+                change = {"old": old, "new": new, "answers_before": self._answers_read}
+                self._log.append(_CLASS_KIND, given.reviewer, [change])
 
     def save(self, given: CoreAnswers) -> None:
         """All answers or none. Raises RaypathError."""
         changes = []
         for answer in given.answers:
             core = self._cores.core(answer.core_id)
-            if answer.label is not None and answer.label not in self._labels:
-                raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, self._labels)}")
             scan = self._cores.scans.scan(core["slide_id"])
             radius_um = core["diameter_mm"] * 500
             place = {"x": core["x"], "y": core["y"], "radius_px": round(radius_um / max(scan.mpp_xy))}
             changes.append(answer.model_dump(exclude_unset=True) | place | {"slide_digest": scan.digest})
         with self._log.writing():
-            self._catch_up()
+            labels = [*self.classes(), EXCLUDE]
+            for answer in given.answers:
+                if answer.label is not None and answer.label not in labels:
+                    raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, labels)}")
             items = [self._last_of(given.reviewer, change["core_id"]) | change for change in changes]
             self._log.append(_KIND, given.reviewer, items)
 
@@ -77,15 +98,16 @@ class Verdicts:
             return list(self._refused.values())
 
     def since(self, cursor: int) -> dict[str, Any]:
-        """For the page: the cores whose answers changed after the first `cursor` entries of the log."""
+        """For the page: the classes, and the cores whose answers have changed since it was given `cursor`."""
         with self._log.lock:
             self._catch_up()
-            changed = {entry["core_id"] for entry in self._log.entries(_KIND)[max(0, cursor) : self._entries_read]}
+            changed = set(self._changed[max(0, cursor) :])
             cores = [
                 {"core_id": core_id, "by": [_shown(answer) for answer in self._answers[core_id].values()]}
                 for core_id in changed & self._cores.rows.keys()
             ]
-            return {"cursor": self._entries_read, "cores": cores}
+            classes = {"classes": coloured(self._classes.names), "named": self._classes.named}
+            return {"cursor": len(self._changed), "cores": cores} | classes
 
     def require_checked(self) -> None:
         """Raises UsageError if an export would lose answers that may well hold."""
@@ -111,9 +133,28 @@ class Verdicts:
 
     def _catch_up(self) -> None:
         """Take in the log's new entries, which another server may have written."""
-        for entry in self._log.entries(_KIND)[self._entries_read :]:
-            self._entries_read += 1
+        entries = self._log.entries(_KIND)
+        for change in self._log.entries(_CLASS_KIND)[self._class_changes_read :]:
+            self._take_answers(entries[self._answers_read : change["answers_before"]])
+            self._take_class_change(change["old"], change["new"])
+        self._take_answers(entries[self._answers_read :])
+
+    def _take_class_change(self, old: str | None, new: str | None) -> None:
+        self._class_changes_read += 1
+        self._classes.change(old, new)
+        if not old or not new:
+            return
+        for core_id, answers in self._answers.items():
+            for reviewer, answer in answers.items():
+                if answer["label"] == old:
+                    answers[reviewer] = answer | {"label": new}
+                    self._changed.append(core_id)
+
+    def _take_answers(self, entries: Iterable[Record]) -> None:
+        for entry in entries:
+            self._answers_read += 1
             core_id = entry["core_id"]
+            self._changed.append(core_id)
             reviewer = entry["reviewer"]
             self._refused.pop((core_id, reviewer), None)
             self._answers[core_id].pop(reviewer, None)
@@ -131,7 +172,7 @@ class Verdicts:
             return _NO_CORE
         if math.dist((core["x"], core["y"]), (entry["x"], entry["y"])) > entry["radius_px"] / 2:
             return "that id now means a core in another place"
-        if entry["label"] not in (None, *self._labels):
+        if entry["label"] not in (None, EXCLUDE, *self._classes.names):
             return f"{entry['label']} is no longer a class"
         mark = self._cores.scan_mark(core)
         if not mark:

@@ -1,36 +1,42 @@
 // The cores with everyone's answers: changing this reviewer's, and keeping up with the others.
 
-import { get, session } from "./api.js";
+import { get, post, session } from "./api.js";
 import { count } from "./dom.js";
-import { History, keepUp, Stored } from "./saving.js";
+import { allSaved, History, keepUp, Stored } from "./saving.js";
 
 export const EXCLUDE = "exclude";
 export const SPLIT = "uncertain";
+export const IN_DOUBT = "in doubt";
 const NO_ANSWER = { label: null, comment: "", how: "single" };
 
 /**
  * An answer is {reviewer, label, comment, how}, and may have a comment and no label. A core has the server's columns,
- * and: `others`, the other reviewers' answers; `own`, this reviewer's, as it is Stored; and `final`, the class of them all.
+ * and: `others`, the other reviewers' answers; `own`, this reviewer's, as it is Stored; `final`, the class of them all;
+ * and while a model is being taught, its `guess` for a core that no person has labelled, and whether that is `inDoubt`.
  */
 export class CoreBook {
   history = new History();
   onChange = () => {};
   onUndo = () => {}; // gets the first core that was changed back
+  onNews = () => {}; // of answers or classes, from the server
+  classes = [];
+  named = []; // those of the classes that were named in the page
+  isTaught = false;
   #cursor = 0;
 
-  static async open(classes) {
+  static async open() {
     const [table, answers] = await Promise.all([get("cores"), get("answers", { since: 0 })]);
-    return new CoreBook(classes, table, answers);
+    return new CoreBook(table, answers);
   }
 
-  constructor(classes, { columns, rows, order }, answers) {
-    this.classes = classes.map(([name]) => name);
-    this.colours = new Map([...classes, [EXCLUDE, "#59636e"], [SPLIT, "#ffffff"]]);
+  constructor({ columns, rows, order, fault_columns }, answers) {
     const cores = rows.map((row) => {
-      const core = { final: null, others: [], own: new Stored(NO_ANSWER) };
+      const core = { final: null, guess: null, inDoubt: false, others: [], own: new Stored(NO_ANSWER) };
       columns.forEach((name, index) => (core[name] = row[index]));
       return core;
     });
+    this.present = cores.filter((core) => core.status === "present");
+    this.faultColumns = fault_columns;
     this.byId = new Map(cores.map((core) => [core.core_id, core]));
     this.slides = Map.groupBy(cores, (core) => core.slide_id);
     this.predicted = columns.includes("predicted");
@@ -38,15 +44,21 @@ export class CoreBook {
     const split = (core) => Number(core.final === SPLIT);
     this.order = order.map((index) => cores[index]).sort((a, b) => split(b) - split(a));
     const takeNews = (news) => {
+      const before = String(this.classes);
       this.#take(news);
-      if (news.cores.length) this.onChange();
+      if (news.cores.length || String(this.classes) !== before) this.onNews();
     };
-    keepUp(() => get("answers", { since: this.#cursor }), takeNews);
+    this.catchUp = keepUp(() => get("answers", { since: this.#cursor }), takeNews);
   }
 
   /** The class that a core has now: its reviewers', or else its label, or else the model's. */
   classOf(core) {
-    return core.final ?? core.label ?? core.predicted ?? null;
+    return core.final ?? core.label ?? core.predicted ?? core.guess;
+  }
+
+  /** Whether a person has vouched for that class. A model learns from the input's labels too, so there they count. */
+  isVouched(core) {
+    return Boolean(core.final || (this.isTaught && core.label));
   }
 
   /** This reviewer's own answer, saved or on its way. */
@@ -66,6 +78,12 @@ export class CoreBook {
     return this.classes.includes(label) || label === EXCLUDE ? label : null;
   }
 
+  /** The map's class, until a person or a finished model has given one. It is never shown as the core's class. */
+  suggestion(core) {
+    const isUnclassed = !(core.final ?? core.label ?? core.predicted);
+    return isUnclassed && core.expected_label !== SPLIT ? core.expected_label : null;
+  }
+
   isOpen(core) {
     return !this.mine(core).label;
   }
@@ -73,6 +91,7 @@ export class CoreBook {
   reasons(core) {
     const contradicts = core.predicted && core.label && ![core.predicted, EXCLUDE].includes(core.label);
     const ours = [core.final === SPLIT && "reviewers are split", contradicts && "model and label differ"];
+    if (core.inDoubt && !core.final) ours.push(IN_DOUBT);
     return [...ours, ...(core.reason?.split("; ") ?? [])].filter(Boolean);
   }
 
@@ -87,6 +106,13 @@ export class CoreBook {
   acceptPage(cores) {
     const changes = cores.map((core) => [core, { label: this.offer(core), how: "page" }]);
     this.#do(`accepting ${count(cores.length, "core")}`, changes);
+  }
+
+  /** Add a class if `old` is null, remove it if `name` is, and else rename it. Throws what the server refuses. */
+  async changeClass(old, name) {
+    if (!(await allSaved())) throw new Error("That has to wait until all is saved.");
+    await post("class", { old, new: name });
+    await this.catchUp();
   }
 
   /** `changes` are [core, fields] pairs, and make one action. Other fields stay, whatever another tab has made of them. */
@@ -124,9 +150,13 @@ export class CoreBook {
     else core.final = first.length === second?.length ? SPLIT : first[0];
   }
 
-  #take({ cursor, cores }) {
+  #take({ cursor, cores, classes, named }) {
     const isMine = ({ reviewer }) => reviewer.toLowerCase() === session.reviewer.toLowerCase();
+    if (cursor < this.#cursor) return; // a later reading has overtaken it
     this.#cursor = cursor;
+    this.classes = classes.map(([name]) => name);
+    this.named = named;
+    this.colours = new Map([...classes, [EXCLUDE, "#59636e"], [SPLIT, "#ffffff"]]);
     for (const { core_id, by } of cores) {
       const core = this.byId.get(core_id);
       core.others = by.filter((answer) => !isMine(answer));

@@ -2,7 +2,7 @@
 
 import { SPLIT } from "./core-book.js";
 import { dot } from "./core-map.js";
-import { count, el, facts, swatch } from "./dom.js";
+import { count, el, facts, percent, swatch } from "./dom.js";
 
 /** This reviewer's own count, and then everyone's, which is the export's. */
 export function queueProgress(book, queue) {
@@ -47,25 +47,36 @@ export function coreFacts(book, core) {
     core.predicted && scores(book, core),
     facts([
       ["Confidence", core.confidence?.toFixed(3)],
+      ["Model", !book.isVouched(core) && core.guess],
+      ["Map", core.expected_label],
       ["Patient", core.patient_id],
       ["Cohort", core.cohort],
       ["Label", core.label],
-      ["Expected", core.expected_label],
       ["Status", core.status !== "present" && core.status],
-      ["Tissue", core.tissue_fraction !== null && `${Math.round(100 * core.tissue_fraction)}% of the core`],
+      ["Tissue", core.tissue_fraction !== null && `${percent(core.tissue_fraction)} of the core`],
+      ["Quality", quality(book, core)],
     ]),
   ];
 }
 
+/** Each fault that passes its limit, with its share of the core. Null if the core was not measured. */
+function quality({ faultColumns }, core) {
+  if (Object.values(faultColumns).every((column) => core[column] === null)) return null;
+  const share = (fault) => (faultColumns[fault] ? ` ${percent(core[faultColumns[fault]])}` : "");
+  const faults = core.faults.map((fault) => el("span", {}, fault + share(fault)));
+  return faults.length ? el("div.flags", {}, faults) : "no fault found";
+}
+
 function scores(book, core) {
-  const sampled = core[`us_${book.classes[0]}`] !== null;
+  const classes = book.classes.filter((name) => typeof core[`ps_${name}`] === "number");
+  const sampled = core[`us_${classes[0]}`] !== null;
   const head = [
     ["Model", "The model's class is bold"],
     ["Tiles", "BP: the tiles that vote for the class"],
     ["Score", "PS: the mean probability over the tiles"],
     sampled && ["Variance", "US: how much the score varies under test-time sampling"],
   ];
-  const rows = book.classes.map((name) => {
+  const rows = classes.map((name) => {
     const [colour, score] = [book.colours.get(name), core[`ps_${name}`]];
     const bar = el("span.bar", {}, el("i", { style: { width: `${100 * score}%`, background: colour } }));
     const cells = [[swatch(colour), name], core[`bp_${name}`], [score.toFixed(2), bar]];

@@ -5,6 +5,8 @@ import { el, surface } from "./dom.js";
 
 const MOST_RADIUS_PX = 26;
 const DISPUTED = "#b3261e";
+const LEGEND = "Solid: reviewed · Dot: flagged · C: control";
+const LEGEND_OF_TEACHING = "Solid: a person's · Pale: the model's · Dot: in doubt";
 
 export function classKey(book, name) {
   const index = book.classes.indexOf(name);
@@ -16,8 +18,9 @@ export function dotStyle(book, core) {
   if (core.final === SPLIT) return { background: DISPUTED, color: "#ffffff" };
   const colour = book.colours.get(book.classOf(core)) ?? "#8c8c8c";
   const [red, green, blue] = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
-  const dark = core.final && 0.3 * red + 0.59 * green + 0.11 * blue < 140;
-  return { background: core.final ? colour : `${colour}55`, color: dark ? "#ffffff" : "#1d232a" };
+  const isSolid = book.isVouched(core);
+  const dark = isSolid && 0.3 * red + 0.59 * green + 0.11 * blue < 140;
+  return { background: isSolid ? colour : `${colour}55`, color: dark ? "#ffffff" : "#1d232a" };
 }
 
 export function dot(book, core) {
@@ -32,8 +35,8 @@ export class CoreMap {
   constructor(book, choose) {
     this.book = book;
     this.canvas = el("canvas", { role: "img", "aria-label": "The slide's cores by class" });
-    const key = el("small.quiet", {}, "Solid: reviewed · Dot: flagged · C: control");
-    this.root = el("div.map", {}, el("div", {}, this.canvas), key);
+    this.legend = el("small.quiet");
+    this.root = el("div.map", {}, el("div", {}, this.canvas), this.legend);
     this.canvas.onclick = ({ offsetX, offsetY }) => {
       const hit = this.#places.find(([, x, y]) => Math.hypot(x - offsetX, y - offsetY) <= this.#radius + 1);
       if (hit && hit[0].status !== "missing") choose(hit[0]);
@@ -46,6 +49,7 @@ export class CoreMap {
     const cores = this.book.slides.get(current?.slide_id) ?? [];
     this.root.hidden = cores.length < 2;
     if (this.root.hidden) return;
+    this.legend.textContent = this.book.isTaught ? LEGEND_OF_TEACHING : LEGEND;
     const [context, ...size] = surface(this.canvas);
     this.#lay(cores, size);
     Object.assign(context, {

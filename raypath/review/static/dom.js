@@ -107,6 +107,10 @@ export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
+export function percent(share) {
+  return `${Math.round(100 * share)}%`;
+}
+
 /** Size a canvas's pixels to its box. Returns its context, in CSS pixels, and that box's width and height. */
 export function surface(canvas) {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];

@@ -89,15 +89,17 @@ export async function allSaved() {
   return true;
 }
 
-/** Keep up with other tabs and reviewers: `take` gets what `read()` gives, every few seconds. */
+/** Keep up with other tabs and reviewers: `take` gets what `read()` gives, every few seconds. Gives a way to ask now. */
 export function keepUp(read, take) {
-  setTimeout(async () => {
+  const catchUp = async () => {
     const endedBefore = ended;
     const news = await read().catch(() => null); // the frame says what is wrong
     // What was read while a save was on its way may be older than that save.
     if (news && !queue.length && ended === endedBefore) take(news);
-    keepUp(read, take);
-  }, KEEP_UP_MS);
+  };
+  const later = () => setTimeout(() => catchUp().then(later), KEEP_UP_MS);
+  later();
+  return catchUp;
 }
 
 function enqueue(action, onRefusal) {
