@@ -23,6 +23,7 @@ if os.path.exists("/sys/kernel/mm/transparent_hugepage"):  # noqa: PTH110
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 _HOMES = {
+    "Labeller": "tasks.classify.labeller",
     "RaypathError": "errors",
     "SlideError": "errors",
     "StorageError": "io.buckets",
