@@ -23,6 +23,7 @@ if os.path.exists("/sys/kernel/mm/transparent_hugepage"):  # noqa: PTH110
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 _HOMES = {
+    "Labeller": "tasks.classify.labeller",
     "RaypathError": "errors",
     "SlideError": "errors",
     "StorageError": "io.buckets",
@@ -41,6 +42,7 @@ _HOMES = {
     "run_cores": "jobs.cores",
     "run_demo": "jobs.demo",
     "run_distill": "jobs.distill",
+    "run_embed": "jobs.embed",
     "run_evaluate": "jobs.evaluate",
     "run_predict": "jobs.predict",
     "run_tile": "jobs.tile",
