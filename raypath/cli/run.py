@@ -81,7 +81,7 @@ def cores(**options: Any) -> None:
 
 @run.command()
 @click.argument("inputs", metavar="DATASET", nargs=-1, required=True)
-@click.option("--out", metavar="DIR", help="Default: in DATASET/features, where `predict` and the review page look.")
+@click.option("--out", metavar="DIR", help="Output folder. Default: one in DATASET/features.")
 @click.option("--model", help="A classifier whose frozen encoder to use. Default: the encoder of the dataset's recipe.")
 @_running
 def embed(**options: Any) -> None:

@@ -25,7 +25,7 @@ def run_embed(
 ) -> Outcome:
     """Encode the cores of a dataset. A wrong call raises UsageError; a slide that fails is in the outcome.
 
-    Without `out`, the features are kept with the dataset, where `predict` and the review page find them.
+    Without `out`, the features are kept in the dataset's folder. `predict` and the review page use them.
     """
     dataset = _one_dataset(inputs)
     if model and settings:

@@ -86,7 +86,7 @@ def run_predict(
         task.check_datasets(datasets, chosen)
         require_resolution(datasets[0], chosen.mpp, "the model")
         sources = [source for dataset in datasets for source in dataset.sources()]
-    options = PredictOptions(str(model), from_datasets, cores, maps, exact, flows)
+    options = PredictOptions(str(model), datasets, cores, maps, exact, flows)
     sources = list(task.checked_sources(sources, chosen, options))
 
     fixed = {"model": bundle.identity, "exact": exact, "flows": flows, **chosen.pick(*_RESULT_KEYS), **asdict(cores)}

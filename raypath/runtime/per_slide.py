@@ -193,7 +193,7 @@ def _deliveries(
     """Each unit's, once. Raises RaypathError if one is missing at the end."""
     sizes = {path: sum(size for size, _ in known[path]) for path in {source.file for source in sources}}
     is_small = len(sources) <= _FEW_SLIDES or sum(sizes.values()) <= _FEW_BYTES
-    on_ray = has_cluster(job.where.address) or not is_small
+    on_ray = not plan.is_light and (has_cluster(job.where.address) or not is_small)
     if on_ray:
         job.start_ray()
         await_node(can_use_gpu=plan.networks is not None)

@@ -41,6 +41,7 @@ class Plan:
     timeout_s: float
     networks: Callable[[int], Networks] | None = None
     finish: Finish | None = None
+    is_light: bool = False  # it reads no pixels, so it is done in this process however large the slides are
     shard_stem: str = ""  # in a bucket: how the driver has promised that the shards' names begin
 
 

@@ -41,14 +41,18 @@ class Samples:
 
 @dataclass(frozen=True)
 class PredictOptions:
-    """`from_datasets` says that the sources are slides of a dataset, which are cut already."""
+    """`datasets` hold the sources, which are then cut already. There are none where the input is slides."""
 
     model: str
-    from_datasets: bool
+    datasets: Sequence[Dataset]
     cores: CoreOptions
     maps: MapOptions
     exact: bool
     flows: Sequence[str]
+
+    @property
+    def from_datasets(self) -> bool:
+        return bool(self.datasets)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from raypath.store.results import in_slide_order
 from raypath.store.schemas import results_schema
 from raypath.store.shards import Record
 from raypath.tasks.classify.ensemble import Model
+from raypath.tasks.classify.from_store import plan_from_stores, stores_for
 from raypath.tasks.classify.prediction_report import class_counts, prediction_report
 from raypath.tasks.classify.preparing import for_model, read_and_prepare
 from raypath.tasks.classify.results import write_results
@@ -40,7 +41,12 @@ def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], options: 
     if not options.from_datasets:
         sources = ready_to_cut(job, list(sources), options.maps, options.cores, recipe.slide_timeout_s)
         work = partial(cut_cores, recipe, options.cores)
-    plan = plan_predicting(work, job.share(bundle), options.flows, options.exact)
+    stores = stores_for(bundle, options.datasets, options.exact)
+    job.run["features"] = [str(store.ledger.folder.resolve()) for store in stores]
+    if stores:
+        plan = plan_from_stores(bundle, options.datasets, stores, options.flows)
+    else:
+        plan = plan_predicting(work, job.share(bundle), options.flows, options.exact)
     ledger = for_each_slide(job, sources, plan, "Predicting")
     cores = in_slide_order(ledger.rows())
     remarks = {key: f"It is {Reason.UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}

@@ -22,8 +22,16 @@ from raypath.store.output import SHARDS
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
 from raypath.tasks.embedding.encoder import FrozenEncoder, embedding_recipe, encoder_of, name_digest, named_encoder
-from raypath.tasks.embedding.stores import CoreFeatures, cores_of, find_features, usual_place
-from raypath.tasks.embedding.work import TileEncoder, read_for_encoding
+from raypath.tasks.embedding.stores import (
+    CoreFeatures,
+    Store,
+    cores_of,
+    find_features,
+    remember_store,
+    store_of,
+    usual_place,
+)
+from raypath.tasks.embedding.work import TileEncoder, copy_features, read_for_encoding
 from raypath.tasks.inputs import ids_of
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.words import command, count
@@ -58,9 +66,11 @@ def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Des
     present = [core for core in cores_of(dataset) if core["status"] == "present"]
     if not present:
         raise UsageError(f"{dataset.folder} has no core with tissue. Its report.html says why.")
+    notes: list[str] = []
+    names = []  # a model's recipe does not say for certain which weights it has
     if model:
         require_resolution(dataset, model.recipe.mpp, "the model")
-        (encoder, weights), names, notes = encoder_of(model), [], []
+        encoder, weights = encoder_of(model)
     else:
         recipe = embedding_recipe(dataset, settings)
         require_resolution(dataset, recipe.mpp, "the recipe")
@@ -82,8 +92,10 @@ def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Des
         job.begin()
         job.output.write(ENCODER_FILE, weights)
         _forget_outdated(job, slides, is_usual)
+        if not is_usual:
+            remember_store(dataset, job.output.folder)
 
-        ledger = for_each_slide(job, slides, _plan(job, encoder), "Encoding")
+        ledger = for_each_slide(job, slides, _plan(job, encoder, store_of(dataset, encoder)), "Encoding")
         record_slides(job, ledger)
         job.metrics |= totals(ledger.slides(), "cores", "tiles")
         finding = (
@@ -101,11 +113,16 @@ def _forget_outdated(job: Job, slides: list[CutSlide], is_usual: bool) -> None:
     ledger.forget(job.output, {slide.slide_id for slide in known} - current_slides(ledger, slides))
 
 
-def _plan(job: Job, encoder: FrozenEncoder) -> Plan:
+def _plan(job: Job, encoder: FrozenEncoder, other: Store | None) -> Plan:
+    """`other` is a store that has these features already. They are copied, unless --overwrite asks for new ones."""
     recipe, spec = encoder.recipe, encoder.spec
+    schema = tile_features(spec.width)
+    if other and not job.where.overwrite:
+        stored = {slide.slide_id: (shard, slide) for shard, slides in other.ledger.shards() for slide in slides}
+        return Plan(partial(copy_features, stored), schema, SHARDS, recipe.slide_timeout_s, is_light=True)
     networks = partial(TileEncoder, recipe, spec, job.output.folder.absolute() / ENCODER_FILE)
     work = partial(read_for_encoding, recipe, spec)
-    return Plan(work, tile_features(spec.width), SHARDS, recipe.slide_timeout_s, networks)
+    return Plan(work, schema, SHARDS, recipe.slide_timeout_s, networks)
 
 
 def _methods(run: Run, recipe: Recipe) -> Iterator[str]:

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
-from raypath.errors import UsageError
-from raypath.io.files import digest, is_remote, real_name
+from raypath.errors import RaypathError
+from raypath.io.files import as_path, digest, is_remote, real_name, write_atomic
 from raypath.models.bundle import Bundle
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import Settings
@@ -23,6 +24,7 @@ from raypath.tasks.embedding.encoder import FEATURES_VERSION, FrozenEncoder, emb
 
 FEATURES = "features"
 _KEY_LENGTH = 12
+_POINTER = ".path"  # ends the name of a file that says where a store is
 
 
 @dataclass(frozen=True)
@@ -94,14 +96,23 @@ def usual_place(dataset: Dataset, encoder: FrozenEncoder) -> Path:
 
 def stores_of(dataset: Dataset) -> Iterator[tuple[Path, dict[str, Any]]]:
     """The folder and run.json of each of its stores, finished or not."""
-    for home in _homes(dataset):
-        for file in sorted(home.glob(f"*/{RUN_FILE}")):
-            try:
-                run = read_run(file.parent, "embed", finished=False)
-            except UsageError:  # somebody's own folder, or a newer raypath's
-                continue
-            if run["settings"].get("features_version") == FEATURES_VERSION:
-                yield file.parent, run
+    inside, in_cache = _homes(dataset)
+    folders = [file.parent for home in (inside, in_cache) for file in sorted(home.glob(f"*/{RUN_FILE}"))]
+    folders += [as_path(file.read_text(encoding="utf-8")) for file in sorted(in_cache.glob(f"*{_POINTER}"))]
+    for folder in folders:
+        try:
+            run = read_run(folder, "embed", finished=False)
+        except (RaypathError, OSError):  # it has gone, is out of reach, or is no store
+            continue
+        if run["settings"].get("features_version") == FEATURES_VERSION:
+            yield folder, run
+
+
+def remember_store(dataset: Dataset, folder: Path) -> None:
+    """Let this user's later jobs find a store that is not in its usual place. The dataset is left as it is."""
+    _, in_cache = _homes(dataset)
+    with suppress(OSError):  # without a cache, the features are only made again
+        write_atomic(in_cache / f"{digest(real_name(folder))}{_POINTER}", real_name(folder))
 
 
 def _whole_stores(

@@ -1,5 +1,7 @@
 """The work on one slide of a `cores` dataset: its present cores in, a row of features for each tile out."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from raypath.models.arrays import on_host
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import stored_rows
+from raypath.store.ledger import SlideRecord
 from raypath.store.manifest import Source
 from raypath.store.shards import Record
 from raypath.tasks.classify.preparing import PREPARED, for_encoding
@@ -26,6 +29,13 @@ def read_for_encoding(recipe: Recipe, spec: NetworkSpec, source: Source, threads
         facts["tiles"] += prepared[PREPARED].pixels.tiles
         yield [prepared]
     return SlideResult(facts=facts)
+
+
+def copy_features(slides: Mapping[str, tuple[Path, SlideRecord]], source: Source, threads: int) -> Steps:
+    """From another store of the same encoder. `slides` has the shard and the record of each slide there."""
+    shard, record = slides[source.slide_id]
+    yield list(stored_rows(replace(source, shard=shard)))
+    return SlideResult(facts=record.facts)
 
 
 class TileEncoder:
