@@ -19,6 +19,7 @@ from raypath.cli.closing import say
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: any free port.")
 @click.option("--annotations", metavar="PATH", help="A folder of annotation files, to show on whole slides.")
 @click.option("--corrections", metavar="FILE", help="More corrections, to add to those of the Grids view.")
+@click.option("--model", metavar="MODEL", help="Someone else's classifier, which teaching starts from.")
 def review(
     folder: str,
     export: bool,
@@ -26,17 +27,18 @@ def review(
     port: int | None,
     annotations: str | None,
     corrections: str | None,
+    model: str | None,
 ) -> None:
     """Check and correct a job's output in the browser."""
     if export:
-        if port or annotations or corrections or reviewer:
+        if port or annotations or corrections or reviewer or model:
             raise click.UsageError("--export starts no page, so it goes with no other option.")
         done = raypath.export_review(folder)
         for line in (*(f"Note: {note}" for note in done.notes), done.summary, *map(str, done.files)):
             say(line)
         return
     serving = raypath.serve_review(
-        folder, port=port, reviewer=reviewer, annotations=annotations, corrections=corrections
+        folder, port=port, reviewer=reviewer, annotations=annotations, corrections=corrections, model=model
     )
     with suppress(KeyboardInterrupt), serving as page:
         for note in page.notes:

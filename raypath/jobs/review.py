@@ -44,14 +44,18 @@ def serve_review(
     reviewer: str | Sequence[str] | None = None,
     annotations: PathLike | None = None,
     corrections: PathLike | None = None,
+    model: PathLike | None = None,
 ) -> Iterator[Review]:
-    """Serve the page on loopback until the block ends. Raises UsageError."""
+    """Serve the page on loopback until the block ends. Teaching starts from `model`. Raises UsageError."""
     from raypath.review.server import serving
     from raypath.review.site import Site
+    from raypath.review.teaching import Teaching, starting_model
 
     reviewers = [reviewer] if isinstance(reviewer, str) else list(reviewer or ())
     open_review = partial(OpenReview, _local(folder), as_path(annotations) if annotations else None)
-    site = Site(open_review, Links(reviewers), partial(_start_job, _local(folder)))
+    start_job = partial(_start_job, _local(folder))
+    teaching = Teaching(start_job, starting_model(_local(folder), model) if model else None)
+    site = Site(open_review, Links(reviewers), start_job, teaching)
     review = site.review
     if corrections:
         if not review.grids:
@@ -64,8 +68,8 @@ def serve_review(
         try:
             yield Review(next(iter(links().values())), answers, notes, links)
         finally:
-            if site.is_applying:
-                sys.stderr.write("Waiting for the job that Apply started. Press Ctrl-C to let it finish alone.\n")
+            if site.has_job:
+                sys.stderr.write("Waiting for the job that the page started. Press Ctrl-C to let it finish alone.\n")
 
 
 def export_review(folder: PathLike) -> Export:

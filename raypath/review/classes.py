@@ -14,7 +14,7 @@ def coloured(classes: Sequence[str]) -> list[tuple[str, str]]:
 
 
 class Classes:
-    """A change goes from an `old` name to a `new` one. Without the first it adds a class; without the second it removes one."""
+    """A change renames the class `old` to `new`. Without `old` it adds a class, and without `new` it removes one."""
 
     def __init__(self, of_run: Sequence[str]) -> None:
         self._of_run = list(of_run)

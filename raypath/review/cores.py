@@ -1,6 +1,7 @@
 """The cores of a dataset or of a prediction, the most doubtful first, and their pictures."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ import cv2
 
 from raypath.errors import RaypathError
 from raypath.io.tables import read_table
+from raypath.recipes.schema import Recipe
 from raypath.review.results import Results, UnknownError
 from raypath.review.scans import MovedError, Scan, Scans, jpeg
 from raypath.store.columns import SCAN_MARK, scan_mark
@@ -44,8 +46,9 @@ class Cores:
         if self.predicted:
             for score in ("bp", "ps", "us"):
                 self._scores += [f"{score}_{name}" for name in self.classes]
-        self._faults = _fault_columns(results)
-        self.rows = {row["core_id"]: row for row in self._read()}
+        stored = self._read()
+        self._faults = _fault_columns(results.recipe if self.predicted else None, stored[0] if stored else ())
+        self.rows = {row["core_id"]: row for row in self._alike(stored)}
         self.slides: dict[str, list[Record]] = defaultdict(list)
         for row in self.rows.values():
             self.slides[row["slide_id"]].append(row)
@@ -113,25 +116,27 @@ class Cores:
         return False
 
     def _read(self) -> list[Record]:
-        """The cores, with the same keys whichever job made them."""
         folder = self._results.folder
         if self.predicted:
-            stored = list(read_shard(folder / CORE_RESULTS))
-        else:
-            stored = []
-            for line in read_table(folder / "cores.csv", "core_id", own=True):
-                numbers = {name: _number(line[name]) for name in (*_INTEGERS, *_FLOATS, *self._faults.values())}
-                stored.append(line.cells | numbers)
+            return list(read_shard(folder / CORE_RESULTS))
+        stored = []
+        for line in read_table(folder / "cores.csv", "core_id", own=True):
+            numbers = {name: _number(line[name]) for name in (*_INTEGERS, *_FLOATS)}
+            stored.append(line.cells | numbers)
+        return stored
 
+    def _alike(self, stored: list[Record]) -> list[Record]:
+        """The cores, with the same keys whichever job made them."""
         is_cross_validation = "splits" in self._results.run
         label_column = "label" if is_cross_validation else self._results.recipe.label_column
         spelling = cache(canonical)
         cores = []
         for row in stored:
             core = {name: row.get(name) or None for name in (*_TEXT, SCAN_MARK)}
-            core |= {name: row.get(name) for name in (*_INTEGERS, *_FLOATS, *self._scores, *self._faults.values())}
+            core |= {name: row.get(name) for name in (*_INTEGERS, *_FLOATS, *self._scores)}
             core |= {name: row.get(name) if self.predicted else None for name in _OF_MODEL}
             core["label"] = spelling(row.get(label_column) or "") or None
+            core |= {name: None if row[name] in ("", None) else float(row[name]) for name in self._faults.values()}
             core["faults"] = row["quality"].split(FAULT_SEPARATOR) if self._faults and row["quality"] else []
             cores.append(core)
         return cores
@@ -173,12 +178,10 @@ class Cores:
         return None
 
 
-def _fault_columns(results: Results) -> dict[str, str]:
+def _fault_columns(recipe: Recipe | None, columns: Collection[str]) -> dict[str, str]:
     """The column of each fault. Older jobs measured none, and there a column `quality` is the user's own."""
-    with (results.folder / "cores.csv").open(encoding="utf-8-sig", errors="replace") as file:
-        header = file.readline().strip().split(",")
-    ours = quality_columns(results.recipe if results.run["job"] == "predict" else None).names
-    if not set(ours) <= set(header):
+    ours = quality_columns(recipe).names
+    if not all(name in columns for name in ours):
         return {}
     return {fault: column for fault, column in FAULT_COLUMNS.items() if column in ours}
 

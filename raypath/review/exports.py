@@ -63,14 +63,35 @@ def _final_class(core: Record, answers: Sequence[Record]) -> tuple[str | None, s
     return None, None
 
 
+def _label(final_class: str | None, source: str | None) -> str | None:
+    """What people said of a core. A disputed one is excluded, or `train` would use the dataset's label."""
+    if source == DISPUTED:
+        return EXCLUDE
+    return final_class if source in (REVIEWED, INPUT) else None
+
+
+def peoples_labels(cores: Cores, verdicts: Verdicts) -> dict[str, str]:
+    """By core id, the labels of labels.csv for the present cores."""
+    answers_by_core = verdicts.answers()
+    found = {}
+    for core_id, core in cores.rows.items():
+        if core["status"] != "present" or not (core["label"] or core_id in answers_by_core):
+            continue
+        votes = [answer for answer in answers_by_core.get(core_id, []) if answer["label"]]
+        label = _label(*_final_class(core, votes))
+        if label:
+            found[core_id] = label
+    return found
+
+
 def labels(finals: Sequence[Record], recipe: Recipe) -> str:
-    """labels.csv: only what people said. A disputed core is excluded, or `train` would use the dataset's label."""
+    """labels.csv: only what people said."""
     label_columns = list(dict.fromkeys(["label", recipe.label_column]))
     rows = []
     for core in finals:
-        if core["source"] not in (REVIEWED, DISPUTED, INPUT):
+        label = _label(core["final_class"], core["source"])
+        if not label:
             continue
-        label = EXCLUDE if core["source"] == DISPUTED else core["final_class"]
         details = {name: core[name] for name in ("core_id", *_LABEL_DETAILS)}
         rows.append(details | dict.fromkeys(label_columns, label))
     return to_csv(rows, ["core_id", *label_columns, *_LABEL_DETAILS])

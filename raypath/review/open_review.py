@@ -77,6 +77,13 @@ class OpenReview:
             return ["blind"]
         return []
 
+    def can_teach(self) -> bool:
+        """Whether this is a dataset with the images of some cores."""
+        run = self.results.run
+        if not self.cores or run["job"] != "cores" or run["settings"].get("detect_only"):
+            return False
+        return any(core["status"] == "present" for core in self.cores.rows.values())
+
     def notes(self) -> list[str]:
         """What the reviewer should be told, such as which answers were refused and which slides are not shown."""
         notes = []
@@ -127,6 +134,7 @@ class OpenReview:
             "title": "/".join(self.results.folder.parts[-2:]),
             "summary": None if self.blind else run.get("summary"),
             "views": self.views(),
+            "can_teach": self.can_teach(),
             "pointer": None if self.views() else self.why_no_view(),
             "classes": coloured(run.get("classes") or self.results.recipe.classes),
         }

@@ -51,6 +51,10 @@ class ClassChange(Signed):
     new: Annotated[str, Field(max_length=_MAX_CLASS_NAME), AfterValidator(tidy_name)] | None = None  # None removes one
 
 
+class TeachingStep(Signed):
+    step: Literal["ask", "start", "check", "stop"]  # `ask` only learns the answers so far; `stop` ends a check
+
+
 class Reading(Signed):
     crop_id: str
     first: str | None  # None takes the reading back

@@ -2,14 +2,16 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from raypath.errors import RaypathError
-from raypath.review.applying import Applying, StartJob
+from raypath.errors import RaypathError, UsageError
 from raypath.review.links import Links, NotYoursError
 from raypath.review.open_review import OpenReview
-from raypath.review.requests import Signature
+from raypath.review.page_job import PageJob, StartJob, slides_done
+from raypath.review.requests import Signature, TeachingStep
 from raypath.review.routes import BLIND_READS, BLIND_WRITES, READS, WRITES, Query, need
+from raypath.review.teaching import Teaching
 
 
 class ChangedError(RaypathError):
@@ -19,18 +21,25 @@ class ChangedError(RaypathError):
 class Site:
     """Every method but `close` takes the token of the link that asks."""
 
-    def __init__(self, open_review: Callable[[], OpenReview], links: Links, start_job: StartJob) -> None:
+    def __init__(
+        self, open_review: Callable[[], OpenReview], links: Links, start_job: StartJob, teaching: Teaching
+    ) -> None:
         self.review = open_review()
         self.links = links
         self._open_review = open_review
         self._start_job = start_job
+        self._teaching = teaching
         self._lock = threading.RLock()
         self._outdated = False  # a reviewer has given a new folder, so the review must be opened again
-        self._applying: Applying | None = None
+        self._applying: PageJob | None = None
 
     @property
     def is_applying(self) -> bool:
         return bool(self._applying and self._applying.is_running)
+
+    @property
+    def has_job(self) -> bool:
+        return self.is_applying or self._teaching.is_encoding
 
     def overview(self, token: str) -> dict[str, Any]:
         """A page that loads gets the folder as it is now, or else the job that has not finished there."""
@@ -71,6 +80,9 @@ class Site:
         if review.blind:
             self._require_current(review, query)
             return self._write_blind(token, name, signer, body)
+        if name == "teaching":  # without the lock, so that answers are saved while the model loads or learns
+            self._require_current(review, query)
+            return self._teaching.take(review, TeachingStep.model_validate_json(body))
         with self._lock:  # so that no correction slips in while Apply starts
             self._require_current(review, query)
             answer = need(WRITES.get(name))(review, body)
@@ -81,6 +93,7 @@ class Site:
     def close(self) -> None:
         self.review.close()
         self._end_applying()
+        self._teaching.close()
 
     def _write_blind(self, token: str, name: str, signer: str, body: bytes) -> Any:
         blind = need(self.review.blind)
@@ -105,13 +118,15 @@ class Site:
             review = self.review
             if last and last.is_running:
                 return last.state()
+            if self.has_job:
+                raise UsageError("A job is reading these cores for the model. Press Apply when it has ended.")
             if last and last.has_failed and not review.results.is_current():
                 words = last.words
             else:
                 self._require_current(review, query)
                 words = need(review.grids).prepare_job()
             self._end_applying()
-            self._applying = Applying(self._start_job, words, review.results.folder)
+            self._applying = PageJob(self._start_job, words, partial(slides_done, review.results.folder))
             return self._applying.state()
 
     def _reopen(self) -> None:

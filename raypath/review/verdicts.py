@@ -55,6 +55,17 @@ class Verdicts:
             self._catch_up()
             return self._classes.names
 
+    def class_changes(self) -> int:
+        """How many there have been."""
+        return len(self._log.entries(_CLASS_KIND))
+
+    def renamed(self, name: str, class_changes: int) -> str:
+        """What a class is called now, that had this name after so many `class_changes`."""
+        for change in self._log.entries(_CLASS_KIND)[class_changes:]:
+            if change["old"] == name and change["new"]:
+                name = change["new"]
+        return name
+
     def change_class(self, given: ClassChange) -> None:
         """Add, rename or remove a class. Everyone's answers so far follow a new name. Raises RaypathError."""
         with self._log.writing():

@@ -108,6 +108,15 @@ export class CoreBook {
     this.#do(`accepting ${count(cores.length, "core")}`, changes);
   }
 
+  /** What the model that is being taught makes of the present cores. During a check, the server tells nothing. */
+  takeGuesses({ stage, classes, guesses, doubts }) {
+    this.isTaught = stage === "ready";
+    this.present.forEach((core, index) => {
+      core.guess = classes?.[guesses[index]] ?? null;
+      core.inDoubt = Boolean(doubts?.[index]);
+    });
+  }
+
   /** Add a class if `old` is null, remove it if `name` is, and else rename it. Throws what the server refuses. */
   async changeClass(old, name) {
     if (!(await allSaved())) throw new Error("That has to wait until all is saved.");

@@ -1,12 +1,15 @@
-// The Cores view: a queue with the most doubtful first, one key to an answer.
+// The Cores view: a queue with the most doubtful first, one key to an answer. A model that is being taught leads it.
 
 import { picture, remembering } from "./api.js";
 import { CoreBook, EXCLUDE, SPLIT } from "./core-book.js";
+import { nameClasses } from "./core-classes.js";
 import { CommentField } from "./core-comment.js";
 import { coreFacts, describeCore, queueProgress } from "./core-facts.js";
 import { CoreFilters } from "./core-filters.js";
 import { classKey, CoreMap } from "./core-map.js";
+import { Teaching } from "./core-teaching.js";
 import { button, el, fill, swatch } from "./dom.js";
+import { reporting } from "./faults.js";
 import { ACROSS, Gallery, PAGE } from "./gallery.js";
 import { stepKeys } from "./keys.js";
 import { List } from "./list.js";
@@ -19,7 +22,10 @@ const AHEAD = 4;
 const enlargement = remembering(4 * AHEAD, (id, px) => picture("core", { id, px }));
 
 export async function coresView(run) {
-  return new CoresView(await CoreBook.open(run.classes));
+  const book = await CoreBook.open();
+  const teaching = new Teaching(book, run.can_teach);
+  await teaching.open();
+  return new CoresView(book, teaching);
 }
 
 class CoresView {
@@ -27,10 +33,12 @@ class CoresView {
   current = null; // from the map, it may be a core that is not in the queue
   position = 0;
   sight = new Sight(); // of the enlarged core
+  #move = null; // stands for the last going to a core
 
-  constructor(book) {
+  constructor(book, teaching) {
     const choose = (core) => this.go(core);
-    this.book = Object.assign(book, { onChange: () => this.render(), onUndo: choose });
+    this.book = Object.assign(book, { onChange: () => this.render(), onUndo: choose, onNews: () => this.takeNews() });
+    this.teaching = Object.assign(teaching, { onChange: (isAsked) => this.follow(isAsked) });
     this.filters = new CoreFilters(book, () => this.filter());
     this.list = new List("Queue", (core) => describeCore(book, core), choose);
     this.viewer = new Viewer("The core");
@@ -44,7 +52,7 @@ class CoresView {
     this.root = el(
       "div.columns",
       {},
-      el("aside", {}, this.filters.root, this.progress, this.list.root),
+      el("aside", {}, teaching.root, this.filters.root, this.progress, this.list.root),
       el("section.stage", {}, this.viewer.root, this.gallery.root, this.bar),
       el("aside.details", {}, this.map.root, this.facts, this.comment.root, this.switcher),
     );
@@ -52,6 +60,11 @@ class CoresView {
 
   get isGallery() {
     return !this.gallery.root.hidden;
+  }
+
+  /** Whether the queue is the model's questions. A filter or the gallery leaves the choice to the user, but not in a check. */
+  get isLed() {
+    return this.teaching.isChecking || (this.book.isTaught && !this.filters.isSet && !this.isGallery);
   }
 
   get keys() {
@@ -63,6 +76,7 @@ class CoresView {
       { on: digits, label: `1–${digits.length}`, does: "Give that class, and move on", action: give },
       { on: ["x"], label: "X", does: "Exclude the core, and move on", action: () => this.answer(EXCLUDE) },
       { on: ["Enter"], label: "Enter", does: "Accept the class shown, and move on", action: () => this.accept() },
+      { on: ["n"], label: "N", does: "Name a new class, or mend a name", action: () => nameClasses(this.book) },
       { on: ["u"], label: "U", does: "Undo", action: () => this.undo() },
       { on: ["c"], label: "C", does: "Write a comment. Enter saves it", action: () => this.comment.root.focus() },
       { on: ["g"], label: "G", does: "Switch between one core and the gallery", action: () => this.toggleGallery() },
@@ -81,13 +95,62 @@ class CoresView {
 
   /** The queue then stays as it is, so that an answer does not move the cores around. */
   filter() {
-    this.queue = this.filters.queue();
+    this.filters.renew();
+    this.queue = this.isLed ? this.withQuestions([]) : this.filters.queue();
+    if (this.isLed && !this.queue.length) this.queue = this.book.order; // every core has a label
     this.position = 0;
     this.go(this.queue.find((core) => this.filters.awaits(core)) ?? this.queue[0] ?? null);
   }
 
+  /** The `earlier` cores, which were answered or passed over, and then the model's questions. A check lets none pass. */
+  withQuestions(earlier) {
+    const { isChecking, questions } = this.teaching;
+    if (isChecking) return [...new Set([...earlier.filter((core) => core.final), questions[0]])];
+    return [...new Set([...earlier, ...questions])];
+  }
+
+  /** Show what the model has learned. The core on screen stays, unless the user has asked for a change. */
+  follow(isAsked = false) {
+    if (!this.queue) return;
+    if (this.teaching.isChecking && this.isGallery) return this.toggleGallery();
+    if (this.filters.renew() || isAsked) return this.filter();
+    if (this.isLed) {
+      const shown = this.queue[this.position];
+      const earlier = this.queue.filter((core, index) => index <= this.position || !this.book.isOpen(core));
+      this.queue = this.withQuestions(earlier);
+      const index = this.queue.indexOf(shown);
+      this.position = index >= 0 ? index : this.queue.length - 1;
+    }
+    this.render();
+  }
+
+  async takeNews() {
+    this.follow();
+    await this.learn();
+  }
+
+  async learn() {
+    await this.teaching.learn();
+    this.follow();
+  }
+
+  /** The next question depends on the answer just given, so no key counts until it shows. */
+  async askNext() {
+    const move = this.#move;
+    this.sight.clear();
+    this.render();
+    await this.learn();
+    if (move !== this.#move) return; // the user has gone elsewhere meanwhile
+    const isNew = (core) => this.queue.indexOf(core) > this.position;
+    const { isChecking, questions } = this.teaching;
+    const next = (!isChecking && questions.find(isNew)) || questions[0];
+    if (next) this.go(next);
+    else this.moveOn();
+  }
+
   go(core) {
     this.comment.save();
+    this.#move = Symbol();
     this.current = core;
     const index = this.queue.indexOf(core);
     if (index >= 0) this.position = index;
@@ -125,7 +188,8 @@ class CoresView {
     this.viewer.canvas.dataset.core = core.core_id;
     await new Promise((painted) => requestAnimationFrame(() => setTimeout(painted))); // before other work
     const following = this.queue.slice(this.position + 1, this.position + 2);
-    for (const other of [...this.upcoming(this.position + 1, AHEAD), ...following]) enlargement(other.core_id, px);
+    const likely = this.isLed ? this.teaching.questions.slice(0, 1 + AHEAD) : this.upcoming(this.position + 1, AHEAD);
+    for (const other of [...likely, ...following]) enlargement(other.core_id, px);
   }
 
   answer(label) {
@@ -134,13 +198,30 @@ class CoresView {
     if (!core || !sight.allows(core, "core")) return;
     this.comment.save();
     this.book.give(core, label);
+    if (this.isLed) return this.askNext();
     this.moveOn();
+    this.learn();
   }
 
-  accept() {
-    const offer = this.current && this.book.offer(this.current);
-    if (offer) this.answer(offer);
-    else passing("There is no class to accept. Give one.");
+  /** The map's suggestion comes before a model that is still being taught. The gallery does not show it. */
+  onOffer() {
+    const { book, current } = this;
+    if (!current) return {};
+    const suggestion = !this.isGallery && book.suggestion(current);
+    if (!suggestion) return { label: book.offer(current) };
+    return { label: suggestion, isOfMap: true, isNew: !book.colours.has(suggestion) };
+  }
+
+  async accept() {
+    const core = this.current;
+    const { label, isNew } = this.onOffer();
+    if (!label) return passing("There is no class to accept. Give one.");
+    if (isNew) {
+      if (!this.sight.allows(core, "core")) return;
+      const named = this.book.changeClass(null, label).then(() => true);
+      if (!(await reporting("class", named)) || core !== this.current) return;
+    }
+    this.answer(label);
   }
 
   /** A disputed core is never accepted with its page, as it has no class on offer. */
@@ -153,6 +234,7 @@ class CoresView {
     const awaited = this.queue.slice(first, first + PAGE).filter((core) => this.filters.awaits(core));
     const accepted = awaited.filter((core) => gallery.sight.has(core) && book.offer(core));
     if (accepted.length) book.acceptPage(accepted);
+    this.learn();
     const left = awaited.find((core) => !accepted.includes(core));
     if (!left) return this.moveOn(first + PAGE);
     this.go(left);
@@ -162,18 +244,23 @@ class CoresView {
   undo() {
     this.comment.save();
     this.book.history.undo();
+    this.learn();
   }
 
   toggleGallery() {
+    if (this.teaching.isChecking && !this.isGallery) return passing("A check shows one core at a time.");
+    const wasLed = this.isLed;
     this.viewer.root.hidden = !this.isGallery;
     this.gallery.toggle();
+    if (wasLed || this.isLed) return this.filter();
     this.go(this.queue[this.position] ?? null);
   }
 
   render() {
     const { book, queue, current } = this;
     if (!queue) return;
-    fill(this.progress, queueProgress(book, queue));
+    this.filters.root.hidden = this.teaching.isChecking;
+    fill(this.progress, queueProgress(book, this.isLed ? book.order : queue));
     this.list.show(queue, current);
     fill(this.facts, current ? coreFacts(book, current) : el("p.quiet", {}, "No core matches the filters."));
     this.comment.show(current);
@@ -184,7 +271,8 @@ class CoresView {
 
   renderButtons() {
     const { book, current, isGallery } = this;
-    const offer = current && book.offer(current);
+    const { label, isOfMap, isNew } = this.onOffer();
+    const source = isOfMap ? ` (${isNew ? "a new class, " : ""}from the map)` : "";
     const choice = (name) => {
       const key = classKey(book, name);
       const pressed = { "aria-pressed": Boolean(current) && book.mine(current).label === name };
@@ -192,9 +280,10 @@ class CoresView {
     };
     const accept = isGallery
       ? button("A", "Accept page", () => this.acceptPage())
-      : button("Enter", offer ? `Accept ${offer}` : "Accept", () => this.accept(), { disabled: !offer });
+      : button("Enter", label ? `Accept ${label}${source}` : "Accept", () => this.accept(), { disabled: !label });
+    const naming = button("N", "Classes", () => nameClasses(book), { title: "Name a new class, or mend a name" });
     accept.classList.add("primary");
-    fill(this.bar, el("span", {}, [...book.classes, EXCLUDE].map(choice)), accept);
+    fill(this.bar, el("span", {}, [...book.classes, EXCLUDE].map(choice), naming), accept);
     fill(
       this.switcher,
       button("U", "Undo", () => this.undo()),

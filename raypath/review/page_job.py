@@ -1,4 +1,4 @@
-"""The job that the Apply button runs, as the page follows it."""
+"""A job that a button of the page has started, as the page follows it."""
 
 import tempfile
 from collections.abc import Callable, Sequence
@@ -19,12 +19,12 @@ _FINISHED = (0, 3)  # 3: some slides still need review, which the list then show
 _LAST_LINES = 8
 
 
-class Applying:
-    """One run of the job that `words` name, on `folder`."""
+class PageJob:
+    """One run of the job that `words` name. `progress` reads how far it has come from the files that it writes."""
 
-    def __init__(self, start: StartJob, words: Sequence[str], folder: Path) -> None:
+    def __init__(self, start: StartJob, words: Sequence[str], progress: Callable[[], dict[str, Any]]) -> None:
         self.words = words
-        self._folder = folder
+        self._progress = progress
         self._printed = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # `close` closes it
         self._process = start(words, self._printed)
 
@@ -38,23 +38,31 @@ class Applying:
 
     def state(self) -> dict[str, Any]:
         if self.is_running:
-            return {"state": "running", **self._progress()}
-        if not self.has_failed:
-            return {"state": "finished"}
+            return {"state": "running"} | self.progress()
+        if self.has_failed:
+            return {"state": "failed"} | self.failure()
+        return {"state": "finished"}
+
+    def progress(self) -> dict[str, Any]:
+        with suppress(RaypathError, OSError):  # the job is replacing these files
+            return self._progress()
+        return {}
+
+    def failure(self) -> dict[str, Any]:
+        """The last lines that it printed, and its command."""
         self._printed.seek(0)
         printed = self._printed.read().decode(errors="replace")
-        lines = printed.strip().splitlines()[-_LAST_LINES:]
-        return {"state": "failed", "lines": lines, "command": command(*self.words)}
+        return {"lines": printed.strip().splitlines()[-_LAST_LINES:], "command": command(*self.words)}
 
     def close(self) -> None:
         """Waits for the job, since a folder whose job was cut short cannot be reviewed."""
         with self._printed:
             self._process.wait()
 
-    def _progress(self) -> dict[str, int]:
-        """Empty until the job has decided which slides to do again."""
-        with suppress(RaypathError, OSError):  # the job is replacing these files
-            run = read_run(self._folder, finished=False)
-            if run["state"] == "running":
-                return {"done": len(Ledger(self._folder).slides()), "slides": run["slides"]}
+
+def slides_done(folder: Path) -> dict[str, Any]:
+    """Empty until the job in `folder` has decided which slides to do. Raises RaypathError or OSError."""
+    run = read_run(folder, finished=False)
+    if run["state"] != "running" or "slides" not in run:
         return {}
+    return {"done": len(Ledger(folder).slides()), "slides": run["slides"]}
