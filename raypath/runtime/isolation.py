@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -96,6 +97,7 @@ class Child:
             code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({theirs.fileno()})"
             self._process = subprocess.Popen([sys.executable, "-c", code, *sys.path], pass_fds=[theirs.fileno()])
         self._pipe = ours
+        weakref.finalize(self, ours.close)  # not in `close`, when another thread may still be reading it
         self._ready = False
 
     def _stop(self) -> int:
