@@ -119,7 +119,7 @@ def test_slides_that_share_a_shard_are_split_into_units_whose_rows_fit_in_memory
     shard = tmp_path / "shard"
     sources = [Source(f"s{number}", tmp_path / f"s{number}", shard=shard) for number in range(70)]
     for size_bytes in (100, 10**8):
-        units = _units(sources, {shard: [(size_bytes, 0)]}, cpus=1, most_slides=16)
+        units = _units(sources, {shard: [(size_bytes, 0)]}, {shard: size_bytes}, cpus=1, most_slides=16)
         assert [len(unit.sources) for unit in units] == [16, 16, 16, 16, 6]
         assert [source for unit in units for source in unit.sources] == sources
 
