@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
@@ -13,10 +13,8 @@ from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
 from raypath.recipes.load import RecipeSource, Settings, draft_recipe, flatten, load_recipe
 from raypath.recipes.schema import QUICK, Recipe
 from raypath.recipes.unused import require_used
-from raypath.runtime.job import Destination, Outcome, open_job
+from raypath.runtime.job import Destination, Outcome
 from raypath.store.dataset import (
-    NOT_CUT,
-    failure_notes,
     is_output,
     open_datasets,
     require_resolution,
@@ -25,17 +23,16 @@ from raypath.store.manifest import Inputs, as_paths
 from raypath.store.patients import lookalike_notes, patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
-from raypath.tasks.inputs import as_given, find_slides, ids_of
+from raypath.tasks.inputs import as_given, find_slides
 from raypath.tasks.lookup import task_of
-from raypath.tasks.problems import failed_to_cut, with_problems
+from raypath.tasks.predicting import RESULT_KEYS, TILING_KEYS, open_prediction
+from raypath.tasks.problems import with_problems
 from raypath.tasks.task import PredictOptions
 from raypath.tasks.tma_maps import MapOptions, with_maps
 from raypath.tracking.registry import open_model
 from raypath.words import command, count, some
 
-_TILING_KEYS = ("stride", "overlap")  # a recipe file has these for its own `size`, so only --set changes them
-_RESULT_KEYS = ("decision", "review", "regions", "rts", *_TILING_KEYS)
-_FREE_KEYS = (*_RESULT_KEYS, "slide_timeout_s")  # training has fixed the others
+_FREE_KEYS = (*RESULT_KEYS, "slide_timeout_s")  # training has fixed the others
 _EXPOSURE_NOTES = {
     HELD_OUT: "from patients in the training data got only the members that held them out.",
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
@@ -89,15 +86,11 @@ def run_predict(
     options = PredictOptions(str(model), datasets, cores, maps, exact, flows)
     sources = list(task.checked_sources(sources, chosen, options))
 
-    fixed = {"model": bundle.identity, "exact": exact, "flows": flows, **chosen.pick(*_RESULT_KEYS), **asdict(cores)}
     files = footprints.footprint(task.predict_files(chosen, flows), sources, recipe, *paths, model, corrections)
-    with open_job("predict", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
-        job.ids = ids_of(sources)
-        job.notes += notes + failure_notes(datasets) + map_notes
+    where = Destination(out, overwrite, address, tracking_uri)
+    with open_prediction(bundle, sources, options, where, files) as job:
+        job.notes += notes + map_notes
         job.run["given"] = as_given(inputs, maps, slide_mpp)
-        job.run |= {"model": str(model), "seen": bundle.seen.to_json()}
-        job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in datasets]
-        job.metrics[NOT_CUT] = failed_to_cut(datasets)
 
         predicted = task.predict(job, bundle, sources, options)
 
@@ -132,7 +125,7 @@ def _with_settings(trained: Recipe, recipe: RecipeSource | None, settings: Setti
     """Training fixed most keys, so only a few are taken from another recipe or may be set."""
     chosen = trained
     if recipe:
-        from_file = draft_recipe(recipe).pick(*(key for key in _FREE_KEYS if key not in _TILING_KEYS))
+        from_file = draft_recipe(recipe).pick(*(key for key in _FREE_KEYS if key not in TILING_KEYS))
         chosen = load_recipe(chosen, from_file)
     chosen = load_recipe(chosen, settings)
     was = flatten(trained.model_dump(exclude=set(_FREE_KEYS)))

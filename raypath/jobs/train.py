@@ -14,10 +14,9 @@ from raypath.store.dataset import NOT_CUT
 from raypath.store.footprint import Footprint
 from raypath.store.manifest import Inputs
 from raypath.tasks import footprints
-from raypath.tasks.members import begin_study, fit_members, gather_members, save_bundle
+from raypath.tasks.members import begin_study, fit_members, gather_members, register_model, save_bundle
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.tasks.study import Study, open_study
-from raypath.tracking.registry import register
 from raypath.training.members import START_FOLDER
 from raypath.words import command
 
@@ -66,7 +65,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
         # A student's teacher has learned from every patient, so none is held out.
         report = _score_student(job, study, trials) if study.teacher else training.score_held_out(bundle, trials)
 
-        _register(job, bundle.files())
+        register_model(job, bundle)
         remove_tree(bundle.folder / START_FOLDER)  # the weights that the trials started from
         report = replace(with_problems(report, job), describe=task.methods)
         return job.finish(report, command(*task.after_training(job, study)), per_second=[f"{task.noun}s"])
@@ -87,12 +86,3 @@ def _score_student(job: Job, study: Study, trials: Sequence[Trial]) -> Report:
     job.metrics |= {"agreement": agreement, "teacher_members": len(study.teacher.members)}
     job.run["fingerprint"] = study.fingerprint
     return distilling_report(job.metrics, trials, study.task.agreement_words(agreement))
-
-
-def _register(job: Job, files: list[str]) -> None:
-    folder = job.output.folder.absolute()
-    job.run["model_uri"] = register(job.mlflow, job.without_ids(folder.resolve().name), files)
-    if job.run["model_uri"]:
-        job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
-    share = command("export", job.where.out, "--out", job.beside(f"{folder.name}.zip"))
-    job.notes.append(f"{job.output.folder} is a study record, and names patients. To share the model: {share}")

@@ -1,23 +1,17 @@
 """Tables of reviewed cores: labels to train and score on, each core's final class, and each patient's."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from raypath.io.tables import to_csv
-from raypath.recipes.schema import UNCERTAIN, Recipe
+from raypath.recipes.schema import Recipe
 from raypath.review.cores import Cores
 from raypath.review.map_files import MapFile
-from raypath.review.verdicts import Verdicts, majority
+from raypath.review.verdicts import Verdicts
 from raypath.store.columns import SCAN_MARK
-from raypath.store.patients import patient_of
+from raypath.store.final_classes import DISPUTED, INPUT, MODEL, REVIEWED, class_and_source, foreign_classes, patients
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, some
-
-# Where a core's final class comes from.
-REVIEWED = "review"
-DISPUTED = "disputed"
-INPUT = "input"
-MODEL = "model"
 
 _PLACE = ("core_id", "slide_id", "patient_id", "cohort", "row", "column", "map_row", "map_column", "x", "y", "status")
 # The last three show whether an id still means the core that was labelled.
@@ -32,7 +26,7 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
         answers = answers_by_core.get(core["core_id"], [])
         votes = [answer for answer in answers if answer["label"]]
         comments = [answer for answer in answers if answer["comment"]]
-        final_class, source = _final_class(core, votes)
+        final_class, source = class_and_source(core, votes)
         row = {name: core[name] for name in _PLACE}
         row |= {
             SCAN_MARK: cores.scan_mark(core),
@@ -47,20 +41,6 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
         }
         rows.append(row)
     return rows
-
-
-def _final_class(core: Record, answers: Sequence[Record]) -> tuple[str | None, str | None]:
-    """The class and its source. Reviewers overrule the input's label, which overrules the model."""
-    if answers:
-        final = majority(answer["label"] for answer in answers)
-        return final, DISPUTED if final == UNCERTAIN else REVIEWED
-    if core["status"] != "present":
-        return None, None
-    if core["label"]:
-        return core["label"], INPUT
-    if core["predicted"]:
-        return UNCERTAIN if core["needs_review"] else core["predicted"], MODEL
-    return None, None
 
 
 def _label(final_class: str | None, source: str | None) -> str | None:
@@ -78,7 +58,7 @@ def peoples_labels(cores: Cores, verdicts: Verdicts) -> dict[str, str]:
         if core["status"] != "present" or not (core["label"] or core_id in answers_by_core):
             continue
         votes = [answer for answer in answers_by_core.get(core_id, []) if answer["label"]]
-        label = _label(*_final_class(core, votes))
+        label = _label(*class_and_source(core, votes))
         if label:
             found[core_id] = label
     return found
@@ -95,49 +75,6 @@ def labels(finals: Sequence[Record], recipe: Recipe) -> str:
         details = {name: core[name] for name in ("core_id", *_LABEL_DETAILS)}
         rows.append(details | dict.fromkeys(label_columns, label))
     return to_csv(rows, ["core_id", *label_columns, *_LABEL_DETAILS])
-
-
-def foreign_classes(finals: Sequence[Record], recipe: Recipe) -> list[str]:
-    """The final classes that the recipe lacks, such as `carcinoma` from a map."""
-    found = {core["final_class"] for core in finals if core["status"] == "present"}
-    return sorted(found - {None, UNCERTAIN, EXCLUDE, *recipe.classes})
-
-
-def patients(finals: Sequence[Record], classes: Sequence[str], recipe: Recipe) -> list[Record]:
-    """A row for each patient. The same id in two cohorts is two patients."""
-    foreign = foreign_classes(finals, recipe)
-    by_patient = defaultdict(list)
-    for core in finals:
-        patient = patient_of(core)
-        if patient:
-            by_patient[patient.cohort, patient.id].append(core)
-    return [_patient_row(by_patient[key], classes, foreign, recipe.target) for key in sorted(by_patient)]
-
-
-def _patient_row(cores: Sequence[Record], classes: Sequence[str], foreign: Sequence[str], target: str | None) -> Record:
-    """The patient gets a class only if it would keep its majority whatever the uncertain cores turn out to be."""
-    present = [core for core in cores if core["status"] == "present"]
-    counts = Counter(core["final_class"] or UNCERTAIN for core in present)
-    called = [name for name in counts.elements() if name not in (UNCERTAIN, EXCLUDE)]
-
-    row: Record = {"patient_id": cores[0]["patient_id"], "cohort": cores[0]["cohort"] or "", "final_class": None}
-    if called or counts[UNCERTAIN]:
-        row["final_class"] = majority(called, unknown=counts[UNCERTAIN])
-    if target:
-        if counts[target]:
-            row[f"any_{target}"] = True
-        elif not called or any(counts[name] for name in (UNCERTAIN, *foreign)):
-            row[f"any_{target}"] = None  # the target cannot be ruled out
-        else:
-            row[f"any_{target}"] = False
-    row["replicates_agree"] = len(set(called)) == 1 if len(called) > 1 else None
-    row["cores"] = len(present)
-    for name in (*classes, *foreign, UNCERTAIN, EXCLUDE):
-        row[f"cores_{name}"] = counts[name]
-    row["reviewed"] = sum(core["source"] == REVIEWED for core in present)
-    row["missing"] = sum(core["status"] == "missing" for core in cores)
-    row["core_ids"] = " ".join(core["core_id"] for core in present)
-    return row
 
 
 def _refused_row(answer: Record) -> Record:

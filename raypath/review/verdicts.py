@@ -1,35 +1,23 @@
 """Reviewers' answers on cores, and the class that follows from them."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.recipes.schema import UNCERTAIN
 from raypath.review.classes import Classes, coloured
 from raypath.review.cores import Cores
 from raypath.review.requests import ClassChange, CoreAnswers
 from raypath.store.columns import scan_mark
-from raypath.store.review_log import Log
+from raypath.store.review_log import CORE_ANSWER, Log
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, nearest, some
 
-_KIND = "core"
 _CLASS_KIND = "class"
 _NO_ANSWER: Record = {"label": None, "comment": "", "how": "single"}
 _NO_CORE = "there is no such core now"
 _UNCHECKED = "its dataset has moved, so it cannot be checked"
-
-
-def majority(labels: Iterable[str], unknown: int = 0) -> str:
-    """The commonest label; `uncertain` on a tie, or if `unknown` more votes could make one."""
-    ranked = Counter(labels).most_common(2)
-    if not ranked:
-        return UNCERTAIN
-    leader, votes = ranked[0]
-    runner_up_votes = ranked[1][1] if len(ranked) > 1 else 0
-    return leader if votes > runner_up_votes + unknown else UNCERTAIN
 
 
 class Verdicts:
@@ -91,7 +79,7 @@ class Verdicts:
                 if answer.label is not None and answer.label not in labels:
                     raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, labels)}")
             items = [self._last_of(given.reviewer, change["core_id"]) | change for change in changes]
-            self._log.append(_KIND, given.reviewer, items)
+            self._log.append(CORE_ANSWER, given.reviewer, items)
 
     def _last_of(self, reviewer: str, core_id: str) -> Record:
         own = (answer for name, answer in self._answers[core_id].items() if name.lower() == reviewer.lower())
@@ -144,7 +132,7 @@ class Verdicts:
 
     def _catch_up(self) -> None:
         """Take in the log's new entries, which another server may have written."""
-        entries = self._log.entries(_KIND)
+        entries = self._log.entries(CORE_ANSWER)
         for change in self._log.entries(_CLASS_KIND)[self._class_changes_read :]:
             self._take_answers(entries[self._answers_read : change["answers_before"]])
             self._take_class_change(change["old"], change["new"])

@@ -19,6 +19,7 @@ from raypath.words import count
 
 FORMAT_VERSION = 1
 REVIEW = "review"
+CORE_ANSWER = "core"  # the kind of a reviewer's answer on a core
 CORRECTIONS_FILE = "corrections.csv"
 _WAIT_S = 20
 
@@ -70,9 +71,9 @@ class Log:
             cause = error.strerror or "another server holds its lock"
             raise UnwritableError(f"{self.folder} cannot be written: {cause}. Mend that, and try again.") from None
 
-    def append(self, kind: str, reviewer: str, items: Sequence[Record]) -> None:
-        """Returns once the line is on disk. Raises RaypathError."""
-        time = datetime.now(UTC).isoformat(timespec="seconds")
+    def append(self, kind: str, reviewer: str, items: Sequence[Record], time: str | None = None) -> None:
+        """Returns once the line is on disk. `time` is for an action of another log. Raises RaypathError."""
+        time = time or datetime.now(UTC).isoformat(timespec="seconds")
         line = {"format_version": FORMAT_VERSION, "kind": kind, "reviewer": reviewer, "time": time, "items": items}
         with self.writing(), self.path.open("a+b") as file:
             size = file.seek(0, os.SEEK_END)

@@ -12,7 +12,9 @@ from raypath.runtime.job import Job
 from raypath.runtime.trials import Trials, run_trials
 from raypath.tasks.study import Study
 from raypath.tasks.task import Training
+from raypath.tracking.registry import register
 from raypath.training.members import TrainingData, member_files, plan_trials, read_members, train_members
+from raypath.words import command
 
 _FEW_SAMPLES_IN_ALL_HEADS = (
     20_000  # so many are fitted in about the time that Ray Tune takes to start and hand them out
@@ -69,6 +71,16 @@ def save_bundle(job: Job, bundle: Bundle) -> Bundle:
     if not stored or json.loads(file.read_text()) != json.loads(json.dumps(bundle.to_json())):
         job.output.write(BUNDLE_FILE, json.dumps(bundle.to_json(), indent=1))
     return read_bundle(bundle.folder, finished=False)
+
+
+def register_model(job: Job, bundle: Bundle, name: str | None = None) -> None:
+    """In MLflow, under the name of the job's folder unless another is given."""
+    folder = job.output.folder.absolute()
+    job.run["model_uri"] = register(job.mlflow, job.without_ids(name or folder.resolve().name), bundle.files())
+    if job.run["model_uri"]:
+        job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
+    share = command("export", job.where.out, "--out", job.beside(f"{folder.name}.zip"))
+    job.notes.append(f"{job.output.folder} is a study record, and names patients. To share the model: {share}")
 
 
 def _log_kept(job: Job, trials: Sequence[Trial]) -> None:

@@ -1,6 +1,6 @@
 """Classify the cores of slides, or of datasets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from raypath.errors import UsageError
@@ -30,7 +30,14 @@ from raypath.tasks.tma_slides import ready_to_cut
 from raypath.words import count, some
 
 
-def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
+def predict_cores(
+    job: Job,
+    bundle: Bundle,
+    sources: Sequence[Source],
+    options: PredictOptions,
+    amend: Callable[[Record], Record] | None = None,
+) -> Predictions:
+    """`amend` may change each core's result before anything is written of it."""
     recipe = bundle.recipe
     if bundle.members[0].spec.pools_tiles and recipe.core_stride > recipe.size:
         raise UsageError(
@@ -48,7 +55,7 @@ def predict_cores(job: Job, bundle: Bundle, sources: Sequence[Source], options: 
     else:
         plan = plan_predicting(work, job.share(bundle), options.flows, options.exact)
     ledger = for_each_slide(job, sources, plan, "Predicting")
-    cores = in_slide_order(ledger.rows())
+    cores = in_slide_order(map(amend, ledger.rows()) if amend else ledger.rows())
     remarks = {key: f"It is {Reason.UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
     record_slides(job, ledger, remarks)
     write_results(job, cores, recipe)
