@@ -32,6 +32,7 @@ _HOMES = {
     "export_model": "jobs.export_model",
     "export_review": "jobs.review",
     "export_tiles": "jobs.export",
+    "finish_review": "jobs.review",
     "inspect_slides": "jobs.inspect",
     "iter_tiles": "store.tiles",
     "load_model": "access",

@@ -7,7 +7,8 @@ from contextlib import suppress
 import click
 
 import raypath
-from raypath.cli.closing import say
+from raypath.cli.closing import close, say
+from raypath.cli.run import tracking_uri
 
 
 @click.command()
@@ -20,6 +21,9 @@ from raypath.cli.closing import say
 @click.option("--annotations", metavar="PATH", help="A folder of annotation files, to show on whole slides.")
 @click.option("--corrections", metavar="FILE", help="More corrections, to add to those of the Grids view.")
 @click.option("--model", metavar="MODEL", help="Someone else's classifier, which teaching starts from.")
+@click.option("--finish", is_flag=True, help="Make a model and results of a dataset's answers, and start no page.")
+@click.option("--out", metavar="OUT", help="For --finish: where model/ and results/ go. Default: DIR/finished.")
+@tracking_uri
 def review(
     folder: str,
     export: bool,
@@ -28,8 +32,17 @@ def review(
     annotations: str | None,
     corrections: str | None,
     model: str | None,
+    finish: bool,
+    out: str | None,
+    tracking_uri: str | None,
 ) -> None:
     """Check and correct a job's output in the browser."""
+    if finish:
+        if export or port or annotations or corrections or reviewer:
+            raise click.UsageError("--finish starts no page, so it goes only with --model, --out and --tracking-uri.")
+        close(raypath.finish_review(folder, out, model=model, tracking_uri=tracking_uri))
+    if out or tracking_uri:
+        raise click.UsageError("--out and --tracking-uri go only with --finish.")
     if export:
         if port or annotations or corrections or reviewer or model:
             raise click.UsageError("--export starts no page, so it goes with no other option.")

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from raypath.errors import UsageError
 from raypath.io.files import PathLike, as_path, is_remote
@@ -16,6 +16,9 @@ from raypath.review.links import Links
 from raypath.review.open_review import Export, OpenReview
 from raypath.store.output import read_run
 from raypath.tracking.stores import SQLITE, without_password
+
+if TYPE_CHECKING:
+    from raypath.runtime.job import Outcome
 
 
 @dataclass(frozen=True)
@@ -78,11 +81,23 @@ def export_review(folder: PathLike) -> Export:
         return review.export()
 
 
+def finish_review(
+    folder: PathLike, out: PathLike | None = None, *, model: PathLike | None = None, tracking_uri: str | None = None
+) -> "Outcome":
+    """From the answers on a dataset, make a registered model in `out`/model and results in `out`/results.
+
+    `out` is `finished` in the dataset unless given. `model` is the one that teaching started from. Raises UsageError.
+    """
+    from raypath.review.finishing import finish
+
+    with closing(OpenReview(_local(folder))) as review:
+        return finish(review, out, model, tracking_uri)
+
+
 def _start_job(reviewed: Path, words: Sequence[str], printed: IO[bytes]) -> subprocess.Popen[bytes]:
     """Start raypath detached from the terminal, so that the Ctrl-C that ends the review does not cut the job short."""
-    folder = as_path(words[words.index("--out") + 1]) if "--out" in words else reviewed
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "raypath", *words, *_same_store(folder)],
+        [sys.executable, "-P", "-m", "raypath", *words, *_same_store(reviewed)],
         stdin=subprocess.DEVNULL,
         stdout=printed,
         stderr=printed,

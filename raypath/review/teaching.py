@@ -125,8 +125,23 @@ class Teaching:
             return
         for name in labeller.classes:  # the starting model's, which need keys too
             review.verdicts.change_class(ClassChange(reviewer=reviewer, new=name))
-        checks = Checks(results.log, review.verdicts, digest([results.run["fingerprint"], self._model_identity]))
+        checks = checks_of(review, self._model_identity)
         self._questions = Questions(labeller, review.cores, review.verdicts, checks)
+
+
+def checks_of(review: OpenReview, model_identity: str | None) -> Checks:
+    assert review.verdicts
+    return Checks(review.results.log, review.verdicts, digest([review.results.run["fingerprint"], model_identity]))
+
+
+def require_same_start(review: OpenReview, model_identity: str | None) -> None:
+    """Raises UsageError if the page last taught from another model, and so showed other classes."""
+    starts = review.results.log.entries(_KIND)
+    if not starts or starts[-1]["model"] == model_identity:
+        return
+    if starts[-1]["model"]:
+        raise UsageError(f"Teaching in {review.results.folder} started from a model. Give that one in --model.")
+    raise UsageError(f"Teaching in {review.results.folder} started from no model. Leave out --model.")
 
 
 def starting_model(folder: Path, model: PathLike) -> Bundle:

@@ -10,7 +10,7 @@ from openpyxl.styles import Alignment, Border, NamedStyle, PatternFill, Side
 from openpyxl.utils import get_column_letter
 
 from raypath.drawing.colours import Colour
-from raypath.review.exports import MODEL, REVIEWED
+from raypath.store.final_classes import MODEL, REVIEWED
 from raypath.store.shards import Record
 
 _COLUMN_WIDTH = 13  # characters

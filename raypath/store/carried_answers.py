@@ -12,13 +12,13 @@ _WITHDRAWN: Record = {"label": None, "comment": ""}
 
 
 def carry_answers(answers: Iterable[Record], log: Log) -> None:
-    """`answers` are all that hold in the other review. What a reviewer said later in this one stays. Raises RaypathError.
+    """`answers` are all that hold in the other review. Raises RaypathError.
 
-    An answer that was carried before, and has since been taken back there, is taken back here too.
+    What a reviewer said later in this one stays. A carried answer that was since taken back is taken back here too.
     """
-    given = {_key(answer): answer | {_CARRIED: True} for answer in answers}
+    given: dict[tuple[str, str], Record] = {_key(answer): answer | {_CARRIED: True} for answer in answers}
     with log.writing():
-        last = {_key(entry): entry for entry in log.entries(CORE_ANSWER)}
+        last = _last_entries(log)
         changes = [answer for key, answer in given.items() if _replaces(answer, last.get(key))]
         for key, entry in last.items():
             if key not in given and entry.get(_CARRIED) and (entry["label"] or entry["comment"]):
@@ -29,6 +29,15 @@ def carry_answers(answers: Iterable[Record], log: Log) -> None:
             actions[change["reviewer"], change["time"]].append(item)
         for (reviewer, time), items in actions.items():
             log.append(CORE_ANSWER, reviewer, items, time)
+
+
+def own_answers(log: Log) -> list[Record]:
+    """Each reviewer's last answer on each core, where it was given in this review itself."""
+    return [entry for entry in _last_entries(log).values() if not entry.get(_CARRIED)]
+
+
+def _last_entries(log: Log) -> dict[tuple[str, str], Record]:
+    return {_key(entry): entry for entry in log.entries(CORE_ANSWER)}
 
 
 def _key(answer: Record) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import pytest
 
 from raypath.evaluation.matching import LabelledCore
 from raypath.recipes.load import load_recipe
-from raypath.review.exports import patients
+from raypath.store.final_classes import patients
 from raypath.store.patients import lookalike_notes, may_be_one, patient_of
 from raypath.tasks.classify.scores import score_cores
 from raypath.tasks.classify.statistics import intervals

@@ -10,9 +10,9 @@ from raypath.io.sheet_looks import open_xlsx
 from raypath.io.tables import readings
 from raypath.reports.maps import map_sections
 from raypath.reports.page import Report, render
-from raypath.review.exports import MODEL, REVIEWED
 from raypath.review.map_files import MapFile
 from raypath.review.workbook import map_workbook
+from raypath.store.final_classes import MODEL, REVIEWED
 from raypath.store.manifest import Source
 from raypath.tma.maps import read_map
 from tests.review.outputs import RECIPE

@@ -14,7 +14,7 @@ from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.recipes.schema import UNCERTAIN
 from raypath.runtime.job import Destination, Outcome
-from raypath.store.carried_answers import carry_answers
+from raypath.store.carried_answers import carry_answers, own_answers
 from raypath.store.columns import pack_columns, unpack_columns, with_columns
 from raypath.store.dataset import Dataset, is_output, open_dataset
 from raypath.store.final_classes import MODEL, class_and_source, patients
@@ -91,16 +91,18 @@ def _write_results(
     given = list(chain.from_iterable(answers.values()))
     with open_prediction(bundle, sources, options, where, files) as job:
         job.run[TAUGHT] = taught.facts
-        # A class that only an outvoted reviewer has given must stay an answer in the review of these results.
-        job.run["labels"] = sorted({answer["label"] for answer in given} - {None, EXCLUDE, *recipe.classes})
+        log = Log(job.output.folder)
+        # A review refuses answers with a class that its run lacks, as the model lacks one that was always outvoted.
+        answered = {answer["label"] for answer in (*given, *own_answers(log))}
+        job.run["labels"] = sorted(answered - {None, EXCLUDE, *recipe.classes})
         marked = partial(_marked, taught.labels, answers, recipe.label_column)
         predicted = predict_cores(job, bundle, sources, options, marked)
 
         people = patients(predicted.rows, recipe.classes, recipe)
         if people:
             job.output.write(_PATIENTS, to_csv(people))
-        if given or Log(job.output.folder).path.exists():
-            carry_answers(given, Log(job.output.folder))
+        if given or log.path.exists():
+            carry_answers(given, log)
         present = [core for core in predicted.rows if core["status"] == "present"]
         job.metrics["sources"] = Counter(core["source"] for core in present)
         job.notes += [*notes, *lookalike_notes(predicted.rows)]
@@ -109,7 +111,7 @@ def _write_results(
 
 
 def _marked(labels: Mapping[str, str], answers: Answers, label_column: str, core: Record) -> Record:
-    """A core's result with its `final_class` and `source`. A label that no reviewer has signed counts as the input's."""
+    """A core's result with its `final_class` and `source`. A label from no review counts as the input's."""
     columns = unpack_columns(core)
     votes = [answer for answer in answers.get(core["core_id"], ()) if answer["label"]]
     if core["core_id"] in labels and not votes:

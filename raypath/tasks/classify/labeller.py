@@ -1,9 +1,8 @@
 """Teach a classifier of cores one answer at a time."""
 
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,15 @@ import numpy as np
 from raypath.errors import UsageError
 from raypath.io.files import PathLike
 from raypath.models.heads import Head
+from raypath.runtime.job import Outcome
 from raypath.store.dataset import open_dataset
-from raypath.store.results import in_slide_order
 from raypath.store.shards import Record
 from raypath.tasks.classify.few_labels import FewLabels
+from raypath.tasks.classify.finishing import Answers, finish
 from raypath.tasks.classify.spot_check import Check, Estimate, estimate_accuracy
+from raypath.tasks.classify.taught_model import Taught
+from raypath.tasks.embedding.making import make_features
+from raypath.tracking.registry import open_model
 from raypath.words import EXCLUDE, canonical, some
 
 _SURE = 0.8  # a core whose class is less likely than this is in doubt
@@ -27,22 +30,15 @@ class Labeller:
     The same labels and seed give the same answers, in whatever order the labels came. It is for one thread at a time.
     """
 
+    _taught: Callable[..., Taught] | None = None  # with the dataset, its features and the starting model filled in
+
     def __init__(self, dataset: PathLike, model: PathLike | None = None, *, seed: int = 0) -> None:
         """`dataset` is a folder of `run cores`. Someone else's `model` is a starting point. Raises UsageError."""
-        from raypath.models.encoder import to_bytes
-        from raypath.models.sources import new_encoder
-        from raypath.recipes.load import load_recipe
-        from raypath.tasks.classify.features import features_of
-        from raypath.training.trial import by_core
-
         opened = open_dataset(dataset, "cores")
-        cores = [core for core in in_slide_order(opened.ledger.rows()) if core["status"] == "present"]
-        recipe = load_recipe(opened.recipe, {"training.views": 0})
-        spec, encoder = new_encoder(recipe)
-        with tempfile.NamedTemporaryFile() as weights:
-            Path(weights.name).write_bytes(to_bytes(encoder))
-            tiles = features_of(cores, spec, Path(weights.name), recipe, 1)
-        self._start(cores, by_core(tiles.values, tiles.owners), None, recipe.classes, seed)
+        start = open_model(model, None) if model else None
+        stored = make_features(opened, start)
+        self._taught = partial(Taught, opened, stored, start)
+        self._start(stored.cores, stored.by_core(), None, opened.recipe.classes, seed)
 
     @classmethod
     def from_features(
@@ -173,6 +169,19 @@ class Labeller:
         if len(self._classes) < 2:
             raise UsageError(f"A model needs two classes or more, but there is {some(self._classes) or 'none'}.")
         return self._head
+
+    def finish(
+        self, out: PathLike | None = None, *, answers: Answers | None = None, tracking_uri: str | None = None
+    ) -> Outcome:
+        """Write the model to `out`/model and register it, and every core's class to `out`/results.
+
+        `out` is `finished` in the dataset unless given. `answers` are a review's, from which the labels came.
+        Raises UsageError until there are two classes.
+        """
+        if not self._taught:
+            raise UsageError("This labeller has no dataset. Make it with raypath.Labeller(DATASET).")
+        taught = self._taught(self.head(), self.classes, self.labels, self.estimate())
+        return finish(taught, out, answers or {}, tracking_uri)
 
     def _score(self, names: Mapping[str, str | None]) -> None:
         chosen = self._chosen()

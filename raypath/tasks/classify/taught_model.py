@@ -36,7 +36,7 @@ _VALIDATION_SHARE = 0.2  # of the patients, whose tiles set the limit of novelty
 
 @dataclass(frozen=True)
 class Taught:
-    """A labeller's classifier of `classes`, and the people's `labels` by core id. `start` is the model it began with."""
+    """A labeller's classifier of `classes`, and people's `labels` by core id. `start` is the model it began with."""
 
     dataset: Dataset
     features: CoreFeatures
@@ -64,8 +64,8 @@ class Taught:
         if not check:
             return "Its accuracy is unknown: no check on random cores speaks for it."
         return (
-            f"In a check on random cores, {check.right} of {check.count} were right: an accuracy of "
-            f"{check.accuracy:.0%} (95% interval {check.low:.0%} to {check.high:.0%}) on this dataset's unlabelled cores."
+            f"In a check on random cores, {check.right} of {check.count} were right, so about {check.accuracy:.0%} "
+            f"of the model's classes in this dataset are (95% interval {check.low:.0%} to {check.high:.0%})."
         )
 
 

@@ -1,0 +1,48 @@
+"""Finish teaching from the answers of a dataset's review, as its page has learned them."""
+
+import os
+from contextlib import nullcontext
+from dataclasses import replace
+
+from raypath.errors import UsageError
+from raypath.io.files import PathLike
+from raypath.review.exports import peoples_labels
+from raypath.review.open_review import OpenReview
+from raypath.review.teaching import checks_of, require_same_start
+from raypath.runtime.job import Outcome
+from raypath.store.dataset import open_dataset
+from raypath.tasks.classify.labeller import Labeller
+from raypath.tasks.embedding.making import make_features
+from raypath.tracking.registry import open_model
+from raypath.words import EXCLUDE, command, some
+
+
+def finish(review: OpenReview, out: PathLike | None, model: PathLike | None, tracking_uri: str | None) -> Outcome:
+    """Raises RaypathError."""
+    folder = review.results.folder
+    if not review.can_teach():
+        raise UsageError(f"{folder} holds no cores that `raypath run cores` has cut out, so it has nothing to finish.")
+    assert review.cores
+    assert review.verdicts
+    start = open_model(model, tracking_uri) if model else None
+    identity = start.identity if start else None
+    require_same_start(review, identity)
+    checks = checks_of(review, identity)
+    # A page may be saving answers, and these must be of one moment. Nobody writes to a read-only review.
+    log = review.results.log
+    with log.writing() if os.access(log.folder, os.W_OK) else nullcontext():
+        labels, answers = peoples_labels(review.cores, review.verdicts), review.verdicts.answers()
+        scores = checks.scores()
+    classes = set(labels.values()) - {EXCLUDE}
+    if not start and len(classes) < 2:  # before all cores are encoded
+        raise UsageError(
+            f"{folder}: a model needs labels of two classes or more, but there is {some(classes) or 'none'}. "
+            f"Give some in the page: {command('review', folder)}"
+        )
+
+    make_features(open_dataset(folder, "cores"), start, tracking_uri=tracking_uri)  # so that its run goes there too
+    labeller = Labeller(folder, start.folder if start else None)
+    labeller.add(labels)
+    labeller.restore_checks(scores)
+    outcome = labeller.finish(out, answers=answers, tracking_uri=tracking_uri)
+    return replace(outcome, notes=[*review.notes(), *outcome.notes])

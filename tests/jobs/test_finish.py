@@ -1,0 +1,167 @@
+import json
+import shutil
+import zipfile
+from contextlib import closing
+
+import pytest
+from click.testing import CliRunner
+
+import raypath
+from raypath.cli import main
+from raypath.review.open_review import OpenReview
+from raypath.review.requests import ClassChange, CoreAnswers, TeachingStep
+from raypath.review.teaching import Teaching
+from raypath.store.carried_answers import carry_answers, own_answers
+from raypath.store.review_log import CORE_ANSWER, Log
+from tests.support.studies import CLASSES, TINY_NETWORK, core_image, rows, write_cores, write_rows
+
+PATIENTS = ["A1", "B2", "C3", "D4"]
+TRUTH = {f"{patient}-{index}": CLASSES[index % 3] for patient in PATIENTS for index in range(6)}
+
+
+@pytest.fixture(scope="module")
+def unlabelled(tmp_path_factory):
+    """A dataset with features and no labels. The user has a column `source` of their own."""
+    folder = tmp_path_factory.mktemp("unlabelled")
+    manifest = write_cores(folder / "images", PATIENTS)
+    write_rows(manifest, [row | {"label": "", "source": "biobank"} for row in rows(manifest)])
+    raypath.run_cores(manifest, folder / "cores", precut=True, mpp=2, size=48, settings=TINY_NETWORK)
+    raypath.run_embed(folder / "cores")
+    return folder / "cores"
+
+
+@pytest.fixture
+def dataset(unlabelled, tmp_path):
+    return shutil.copytree(unlabelled, tmp_path / "cores")
+
+
+def answer(folder, reviewer, labels, **more):
+    with closing(OpenReview(folder)) as review:
+        given = [{"core_id": core_id, "label": label, **more} for core_id, label in labels.items()]
+        review.verdicts.save(CoreAnswers(reviewer=reviewer, answers=given))
+
+
+def by_id(path):
+    return {row["core_id"]: row for row in rows(path)}
+
+
+def test_a_labeller_finishes_as_the_ordinary_model_whose_classes_it_showed(dataset, tmp_path):
+    labeller = raypath.Labeller(dataset)
+    labels = {core_id: label for core_id, label in TRUTH.items() if core_id.startswith("A1")} | {"B2-0": "exclude"}
+    labeller.add(labels)
+    outcome = labeller.finish(tmp_path / "out")
+    results, model = by_id(tmp_path / "out/results/cores.csv"), tmp_path / "out/model"
+
+    shown = dict(zip(labeller.core_ids, labeller.probabilities(), strict=True))
+    for core_id, row in results.items():
+        assert row["predicted"] == labeller.classes[shown[core_id].argmax()]
+        assert float(row["confidence"]) == pytest.approx(shown[core_id].max(), abs=1e-3)
+        assert row["source"] == ("input" if core_id in labels else "model")
+        of_model = "uncertain" if row["needs_review"] == "true" else row["predicted"]
+        assert row["final_class"] == labels.get(core_id, of_model)
+        assert row["label"] == labels.get(core_id, "")
+        assert row["input_source"] == "biobank"
+        assert row["exposure"] == ("trained" if core_id.startswith("A1") else "unseen")
+    assert [row["patient_id"] for row in rows(tmp_path / "out/results/patients.csv")] == PATIENTS
+    assert "accuracy is unknown" in outcome.summary
+    assert "%" not in outcome.summary
+
+    uri = json.loads((model / "run.json").read_text())["model_uri"]
+    loaded = raypath.load_model(uri)
+    images = [core_image(label, seed) for seed, label in enumerate(CLASSES, 500)]
+    assert [loaded.classes[index] for index in loaded.predict(images).argmax(1)] == list(CLASSES)
+    with zipfile.ZipFile(raypath.export_model(model, tmp_path / "model.zip")) as archive:
+        assert b"A1" not in archive.read("bundle.json")
+    truth = write_rows(tmp_path / "truth.csv", [{"core_id": "A1-0", "label": "tumor"}])
+    with pytest.raises(raypath.UsageError, match=r"trained on \(A1\)"):
+        raypath.run_evaluate(outcome.out, tmp_path / "scores", truth=truth)
+
+
+def test_a_review_finishes_twice_and_loses_no_answer(dataset):
+    results = dataset / "finished/results"
+    with closing(OpenReview(dataset)) as review:
+        review.verdicts.change_class(ClassChange(reviewer="Ann", new="stroma"))
+    answer(dataset, "Ann", {"A1-0": "tumor", "A1-1": "normal", "A1-2": "stroma", "A1-3": "tumor"}, comment="clear")
+    answer(dataset, "Bob", {"A1-3": "other"})
+    with closing(OpenReview(dataset)) as review:
+        teaching = Teaching(lambda words, printed: pytest.fail("a job was started"), None)
+        teaching.take(review, TeachingStep(reviewer="Ann", step="start"))
+        asked = teaching.take(review, TeachingStep(reviewer="Ann", step="check"))["questions"][0]
+        answer(dataset, "Ann", {asked: TRUTH[asked].replace("other", "stroma")})
+        page = teaching.take(review, TeachingStep(reviewer="Ann", step="stop"))
+
+    done = CliRunner().invoke(main, ["review", str(dataset), "--finish"])
+    assert done.exit_code == 0, done.output
+    assert f"{page['estimate']['right']} of 1 were right" in done.output
+    first = by_id(results / "cores.csv")
+    for row, guess in zip(first.values(), page["guesses"], strict=True):
+        assert (row["source"] == "model") == (guess >= 0)
+        assert guess < 0 or row["predicted"] == page["classes"][guess]
+    assert (first["A1-2"]["final_class"], first["A1-2"]["source"]) == ("stroma", "review")
+    assert (first["A1-3"]["final_class"], first["A1-3"]["source"]) == ("uncertain", "disputed")
+
+    late, later = sorted(TRUTH.keys() - {asked})[-2:]
+    answer(results, "Cat", {late: "normal"})
+    (results / "notes.txt").write_text("mine")
+    answer(dataset, "Ann", {later: "tumor"})
+    answer(dataset, "Bob", {"A1-3": None})
+    raypath.finish_review(dataset)
+    assert json.loads((dataset / "finished/model/run.json").read_text())["metrics"]["cores"] == 6
+    assert (results / "notes.txt").read_text() == "mine"
+    raypath.export_review(results)
+    labels = {core_id: row["label"] for core_id, row in by_id(results / "review/labels.csv").items()}
+    assert labels.pop(asked)
+    assert labels == {
+        "A1-0": "tumor",
+        "A1-1": "normal",
+        "A1-2": "stroma",
+        "A1-3": "tumor",
+        late: "normal",
+        later: "tumor",
+    }
+    assert by_id(results / "review/final.csv")["A1-0"]["comments"] == "Ann: clear"
+
+    model = (dataset / "finished/model/bundle.json").read_bytes()
+    (results / "cores.csv").write_text("edited")
+    with pytest.raises(raypath.UsageError, match=r"cores\.csv is in the way"):
+        raypath.finish_review(dataset)
+    assert (dataset / "finished/model/bundle.json").read_bytes() == model
+
+
+def test_finishing_is_refused_where_it_would_replace_or_mean_something_else(study, unlabelled, dataset, tmp_path):
+    with pytest.raises(raypath.UsageError, match="two classes or more, but there is none"):
+        raypath.finish_review(dataset)
+    with pytest.raises(raypath.UsageError, match="nothing to finish"):
+        raypath.finish_review(study / "model")
+    Log(dataset).append("teaching", "Ann", [{"model": "another"}])
+    with pytest.raises(raypath.UsageError, match="Give that one in --model"):
+        raypath.finish_review(dataset)
+
+    labeller = raypath.Labeller(dataset)
+    labeller.add({"A1-0": "tumor", "A1-1": "normal"})
+    shutil.copytree(study / "model", tmp_path / "out/model")
+    with pytest.raises(raypath.UsageError, match="holds the output of `run train`"):
+        labeller.finish(tmp_path / "out")
+    image = unlabelled.parent / "images/A1-0.png"
+    raypath.run_cores(image, dataset, precut=True, slide_mpp=2, mpp=2, size=48, overwrite=True)
+    with pytest.raises(raypath.UsageError, match="was cut again"):
+        labeller.finish()
+    assert not (dataset / "finished").exists()
+
+
+def test_the_later_of_a_carried_answer_and_ones_own_holds(tmp_path):
+    def said(label, time):
+        return {"core_id": "a", "label": label, "comment": "", "reviewer": "Ann", "time": time}
+
+    log = Log(tmp_path)
+    for _ in range(2):
+        carry_answers([said("tumor", "2020")], log)
+    assert len(log.entries(CORE_ANSWER)) == 1
+    log.append(CORE_ANSWER, "ann", [{"core_id": "a", "label": "normal", "comment": ""}], "2022")
+    carry_answers([said("other", "2021")], log)
+    carry_answers([], log)
+    assert [entry["label"] for entry in own_answers(log)] == ["normal"]
+    carry_answers([said("other", "2023")], log)
+    assert log.entries(CORE_ANSWER)[-1]["label"] == "other"
+    carry_answers([], log)
+    assert log.entries(CORE_ANSWER)[-1]["label"] is None
