@@ -5,7 +5,6 @@
 Needs Playwright and Chromium. Exits with 1 if opening takes over 3 s.
 """
 
-import shutil
 import sys
 import tempfile
 import time
@@ -15,7 +14,6 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 from common import hardware
-from playwright.sync_api import sync_playwright
 
 from raypath.recipes.load import load_recipe
 from raypath.reports.datasets import overlays, slide_table
@@ -23,6 +21,7 @@ from raypath.reports.page import render
 from raypath.store.ledger import SlideRecord
 from raypath.store.pixels import preview
 from raypath.tasks.classify.prediction_report import prediction_report
+from tests.review.chromium import chromium
 
 CORES, SLIDES, COLUMNS, LIMIT_S = 15_150, 54, 20, 3
 PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
@@ -64,8 +63,7 @@ def main(folder: Path) -> float:
     print(f"{hardware()}\nWritten in {time.process_time() - started:.1f} s of CPU: {file.stat().st_size / 1e6:.1f} MB")
 
     seconds, cpu_seconds = [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with chromium() as browser:
         for _ in range(3):
             page = browser.new_page(viewport={"width": 1366, "height": 768})
             started, before = time.perf_counter(), browser_cpu_s()

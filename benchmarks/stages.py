@@ -19,6 +19,7 @@ from raypath.models.bundle import Bundle, Member
 from raypath.models.exposure import Seen
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
+from raypath.runtime.cluster import ray_session
 from raypath.runtime.pipeline import deliveries_on_gpus
 from raypath.runtime.plan import Plan, Unit
 from raypath.runtime.private import private_ray
@@ -51,7 +52,7 @@ def main(scratch: Path) -> None:
     member = Member("none", "main", 0, 0, NetworkSpec(pools_tiles=True), "", "")
     prepare = partial(for_model, Bundle(scratch, recipe, [member], Seen.of([[]] * 10, [[]] * 10), None))
     work = partial(read_and_prepare, partial(cut_cores, recipe, CoreOptions()), prepare)
-    with private_ray({"num_gpus": 1, "log_to_driver": False, "configure_logging": False}):
+    with private_ray({"num_gpus": 1, "log_to_driver": False, "configure_logging": False}), ray_session():
         readers, started = share_cluster(Demand(len(units))), time.monotonic()
         plan = Plan(work, CORES, "parts", 600, NoNetwork)
         deliveries = deliveries_on_gpus(plan, scratch / "out", units, readers, gpu_owners(len(units)), None)

@@ -5,7 +5,8 @@ from contextlib import closing, contextmanager
 
 from playwright.sync_api import sync_playwright
 
-PATH = shutil.which("chromium")
+# The shell draws pages alike, but spares each the start of a whole window.
+PATH = shutil.which("chromium-headless-shell") or shutil.which("chromium")
 _FLAGS = "gpu quic background-networking component-update sync"
 
 
