@@ -20,6 +20,7 @@ from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns,
 from raypath.store.shards import Record
 
 _FILES_AT_ONCE = 256
+_METADATA = ("patient_id", "decision", "reason", "final_class", "source")
 # 32 points on the unit circle, and the first again to close the ring.
 _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
 
@@ -86,6 +87,8 @@ def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str]) -
     radius_y = radius_um / mpp * core["scale_y"]
     ring = [[round(x + radius_x * across, 1), round(y + radius_y * down, 1)] for across, down in _CIRCLE]
     name = core.get("predicted") or core["status"]
+    if core.get("final_class") in classes:  # a finished teaching, where a person's class overrules the model's
+        name = core["final_class"]
     numbers = ["tissue_fraction", *(f"ps_{label}" for label in classes)]
     return {
         "type": "Feature",
@@ -95,6 +98,6 @@ def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str]) -
             "name": core["core_id"],
             "classification": {"name": name, "color": colours[name]},
             "measurements": {key: core[key] for key in numbers if core[key] is not None},
-            "metadata": {key: core[key] for key in ("patient_id", "decision", "reason") if core.get(key)},
+            "metadata": {key: core[key] for key in _METADATA if core.get(key)},
         },
     }

@@ -43,6 +43,9 @@ def model_card(recipe: Recipe, does: str, members: int, metrics: Mapping[str, An
     for key, title in _SCORES.items():
         if scores.get(key) is not None:
             facts[title.replace("held-out", "validation") if selected else title] = f"{scores[key]:.3f}"
+    if "check" in metrics:
+        words = "{accuracy:.3f} (95% interval {low:.3f} to {high:.3f}) on {count} cores"
+        facts["Accuracy on random cores of the dataset that taught it"] = words.format(**metrics["check"])
     table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     return (
         f"# {recipe.name}\n\nA raypath model that {does}. {recipe.description}\n\n"

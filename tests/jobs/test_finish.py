@@ -8,6 +8,7 @@ from click.testing import CliRunner
 
 import raypath
 from raypath.cli import main
+from raypath.models.archive import CARD_FILE
 from raypath.review.open_review import OpenReview
 from raypath.review.requests import ClassChange, CoreAnswers, TeachingStep
 from raypath.review.teaching import Teaching
@@ -99,6 +100,11 @@ def test_a_review_finishes_twice_and_loses_no_answer(dataset):
         assert guess < 0 or row["predicted"] == page["classes"][guess]
     assert (first["A1-2"]["final_class"], first["A1-2"]["source"]) == ("stroma", "review")
     assert (first["A1-3"]["final_class"], first["A1-3"]["source"]) == ("uncertain", "disputed")
+
+    (outline,) = json.loads((results / "geojson/A1-2.geojson").read_text())["features"]
+    assert outline["properties"]["metadata"]["source"] == "review"
+    with zipfile.ZipFile(raypath.export_model(dataset / "finished/model", dataset.parent / "model.zip")) as archive:
+        assert "random cores" in archive.read(CARD_FILE).decode()
 
     late, later = sorted(TRUTH.keys() - {asked})[-2:]
     answer(results, "Cat", {late: "normal"})

@@ -57,7 +57,8 @@ def make_features(
     if outcome.problems:
         raise RaypathError(outcome.problems[0].message)
     made = find_features(dataset, model, settings)
-    assert made
+    if not made:
+        raise RaypathError(f"Another job changed {outcome.out} while it was read. Try again when that has ended.")
     return made
 
 
