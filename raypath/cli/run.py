@@ -79,8 +79,22 @@ def cores(**options: Any) -> None:
 _study = _all(
     click.argument("datasets", metavar="DATASET...", nargs=-1, required=True),
     _out,
-    click.option("--labels", metavar="FILE", help="Table with core_id and label. Default: the dataset's labels."),
+    click.option(
+        "--labels",
+        metavar="FILE...",
+        multiple=True,
+        help="Tables with core_id and label. Default: the dataset's labels.",
+    ),
 )
+
+
+def _with_all_labels(options: dict[str, Any]) -> dict[str, Any]:
+    """In `--labels a.csv b.csv`, Click takes the second table for a DATASET. But a dataset is never a file."""
+    from raypath.io.files import as_path
+
+    tables = [path for path in options["datasets"] if options["labels"] and as_path(path).is_file()]
+    datasets = [path for path in options["datasets"] if path not in tables]
+    return options | {"datasets": datasets, "labels": [*options["labels"], *tables]}
 
 
 @run.command()
@@ -89,16 +103,17 @@ _study = _all(
 @_common
 def tune(**options: Any) -> None:
     """Search for better settings, and write them as a recipe. DATASET is an output of `run cores` or `run tile`."""
-    close(raypath.run_tune(**options))
+    close(raypath.run_tune(**_with_all_labels(options)))
 
 
 @run.command()
 @_study
+@click.option("--model", help="Adapt this model to the dataset: a folder, a FILE.zip, or models:/NAME@ALIAS.")
 @click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the data.")
 @_common
 def train(**options: Any) -> None:
     """Train a cross-validated ensemble. DATASET is an output of `run cores` or `run tile`."""
-    close(raypath.run_train(**options))
+    close(raypath.run_train(**_with_all_labels(options)))
 
 
 _model = click.option(
@@ -110,7 +125,7 @@ _model = click.option(
 @_all(_study, _model, _common)
 def distill(**options: Any) -> None:
     """Teach one network to answer as an ensemble does. DATASET is usually the one that trained it."""
-    close(raypath.run_distill(**options))
+    close(raypath.run_distill(**_with_all_labels(options)))
 
 
 @run.command()

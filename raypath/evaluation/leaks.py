@@ -16,8 +16,8 @@ from raypath.words import count, some
 
 USED_FOR_SELECTION = "from patients that chose the model during training, so the scores may be a little too good."
 UNKNOWN_EXPOSURE = (
-    "of unknown exposure: the model was exported, or its key was not found, so raypath cannot tell whether it learned "
-    "from their patients. The scores are fair only if you know that it did not."
+    "of unknown exposure: the model, or one that it was adapted from, was exported or its key was not found, so "
+    "raypath cannot tell whether it learned from their patients. The scores are fair only if you know that it did not."
 )
 TUNED_FOLDS = "`run tune` chose the settings on all folds but the first, so the scores are a little too good."
 
@@ -44,12 +44,18 @@ class Match:
     def was_trained_on(self) -> bool:
         if self.result.exposure == TRAINED:
             return True
-        # The truth may name a patient that `predict` was not told of, and so took for a stranger.
-        taken_for_stranger = self.result.exposure in (UNSEEN, UNKNOWN)
-        if not (taken_for_stranger and self.seen and self.identity.patient):
+        if not (self.seen and self.identity.patient):
             return False
-        _, exposure = self.seen.folds_for(self.row)
-        return exposure not in (UNSEEN, UNKNOWN)
+        # The truth may name a patient that `predict` was not told of, and so took for a stranger.
+        if self.result.exposure == UNSEEN:
+            return self.seen.knows(self.row)
+        if self.result.exposure == UNKNOWN and not self.seen.knows(self.result.row):
+            return self.seen.knows(self.row)
+        if self.result.identity.patient:
+            return False
+        # Or it knew only the slide, and chose members that held the slide out but not its patient.
+        folds_that_voted, _ = self.seen.folds_for(self.result.row)
+        return self.seen.learned_from(self.row, folds_that_voted)
 
     @property
     def cannot_be_checked(self) -> bool:

@@ -29,7 +29,7 @@ class Ensemble:
         self._flows = {name: self.recipe.all_flows[name] for name in flows or [self.recipe.default_flow]}
         networks = {network for flow in self._flows.values() for network in flow}
         self._members = [member for member in bundle.members if member.network in networks]
-        self._heads = {head: _read_head(bundle.folder / head) for head in {member.head for member in self._members}}
+        self._heads = {head: read_head(bundle.folder / head) for head in {member.head for member in self._members}}
         self._threads = threads or usable_cpus()
         self._backends: dict[tuple[str, bool], Backend] = {}  # by an encoder's file, and whether it must be in fp32
         self._used: list[Backend] = []
@@ -73,7 +73,7 @@ class Ensemble:
                 return
 
 
-def _read_head(path: Path) -> Head:
+def read_head(path: Path) -> Head:
     with _undamaged(path):
         return Head.from_arrays(load(path.read_bytes()))
 

@@ -12,6 +12,7 @@ from raypath.recipes.schema import CAPSNET, QUICK, Recipe
 from raypath.recipes.unused import require_used
 from raypath.runtime.job import Destination, Outcome
 from raypath.store.dataset import require_resolution
+from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs
 from raypath.tasks import footprints
 from raypath.tasks.lookup import task_of
@@ -27,7 +28,7 @@ def run_distill(
     out: PathLike,
     *,
     model: PathLike,
-    labels: PathLike | None = None,
+    labels: Inputs | None = None,
     recipe: RecipeSource | None = None,
     settings: Settings = (),
     overwrite: bool = False,
@@ -56,7 +57,7 @@ def run_distill(
         )
     student = study.task.checked_student(student, teacher.recipe)
     where = Destination(out, overwrite, address, tracking_uri)
-    files = study.footprint(footprints.of_train(study.task.train_files(student)), recipe, labels, model)
+    files = study.footprint(footprints.of_train(study.task.train_files(student)), recipe, *label_files(labels), model)
     return train_study(replace(study, recipe=student, teacher=teacher), where, files)
 
 

@@ -19,12 +19,12 @@ from raypath.store.dataset import (
     failure_notes,
     is_output,
     open_datasets,
-    require_resolution,
 )
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.patients import lookalike_notes, patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
+from raypath.tasks.adapting import require_model_resolution
 from raypath.tasks.inputs import as_given, find_slides, ids_of
 from raypath.tasks.lookup import task_of
 from raypath.tasks.problems import failed_to_cut, with_problems
@@ -40,8 +40,8 @@ _EXPOSURE_NOTES = {
     HELD_OUT: "from patients in the training data got only the members that held them out.",
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
     TRAINED: "from patients that every member was trained on. `run evaluate` refuses them.",
-    UNKNOWN: "with the exposure `unknown`: the model cannot tell whether it has learned from their patients. It was "
-    "exported, or its key is in neither its `train` folder nor your key folder.",
+    UNKNOWN: "with the exposure `unknown`: the model cannot tell whether it has learned from their patients. It, or "
+    "a model that it was adapted from, was exported, or its key is in neither its `train` folder nor your key folder.",
 }
 
 
@@ -84,7 +84,7 @@ def run_predict(
     datasets = open_datasets(paths) if from_datasets else []
     if datasets:
         task.check_datasets(datasets, chosen)
-        require_resolution(datasets[0], chosen.mpp, "the model")
+        require_model_resolution(datasets, chosen.mpp, model)
         sources = [source for dataset in datasets for source in dataset.sources()]
     options = PredictOptions(str(model), from_datasets, cores, maps, exact, flows)
     sources = list(task.checked_sources(sources, chosen, options))

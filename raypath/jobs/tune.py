@@ -12,6 +12,7 @@ from raypath.reports.trials import tuning_report
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.trials import Trials, run_trials
 from raypath.store.dataset import NOT_CUT
+from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs, as_paths
 from raypath.tasks import footprints
 from raypath.tasks.members import begin_study
@@ -28,7 +29,7 @@ def run_tune(
     datasets: Inputs,
     out: PathLike,
     *,
-    labels: PathLike | None = None,
+    labels: Inputs | None = None,
     trials: int = 20,
     recipe: RecipeSource | None = None,
     settings: Settings = (),
@@ -47,7 +48,7 @@ def run_tune(
     space = search_space(chosen, median_core_px([sample.row for sample in samples], chosen))
     drawn = {f"trial{number:03}": draw(space, number, chosen.training.seed) for number in range(1, trials + 1)}
     steps = {name: trial_steps(load_recipe(chosen, changes), len(validations)) for name, changes in drawn.items()}
-    files = study.footprint(footprints.of_tune(), recipe, labels)
+    files = study.footprint(footprints.of_tune(), recipe, *label_files(labels))
     with open_job("tune", chosen, study.settings(), Destination(out, overwrite, address, tracking_uri), files) as job:
         folder = job.output.folder.absolute()
         training = study.task.training(job, study)
@@ -78,7 +79,7 @@ def run_tune(
         }
         if not split.has_test:
             job.notes.append("There is no test fold, so test the recipe on other patients.")
-        given = ["--labels", labels] if labels else []
+        given = [word for file in label_files(labels) for word in ("--labels", file)]
         tuned = ["--recipe", job.output.folder / "recipe.yaml", "--out", job.beside("model")]
         report = with_problems(tuning_report(job.metrics, rows, best["trial"]), job)
         report = replace(report, describe=study.task.methods)

@@ -3,6 +3,9 @@
 A model stores hashes of the `marks` of each core that it learned from: its patient, its slide and its pixels. A later
 core is known to the model if one of its `probes` is among those marks. Ids that may be one patient match, and so does
 a slide where either side names no patient, so that neither a typing slip nor a missing column can hide a leak.
+
+A mark is hashed with each part of the model's key in turn. So an adapted model can take over the hashes of the model
+that it started from under a secret of its own, without knowing whom they stand for.
 """
 
 import hashlib
@@ -15,7 +18,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from raypath.models.keys import find_key, keep_key, key_name, new_key
+from raypath.models.keys import extended_key, find_key, keep_key, key_name, key_parts, new_key
 from raypath.store.patients import patient_of, skeletons
 
 Mark = tuple[str, ...]
@@ -91,20 +94,52 @@ class Seen:
         everyone = _hashed_marks(cores, key).union(*self.trained, *self.validated)
         return replace(self, key=key, trained=[everyone], validated=[frozenset()])
 
+    def adapted(self, trained: Sequence[Sequence[Core]], validated: Sequence[Sequence[Core]]) -> "Seen":
+        """What a model has seen whose folds learned from these cores, each starting from its `parent_fold` here."""
+        key = extended_key(self.key) if self.key else new_key()
+
+        def joined(earlier: Sequence[frozenset[str]], cores: Sequence[Sequence[Core]]) -> list[frozenset[str]]:
+            inherited = [_keyed(hashes, key_parts(key)[-1:]) for hashes in earlier]
+            return [inherited[self.parent_fold(fold)] | _hashed_marks(own, key) for fold, own in enumerate(cores)]
+
+        return replace(
+            self, key=key, trained=joined(self.trained, trained), validated=joined(self.validated, validated)
+        )
+
+    def parent_fold(self, fold: int) -> int:
+        """The fold of this model that an adapted model's `fold` starts from."""
+        return fold % len(self.trained)
+
+    def knows(self, core: Core) -> bool:
+        """Whether any member has learned from the core's patient, or was chosen with their help."""
+        found = self._hashed_probes(core)
+        return any(not found.isdisjoint(hashes) for hashes in (*self.trained, *self.validated))
+
+    def learned_from(self, core: Core, folds: Iterable[int]) -> bool:
+        """Whether the members of any of these folds were trained on the core's patient."""
+        found = self._hashed_probes(core)
+        return any(not found.isdisjoint(self.trained[fold]) for fold in folds)
+
+    def _hashed_probes(self, core: Core) -> frozenset[str]:
+        if not self.key:
+            return frozenset()
+        found = _hashed(probes(core), self.key)
+        if self.exact_only and patient_of(core):
+            found |= _hashed_spellings(core["patient_id"], self.key)
+        return found
+
     def folds_for(self, core: Core) -> tuple[list[int], str]:
         """The folds that have seen least of this core's patient, and its exposure to them, such as `held_out`."""
         every = list(range(len(self.trained)))
         if not self.key:
             return every, UNKNOWN
-        found = _hashed(probes(core), self.key)
-        if self.exact_only and patient_of(core):
-            found |= _hashed_spellings(core["patient_id"], self.key)
+        found = self._hashed_probes(core)
         untrained = [fold for fold in every if found.isdisjoint(self.trained[fold])]
         clean = [fold for fold in untrained if found.isdisjoint(self.validated[fold])]
         if clean == every:
             return every, UNSEEN if self.complete else UNKNOWN
-        if clean:
-            return clean, HELD_OUT
+        if clean:  # but the model that these members were adapted from may have learned from the patient
+            return clean, HELD_OUT if self.complete else UNKNOWN
         if untrained:
             return untrained, VALIDATION
         return every, TRAINED
@@ -118,9 +153,7 @@ class Seen:
         if not patient.cohort:
             exact |= _hashed([("patient", patient.id)], self.key)
         by_id = {"patient_id": core["patient_id"], "core_id": "", "slide_id": "", "slide_digest": "none"}
-        _, exposure = self.folds_for(by_id)
-        is_known = exposure not in (UNSEEN, UNKNOWN)
-        return is_known and all(exact.isdisjoint(fold) for fold in (*self.trained, *self.validated))
+        return self.knows(by_id) and all(exact.isdisjoint(fold) for fold in (*self.trained, *self.validated))
 
 
 def marks(core: Core) -> list[Mark]:
@@ -161,8 +194,13 @@ def _hashed_marks(cores: Iterable[Core], key: str) -> frozenset[str]:
 
 
 def _hashed(found: Iterable[Mark], key: str) -> frozenset[str]:
-    encoded = (json.dumps(mark).encode() for mark in found)
-    return frozenset(hashlib.blake2b(text, digest_size=10, key=key.encode()).hexdigest() for text in encoded)
+    return _keyed(map(json.dumps, found), key_parts(key))
+
+
+def _keyed(texts: Iterable[str], secrets: Sequence[str]) -> frozenset[str]:
+    for secret in secrets:
+        texts = [hashlib.blake2b(text.encode(), digest_size=10, key=secret.encode()).hexdigest() for text in texts]
+    return frozenset(texts)
 
 
 @lru_cache(maxsize=4096)

@@ -3,9 +3,10 @@
 A head holds NumPy's arrays. To run it on a GPU's tensors, take `head.beside(features)`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ Arrays = Mapping[str, np.ndarray]
 
 # How the names of arrays in a head's file begin.
 _CORE, _NOVELTY, _ERROR, _RANGE = "core_", "novelty_", "error_", "range_"
+_SITE = "site{}_"
 _CAPSULES = "capsules"
 
 
@@ -111,6 +113,13 @@ class Head:
     cores: Linear | None = None
     novelty: Novelty | None = None
     precisions: Precisions = Precisions()
+    sites: Sequence[Novelty] = ()  # one for each time that the model was adapted
+
+    def novelties(self, features: Array) -> Array:
+        """Each tile's distance from the nearest of the sites that the head has learned from."""
+        assert self.novelty
+        distances = [site.distances(features) for site in (self.novelty, *self.sites)]
+        return reduce(library_of(features).minimum, distances)
 
     def logits(self, features: Array) -> Array:
         assert self.tiles
@@ -133,7 +142,9 @@ class Head:
             return self
         if features.device not in self._copies:
             moved = {name: _moved(getattr(self, name), features) for name in ("tiles", "landmarks", "novelty")}
-            self._copies[features.device] = replace(self, **moved)
+            self._copies[features.device] = replace(
+                self, **moved, sites=[_moved(site, features) for site in self.sites]
+            )
         return self._copies[features.device]
 
     @cached_property
@@ -144,6 +155,8 @@ class Head:
         """As its file holds it."""
         arrays = _named(self.tiles) | _named(self.landmarks)
         arrays |= _named(self.cores, _CORE) | _named(self.novelty, _NOVELTY)
+        for number, site in enumerate(self.sites):
+            arrays |= _named(site, _SITE.format(number))
         if self.of_capsules:
             arrays[_CAPSULES] = np.ones(1)
         arrays |= {_ERROR + name: np.array([error]) for name, error in self.precisions.errors.items()}
@@ -152,6 +165,7 @@ class Head:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Head":
         errors = {name: error[0] for name, error in _starting_with(arrays, _ERROR).items()}
+        sites = (_part(Novelty, _starting_with(arrays, _SITE.format(number))) for number in count())
         return cls(
             _part(Linear, arrays),
             _part(Landmarks, arrays),
@@ -159,6 +173,7 @@ class Head:
             _part(Linear, _starting_with(arrays, _CORE)),
             _part(Novelty, _starting_with(arrays, _NOVELTY)),
             Precisions(errors, _starting_with(arrays, _RANGE)),
+            list(takewhile(bool, sites)),
         )
 
 

@@ -19,10 +19,21 @@ from raypath.io.files import as_path, is_remote, write_atomic
 from raypath.store.output import PRIVATE
 
 KEY_FILE = f"{PRIVATE}/patients.key"
+_BETWEEN_PARTS = "-"
 
 
 def new_key() -> str:
     return secrets.token_hex(16)
+
+
+def extended_key(key: str) -> str:
+    """For a model that is adapted from the one with this key. Whoever has only the old key can test no id with it."""
+    return f"{key}{_BETWEEN_PARTS}{new_key()}"
+
+
+def key_parts(key: str) -> list[str]:
+    """The secret of the first training, and then that of each adaptation."""
+    return key.split(_BETWEEN_PARTS)
 
 
 def key_name(key: str) -> str:

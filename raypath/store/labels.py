@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from raypath.slides.files import slide_name
 from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
 from raypath.store.ledger import Ledger
+from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import read_run
+from raypath.store.patients import may_be_one
 from raypath.words import EXCLUDE, canonical, count, some
 
 Labels = dict[str, dict[str, Any]]
@@ -26,6 +29,45 @@ _MARK = re.compile(r"s[0-9a-f]{12}")
 _ORIGIN = "labelled_on"  # the scan's mark, x and y, each of which may be None
 _SAME_PLACE = 0.5  # of the distance between cores: nearer than this, a centre that was corrected is still that core's
 _SAMPLED_CORES = 50
+_CONFLICTS_NAMED = 20
+
+
+def label_files(given: Inputs | None) -> list[Path]:
+    """The files that `labels=` names: none, one or several."""
+    return list(dict.fromkeys(as_paths(given))) if given else []
+
+
+def labels_of_cores(paths: Sequence[Path], column: str, cores: Sequence[Mapping[str, Any]]) -> tuple[Labels, list[str]]:
+    """What all of the files say, and notes on labels that match no core. Raises UsageError if two files disagree."""
+    core_ids = [core["core_id"] for core in cores]
+    said: dict[str, dict[Path, dict[str, Any]]] = defaultdict(dict)
+    notes = []
+    for path in paths:
+        labels = on_same_cores(read_labels(path, column, cores), cores, path)
+        unmatched = require_overlap(labels, core_ids, path)
+        if unmatched:
+            notes.append(f"{count(len(unmatched), 'label')} in {path} match no core: {some(unmatched)}.")
+        for core_id in labels.keys() - unmatched:
+            said[core_id][path] = labels[core_id]
+    conflicts = [f"{core_id} ({conflict})" for core_id in sorted(said) if (conflict := _conflict(said[core_id]))]
+    if conflicts:
+        raise UsageError(
+            f"The files of labels disagree on {count(len(conflicts), 'core')}: {some(conflicts, _CONFLICTS_NAMED)}. "
+            "Correct the files that are wrong."
+        )
+    return {core_id: dict(ChainMap(*by_file.values())) for core_id, by_file in said.items()}, notes
+
+
+def _conflict(by_file: Mapping[Path, Mapping[str, Any]]) -> str:
+    """What two files say differently of one core. Empty if they agree, or if one only says more."""
+    for (path, given), (other_path, other) in combinations(by_file.items(), 2):
+        for key in ("label", *_DETAILS):
+            if key not in given or key not in other:
+                continue
+            agree = may_be_one(given[key], other[key]) if key == "patient_id" else given[key] == other[key]
+            if not agree:
+                return f"{key} {given[key]} in {path}, but {other[key]} in {other_path}"
+    return ""
 
 
 def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, Any]] = ()) -> Labels:

@@ -13,6 +13,7 @@ from raypath.runtime.trials import Trials, run_trials
 from raypath.tasks.study import Study
 from raypath.tasks.task import Training
 from raypath.training.members import TrainingData, member_files, plan_trials, read_members, train_members
+from raypath.training.splits import group_patients
 
 _FEW_SAMPLES_IN_ALL_HEADS = (
     20_000  # so many are fitted in about the time that Ray Tune takes to start and hand them out
@@ -29,11 +30,13 @@ def begin_study(job: Job, study: Study, training: Training) -> Mapping[str, Netw
     return specs
 
 
-def fit_members(job: Job, study: Study, training: Training, specs: Mapping[str, NetworkSpec]) -> list[Trial]:
-    """Run the trials that have not ended in an earlier run."""
+def fit_members(
+    job: Job, study: Study, training: Training, specs: Mapping[str, NetworkSpec], parent: Bundle | None
+) -> list[Trial]:
+    """Run the trials that have not ended in an earlier run. `parent` is the study's, where workers can read it."""
     folder = job.output.folder.absolute()
     recipes = variants(study.recipe)
-    plan = plan_trials(study.recipe, study.split.folds)
+    plan = plan_trials(study.recipe, study.member_folds)
     recipe_of = {name: recipes[trial["network"]] for name, trial in plan.items()}
     job.output.promise(file for name, recipe in recipe_of.items() for file in member_files(name, recipe))
     steps = {name: recipe.steps_reported for name, recipe in recipe_of.items()}
@@ -42,7 +45,11 @@ def fit_members(job: Job, study: Study, training: Training, specs: Mapping[str, 
     work = Trials(train_members, plan, steps, sharing, workers=workers, brief=study.is_frozen, small=is_small)
 
     def data() -> TrainingData:
-        return TrainingData(folder, study.recipe, specs, study.split, study.labels, training.prepare(), study.teacher)
+        learner = training.prepare()
+        patients = group_patients(study.rows) if parent else None
+        return TrainingData(
+            folder, study.recipe, specs, study.split, study.labels, learner, study.teacher, parent, patients
+        )
 
     ended = run_trials(job, work, data)
     trials = [Trial(result.name, result.history, read_members(folder, result.name)) for result in ended]

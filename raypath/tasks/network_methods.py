@@ -55,6 +55,15 @@ def split(recipe: Recipe, folds: int | None) -> str:
     return f"{start} into {folds} folds. Each in turn was the test, while the next validated and the rest trained."
 
 
+def _adaptation(run: Run, recipe: Recipe) -> Iterator[str]:
+    yield f"Each member started from a member of an earlier model ({run['adapted_from']}), without that model's images."
+    if not run["metrics"].get("cv"):
+        yield "Too few new patients could be held out, so the model was not scored."
+        return
+    yield split(recipe, run["folds"])
+    yield "The only patient of a class was never held out, and none whom the earlier model knew was scored."
+
+
 def network_name(recipe: Recipe, frame: str = "{}") -> str:
     """The network in words. The encoder's name fills `frame`, unless it is one of the papers' whole networks."""
     encoder = recipe.network.encoder
@@ -66,8 +75,18 @@ def network_name(recipe: Recipe, frame: str = "{}") -> str:
     return frame.format(encoder)
 
 
-def weights(recipe: Recipe) -> str:
+def data_split(run: Run, recipe: Recipe) -> Iterator[str]:
+    """What a training held out, and what it started from if that was a model."""
+    if "adapted_from" in run:
+        yield from _adaptation(run, recipe)
+    else:
+        yield split(recipe, folds_of(run, recipe))
+
+
+def weights(recipe: Recipe, adapted: bool = False) -> str:
     """The weights that training began with, to follow "with"."""
+    if adapted:
+        return "the earlier model's weights"
     network = recipe.network
     if network.encoder in _PAPER_NETWORKS or not (network.pretrained or network.weights):
         return "random encoder weights" if recipe.shares_encoder else "random initial weights"

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path
+from raypath.models.bundle import Bundle
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import variants
 from raypath.recipes.schema import Recipe
 from raypath.runtime.sizing import trials_per_gpu
 from raypath.tasks.task import Training
-from raypath.training.members import start_file
+from raypath.training.members import FROZEN_ENCODER, start_file
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -23,7 +24,9 @@ class NetworkTraining(Training):
         """Their first weights are saved in the job's folder, so that only the driver downloads."""
         job, recipes = self.job, variants(self.study.recipe)
         if "encoders" not in job.run:
-            job.run["encoders"] = {name: spec.to_json() for name, spec in self._save_new_networks().items()}
+            parent = self.study.parent
+            specs = self._take_networks_of(parent) if parent else self._save_new_networks()
+            job.run["encoders"] = {name: spec.to_json() for name, spec in specs.items()}
         job.begin()
         job.output.keep(filter(None, (start_file(recipe, name) for name, recipe in recipes.items())))
         self.specs = {name: NetworkSpec(**stored) for name, stored in job.run["encoders"].items()}
@@ -35,6 +38,17 @@ class NetworkTraining(Training):
     def fitted_to_samples(self, spec: NetworkSpec, network: "Module") -> NetworkSpec:
         """The spec of a new network, with whatever depends on the study's samples."""
         return spec
+
+    def adapted_spec(self, spec: NetworkSpec) -> NetworkSpec:
+        """The spec of a network of the study's parent, for the study's recipe."""
+        return spec
+
+    def _take_networks_of(self, parent: Bundle) -> dict[str, NetworkSpec]:
+        """Nothing is downloaded. A frozen encoder is copied, so that the new model is whole without its parent."""
+        self.job.begin(fingerprint=self.study.fingerprint)
+        if self.study.is_frozen:
+            self.job.output.write(FROZEN_ENCODER, (parent.folder / parent.members[0].encoder).read_bytes())
+        return {member.network: self.adapted_spec(member.spec) for member in parent.members}
 
     def _save_new_networks(self) -> dict[str, NetworkSpec]:
         from raypath.models.encoder import to_bytes

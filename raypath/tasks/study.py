@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from raypath.recipes.unused import require_used
 from raypath.recipes.uses import JobName
 from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution
 from raypath.store.footprint import Footprint
+from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs, Source
 from raypath.store.samples import Sample
 from raypath.store.shards import Record
 from raypath.tasks.footprints import footprint
 from raypath.tasks.lookup import task_of
 from raypath.tasks.task import Task
-from raypath.training.splits import Split, sample_evenly
+from raypath.training.splits import Split, group_patients, sample_evenly
 from raypath.words import count
 
 TUNED = "These settings come from `run tune`, so scores are a little too good for patients that it used."
@@ -40,6 +42,7 @@ class Study:
     split: Split
     notes: Sequence[str]
     teacher: Bundle | None = None  # whose answers are learned in place of the labels
+    parent: Bundle | None = None  # the model that is adapted
 
     @property
     def fingerprint(self) -> str:
@@ -55,8 +58,23 @@ class Study:
 
     @property
     def scored(self) -> np.ndarray:
-        """Which samples some fold holds out."""
-        return np.any([self.split.roles(fold)[2] for fold in range(self.split.folds)], 0)
+        """Which samples some fold holds out. None does so with a patient whom the parent has seen."""
+        return np.any([self.split.roles(fold)[2] for fold in range(self.split.folds)], 0) & ~self.known_to_parent
+
+    @cached_property
+    def known_to_parent(self) -> np.ndarray:
+        if not self.parent:
+            return np.zeros(len(self.samples), bool)
+        is_known = np.array([self.parent.seen.knows(row) for row in self.rows])
+        patients = group_patients(self.rows)
+        return np.isin(patients, patients[is_known])
+
+    @property
+    def member_folds(self) -> int:
+        """Heads are cheap, so all of a parent's are adapted. Its own patients then stay held out by some."""
+        if self.parent and self.is_frozen:
+            return max(self.split.folds, len(self.parent.seen.trained))
+        return self.split.folds
 
     @property
     def is_frozen(self) -> bool:
@@ -76,10 +94,12 @@ class Study:
         """Whom each fold's members have learned from, and who has only chosen among them."""
         if self.teacher:
             return self.teacher.seen.with_all(self.rows)
-        roles = [self.split.roles(fold)[:2] for fold in range(self.split.folds)]
+        roles = [self.split.roles(fold)[:2] for fold in range(self.member_folds)]
         if self.split.has_test:  # other folds held each patient out altogether, so those who validated are not needed
             roles = [(train | validation, np.zeros_like(train)) for train, validation in roles]
-        return Seen.of([self.among(train) for train, _ in roles], [self.among(validation) for _, validation in roles])
+        trained = [self.among(train) for train, _ in roles]
+        validated = [self.among(validation) for _, validation in roles]
+        return self.parent.seen.adapted(trained, validated) if self.parent else Seen.of(trained, validated)
 
     def footprint(self, writes: Sequence[str], recipe: RecipeSource | None, *given: PathLike | None) -> Footprint:
         """`recipe` and `given` are what the call names beside the datasets."""
@@ -93,6 +113,8 @@ class Study:
         fixed["weights_files"] = [content_digest(as_path(file)) for file in self._weights_files]
         if self.teacher:
             fixed["teacher"] = self.teacher.identity
+        if self.parent:
+            fixed["model"] = self.parent.identity
         fixed[_SAMPLES_KEY[self.task.noun]] = f"{len(self.samples)} ({self.fingerprint[:12]})"
         return fixed
 
@@ -109,7 +131,7 @@ def median_core_px(rows: Sequence[Record], recipe: Recipe) -> float:
 def open_study(
     job: JobName,
     datasets: Inputs,
-    labels: PathLike | None,
+    labels: Inputs | None,
     recipe: RecipeSource | None,
     settings: Settings,
     quick: bool = False,
@@ -122,15 +144,15 @@ def open_study(
     task.check_datasets(opened, chosen)
     # A quick trial is short whatever the settings say, so it is checked as the training that it stands for.
     unused = require_used(job, in_full, recipe, settings, opened[0].recipe)
-    found = task.samples(opened, as_path(labels) if labels else None, chosen)
+    found = task.samples(opened, label_files(labels), chosen)
     notes = [*failure_notes(opened), *unused, *found.notes, *found.split.notes]
     study = Study(task, opened, chosen, found.samples, found.split, notes)
-    if not quick:
-        return study
-    return _fewer(study, _QUICK_SAMPLES if found.quick_count is None else min(found.quick_count, _QUICK_SAMPLES))
+    return with_fewer_samples(study, found.quick_count) if quick else study
 
 
-def _fewer(study: Study, most: int) -> Study:
+def with_fewer_samples(study: Study, affordable: int | None) -> Study:
+    """For a quick trial. `affordable` is the task's own limit, if it has one."""
+    most = _QUICK_SAMPLES if affordable is None else min(affordable, _QUICK_SAMPLES)
     kept = sample_evenly(study.labels, study.split.parts, most, study.recipe.training.seed)
     note = f"This was a quick trial on {count(len(kept), study.task.noun)}. Leave out --quick for a model to use."
     samples, split = [study.samples[index] for index in kept], replace(study.split, parts=study.split.parts[kept])
@@ -144,14 +166,20 @@ def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, qu
     require_resolution(dataset, recipe.mpp, "the recipe")
     task = task_of(recipe)
     if quick:
-        recipe = load_recipe(load_recipe(base, _shortening(base) | task.quick_settings(base, settings)), settings)
+        recipe = load_recipe(load_recipe(base, quick_settings(base) | task.quick_settings(base, settings)), settings)
+    return checked_for_training(recipe)
+
+
+def checked_for_training(recipe: Recipe) -> Recipe:
+    """With what follows from it filled in. Raises UsageError."""
     if len(recipe.classes) < 2:
         raise UsageError(f"The recipe '{recipe.name}' needs two classes or more. Add --set 'classes=[first, second]'.")
     require_consistent(recipe)
-    return task.checked_recipe(recipe)
+    return task_of(recipe).checked_recipe(recipe)
 
 
-def _shortening(recipe: Recipe) -> dict[str, Any]:
+def quick_settings(recipe: Recipe) -> dict[str, Any]:
+    """What shortens a training of any task."""
     training = {"views": min(recipe.training.views, 1), "epochs": 1, "steps": 8, "batch_size": 16}
     fewer = {"folds": min(recipe.folds, 3), "seeds": 1, "rts": min(recipe.rts, 1)}
     return {"name": f"{recipe.name}{QUICK}", **fewer, "training": training}

@@ -166,8 +166,16 @@ class Task(ABC):
         return {}
 
     @abstractmethod
-    def samples(self, datasets: Sequence[Dataset], labels: Path | None, recipe: Recipe) -> Samples:
-        """Those to learn from, split by patient. `labels` is the call's --labels."""
+    def samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+        """Those to learn from, split by patient. `labels` are the call's --labels."""
+
+    def samples_to_adapt(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+        """The same for `run train --model`, which makes do with fewer."""
+        raise UsageError(f"A model of the task {recipe.task} cannot be adapted. Leave out --model.")
+
+    def adapting_settings(self, parent: Recipe, dataset: Recipe) -> dict[str, Any]:
+        """What changes in a model's recipe when it is adapted to a dataset, whose resolution may be coarser."""
+        return dataset.pick("mpp", "size", "stride")
 
     def train_files(self, recipe: Recipe) -> list[str]:
         """Patterns of the files that `score_held_out` and its report write."""

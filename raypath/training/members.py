@@ -15,6 +15,7 @@ from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, MAIN, SE_RESNET, Recipe
 from raypath.store.output import PRIVATE, TRIALS
+from raypath.training.origins import origin_of, parent_member
 from raypath.training.splits import Split
 from raypath.training.trial import FitPlan, Fitted, Learner, ReportScores
 
@@ -31,6 +32,8 @@ class TrainingData:
     labels: np.ndarray
     learner: Learner
     teacher: Bundle | None = None
+    parent: Bundle | None = None  # the model that is adapted
+    patients: np.ndarray | None = None  # with a `parent`, a number for each sample's patient
 
 
 def start_file(recipe: Recipe, network: str) -> str | None:
@@ -66,6 +69,10 @@ def train_members(trial: dict[str, Any], data: TrainingData, report: ReportScore
         checkpoint=data.folder / START_FOLDER / f"{name}.checkpoint",
         is_first=fold == 1 and seed == 1,
     )
+    if data.parent:
+        source = parent_member(data.parent, network, fold - 1, seed - 1)
+        origin = origin_of(data.parent, source, recipe)
+        plan = replace(plan, start=data.parent.folder / source.encoder, origin=origin, patients=data.patients)
     members = []
     for fitted in data.learner.fit(plan, recipe, report):
         # An epoch that several criteria have chosen is stored once, and is a member for each.
@@ -135,4 +142,8 @@ def start_network(plan: FitPlan) -> Any:
     torch.set_num_threads(plan.threads)
     torch.set_flush_denormal(True)  # weights that decay to nearly 0 would otherwise slow a CPU tenfold
     torch.manual_seed(plan.seed)
-    return load_encoder(plan.spec, plan.start) if plan.start else build_encoder(plan.spec)
+    if not plan.start:
+        return build_encoder(plan.spec)
+    if plan.origin and plan.spec.segments:  # its last layer is as yet for the classes of the origin
+        return load_encoder(plan.origin.spec, plan.start)
+    return load_encoder(plan.spec, plan.start)

@@ -15,7 +15,9 @@ from raypath.words import count, some
 
 _FEWEST_FOLDS = 3  # one part to train on, one to validate and one to test
 _SINGLE_SPLIT = (3.0, 1.0)  # the shares of training and validation, with fewer folds than that
+_ALWAYS_TRAINS = -1  # the part of a sample that no fold can spare
 _FIRST_CLASS_WEIGHT = 1e5  # so large that the other classes only break its ties
+_GIVEN_FOLDS = "The folds are those of the fold column."
 _TIE_BREAK = 1e-9  # between parts that suit equally, the emptier is taken
 
 
@@ -25,11 +27,17 @@ class Split:
 
     With three parts or more, each in turn is tested while the next validates. Without `test_fold`, each in turn
     validates and none is tested. With two parts there is a single fold: part 0 trains and part 1 validates.
+
+    When a model is adapted, some cores may be in no part, and always train. If all do, they also validate.
     """
 
     parts: np.ndarray
     notes: Sequence[str] = ()
     test_fold: bool = True
+
+    @property
+    def holds_out(self) -> bool:
+        return bool((self.parts != _ALWAYS_TRAINS).any())
 
     @property
     def has_test(self) -> bool:
@@ -44,11 +52,15 @@ class Split:
     def names(self) -> list[int | str]:
         """Each core's part, as splits.csv gives it."""
         if self.folds > 1:
-            return [part + 1 for part in self.parts.tolist()]
-        return ["validation" if part else "train" for part in self.parts.tolist()]
+            return ["train" if part == _ALWAYS_TRAINS else part + 1 for part in self.parts.tolist()]
+        return ["validation" if part == 1 else "train" for part in self.parts.tolist()]
 
     def roles(self, fold: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which cores train, validate and are scored in a fold."""
+        """Which cores train, validate and are scored in a fold. Past the last fold, they begin again."""
+        if not self.holds_out:
+            everything = np.ones(len(self.parts), bool)
+            return everything, everything, ~everything
+        fold %= self.folds
         if not self.has_test:
             validation = self.parts == (fold if self.folds > 1 else 1)
             return ~validation, validation, validation
@@ -95,6 +107,47 @@ def split_slides(slides: Sequence[Core], regions: np.ndarray, recipe: Recipe) ->
     return _split(slides, regions, classes, recipe.folds, recipe.training.seed, recipe.test_fold, recipe.target_index)
 
 
+def split_to_adapt(
+    samples: Sequence[Core], class_counts: np.ndarray, recipe: Recipe, target: int | None = None
+) -> Split:
+    """Split however few samples there are, for a model that knows their classes already. Raises UsageError.
+
+    The only patient of a class always trains, as no member could do without them. If that leaves too few patients for
+    folds, none is held out. With a `target`, only that class counts.
+    """
+    groups = group_patients(samples)
+    patient_counts = np.zeros((groups.max() + 1, class_counts.shape[1]), int)
+    np.add.at(patient_counts, groups, class_counts)
+    has_class = patient_counts[:, slice(None) if target is None else [target]] > 0
+    is_needed = has_class[:, has_class.sum(axis=0) == 1].any(axis=1)
+    spare = np.flatnonzero(~is_needed)
+
+    notes = _patient_notes(samples, "core" if target is None else "slide")
+    given = [unpack_columns(sample).get("fold", "") for sample in samples]
+    if any(given):
+        return Split(_given_parts(samples, given, groups), [*notes, _GIVEN_FOLDS], recipe.test_fold)
+    part_of_patient = np.full(len(patient_counts), _ALWAYS_TRAINS)
+    if len(spare) >= _FEWEST_FOLDS:
+        shares, rng = _shares(min(recipe.folds, len(spare))), np.random.default_rng(recipe.training.seed)
+        part_of_patient[spare] = pack(patient_counts[spare], shares, rng, target)
+    return Split(part_of_patient[groups], notes, recipe.test_fold)
+
+
+def _shares(folds: int) -> np.ndarray:
+    return np.ones(folds) if folds >= _FEWEST_FOLDS else np.array(_SINGLE_SPLIT)
+
+
+def _patient_notes(samples: Sequence[Core], sample_noun: str) -> list[str]:
+    notes = lookalike_notes(samples)
+    unnamed = sum(not patient_of(sample) for sample in samples)
+    if unnamed:
+        notes.append(
+            f"{count(unnamed, sample_noun)} without a patient_id are split by slide. A patient on two slides would "
+            "then be on both sides, and the scores too good."
+        )
+    return notes
+
+
 def _split(
     samples: Sequence[Core],
     class_counts: np.ndarray,
@@ -119,25 +172,18 @@ def _split(
     np.add.at(patient_counts, groups, class_counts)
     _require_two_patients(patient_counts, classes, target, group_noun)
 
-    notes = lookalike_notes(samples)
-    unnamed = sum(not patient_of(sample) for sample in samples)
-    if unnamed:
-        notes.append(
-            f"{count(unnamed, sample_noun)} without a patient_id are split by slide. A patient on two slides would "
-            "then be on both sides, and the scores too good."
-        )
+    notes = _patient_notes(samples, sample_noun)
     given = [unpack_columns(sample).get("fold", "") for sample in samples]
     if any(given):
         parts = _given_parts(samples, given, groups)
-        notes.append("The folds are those of the fold column.")
+        notes.append(_GIVEN_FOLDS)
     else:
         if folds > patients:
             notes.append(
                 f"There are only {count(patients, group_noun)}, so the {folds} folds are lowered to {patients}."
             )
             folds = patients
-        shares = np.ones(folds) if folds >= _FEWEST_FOLDS else np.array(_SINGLE_SPLIT)
-        part_of_patient = pack(patient_counts, shares, np.random.default_rng(seed), target)
+        part_of_patient = pack(patient_counts, _shares(folds), np.random.default_rng(seed), target)
         parts = part_of_patient[groups]
 
     split = Split(parts, notes, test_fold)

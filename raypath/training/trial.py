@@ -15,6 +15,25 @@ ReportScores = Callable[[dict[str, float]], None]
 
 
 NEVER = -1e4  # the logit of a class that a fold has no example of
+_NEVER_BELOW = NEVER / 10  # calibration may have shrunk it
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The member that a trial adapts. `classes` has its number for each of the new classes, or None if it has none."""
+
+    spec: NetworkSpec
+    head: Head
+    classes: Sequence[int | None]
+
+    def rearranged(self, by_class: np.ndarray) -> np.ndarray:
+        """The member's values for each of its classes, along the last axis, as those of the new classes: 0 if new."""
+        is_known = [number is not None for number in self.classes]
+        return by_class[..., [number or 0 for number in self.classes]] * np.array(is_known, by_class.dtype)
+
+    def knows(self, bias: np.ndarray) -> np.ndarray:
+        """For each of the new classes, whether the member has had examples of it. `bias` is its last layer's."""
+        return self.rearranged((bias > _NEVER_BELOW).astype(int)) > 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +56,8 @@ class FitPlan:
     searching: bool = False  # then only the scores are wanted
     spec: NetworkSpec = field(default_factory=NetworkSpec)
     start: Path | None = None  # the weights that the network starts from, unless they are random
+    origin: Origin | None = None  # then `start` has its weights
+    patients: np.ndarray | None = None  # with an `origin`, a number for each sample's patient
     is_first: bool = False  # the first seed of the first fold, which does what is done once for the model
     memory_settings: str = "training.batch_size"  # what the user can lower if memory runs out
 

@@ -8,10 +8,12 @@ import pytest
 import shapely
 from mlflow import MlflowClient
 from PIL import Image
+from safetensors.numpy import load_file
 
 import raypath
 from raypath import UsageError
 from raypath.drawing.calls import cutoff_text
+from raypath.models.bundle import read_bundle
 from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows
@@ -202,3 +204,17 @@ def test_a_distilled_network_agrees_with_its_ensemble_and_knows_all_its_patients
 def test_a_setting_that_the_segmenter_cannot_follow_is_refused(glands, setting, message, tmp_path):
     with pytest.raises(raypath.UsageError, match=message):
         raypath.run_train(glands[0] / "tiles", tmp_path, settings=[setting])
+
+
+def test_an_adapted_segmenter_goes_on_from_its_member_and_scores_no_patient_that_it_knew(glands, tmp_path):
+    folder, _ = glands
+    still = {"epochs": 1, "steps": 1, "learning_rate": 1e-12, "alphas": []}
+    changes = {"classes": ["other", "gland"], "class_map": {"rare": "other"}, "folds": 1, "training": still}
+    outcome = raypath.run_train(folder / "tiles", tmp_path / "adapted", model=folder / "model", settings=changes)
+    assert "there is no score" in outcome.summary
+    assert not (outcome.out / "cv").exists()
+    first, adapted = read_bundle(folder / "model"), read_bundle(outcome.out)
+    origin = [member for member in first.members if member.fold == 0][-1]
+    before, after = load_file(first.folder / origin.encoder), load_file(adapted.folder / adapted.members[0].encoder)
+    np.testing.assert_allclose(after["last.weight"], before["last.weight"][[0, 2]], atol=1e-6)
+    np.testing.assert_allclose(after["blocks.0.skip.weight"], before["blocks.0.skip.weight"], atol=1e-6)

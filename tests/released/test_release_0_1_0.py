@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import raypath
+from raypath.models.bundle import read_bundle
 from raypath.recipes.load import flatten
 from raypath.review.open_review import OpenReview
 from raypath.review.requests import NewFolder
@@ -60,6 +61,16 @@ def test_the_models_give_the_same_results_and_still_know_their_patients(ray, sto
         assert float(new[old["core_id"]]["ps_tumor"]) == pytest.approx(float(old["ps_tumor"]), abs=0.01)
     raypath.run_predict(stored / "tiles", tmp_path / "regions", model=stored / "paper")
     assert_same_rows(tmp_path / "regions/scores.csv", stored / "paper/cv/scores.csv")
+
+
+def test_a_classifier_is_adapted_and_still_knows_its_patients(ray, stored, tmp_path):
+    raypath.run_train(stored / "new-cores", tmp_path / "adapted", model=stored / "classifier")
+    first, adapted = read_bundle(stored / "classifier").seen, read_bundle(tmp_path / "adapted").seen
+    assert adapted.key != first.key  # which stands in that model's bundle.json
+    for core in rows(stored / "classifier/cv/cores.csv"):
+        (fold,), exposure = first.folds_for(core)
+        assert exposure == "held_out"
+        assert {first.parent_fold(own) for own in adapted.folds_for(core)[0]} == {fold}
 
 
 @pytest.mark.parametrize(

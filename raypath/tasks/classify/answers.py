@@ -70,6 +70,5 @@ class CoreAnswers:
 def tile_answers(head: Head, features: Array) -> Array:
     """For each tile, the probability of each class and then its novelty. They stay on the features' device."""
     head = head.beside(features)
-    assert head.novelty
-    novelty = as_type(head.novelty.distances(features), "float64")
+    novelty = as_type(head.novelties(features), "float64")
     return library_of(features).concatenate([softmax(head.logits(features)), novelty[:, None]], 1)

@@ -20,9 +20,21 @@ from raypath.training.memory import in_parts
 from raypath.training.novelty import fit_novelty
 from raypath.training.objective import Batch, HostBatch, Objective
 from raypath.training.precision import approve_classifier
-from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
+from raypath.training.sites import SiteTiles, with_site
+from raypath.training.trial import (
+    NEVER,
+    FitPlan,
+    Fitted,
+    Origin,
+    ReportScores,
+    best_factor,
+    by_core,
+    loss_and_accuracy,
+    weigh,
+)
 
 _NOVELTY_TILES = 1000
+_FEWEST_CALIBRATING_CORES = 20
 _LEAST_SPREAD = 1e-6  # of logits over tiles. Below it, the network ignores its input
 _CALIBRATION = (0.25, 4)  # the least and the most that calibration may multiply logits by
 
@@ -61,6 +73,16 @@ class _Learner(torch.nn.Module):
             loss = torch.nn.functional.cross_entropy(self.last(features), labels)
         return loss, labels.new_zeros(len(labels))
 
+    def continue_from(self, origin: Origin) -> np.ndarray:
+        """Take over another member's last layer. Gives for each class whether that member knew it."""
+        assert origin.head.tiles
+        is_known = origin.knows(origin.head.tiles.bias)
+        if isinstance(self.last, torch.nn.Linear):
+            with torch.no_grad():
+                self.last.weight.copy_(torch.from_numpy(origin.rearranged(origin.head.tiles.weight) * is_known).T)
+                self.last.bias.copy_(torch.from_numpy(origin.rearranged(origin.head.tiles.bias) * is_known))
+        return is_known
+
     def head(self, absent: np.ndarray) -> Head:
         """The last layer, with `absent` added to its logits."""
         if isinstance(self.last, CapsuleLoss):
@@ -80,6 +102,8 @@ class ClassifierFit:
         self._validation = np.flatnonzero(plan.validation[tiles.owners])
         self._learner = _Learner(encoder, plan.spec.width, plan.classes)
         is_present = np.isin(np.arange(plan.classes), self._labels[self._train])
+        if plan.origin:
+            is_present |= self._learner.continue_from(plan.origin)
         self._absent = np.where(is_present, 0.0, NEVER)
         self._taught = None  # a teacher's class for each validation core
         if plan.teacher:
@@ -118,13 +142,21 @@ class ClassifierFit:
         logits = head.logits(features)
         if len(features) > 1 and np.ptp(logits, axis=0).max() < _LEAST_SPREAD:
             raise RaypathError("The training collapsed: all tiles get one answer. Lower training.learning_rate.")
-        if self._recipe.training.calibrate and head.tiles:
+        origin = self._plan.origin
+        # An adapted member has its origin's calibration, which a few cores or its own training cores would spoil.
+        can_calibrate = not origin or (self._plan.validation & ~self._plan.train).sum() >= _FEWEST_CALIBRATING_CORES
+        if self._recipe.training.calibrate and head.tiles and can_calibrate:
             factor = best_factor(logits, self._labels[self._validation], *_CALIBRATION)
             head = replace(head, tiles=head.tiles.times(factor))
         checked = [self._tiles.stored[row] for row in self._validation.tolist()]
         precisions = approve_classifier(self._learner.encoder, self._plan.spec, head, checked)
-        usual = self._encode(np.random.default_rng(self._plan.seed).permutation(self._train)[:_NOVELTY_TILES])
-        return replace(head, precisions=precisions, novelty=fit_novelty(usual, features))
+        head = replace(head, precisions=precisions)
+        sample = np.random.default_rng(self._plan.seed).permutation(self._train)[:_NOVELTY_TILES]
+        if not origin:
+            return replace(head, novelty=fit_novelty(self._encode(sample), features))
+        rows = np.union1d(sample, self._validation[:_NOVELTY_TILES])
+        site = SiteTiles(self._encode(rows), self._tiles.owners[rows], np.ones(len(rows), bool))
+        return with_site(head, origin.head, site, self._plan.patients)
 
     def _validate(self) -> Scores:
         logits = self._learner.head(self._absent).logits(self._encode(self._validation))

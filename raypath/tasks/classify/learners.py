@@ -16,6 +16,7 @@ from raypath.models.bundle import Bundle
 from raypath.models.heads import Head, Precisions
 from raypath.models.inputs import resized
 from raypath.recipes.schema import Recipe
+from raypath.tasks.classify.adapted_heads import adapt_head
 from raypath.tasks.classify.ensemble import Model
 from raypath.tasks.classify.features import Features, features_of, stored_tiles
 from raypath.tasks.classify.kernel import fit_head
@@ -31,7 +32,8 @@ class HeadLearner:
     check_images: Sequence[bytes] = ()
 
     def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
-        fitted = fit_head(plan, recipe.training, self.features, report)
+        fit = adapt_head if plan.origin else fit_head
+        fitted = fit(plan, recipe.training, self.features, report)
         if self.check_images and plan.is_first:
             precisions = self._approved_precisions(plan, recipe, fitted.head)
             fitted = replace(fitted, head=replace(fitted.head, precisions=precisions))

@@ -25,13 +25,19 @@ def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     data = count(run["metrics"]["cores"], "labelled core")
     yield f"A model was trained to classify cores as {listed(recipe.classes, 'or')}, from {data}."
     yield _tiling(recipe)
-    yield shared.split(recipe, folds)
+    yield from shared.data_split(run, recipe)
+    is_adapted = "adapted_from" in run
     for name, own in variants(recipe).items():
         start = f"The network {name}" if recipe.networks else "The network"
         resized = f", on tiles resized to {own.input_size} px" if own.input_size != own.size else ""
-        yield f"{start} was {_name(own)}{resized}, with {shared.weights(own)}."
+        yield f"{start} was {_name(own)}{resized}, with {shared.weights(own, is_adapted)}."
         yield from shared.scaling(own)
-        if own.shares_encoder:
+        if own.shares_encoder and is_adapted:
+            yield (
+                "The regression was fitted on the features of the tiles, each with its core's label, and on the "
+                "earlier model's landmarks, each with that model's answer."
+            )
+        elif own.shares_encoder:
             yield from _head(own, refit=has_test_fold)
         else:
             examples = "tiles, drawn to balance the classes" if own.training.balance else "tiles"

@@ -1,34 +1,31 @@
 """Choose the labelled cores to learn from."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import pack_columns, unpack_columns
 from raypath.store.dataset import Dataset
-from raypath.store.labels import on_same_cores, read_labels, require_classes, require_overlap
+from raypath.store.labels import label_files, labels_of_cores, require_classes
+from raypath.store.manifest import Inputs
 from raypath.store.patients import may_be_one
 from raypath.store.results import in_slide_order
 from raypath.store.shards import Record
-from raypath.words import EXCLUDE, canonical, count, some
+from raypath.words import EXCLUDE, canonical, count, listed, some
 
 
-def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Recipe) -> tuple[list[Record], list[str]]:
+def labelled_cores(
+    datasets: Sequence[Dataset], labels: Inputs | None, recipe: Recipe, adapting: bool = False
+) -> tuple[list[Record], list[str]]:
     """The present cores that have a class, without their images, and notes on the rest. Raises UsageError.
 
-    A table of `labels` overrides what the datasets hold, core by core.
+    Tables of `labels` override what the datasets hold, core by core. For `adapting` a model, one class is enough.
     """
     cores = in_slide_order(core for dataset in datasets for core in dataset.ledger.rows(without=["image"]))
     present = [core for core in cores if core["status"] == "present"]
-    where = str(labels or some(dataset.folder for dataset in datasets))
-    notes = []
-    given = {}
-    if labels:
-        given = on_same_cores(read_labels(labels, recipe.label_column, cores), cores, labels)
-        unmatched = require_overlap(given, [core["core_id"] for core in cores], labels)
-        if unmatched:
-            notes.append(f"{count(len(unmatched), 'label')} in {labels} match no core: {some(unmatched)}.")
+    files = label_files(labels)
+    where = some(files or [dataset.folder for dataset in datasets])
+    given, notes = labels_of_cores(files, recipe.label_column, cores)
     present = [_with_label(core, given.get(core["core_id"], {}), recipe.label_column, where) for core in present]
     require_classes((core["label"] for core in present), recipe.classes, where)
 
@@ -46,15 +43,29 @@ def labelled_cores(datasets: Sequence[Dataset], labels: Path | None, recipe: Rec
         notes.append(f"Left out: {count(len(nameless), 'core')} that the map gave no patient: {some(nameless)}.")
 
     found = {core["label"] for core in chosen}
-    if len(found) < 2:
+    if not found or (len(found) == 1 and not adapting):
         raise UsageError(
             f"{where}: expected labelled cores of two classes or more, found {some(found) or 'none'}. "
             f"Give --labels a table with core_id and {recipe.label_column}."
         )
     absent = [name for name in recipe.classes if name not in found]
-    if absent:
+    if absent and adapting:
+        notes.append(_kept_classes_note(absent, found))
+    elif absent:
         notes.append(f"No core is labelled {some(absent)}, so the model will never predict that.")
     return chosen, notes
+
+
+def _kept_classes_note(absent: Sequence[str], found: set[str]) -> str:
+    if len(found) == 1:
+        return (
+            f"WARNING: every label is {some(found)}, so the model may call all tissue from this site that. "
+            f"Label some cores as {listed(absent, 'or')}."
+        )
+    return (
+        f"No core is labelled {some(absent)}. The model keeps that, but will hardly find it in tissue from this site. "
+        "Label some if there are any, or drop it with --set 'classes=[…]'."
+    )
 
 
 def _with_label(core: Record, given: Record, label_column: str, table: str) -> Record:

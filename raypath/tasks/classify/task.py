@@ -4,16 +4,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from raypath.errors import UsageError
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, load_recipe
 from raypath.recipes.schema import WITHOUT_RTS, Network, Recipe, Training
 from raypath.reports.methods import Run
 from raypath.runtime.job import Job
-from raypath.store.dataset import Dataset
+from raypath.store.dataset import Dataset, is_same_resolution
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Source
 from raypath.store.samples import Sample
+from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.classify import methods
 from raypath.tasks.classify.ensemble import Model
@@ -23,7 +26,7 @@ from raypath.tasks.classify.samples import labelled_cores
 from raypath.tasks.classify.training import ClassifierTraining
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
-from raypath.training.splits import draw_split
+from raypath.training.splits import draw_split, split_to_adapt
 
 _PLACE = ("core_id", "slide_digest", "x", "y", "diameter_mm", "scale_x", "scale_y")
 _IDENTITY = (*_PLACE, "label", "patient_id", "cohort")
@@ -58,13 +61,29 @@ class Classify(Task):
             return {}
         return {"network.input_size": min(recipe.input_size, _QUICK_INPUT_PX)}
 
-    def samples(self, datasets: Sequence[Dataset], labels: Path | None, recipe: Recipe) -> Samples:
+    def samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
         cores, notes = labelled_cores(datasets, labels, recipe)
         split = draw_split(cores, recipe.folds, recipe.training.seed, recipe.test_fold)
-        samples = [
-            Sample(core, recipe.classes.index(core["label"]), [core[key] for key in _IDENTITY]) for core in cores
-        ]
-        return Samples(samples, split, notes)
+        return Samples(_as_samples(cores, recipe), split, notes)
+
+    def samples_to_adapt(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+        cores, notes = labelled_cores(datasets, labels, recipe, adapting=True)
+        samples = _as_samples(cores, recipe)
+        one_hot = np.eye(len(recipe.classes), dtype=int)[[sample.label for sample in samples]]
+        return Samples(samples, split_to_adapt(cores, one_hot, recipe), notes)
+
+    def adapting_settings(self, parent: Recipe, dataset: Recipe) -> dict[str, Any]:
+        """A tile covers as much tissue as it did. If that is now fewer pixels, they are enlarged for the network."""
+        settings: dict[str, Any] = {}
+        if parent.shares_encoder:  # folds cost next to nothing here, and a single split would waste labels
+            settings = {"folds": Recipe(name="").folds, "test_fold": True}
+        if is_same_resolution(dataset.mpp, parent.mpp):
+            return settings
+        zoom = parent.mpp * parent.downsample / dataset.mpp
+        if zoom >= 1:
+            return settings | {"mpp": dataset.mpp, "downsample": zoom}
+        settings |= {"mpp": dataset.mpp, "downsample": 1, "size": round(parent.size * zoom)}
+        return settings | {"network.input_size": parent.network.input_size or parent.size}
 
     def train_files(self, recipe: Recipe) -> list[str]:
         held_out = self.predict_files(recipe, recipe.flows_from(recipe.default_flow))
@@ -94,6 +113,10 @@ class Classify(Task):
 
     def methods(self, run: Run, recipe: Recipe) -> Iterable[str]:
         return methods.sentences(run, recipe)
+
+
+def _as_samples(cores: Sequence[Record], recipe: Recipe) -> list[Sample]:
+    return [Sample(core, recipe.classes.index(core["label"]), [core[key] for key in _IDENTITY]) for core in cores]
 
 
 TASK = Classify()

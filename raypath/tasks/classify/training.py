@@ -12,7 +12,7 @@ from raypath.extract.stored import read_labelled
 from raypath.models.bundle import Bundle
 from raypath.models.inputs import sharpness
 from raypath.models.spec import NetworkSpec
-from raypath.recipes.schema import MAIN
+from raypath.recipes.schema import MAIN, Recipe
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
@@ -37,10 +37,12 @@ from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.study import TUNED, Study, median_core_px
 from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import sharpness_floor
+from raypath.training.origins import softest_of_both
 from raypath.training.trial import Learner
 
 _CORES_AT_ONCE = 512
 _CHECKED_CORES = 256
+_FEWEST_CHECKED_CORES = 20  # fewer cannot show that an encoder may run in fewer bits
 _SEVERAL_TILES = 1.05  # of the side of a tile. A precut image of just one is measured only to a micrometre
 
 if TYPE_CHECKING:
@@ -57,9 +59,11 @@ class ClassifierTraining(NetworkTraining):
 
         recipe = self.study.recipe
         has_several_tiles = median_core_px(self.study.rows, recipe) / recipe.downsample > _SEVERAL_TILES * recipe.size
-        are_plain_parts = recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
-        is_worth_it = self.study.is_frozen and has_several_tiles and are_plain_parts and not spec.is_expensive
+        is_worth_it = self.study.is_frozen and has_several_tiles and _are_plain_parts(recipe) and not spec.is_expensive
         return replace(spec, pools_tiles=is_worth_it and can_pool_tiles(network))
+
+    def adapted_spec(self, spec: NetworkSpec) -> NetworkSpec:
+        return replace(spec, pools_tiles=spec.pools_tiles and _are_plain_parts(self.study.recipe))
 
     def trials_per_gpu(self, specs: Mapping[str, NetworkSpec]) -> int:
         if not self.study.is_frozen:
@@ -71,6 +75,8 @@ class ClassifierTraining(NetworkTraining):
         if not study.is_frozen:
             return NetworkLearner(_images(study, study.rows), study.teacher)
         held_out = study.among(study.split.roles(0)[2])[:_CHECKED_CORES]
+        if study.parent and len(held_out) < _FEWEST_CHECKED_CORES:
+            held_out = []
         return HeadLearner(gather(self._features), _images(study, held_out) if self._checks_precision else ())
 
     def prepare_search(self, samples: Sequence[Sample]) -> Learner:
@@ -87,7 +93,8 @@ class ClassifierTraining(NetworkTraining):
             values = [row["sharpness"] for row in self._features]
         else:
             values = [sharpness(decode(image)) for image in _images(study, study.rows)]
-        return replace(bundle, sharpness=sharpness_floor(values, [core["tissue_fraction"] for core in study.rows]))
+        floor = sharpness_floor(values, [core["tissue_fraction"] for core in study.rows])
+        return replace(bundle, sharpness=softest_of_both(floor, study.parent))
 
     def score_held_out(self, bundle: Bundle, trials: Sequence[Trial]) -> Report:
         job, study = self.job, self.study
@@ -123,6 +130,11 @@ class ClassifierTraining(NetworkTraining):
         networks = partial(Featuriser, spec, weights, study.recipe, len(study.samples))
         plan = Plan(work, FEATURES, PARTS, study.recipe.slide_timeout_s, networks)
         return _rows(self.job, study, study.rows, plan, "Encoding")
+
+
+def _are_plain_parts(recipe: Recipe) -> bool:
+    """Whether the network takes tiles just as they lie in their core, and they leave no gaps."""
+    return recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
 
 
 def _images(study: Study, cores: Sequence[Record]) -> list[bytes]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from raypath.annotations.base import IGNORE
-from raypath.models.exposure import HELD_OUT
+from raypath.models.exposure import HELD_OUT, UNKNOWN
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.schemas import HEATMAP_COLUMNS, TALLIES
 
@@ -101,7 +101,7 @@ def sensitivity_cutoffs(cutoffs: Mapping[str, Any], slide: Mapping[str, Any] | N
 
     A `slide` that one fold held out has helped to choose another fold's, so it gets only those of its own fold.
     """
-    if slide and slide["exposure"] == HELD_OUT:
+    if slide and (slide["exposure"] == HELD_OUT or (slide["exposure"] == UNKNOWN and slide["model_fold"])):
         by_fold = dict(enumerate(cutoffs.get("fold_sensitivities", ()), 1))
         cutoffs = by_fold.get(slide["model_fold"], {})
     return {name: cutoffs[name] for name in SENSITIVITIES if cutoffs.get(name) is not None}

@@ -14,7 +14,7 @@ from raypath.errors import SlideError
 from raypath.extract.work import Rows, SlideResult
 from raypath.io.files import file_name
 from raypath.models.bundle import Bundle
-from raypath.models.exposure import HELD_OUT, VALIDATION
+from raypath.models.exposure import VALIDATION
 from raypath.store.heatmaps import Heatmap
 from raypath.store.manifest import Source
 from raypath.store.shards import Record
@@ -40,7 +40,7 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
     except SlideError as error:
         raise SlideError(f"{source.path}: {error}") from None
 
-    own_folds = _own_folds(slide)
+    own_folds = _own_folds(bundle, slide)
     row = {
         **slide.columns,
         **judge_slide(stitched, heatmap, cutoff, recipe, bundle.sharpness, bundle.cutoffs.get("novelty", 1)),
@@ -80,16 +80,17 @@ def finish_tallying(bundle: Bundle, source: Source, rows: Rows, result: SlideRes
     return [row], result
 
 
-def _own_folds(slide: SlideToJudge) -> tuple[int, ...]:
+def _own_folds(bundle: Bundle, slide: SlideToJudge) -> tuple[int, ...]:
     """The folds that held the slide's patient out of their training. A new patient has none."""
-    return slide.cut.folds if slide.exposure in (HELD_OUT, VALIDATION) else ()
+    only_some_voted = len(slide.cut.folds) < len(bundle.seen.trained)  # also where the exposure is unknown
+    return slide.cut.folds if only_some_voted or slide.exposure == VALIDATION else ()
 
 
 def _cutoff(bundle: Bundle, slide: SlideToJudge) -> float:
     """A patient who was held out gets their own fold's, since they had a say in that of the whole model."""
     if bundle.recipe.regions.cutoff:
         return bundle.recipe.regions.cutoff
-    if own_folds := _own_folds(slide):
+    if own_folds := _own_folds(bundle, slide):
         return float(np.mean([bundle.cutoffs["folds"][fold] for fold in own_folds]))
     return float(bundle.cutoffs["dice"])
 

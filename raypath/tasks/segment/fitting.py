@@ -24,7 +24,7 @@ from raypath.training.memory import in_parts, once_for_process
 from raypath.training.novelty import fit_novelty
 from raypath.training.objective import HostBatch, Objective
 from raypath.training.precision import approve_segmenter
-from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores
+from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores
 
 _NOVELTY_PATCHES = 2000
 _POOLED_CROPS = 4  # validation pools Dice over so many, since `tune` compares trials of any batch size
@@ -88,9 +88,11 @@ class SegmenterFit:
         hold_target = crops.holds[validation, recipe.target_index]
         self._validation = _sample(validation, hold_target, recipe.training.validation_tiles)
 
-        if not plan.teacher:
-            network.start_afresh()
         absent = ~crops.holds[self._train].any(0)
+        if plan.origin:
+            absent &= ~_take_classes(network, plan.origin)
+        elif not plan.teacher:
+            network.start_afresh()
         with torch.no_grad():
             network.get_parameter("last.bias")[torch.from_numpy(absent)] = NEVER
         self._network, self._learner = network, _Learner(network, recipe)
@@ -184,6 +186,17 @@ class SegmenterFit:
             if sum(map(len, found)) >= _NOVELTY_PATCHES:
                 break
         return np.concatenate(found)
+
+
+def _take_classes(network: Segmenter, origin: Origin) -> np.ndarray:
+    """Give the origin's network a last layer for the new classes, and say for each whether the origin knew it."""
+    weight, bias = (network.get_parameter(f"last.{name}").detach().numpy() for name in ("weight", "bias"))
+    is_known = origin.knows(bias)
+    last = torch.nn.Conv2d(weight.shape[1], len(is_known), 1)
+    weight, bias = (origin.rearranged(weight.T) * is_known).T, origin.rearranged(bias) * is_known
+    last.load_state_dict({"weight": torch.from_numpy(weight), "bias": torch.from_numpy(bias)})
+    network.add_module("last", last)
+    return is_known
 
 
 def _sample(rows: np.ndarray, hold_target: np.ndarray, most: int | None) -> np.ndarray:

@@ -23,8 +23,8 @@ def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     data = f"{count(metrics['slides'], 'annotated slide')} at {recipe.mpp:g} µm/px"
     yield f"A model was trained to outline {recipe.target} on {data}."
     yield f"Its classes were {listed(recipe.classes)}."
-    yield shared.split(recipe, shared.folds_of(run, recipe))
-    yield f"The network was {_name(recipe)}, with {shared.weights(recipe)}."
+    yield from shared.data_split(run, recipe)
+    yield f"The network was {_name(recipe)}, with {shared.weights(recipe, 'adapted_from' in run)}."
     yield from shared.scaling(recipe)
     yield shared.descent(recipe, f"crops of {crop_side(recipe)} px")
     yield from _segmenter(recipe)

@@ -109,7 +109,7 @@ def fold_table(folds: Sequence[int | str], regions: np.ndarray, classes: Sequenc
     `folds` has each slide's fold, and `regions` counts regions as (slide, class).
     """
     rows = []
-    for name in sorted(set(folds)):
+    for name in sorted(set(folds), key=lambda fold: (isinstance(fold, str), fold)):
         is_in_fold = [fold == name for fold in folds]
         rows.append(_fold_row(name, regions[is_in_fold], classes))
     return [*rows, _fold_row("all", regions, classes)]

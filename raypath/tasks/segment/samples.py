@@ -17,7 +17,9 @@ from raypath.words import EXCLUDE, canonical, count, some
 _MOST_CLASSES_NAMED = 9
 
 
-def annotated_slides(datasets: Sequence[Dataset], recipe: Recipe) -> tuple[list[Record], list[str]]:
+def annotated_slides(
+    datasets: Sequence[Dataset], recipe: Recipe, adapting: bool = False
+) -> tuple[list[Record], list[str]]:
     """The slides that have labels and tissue, each with its `regions` of each class; and notes. Raises UsageError."""
     slides: list[Record] = []
     left_out = defaultdict(list)
@@ -39,9 +41,8 @@ def annotated_slides(datasets: Sequence[Dataset], recipe: Recipe) -> tuple[list[
     totals = np.sum([slide["regions"] for slide in slides], axis=0)
     absent = [name for name, total in zip(recipe.classes, totals, strict=True) if not total]
     if absent:
-        notes.append(
-            f"No region is annotated as {some(absent, _MOST_CLASSES_NAMED)}, so the model will never predict that."
-        )
+        outcome = "may forget" if adapting else "will never predict"
+        notes.append(f"No region is annotated as {some(absent, _MOST_CLASSES_NAMED)}, so the model {outcome} that.")
     return sorted(slides, key=lambda slide: slide["slide_id"]), notes
 
 

@@ -28,7 +28,8 @@ from raypath.tasks.segment.training import SegmenterTraining
 from raypath.tasks.study import Study
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
 from raypath.tasks.tma_maps import MapOptions
-from raypath.training.splits import split_slides
+from raypath.training.splits import split_slides, split_to_adapt
+from raypath.words import some
 
 _IDENTITY = ("slide_id", "fingerprint", "regions", "tiles")  # if one of these changes, a slide is another sample
 _QUICK_PIXELS = 150_000_000  # of all slides together, in a quick training
@@ -75,11 +76,23 @@ class Segment(Task):
     def quick_settings(self, recipe: Recipe, settings: Settings) -> dict[str, Any]:
         return {"training.epochs": 3, "training.batch_size": 7, "training.crop": 256, "training.validation_tiles": 28}
 
-    def samples(self, datasets: Sequence[Dataset], labels: Path | None, recipe: Recipe) -> Samples:
+    def samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+        return self._samples(datasets, labels, recipe, adapting=False)
+
+    def samples_to_adapt(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+        found = self._samples(datasets, labels, recipe, adapting=True)
+        if not any(sample.label for sample in found.samples):
+            raise UsageError(
+                f"{some(dataset.folder for dataset in datasets)} holds no {recipe.target}, so the model would learn to "
+                "find none. Add a dataset in which some is outlined."
+            )
+        return found
+
+    def _samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, adapting: bool) -> Samples:
         """A slide's label says whether it holds the target."""
         if labels:
             raise UsageError("A segmenter learns from annotations. Leave out --labels, and give them to `run tile`.")
-        slides, notes = annotated_slides(datasets, recipe)
+        slides, notes = annotated_slides(datasets, recipe, adapting)
         regions = np.array([slide["regions"] for slide in slides])
         samples = []
         for slide in slides:
@@ -88,14 +101,18 @@ class Segment(Task):
             samples.append(Sample(slide, int(holds_target), identity))
         pixels_a_slide = recipe.stride**2 * np.mean([slide["tiles"] for slide in slides])
         quick_slides = int(_QUICK_PIXELS / pixels_a_slide)
-        return Samples(samples, split_slides(slides, regions, recipe), notes, quick_slides)
+        if adapting:
+            split = split_to_adapt(slides, regions, recipe, recipe.target_index)
+        else:
+            split = split_slides(slides, regions, recipe)
+        return Samples(samples, split, notes, quick_slides)
 
     def train_files(self, recipe: Recipe) -> list[str]:
         plots = footprints.plots("roc", "froc", "validation_froc", "area")
         return [r"folds\.csv", plots, *footprints.below("cv", self.predict_files(recipe, ()))]
 
     def after_training(self, job: Job, study: Study) -> Sequence[object]:
-        if study.teacher:
+        if study.teacher or not study.scored.any():
             return super().after_training(job, study)
         truth = study.datasets[0].folder if len(study.datasets) == 1 else self.truth_example
         return ["run", "evaluate", job.output.folder / "cv", "--truth", truth, "--out", job.beside("scores")]

@@ -9,6 +9,7 @@ import numpy as np
 from raypath.errors import SlideError
 from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle
+from raypath.models.spec import NetworkSpec
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
@@ -41,6 +42,7 @@ from raypath.tasks.segment.training_report import folds_section, segmenter_repor
 from raypath.tasks.study import TUNED, Study
 from raypath.threads import in_order, usable_cpus
 from raypath.training.novelty import sharpness_floor
+from raypath.training.origins import softest_of_both
 from raypath.training.trial import Learner
 from raypath.words import count
 
@@ -50,6 +52,9 @@ _LEAST_DICE_GAIN = 0.01  # over that of calling everything the target
 
 class SegmenterTraining(NetworkTraining):
     _validation_froc: Sequence[FrocPoint]  # without the size filter, once the cut-offs are chosen
+
+    def adapted_spec(self, spec: NetworkSpec) -> NetworkSpec:
+        return replace(spec, classes=len(self.study.recipe.classes))
 
     def prepare(self) -> Learner:
         return CropLearner(self._crops(self.study.rows), self.study.teacher)
@@ -81,7 +86,8 @@ class SegmenterTraining(NetworkTraining):
 
         sharpnesses = [tally["sharpness"] for tally in tallies]
         all_tissue = [1.0] * len(tallies)  # only windows with tissue were measured
-        return replace(bundle, cutoffs=cutoffs, sharpness=sharpness_floor(sharpnesses, all_tissue))
+        floor = sharpness_floor(sharpnesses, all_tissue)
+        return replace(bundle, cutoffs=cutoffs, sharpness=softest_of_both(floor, self.study.parent))
 
     def score_held_out(self, bundle: Bundle, trials: Sequence[Trial]) -> Report:
         """Write cv/ just as `predict` would from the dataset, and score it just as `evaluate` would."""
