@@ -14,6 +14,7 @@ from raypath.tasks.study import Study
 from raypath.tasks.task import Training
 from raypath.tracking.registry import register
 from raypath.training.members import TrainingData, member_files, plan_trials, read_members, train_members
+from raypath.training.splits import group_patients
 from raypath.words import command
 
 _FEW_SAMPLES_IN_ALL_HEADS = (
@@ -31,11 +32,13 @@ def begin_study(job: Job, study: Study, training: Training) -> Mapping[str, Netw
     return specs
 
 
-def fit_members(job: Job, study: Study, training: Training, specs: Mapping[str, NetworkSpec]) -> list[Trial]:
-    """Run the trials that have not ended in an earlier run."""
+def fit_members(
+    job: Job, study: Study, training: Training, specs: Mapping[str, NetworkSpec], parent: Bundle | None
+) -> list[Trial]:
+    """Run the trials that have not ended in an earlier run. `parent` is the study's, where workers can read it."""
     folder = job.output.folder.absolute()
     recipes = variants(study.recipe)
-    plan = plan_trials(study.recipe, study.split.folds)
+    plan = plan_trials(study.recipe, study.member_folds)
     recipe_of = {name: recipes[trial["network"]] for name, trial in plan.items()}
     job.output.promise(file for name, recipe in recipe_of.items() for file in member_files(name, recipe))
     steps = {name: recipe.steps_reported for name, recipe in recipe_of.items()}
@@ -44,7 +47,11 @@ def fit_members(job: Job, study: Study, training: Training, specs: Mapping[str, 
     work = Trials(train_members, plan, steps, sharing, workers=workers, brief=study.is_frozen, small=is_small)
 
     def data() -> TrainingData:
-        return TrainingData(folder, study.recipe, specs, study.split, study.labels, training.prepare(), study.teacher)
+        learner = training.prepare()
+        patients = group_patients(study.rows) if parent else None
+        return TrainingData(
+            folder, study.recipe, specs, study.split, study.labels, learner, study.teacher, parent, patients
+        )
 
     ended = run_trials(job, work, data)
     trials = [Trial(result.name, result.history, read_members(folder, result.name)) for result in ended]

@@ -110,6 +110,7 @@ def _recipe(taught: Taught) -> Recipe:
         "label_column": own.label_column,
         "network.frozen": True,
         "decision": Decision().model_dump(),
+        "training.views": 0,  # it has learned from no changed tiles, and its flags must not assume so
         "rts": 0,
         "tuned_on": None,
     }

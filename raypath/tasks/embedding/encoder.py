@@ -103,9 +103,13 @@ def with_shared_pass(spec: NetworkSpec, network: "Module", recipe: Recipe, cores
     from raypath.models.encoder import can_pool_tiles
 
     has_several_tiles = median_core_px(cores, recipe) / recipe.downsample > _SEVERAL_TILES * recipe.size
-    are_plain_parts = recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
-    is_worth_it = has_several_tiles and are_plain_parts and not spec.is_expensive
+    is_worth_it = has_several_tiles and are_plain_parts(recipe) and not spec.is_expensive
     return replace(spec, pools_tiles=is_worth_it and can_pool_tiles(network))
+
+
+def are_plain_parts(recipe: Recipe) -> bool:
+    """Whether the network takes tiles just as they lie in their core, and they leave no gaps."""
+    return recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
 
 
 def _tiling(recipe: Recipe) -> dict[str, Any]:
