@@ -4,7 +4,7 @@ A head holds NumPy's arrays. To run it on a GPU's tensors, take `head.beside(fea
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -55,14 +55,20 @@ class Linear:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Standardised features of training tiles, to which a kernel compares new ones (Nyström's method)."""
+    """Standardised features of training tiles, to which a kernel compares new ones (Nyström's method).
+
+    With `axes`, tiles are compared along those columns alone.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
     landmarks: np.ndarray
+    axes: np.ndarray | None = None
 
     def kernel(self, features: Array, precision: str = "float64") -> Array:
         standard = (features - self.centre) / self.scale
+        if self.axes is not None:
+            standard = standard @ self.axes
         if precision not in self._by_precision:
             landmarks = as_type(self.landmarks, precision)
             self._by_precision[precision] = landmarks, (landmarks**2).sum(1)
@@ -169,7 +175,8 @@ def _moved(part: Any, features: Array) -> Any:
 
 
 def _named(part: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    return {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
+    arrays = {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
+    return {name: values for name, values in arrays.items() if values is not None}
 
 
 def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
@@ -178,5 +185,6 @@ def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
 
 def _part(kind: Any, arrays: Arrays) -> Any:
     """None if the head has no such part."""
-    names = [declared.name for declared in fields(kind)]
-    return kind(*(arrays[name] for name in names)) if set(names) <= arrays.keys() else None
+    if any(declared.default is MISSING and declared.name not in arrays for declared in fields(kind)):
+        return None
+    return kind(**{declared.name: arrays.get(declared.name) for declared in fields(kind)})

@@ -108,8 +108,12 @@ def failure_notes(datasets: Iterable[Dataset]) -> list[str]:
     return [f"The dataset lacks {count(len(failed), 'slide')} that failed to be cut: {some(failed)}."]
 
 
+def has_resolution(dataset: Dataset, mpp: float) -> bool:
+    return abs(dataset.recipe.mpp / mpp - 1) <= _MPP_TOLERANCE
+
+
 def require_resolution(dataset: Dataset, mpp: float, whose: str) -> None:
-    if abs(dataset.recipe.mpp / mpp - 1) > _MPP_TOLERANCE:
+    if not has_resolution(dataset, mpp):
         raise UsageError(
             f"{dataset.folder} is at {dataset.recipe.mpp} µm/px, but {whose} is at {mpp} µm/px. "
             f"Cut it again with --mpp {mpp}."

@@ -44,10 +44,21 @@ class Model(Ensemble):
         for batch in _in_batches(core_pixels(image, self.recipe, spec) for image in checked_images(images)):
             cores = [CoreAnswers(self._members, pixels) for pixels in batch]
             self._complete(cores, draws=0)
-            for opinion in map(self._opinion, cores):
-                is_learned = opinion.learned is not None and self.recipe.decision.rule == "learned"
-                rows.append(opinion.learned if is_learned else opinion.scores.mean((0, 1)))
+            rows += map(self._probabilities, cores)
         return np.array(rows).reshape(len(rows), len(self.classes))
+
+    def predict_features(self, features: Sequence[np.ndarray]) -> np.ndarray:
+        """As `predict`, for cores of which the one frozen encoder has given the features, each (tiles, width)."""
+        cores = [CoreAnswers(self._members) for _ in features]
+        joined = {self._members[0].encoder: np.concatenate(features)}
+        self._record(cores, [len(own) for own in features], self._members, joined)
+        return np.array([self._probabilities(core) for core in cores])
+
+    def _probabilities(self, core: CoreAnswers) -> np.ndarray:
+        opinion = self._opinion(core)
+        if opinion.learned is not None and self.recipe.decision.rule == "learned":
+            return opinion.learned
+        return opinion.scores.mean((0, 1))
 
     def __call__(self, rows: list[Record]) -> list[Record]:
         """From the rows that `preparing.for_model` gives, to rows of results."""

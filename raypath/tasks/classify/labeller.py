@@ -10,16 +10,19 @@ import numpy as np
 from raypath.errors import UsageError
 from raypath.io.files import PathLike
 from raypath.models.heads import Head
+from raypath.recipes.schema import UNCERTAIN
 from raypath.runtime.job import Outcome
 from raypath.store.dataset import open_dataset
+from raypath.store.patients import patient_of
 from raypath.store.shards import Record
-from raypath.tasks.classify.few_labels import FewLabels
 from raypath.tasks.classify.finishing import Answers, finish
+from raypath.tasks.classify.pool import Pool
 from raypath.tasks.classify.spot_check import Check, Estimate, estimate_accuracy
+from raypath.tasks.classify.starting_model import encoding_model, opinions_of
 from raypath.tasks.classify.taught_model import Taught
 from raypath.tasks.embedding.making import make_features
 from raypath.tracking.registry import open_model
-from raypath.words import EXCLUDE, canonical, some
+from raypath.words import EXCLUDE, canonical, count, some
 
 _SURE = 0.8  # a core whose class is less likely than this is in doubt
 
@@ -36,43 +39,54 @@ class Labeller:
         """`dataset` is a folder of `run cores`. Someone else's `model` is a starting point. Raises UsageError."""
         opened = open_dataset(dataset, "cores")
         start = open_model(model, None) if model else None
-        stored = make_features(opened, start)
+        stored = make_features(opened, encoding_model(opened, start))
         self._taught = partial(Taught, opened, stored, start)
-        self._start(stored.cores, stored.by_core(), None, opened.recipe.classes, seed)
+        opinions = opinions_of(start, opened, stored, np.random.default_rng([seed, 2])) if start else {}
+        recipe = start.recipe if start else opened.recipe
+        self._start(stored.cores, stored.values, stored.owners, opinions, recipe.classes, recipe.background, seed)
 
     @classmethod
     def from_features(
         cls,
         cores: Sequence[Record],
         features: Sequence[np.ndarray],
-        prior: Mapping[str, np.ndarray] | None = None,
+        opinions: Mapping[str, Mapping[str, float]] | None = None,
         *,
         order: Sequence[str] = (),
+        background: str | None = None,
         seed: int = 0,
     ) -> "Labeller":
         """Of present `cores`, each with `core_id`, `slide_id` and `patient_id`, and its (tiles, width) `features`.
 
-        `prior` is another model's opinion: for each of its classes, every core's probability. Classes named in
-        `order` come first in `classes`.
+        `opinions` are another model's: by the ids of some cores, each class's probability. Classes named in `order`
+        come first. A core is of the class `background` only if it holds no other. Raises UsageError.
         """
+        sizes = [len(own) for own in features]
+        if not cores or len(sizes) != len(cores) or 0 in sizes:
+            raise UsageError(f"Expected the features of one tile or more for each of {count(len(cores), 'core')}.")
+        values = np.concatenate(features, dtype=np.float32)
+        if values.ndim != 2 or not np.isfinite(values).all():
+            raise UsageError("Expected each core's features as finite numbers, of shape (tiles, width).")
         labeller = cls.__new__(cls)
-        labeller._start(cores, features, prior, order, seed)
+        labeller._start(cores, values, np.repeat(np.arange(len(cores)), sizes), opinions or {}, order, background, seed)
         return labeller
 
     def _start(
         self,
         cores: Sequence[Record],
-        features: Sequence[np.ndarray],
-        prior: Mapping[str, np.ndarray] | None,
+        features: np.ndarray,
+        owners: np.ndarray,
+        opinions: Mapping[str, Mapping[str, float]],
         order: Sequence[str],
+        background: str | None,
         seed: int,
     ) -> None:
-        if not cores:
-            raise UsageError("There are no present cores to label. Check the dataset's report.")
         self.core_ids: tuple[str, ...] = tuple(core["core_id"] for core in cores)
         self._numbers = {core_id: number for number, core_id in enumerate(self.core_ids)}
-        self._order = tuple(order)
-        self._learner = FewLabels(features, seed)
+        self._require_known(opinions)
+        by_number = {self._numbers[core_id]: opinion for core_id, opinion in opinions.items()}
+        rng = np.random.default_rng(seed)
+        self._pool = Pool(features, owners, _groups(cores), by_number, order, background, rng)
         self._random_order = np.random.default_rng([seed, 1]).permutation(len(cores))
         self._labels: dict[str, str] = {}
         self._checks: dict[str, Check] = {}
@@ -87,22 +101,26 @@ class Labeller:
     @property
     def classes(self) -> tuple[str, ...]:
         """Those that can be predicted, in the order of `probabilities` and `head`."""
-        return self._classes
+        return self._classifier.classes
+
+    @property
+    def trust(self) -> float:
+        """The weight of the starting model: 1 at first, and 0 once the labels have overruled it, or without one."""
+        return self._classifier.trust
 
     def suggest(self, n: int = 1) -> list[str]:
         """The ids of up to `n` unlabelled cores that are best labelled next. Asking again gives the same ones."""
-        allowed = self._unlabelled()
-        chosen = self._learner.choose(max(n, 0), allowed, len(self._labels), self._confidence())
-        return [self.core_ids[number] for number in chosen]
+        numbers = self._pool.suggest(self._classifier, ~self._unlabelled(), max(n, 0))
+        chosen = [self.core_ids[number] for number in numbers]
+        self._drawn.difference_update(chosen)  # a check was left unfinished, and their answers are not random ones
+        return chosen
 
     def add(self, labels: Mapping[str, str | None]) -> None:
         """Learn these. `exclude` is neither learned nor asked again, and None takes a label back.
 
         Raises UsageError, and changes nothing, if an id is not that of a present core or a label is no name.
         """
-        unknown = [core_id for core_id in labels if core_id not in self._numbers]
-        if unknown:
-            raise UsageError(f"No present core has the id {some(unknown)}. Take ids from suggest() or predicted().")
+        self._require_known(labels)
         names = {core_id: _class_name(core_id, label) for core_id, label in labels.items()}
         self._score(names)
         for core_id, name in names.items():
@@ -114,14 +132,14 @@ class Labeller:
 
     def predicted(self) -> dict[str, str | None]:
         """The class of every present core. A person's label wins. None while no class is known."""
-        if not self._classes:
+        if not self.classes:
             return dict.fromkeys(self.core_ids) | self._labels
-        names = [self._classes[index] for index in self._probabilities.argmax(1).tolist()]
+        names = np.array(self.classes, object)[self._classifier.probabilities.argmax(1)].tolist()
         return {**dict(zip(self.core_ids, names, strict=True)), **self._labels}
 
     def probabilities(self) -> np.ndarray:
         """The classifier's own, also for labelled cores, as (`core_ids`, `classes`)."""
-        return self._probabilities.copy()
+        return self._classifier.probabilities.copy()
 
     def confidence(self) -> dict[str, float]:
         """How likely each core's class is: 1 for a person's, and 0 until there are two classes to choose from."""
@@ -139,7 +157,7 @@ class Labeller:
         They are given again until they are answered, since passing over hard ones would flatter the estimate.
         Raises UsageError while there is no class to score.
         """
-        if not self._classes:
+        if not self.classes:
             raise UsageError("There is nothing to check yet. Label some cores from suggest() first.")
         waiting = self._random_order[self._unlabelled()[self._random_order]]
         drawn = [self.core_ids[number] for number in waiting[: max(n, 0)].tolist()]
@@ -166,9 +184,9 @@ class Labeller:
 
     def head(self) -> Head:
         """The classifier behind `predicted`, without novelty. Raises UsageError until there are two classes."""
-        if len(self._classes) < 2:
-            raise UsageError(f"A model needs two classes or more, but there is {some(self._classes) or 'none'}.")
-        return self._head
+        if not self._classifier.head:
+            raise UsageError(f"A model needs two classes or more, but there is {some(self.classes) or 'none'}.")
+        return self._classifier.head
 
     def finish(
         self, out: PathLike | None = None, *, answers: Answers | None = None, tracking_uri: str | None = None
@@ -183,6 +201,11 @@ class Labeller:
         taught = self._taught(self.head(), self.classes, self.labels, self.estimate())
         return finish(taught, out, answers or {}, tracking_uri)
 
+    def _require_known(self, core_ids: Iterable[str]) -> None:
+        unknown = [core_id for core_id in core_ids if core_id not in self._numbers]
+        if unknown:
+            raise UsageError(f"No present core has the id {some(unknown)}. Take ids from suggest() or predicted().")
+
     def _score(self, names: Mapping[str, str | None]) -> None:
         chosen = self._chosen()
         for core_id, name in names.items():
@@ -190,20 +213,14 @@ class Labeller:
                 self._checks.pop(core_id, None)
             elif core_id in self._checks:
                 self._checks[core_id] = replace(self._checks[core_id], label=name)
-            elif core_id in self._drawn and self._classes:
-                predicted = self._classes[self._probabilities[self._numbers[core_id]].argmax()]
+            elif core_id in self._drawn and self.classes:
+                predicted = self.classes[self._classifier.probabilities[self._numbers[core_id]].argmax()]
                 self._checks[core_id] = Check(core_id, predicted, name, chosen)
             self._drawn.discard(core_id)
 
     def _learn(self) -> None:
-        taught = sorted((self._numbers[core_id], name) for core_id, name in self._labels.items() if name != EXCLUDE)
-        found = {name for _, name in taught}
-        self._classes = (*(name for name in self._order if name in found), *sorted(found - set(self._order)))
-        self._probabilities = np.zeros((len(self.core_ids), 0))
-        if taught:
-            cores = np.array([number for number, _ in taught])
-            labels = np.array([self._classes.index(name) for _, name in taught])
-            self._head, self._probabilities = self._learner.fit(cores, labels, len(self._classes))
+        taught = {self._numbers[core_id]: name for core_id, name in self._labels.items() if name != EXCLUDE}
+        self._classifier = self._pool.learn(taught)
 
     def _chosen(self) -> int:
         return sum(name != EXCLUDE and core_id not in self._checks for core_id, name in self._labels.items())
@@ -214,7 +231,7 @@ class Labeller:
         return unlabelled
 
     def _confidence(self) -> np.ndarray:
-        of_classifier = self._probabilities.max(1) if len(self._classes) > 1 else 0.0
+        of_classifier = self._classifier.probabilities.max(1) if len(self.classes) > 1 else 0.0
         return np.where(self._unlabelled(), of_classifier, 1.0)
 
 
@@ -223,4 +240,13 @@ def _class_name(core_id: str, label: object) -> str | None:
         return None
     if not isinstance(label, str) or not canonical(label):
         raise UsageError(f"Core {core_id} was given the label {label!r}. Give a class's name, or None to take it back.")
+    if canonical(label) == UNCERTAIN:
+        raise UsageError(f"Core {core_id}: '{UNCERTAIN}' cannot be a class. Leave it unlabelled, or give '{EXCLUDE}'.")
     return canonical(label)
+
+
+def _groups(cores: Sequence[Record]) -> np.ndarray:
+    """The numbers of each core's slide and patient, as (2, cores). A core without a patient is its own."""
+    slides = [core["slide_id"] for core in cores]
+    patients = [str(patient_of(core) or ("core", number)) for number, core in enumerate(cores)]
+    return np.array([np.unique(names, return_inverse=True)[1] for names in (slides, patients)])
