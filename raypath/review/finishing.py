@@ -12,6 +12,7 @@ from raypath.review.teaching import checks_of, require_same_start
 from raypath.runtime.job import Outcome
 from raypath.store.dataset import open_dataset
 from raypath.tasks.classify.labeller import Labeller
+from raypath.tasks.classify.starting_model import encoding_model
 from raypath.tasks.embedding.making import make_features
 from raypath.tracking.registry import open_model
 from raypath.words import EXCLUDE, command, some
@@ -40,7 +41,8 @@ def finish(review: OpenReview, out: PathLike | None, model: PathLike | None, tra
             f"Give some in the page: {command('review', folder)}"
         )
 
-    make_features(open_dataset(folder, "cores"), start, tracking_uri=tracking_uri)  # so that its run goes there too
+    dataset = open_dataset(folder, "cores")
+    make_features(dataset, encoding_model(dataset, start), tracking_uri=tracking_uri)  # a Labeller takes no such URI
     labeller = Labeller(folder, start.folder if start else None)
     labeller.add(labels)
     labeller.restore_checks(scores)

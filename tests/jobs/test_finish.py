@@ -60,6 +60,7 @@ def test_a_labeller_finishes_as_the_ordinary_model_whose_classes_it_showed(datas
         assert row["source"] == ("input" if core_id in labels else "model")
         of_model = "uncertain" if row["needs_review"] == "true" else row["predicted"]
         assert row["final_class"] == labels.get(core_id, of_model)
+        assert ("low confidence" in row["reason"]) == (core_id in labeller.in_doubt())
         assert row["label"] == labels.get(core_id, "")
         assert row["input_source"] == "biobank"
         assert row["exposure"] == ("trained" if core_id.startswith("A1") else "unseen")

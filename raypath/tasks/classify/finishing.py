@@ -9,7 +9,7 @@ from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
-from raypath.io.files import PathLike, as_path, is_remote
+from raypath.io.files import PathLike, as_path, is_remote, real_name
 from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.recipes.schema import UNCERTAIN
@@ -72,7 +72,7 @@ def _require_replaceable(folder: Path, dataset: Dataset) -> None:
     if TAUGHT not in run:
         raise UsageError(f"{folder} holds the output of `run {run['job']}`. Choose another --out.")
     # The folder may have moved with its dataset. Any other dataset's results are not this call's to replace.
-    is_inside = folder.resolve().is_relative_to(dataset.folder.resolve())
+    is_inside = real_name(folder).startswith(f"{real_name(dataset.folder)}/")
     if not is_inside and run["datasets"] != [str(dataset.folder.resolve())]:
         raise UsageError(f"{folder} was taught on another dataset, {run['datasets'][0]}. Choose another --out.")
     if is_running(folder):

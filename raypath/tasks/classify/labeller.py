@@ -198,7 +198,7 @@ class Labeller:
         """
         if not self._taught:
             raise UsageError("This labeller has no dataset. Make it with raypath.Labeller(DATASET).")
-        taught = self._taught(self.head(), self.classes, self.labels, self.estimate())
+        taught = self._taught(self.head(), self.classes, self.labels, self.estimate(), _SURE)
         return finish(taught, out, answers or {}, tracking_uri)
 
     def _require_known(self, core_ids: Iterable[str]) -> None:

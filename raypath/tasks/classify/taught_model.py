@@ -45,6 +45,7 @@ class Taught:
     classes: Sequence[str]
     labels: Mapping[str, str]
     estimate: Estimate | None
+    min_confidence: float  # under which the labeller has a core in doubt
 
     @property
     def learned(self) -> list[Record]:
@@ -111,6 +112,7 @@ def _recipe(taught: Taught) -> Recipe:
         "network.frozen": True,
         "decision": Decision().model_dump(),
         "training.views": 0,  # it has learned from no changed tiles, and its flags must not assume so
+        "review.min_confidence": taught.min_confidence,
         "rts": 0,
         "tuned_on": None,
     }
