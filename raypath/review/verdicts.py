@@ -78,18 +78,18 @@ class Verdicts:
 
     def save(self, given: CoreAnswers) -> None:
         """All answers or none. Raises RaypathError."""
+        labels = [*self.classes(), EXCLUDE]
         changes = []
         for answer in given.answers:
             core = self._cores.core(answer.core_id)
+            if answer.label is not None and answer.label not in labels:
+                raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, labels)}")
             scan = self._cores.scans.scan(core["slide_id"])
             radius_um = core["diameter_mm"] * 500
             place = {"x": core["x"], "y": core["y"], "radius_px": round(radius_um / max(scan.mpp_xy))}
             changes.append(answer.model_dump(exclude_unset=True) | place | {"slide_digest": scan.digest})
         with self._log.writing():
-            labels = [*self.classes(), EXCLUDE]
-            for answer in given.answers:
-                if answer.label is not None and answer.label not in labels:
-                    raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, labels)}")
+            self._catch_up()
             items = [self._last_of(given.reviewer, change["core_id"]) | change for change in changes]
             self._log.append(_KIND, given.reviewer, items)
 
