@@ -3,9 +3,10 @@
 A head holds NumPy's arrays. To run it on a GPU's tensors, take `head.beside(features)`.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cached_property, reduce
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ Arrays = Mapping[str, np.ndarray]
 
 # How the names of arrays in a head's file begin.
 _CORE, _NOVELTY, _ERROR, _RANGE = "core_", "novelty_", "error_", "range_"
+_SITE = "site{}_"
 _CAPSULES = "capsules"
 
 
@@ -55,14 +57,20 @@ class Linear:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Standardised features of training tiles, to which a kernel compares new ones (Nyström's method)."""
+    """Standardised features of training tiles, to which a kernel compares new ones (Nyström's method).
+
+    With `axes`, tiles are compared along those columns alone.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
     landmarks: np.ndarray
+    axes: np.ndarray | None = None
 
     def kernel(self, features: Array, precision: str = "float64") -> Array:
         standard = (features - self.centre) / self.scale
+        if self.axes is not None:
+            standard = standard @ self.axes
         if precision not in self._by_precision:
             landmarks = as_type(self.landmarks, precision)
             self._by_precision[precision] = landmarks, (landmarks**2).sum(1)
@@ -111,6 +119,13 @@ class Head:
     cores: Linear | None = None
     novelty: Novelty | None = None
     precisions: Precisions = Precisions()
+    sites: Sequence[Novelty] = ()  # one for each time that the model was adapted
+
+    def novelties(self, features: Array) -> Array:
+        """Each tile's distance from the nearest of the sites that the head has learned from."""
+        assert self.novelty
+        distances = [site.distances(features) for site in (self.novelty, *self.sites)]
+        return reduce(library_of(features).minimum, distances)
 
     def logits(self, features: Array) -> Array:
         assert self.tiles
@@ -133,7 +148,9 @@ class Head:
             return self
         if features.device not in self._copies:
             moved = {name: _moved(getattr(self, name), features) for name in ("tiles", "landmarks", "novelty")}
-            self._copies[features.device] = replace(self, **moved)
+            self._copies[features.device] = replace(
+                self, **moved, sites=[_moved(site, features) for site in self.sites]
+            )
         return self._copies[features.device]
 
     @cached_property
@@ -144,6 +161,8 @@ class Head:
         """As its file holds it."""
         arrays = _named(self.tiles) | _named(self.landmarks)
         arrays |= _named(self.cores, _CORE) | _named(self.novelty, _NOVELTY)
+        for number, site in enumerate(self.sites):
+            arrays |= _named(site, _SITE.format(number))
         if self.of_capsules:
             arrays[_CAPSULES] = np.ones(1)
         arrays |= {_ERROR + name: np.array([error]) for name, error in self.precisions.errors.items()}
@@ -152,6 +171,7 @@ class Head:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Head":
         errors = {name: error[0] for name, error in _starting_with(arrays, _ERROR).items()}
+        sites = (_part(Novelty, _starting_with(arrays, _SITE.format(number))) for number in count())
         return cls(
             _part(Linear, arrays),
             _part(Landmarks, arrays),
@@ -159,6 +179,7 @@ class Head:
             _part(Linear, _starting_with(arrays, _CORE)),
             _part(Novelty, _starting_with(arrays, _NOVELTY)),
             Precisions(errors, _starting_with(arrays, _RANGE)),
+            list(takewhile(bool, sites)),
         )
 
 
@@ -169,7 +190,8 @@ def _moved(part: Any, features: Array) -> Any:
 
 
 def _named(part: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    return {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
+    arrays = {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
+    return {name: values for name, values in arrays.items() if values is not None}
 
 
 def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
@@ -178,5 +200,6 @@ def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
 
 def _part(kind: Any, arrays: Arrays) -> Any:
     """None if the head has no such part."""
-    names = [declared.name for declared in fields(kind)]
-    return kind(*(arrays[name] for name in names)) if set(names) <= arrays.keys() else None
+    if any(declared.default is MISSING and declared.name not in arrays for declared in fields(kind)):
+        return None
+    return kind(**{declared.name: arrays.get(declared.name) for declared in fields(kind)})

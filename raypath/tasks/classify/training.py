@@ -33,15 +33,17 @@ from raypath.tasks.classify.preparing import for_encoding, read_and_prepare
 from raypath.tasks.classify.results import write_results
 from raypath.tasks.classify.scores import CoreScores, headline, score_cores
 from raypath.tasks.classify.scores_report import training_report
-from raypath.tasks.embedding.encoder import with_shared_pass
+from raypath.tasks.embedding.encoder import are_plain_parts, with_shared_pass
 from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.study import TUNED, Study
 from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import sharpness_floor
+from raypath.training.origins import softest_of_both
 from raypath.training.trial import Learner
 
 _CORES_AT_ONCE = 512
 _CHECKED_CORES = 256
+_FEWEST_CHECKED_CORES = 20  # fewer cannot show that an encoder may run in fewer bits
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -51,6 +53,9 @@ class ClassifierTraining(NetworkTraining):
     def fitted_to_samples(self, spec: NetworkSpec, network: "Module") -> NetworkSpec:
         study = self.study
         return with_shared_pass(spec, network, study.recipe, study.rows) if study.is_frozen else spec
+
+    def adapted_spec(self, spec: NetworkSpec) -> NetworkSpec:
+        return replace(spec, pools_tiles=spec.pools_tiles and are_plain_parts(self.study.recipe))
 
     def trials_per_gpu(self, specs: Mapping[str, NetworkSpec]) -> int:
         if not self.study.is_frozen:
@@ -62,6 +67,8 @@ class ClassifierTraining(NetworkTraining):
         if not study.is_frozen:
             return NetworkLearner(_images(study, study.rows), study.teacher)
         held_out = study.among(study.split.roles(0)[2])[:_CHECKED_CORES]
+        if study.parent and len(held_out) < _FEWEST_CHECKED_CORES:
+            held_out = []
         return HeadLearner(gather(self._features), _images(study, held_out) if self._checks_precision else ())
 
     def prepare_search(self, samples: Sequence[Sample]) -> Learner:
@@ -78,7 +85,8 @@ class ClassifierTraining(NetworkTraining):
             values = [row["sharpness"] for row in self._features]
         else:
             values = [sharpness(decode(image)) for image in _images(study, study.rows)]
-        return replace(bundle, sharpness=sharpness_floor(values, [core["tissue_fraction"] for core in study.rows]))
+        floor = sharpness_floor(values, [core["tissue_fraction"] for core in study.rows])
+        return replace(bundle, sharpness=softest_of_both(floor, study.parent))
 
     def score_held_out(self, bundle: Bundle, trials: Sequence[Trial]) -> Report:
         job, study = self.job, self.study
