@@ -9,6 +9,7 @@ import numpy as np
 from raypath.drawing.colours import STATUS_COLOURS
 from raypath.errors import SlideError, UsageError
 from raypath.extract.arrays import find_array
+from raypath.extract.quality.measure import quality_of
 from raypath.extract.work import Rows, SlideResult, Steps, resolution_facts, slide_notes
 from raypath.io.files import content_digest, file_name
 from raypath.recipes.schema import Recipe
@@ -38,8 +39,8 @@ class CoreOptions:
             raise UsageError("--precut takes each image as one core, so it goes with no option of core detection.")
 
 
-def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int) -> Steps:
-    """Yields the row of each core, with its image, and returns the slide's result."""
+def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int, *, quality: bool = False) -> Steps:
+    """Yields the row of each core, with its image and perhaps its `quality`, and returns the slide's result."""
     with source.open() as slide:
         if not options.detect_only:
             slide.check_resolution(recipe.mpp)
@@ -77,6 +78,8 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
             image = slide.read(corner[0], corner[1], int(size[0]), int(size[1]), recipe.mpp)
             if core.get("tissue_fraction") is None:  # no detection measured it
                 row["tissue_fraction"] = round(stained_fraction(image), 3)
+            if quality:
+                row |= quality_of(image, recipe.mpp, None if options.precut else core["diameter_mm"] * 1000)
             row |= {"image_x": float(corner[0]), "image_y": float(corner[1]), "image": encode(image, recipe.lossless)}
             if source.options.get("images"):
                 ending = "png" if recipe.lossless else "jpg"

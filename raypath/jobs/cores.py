@@ -11,6 +11,7 @@ from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geome
 from raypath.recipes.unused import require_used
 from raypath.reports.datasets import cores_report, totals
 from raypath.reports.maps import map_sections
+from raypath.reports.quality import quality_section
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.plan import Plan
@@ -73,7 +74,7 @@ def run_cores(
         sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
 
         shard_folder = PARTS if detect_only else SHARDS  # cores without images are no dataset
-        plan = Plan(partial(cut_cores, chosen, options), CORES, shard_folder, chosen.slide_timeout_s)
+        plan = Plan(partial(cut_cores, chosen, options, quality=True), CORES, shard_folder, chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Finding cores" if detect_only else "Cutting cores")
         record_slides(job, ledger)
         cores = in_slide_order(ledger.rows(without=["image"]))
@@ -88,5 +89,6 @@ def run_cores(
         else:
             labels = [] if any(core["label"] for core in cores) else ["--labels", "LABELS.csv"]
             next_step = command("run", "train", out, *labels, "--out", job.beside("model"))
-        report = cores_report(job.metrics, ledger, chosen, detect_only, job.review_command, map_sections(sources))
+        sections = [*map_sections(sources), quality_section(cores, ledger, chosen.mpp)]
+        report = cores_report(job.metrics, ledger, chosen, detect_only, job.review_command, sections)
         return job.finish(with_problems(report, job), next_step, per_second=["slides", "cores"])

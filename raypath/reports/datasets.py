@@ -40,9 +40,9 @@ def tile_report(metrics: Mapping[str, Any], ledger: Ledger, recipe: Recipe) -> R
 
 
 def cores_report(
-    metrics: Mapping[str, Any], ledger: Ledger, recipe: Recipe, detect_only: bool, review: str, maps: Sequence[Section]
+    metrics: Mapping[str, Any], ledger: Ledger, recipe: Recipe, detect_only: bool, review: str, more: Sequence[Section]
 ) -> Report:
-    """`review` is the command that opens the review page."""
+    """`review` is the command that opens the review page. `more` sections follow the overlays."""
     slides = ledger.slides()
     others = "".join(f", {metrics[status]:,} {status}" for status in ("missing", "control") if metrics[status])
     how = "found" if detect_only else f"cut at {recipe.mpp:g} µm/px"
@@ -52,7 +52,7 @@ def cores_report(
         *unsettled(ledger, review),
         slide_table(slides),
         overlays(ledger),
-        *maps,
+        *more,
         Section("Example cores", pictures=examples, small=True),
     ]
     return Report("Cores", finding, sections)

@@ -48,7 +48,7 @@ def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
 
     channels = cv2.split(image)
     texture = texture_of(channels[1])
-    glass, glass_texture = _glass(image, texture)
+    glass, glass_texture = glass_of(image, texture)
     red, green, blue = (  # the light absorbed
         cv2.subtract(np.full_like(one, round(level)), one) for one, level in zip(channels, glass, strict=True)
     )
@@ -131,7 +131,7 @@ def _most_and_range(channels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndar
     return most, most - np.minimum(np.minimum(red, green), blue)
 
 
-def _glass(image: np.ndarray, texture: np.ndarray) -> tuple[Sequence[float], float]:
+def glass_of(image: np.ndarray, texture: np.ndarray) -> tuple[Sequence[float], float]:
     """The colour and the texture of the glass: the commonest of the light, even and nearly grey pixels."""
     step = max(1, round((texture.size / _GLASS_SAMPLES) ** 0.5))
     pixels = np.ascontiguousarray(image[::step, ::step]).reshape(-1, 3)

@@ -1,0 +1,58 @@
+"""The columns of a core's quality, from its image."""
+
+import cv2
+import numpy as np
+
+from raypath.extract.quality.blur import blur_mask
+from raypath.extract.quality.bubbles import bubble_mask
+from raypath.extract.quality.folds import SHORTEST_FOLD_UM, fold_mask
+from raypath.extract.quality.ink import find_ink
+from raypath.extract.quality.outline import centred_circle, core_mask, enclosing_circle, lost_mask
+from raypath.extract.quality.view import square, view_of
+from raypath.store.schemas import FAULT_COLUMNS, FAULT_SEPARATOR
+
+# `quality` names a fault that affects more than this share of the core.
+LIMITS = {"fold": 0.01, "blur": 0.1, "bubble": 0.01, "pen": 0.02, "lost tissue": 0.1}
+
+_COARSEST_MPP = 2.5
+_SMALLEST_IMAGE_UM = 64
+_LARGEST_IMAGE_UM = 11_000
+_SMALLEST_CORE_UM = 300  # a smaller precut image is a tile, in which a lumen would count as lost tissue
+
+
+def quality_of(image: np.ndarray, mpp: float, diameter_um: float | None = None) -> dict[str, float | str | None]:
+    """For an RGB image with a core of this diameter in its middle; or, with none, for a precut core or a field.
+
+    A fraction is None where the image is too coarse or too small to tell, and `quality` is None if they all are.
+    """
+    fractions = _fractions(image, mpp, diameter_um)
+    columns = {column: fractions.get(fault) for fault, column in FAULT_COLUMNS.items()}
+    faults = [fault for fault in FAULT_COLUMNS if fractions.get(fault, 0) > LIMITS[fault]]
+    return {**columns, "quality": FAULT_SEPARATOR.join(faults) if fractions else None}
+
+
+def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict[str, float]:
+    shorter_um, longer_um = sorted(side * mpp for side in image.shape[:2])
+    if shorter_um < _SMALLEST_IMAGE_UM or longer_um > _LARGEST_IMAGE_UM:
+        return {}
+    view = view_of(image, mpp)
+    is_core = diameter_um is not None or shorter_um >= _SMALLEST_CORE_UM
+    if diameter_um is not None:
+        rim = centred_circle(view, diameter_um / shorter_um * min(view.covered.shape))
+    else:
+        rim = enclosing_circle(view.covered) if is_core else None
+    core = core_mask(view, rim)
+
+    masks = {}
+    if is_core:
+        masks["lost tissue"] = lost_mask(view, rim)
+    if mpp <= _COARSEST_MPP:
+        blurred = blur_mask(view)
+        bubbles = bubble_mask(view)
+        ink = find_ink(view, core, blurred)
+        masks |= {"bubble": bubbles, "pen": ink.mask, "blur": blurred & ~(bubbles | ink.mask)}
+        if longer_um >= SHORTEST_FOLD_UM:
+            other_bands = cv2.dilate(bubbles | ink.certain, square(7))  # with their soft edges
+            masks["fold"] = fold_mask(view, core & ~other_bands)
+    area = cv2.countNonZero(core)
+    return {fault: round(cv2.countNonZero(mask & core) / area, 3) for fault, mask in masks.items()}
