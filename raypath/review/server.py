@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from raypath.errors import RaypathError, UsageError
@@ -27,6 +27,7 @@ from raypath.review.site import ChangedError, Site
 from raypath.store.review_log import UnwritableError
 
 _STATIC = Path(__file__).with_name("static")
+_FINISHED = "/finished"  # below a token, the review of the results that Finish has made
 # The page sends a request again after a status of 500 or more, and takes any other as final.
 _STATUS = {
     UsageError: 400,
@@ -44,8 +45,24 @@ def _application(site: Site) -> Starlette:
     def index(request: Request) -> Response:
         return HTMLResponse(page.replace("TOKEN", request.query_params["token"]))
 
+    def index_of_finished(request: Request) -> Response:
+        return HTMLResponse(page.replace("TOKEN", request.path_params["token"] + _FINISHED))
+
+    routes = [
+        Route("/", index),
+        Route(CLOSED, lambda request: PlainTextResponse("Thank you. Your link is closed.")),
+        Route(f"/{{token}}{_FINISHED}/", index_of_finished),
+        *_routes("/{token}" + _FINISHED, site.finished),
+        *_routes("/{token}", lambda: site),
+    ]
+    return Starlette(routes=routes)
+
+
+def _routes(root: str, site: Callable[[], Site]) -> list[BaseRoute]:
+    """All that a page asks for. It finds `root` from the address of its scripts."""
+
     def overview(request: Request) -> Response:
-        return _respond(lambda: site.overview(request.path_params["token"]))
+        return _respond(lambda: site().overview(request.path_params["token"]))
 
     async def api(request: Request) -> Response:
         body = bytearray()
@@ -57,18 +74,15 @@ def _application(site: Site) -> Starlette:
         name = request.path_params["name"]
         query = Query(request.query_params)
         if request.method == "POST":
-            return await run_in_threadpool(_respond, lambda: site.write(token, name, query, bytes(body)))
-        return await run_in_threadpool(_respond, lambda: site.read(token, name, query))
+            return await run_in_threadpool(_respond, lambda: site().write(token, name, query, bytes(body)))
+        return await run_in_threadpool(_respond, lambda: site().read(token, name, query))
 
-    routes = [
-        Route("/", index),
-        Route(CLOSED, lambda request: PlainTextResponse("Thank you. Your link is closed.")),
-        Mount("/{token}/static", StaticFiles(directory=_STATIC)),
-        Route("/{token}/overview", overview),
-        Route("/{token}/report.html", lambda request: _respond(lambda: report(site.review))),
-        Route("/{token}/api/{name}", api, methods=["GET", "POST"]),
+    return [
+        Mount(root + "/static", StaticFiles(directory=_STATIC)),
+        Route(root + "/overview", overview),
+        Route(root + "/report.html", lambda request: _respond(lambda: report(site().review))),
+        Route(root + "/api/{name}", api, methods=["GET", "POST"]),
     ]
-    return Starlette(routes=routes)
 
 
 def _respond(work: Callable[[], Any]) -> Response:

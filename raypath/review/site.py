@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
+from raypath.review.finish_job import finished_folders
 from raypath.review.links import Links, NotYoursError
 from raypath.review.open_review import OpenReview
 from raypath.review.page_job import PageJob, StartJob, slides_done
@@ -19,7 +20,7 @@ class ChangedError(RaypathError):
 
 
 class Site:
-    """Every method but `close` takes the token of the link that asks."""
+    """A method that answers the page takes the token of the link that asks."""
 
     def __init__(
         self, open_review: Callable[[], OpenReview], links: Links, start_job: StartJob, teaching: Teaching
@@ -32,6 +33,7 @@ class Site:
         self._lock = threading.RLock()
         self._outdated = False  # a reviewer has given a new folder, so the review must be opened again
         self._applying: PageJob | None = None
+        self._finished: Site | None = None
 
     @property
     def is_applying(self) -> bool:
@@ -39,7 +41,16 @@ class Site:
 
     @property
     def has_job(self) -> bool:
-        return self.is_applying or self._teaching.is_encoding
+        return self.is_applying or self._teaching.has_job
+
+    def finished(self) -> "Site":
+        """The review of the results that Finish has made, for the same links. Raises UsageError if there are none."""
+        with self._lock:
+            if not self._finished:
+                _, results = finished_folders(self.review.results.folder)
+                teaching = Teaching(self._start_job, None)
+                self._finished = Site(partial(OpenReview, results), self.links, self._start_job, teaching)
+            return self._finished
 
     def overview(self, token: str) -> dict[str, Any]:
         """A page that loads gets the folder as it is now, or else the job that has not finished there."""
@@ -67,6 +78,8 @@ class Site:
             return review.notes() + review.stale_export_notes()
         if review.blind:
             return need(BLIND_READS.get(name))(review.blind, self._reader(token), query)
+        if name == "finish":
+            return self._teaching.finishing(review)
         return need(READS.get(name))(review, query)
 
     def write(self, token: str, name: str, query: Query, body: bytes) -> Any:
@@ -83,6 +96,9 @@ class Site:
         if name == "teaching":  # without the lock, so that answers are saved while the model loads or learns
             self._require_current(review, query)
             return self._teaching.take(review, TeachingStep.model_validate_json(body))
+        if name == "finish":
+            self._require_current(review, query)
+            return self._teaching.finish(review)
         with self._lock:  # so that no correction slips in while Apply starts
             self._require_current(review, query)
             answer = need(WRITES.get(name))(review, body)
@@ -94,6 +110,8 @@ class Site:
         self.review.close()
         self._end_applying()
         self._teaching.close()
+        if self._finished:
+            self._finished.close()
 
     def _write_blind(self, token: str, name: str, signer: str, body: bytes) -> Any:
         blind = need(self.review.blind)

@@ -1,4 +1,4 @@
-"""Teaching a model in the page: encoding the cores, and then asking for them."""
+"""Teaching a model in the page: encoding the cores, asking for them, and finishing."""
 
 import threading
 from functools import partial
@@ -9,6 +9,7 @@ from raypath.errors import RaypathError, UsageError
 from raypath.io.files import PathLike, digest
 from raypath.models.bundle import Bundle
 from raypath.review.checks import Checks
+from raypath.review.finish_job import has_results, outcome, start_finishing
 from raypath.review.open_review import OpenReview
 from raypath.review.page_job import PageJob, StartJob, slides_done
 from raypath.review.questions import Questions
@@ -34,17 +35,16 @@ class Teaching:
         self._review: OpenReview | None = None
         self._questions: Questions | None = None
         self._encoding: PageJob | None = None
+        self._finishing: PageJob | None = None
         self._fault: str | None = None  # why the labeller could not be made
 
     @property
-    def is_encoding(self) -> bool:
-        encoding = self._encoding
-        return bool(encoding and encoding.is_running)
+    def has_job(self) -> bool:
+        return _is_running(self._encoding) or _is_running(self._finishing)
 
     def take(self, review: OpenReview, given: TeachingStep) -> dict[str, Any]:
         """Do the step, and give the state that follows. Raises RaypathError."""
-        if not review.can_teach():
-            raise UsageError("Only a dataset with cores that `raypath run cores` has cut out can be taught on.")
+        _require_teachable(review)
         reviewer = given.reviewer
         with self._lock:
             if review is not self._review:
@@ -58,9 +58,31 @@ class Teaching:
                 self._questions.start_check(reviewer)
             elif given.step == "stop":
                 self._questions.stop_check(reviewer)
-            return {"stage": "ready"} | self._questions.state(reviewer)
+            state = self._questions.state(reviewer)
+            return {"stage": "ready", "has_results": has_results(review.results.folder)} | state
+
+    def finish(self, review: OpenReview) -> None:
+        """Start the job that makes the model and the results, unless it is running. Raises UsageError."""
+        _require_teachable(review)
+        with self._lock:
+            if _is_running(self._finishing):
+                return
+            if self._finishing:
+                self._finishing.close()
+            self._finishing = start_finishing(self._start_job, review.results.folder, self._model)
+
+    def finishing(self, review: OpenReview) -> dict[str, Any]:
+        """The state of that job. Raises UsageError."""
+        with self._lock:
+            state = self._finishing.state() if self._finishing else {"state": "finished"}
+        return state | outcome(review.results.folder) if state["state"] == "finished" else state
 
     def close(self) -> None:
+        self._end_encoding()
+        if self._finishing:
+            self._finishing.close()
+
+    def _end_encoding(self) -> None:
         if self._encoding:
             self._encoding.close()
         self._encoding = None
@@ -69,7 +91,7 @@ class Teaching:
         self._review = review
         self._questions = None
         self._fault = None
-        if not self.is_encoding and self._was_started(review):
+        if not _is_running(self._encoding) and self._was_started(review):
             self._load(review, reviewer)
 
     def _was_started(self, review: OpenReview) -> bool:
@@ -77,9 +99,9 @@ class Teaching:
         return bool(starts) and starts[-1]["model"] == self._model_identity
 
     def _start(self, review: OpenReview, reviewer: str) -> None:
-        if self._questions or self.is_encoding:
+        if self._questions or _is_running(self._encoding):
             return
-        self.close()
+        self._end_encoding()
         if not self._was_started(review):
             review.results.log.append(_KIND, reviewer, [{"model": self._model_identity}])
         self._load(review, reviewer)
@@ -87,17 +109,19 @@ class Teaching:
             return
         folder = review.results.folder
         words = ["run", "embed", str(folder)]
-        if self._model:
-            words += ["--model", str(self._model.folder)]
-        self._encoding = PageJob(self._start_job, words, partial(_slides_encoded, open_dataset(folder, "cores")))
+        dataset = open_dataset(folder, "cores")
+        encoder = _encoding_model(dataset, self._model)
+        if encoder:
+            words += ["--model", str(encoder.folder)]
+        self._encoding = PageJob(self._start_job, words, partial(_slides_encoded, dataset))
 
     def _follow_encoding(self, review: OpenReview, reviewer: str) -> None:
-        """A job that left some slides out has failed, although its exit status says only that there were problems."""
+        """If the job has ended and the features are still not whole, it is kept, and shown as failed."""
         if not self._encoding or self._encoding.is_running or self._encoding.has_failed:
             return
         self._load(review, reviewer)
         if self._questions or self._fault:
-            self.close()
+            self._end_encoding()
 
     def _state_without_questions(self) -> dict[str, Any]:
         if self._fault:
@@ -113,11 +137,13 @@ class Teaching:
         from raypath.tasks.classify.labeller import Labeller
         from raypath.tasks.embedding.stores import find_store
 
-        assert review.cores and review.verdicts  # noqa: PT018
+        assert review.cores
+        assert review.verdicts
         results = review.results
         self._fault = None
         try:
-            if not find_store(open_dataset(results.folder, "cores"), self._model):
+            dataset = open_dataset(results.folder, "cores")
+            if not find_store(dataset, _encoding_model(dataset, self._model)):
                 return
             labeller = Labeller(results.folder, self._model.folder if self._model else None)
         except RaypathError as error:
@@ -146,14 +172,28 @@ def require_same_start(review: OpenReview, model_identity: str | None) -> None:
 
 def starting_model(folder: Path, model: PathLike) -> Bundle:
     """Raises UsageError if the cores in `folder` cannot be taught on from this model."""
-    from raypath.tasks.embedding.stores import find_store
     from raypath.tracking.registry import open_model
 
     if read_run(folder)["job"] != "cores":
         raise UsageError(f"{folder} is no output of `raypath run cores`, so it cannot be taught on. Leave out --model.")
     opened = open_model(model, None)
-    find_store(open_dataset(folder, "cores"), opened)  # refuses a model that does not suit the cores
+    _encoding_model(open_dataset(folder, "cores"), opened)  # refuses one that is no classifier
     return opened
+
+
+def _require_teachable(review: OpenReview) -> None:
+    if not review.can_teach():
+        raise UsageError("Only a dataset with cores that `raypath run cores` has cut out can be taught on.")
+
+
+def _is_running(job: PageJob | None) -> bool:
+    return bool(job and job.is_running)
+
+
+def _encoding_model(dataset: Dataset, model: Bundle | None) -> Bundle | None:
+    from raypath.tasks.classify.starting_model import encoding_model  # slow to import, and few reviews teach
+
+    return encoding_model(dataset, model)
 
 
 def _slides_encoded(dataset: Dataset) -> dict[str, Any]:

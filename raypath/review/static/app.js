@@ -59,6 +59,7 @@ function showActions(run) {
     : button("", session.reviewer, changeName, { title: "Change the reviewer", id: "reviewer" });
   fill(
     document.getElementById("actions"),
+    location.pathname !== "/" && el("a.button", { href: `/${location.search}#cores` }, "Back to teaching"),
     takesAnswers && name,
     !isBlind && reportLink("a.button", "Report"),
     takesAnswers && !isBlind && button("", "Export", () => reporting("export", exportAll())),

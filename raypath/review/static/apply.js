@@ -48,11 +48,12 @@ export async function watchJob(name, title, remark) {
   const remove = node.onclose;
   node.onclose = () => node.showModal(); // Escape must not hide a job that runs
   const started = Date.now();
-  let job = await get(name);
+  const ask = () => get(name).catch((error) => ({ state: "failed", lines: [error.message] }));
+  let job = await ask();
   while (job.state === "running") {
     fill(content, jobProgress(job, started), el("p.quiet", {}, remark));
     await new Promise((wake) => setTimeout(wake, ASK_EVERY_MS));
-    job = await get(name);
+    job = await ask();
   }
   const close = () => Object.assign(node, { onclose: remove }).close();
   return { job, content, close };

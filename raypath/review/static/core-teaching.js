@@ -4,7 +4,7 @@ import { post } from "./api.js";
 import { ASK_EVERY_MS, jobFailure, jobProgress } from "./apply.js";
 import { button, count, el, fill, percent } from "./dom.js";
 import { reporting } from "./faults.js";
-import { finish } from "./finish.js";
+import { finish, resultsLink } from "./finish.js";
 import { clear, notice } from "./notices.js";
 import { allSaved } from "./saving.js";
 
@@ -57,6 +57,12 @@ export class Teaching {
     this.onChange(this.book.isTaught);
   }
 
+  async #finish() {
+    await reporting("finish", finish());
+    await this.#send("ask");
+    this.onChange(false);
+  }
+
   async #send(step) {
     const number = ++this.#sent;
     const state = await reporting("teaching", post("teaching", { step }));
@@ -105,8 +111,9 @@ export class Teaching {
         "div.below",
         {},
         button("", "Check", () => this.#press("check"), { disabled: !can_tell || !unlabelled, title }),
-        button("", "Finish", () => reporting("finish", finish()), { disabled: !can_tell }),
+        button("", "Finish", () => this.#finish(), { disabled: !can_tell }),
       ),
+      state.has_results && resultsLink("a", "The results of the last Finish"),
     ];
   }
 
