@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 
 from raypath.models.heads import Linear, softmax
 
-_PENALTY = 0.01  # on half the squared weights, against the sum of the cores' losses
+_PENALTY = 0.005  # on half the squared weights, against the sum of the cores' losses
 _MOST_STEPS = 50
 _SHARPNESS = 2.0  # of the soft maximum, for each unit of logit
 # A head knows a core by its tiles' mean and highest probabilities. These make that rule like the soft maximum.

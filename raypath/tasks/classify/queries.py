@@ -11,7 +11,7 @@ from scipy.linalg import cho_factor, solve_triangular
 _NOISE = 0.03  # the variance of a label, where that of an unknown core is at most 1
 _WITNESSES = 768  # cores drawn at random, which stand for all. Any of them may be asked
 _MOST_DOUBTFUL = 256  # cores that may be asked besides
-_DOUBT_DECAY = 0.4  # how fast a core's doubt falls with its class's lead in logits, over its standard deviation
+_DOUBT_DECAY = 0.7  # how fast a core's doubt falls with its class's lead in logits, over its standard deviation
 _CROWDING = 0.25  # a core is worth less by this power of the number of labels that its slide or patient has
 _TINY = 1e-12
 
