@@ -13,11 +13,12 @@ import numpy as np
 from raypath.extract.quality.view import COARSE_MPP, MEDIUM_MPP, View, over, square
 
 # In pixels of MEDIUM_MPP.
-_WIDEST_RIM_PX = 13
+_WIDEST_RIM_PX = 9
 _SMALLEST_RADIUS_PX = 9  # smaller rings are mostly glands and vessels
 _SAMPLED_AT_PX = np.array([[-1.5], [1], [2]])  # outwards from the edge of the inside: one before the rim, two on it
 
 _RIM_LIGHT = 0.8  # a rim lets through at most this share of the brightest light beside it
+_DIMMEST_BESIDE = 90  # a grey level. With it a black rim counts, however wide
 _RIM_STEP = 0.88  # and at most this share of the light just inside it
 _FEWEST_CORNERS = 8  # of a hull, to trust the ellipse through them
 _ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
@@ -33,7 +34,7 @@ def bubble_mask(view: View) -> np.ndarray:
     red, green, blue = cv2.split(view.medium)
     brightest = cv2.max(cv2.max(red, green), blue)  # a rim is grey, while each stain lets some colour through
     beside = cv2.morphologyEx(brightest, cv2.MORPH_CLOSE, square(_WIDEST_RIM_PX))
-    light = cv2.divide(brightest, beside, scale=255)
+    light = cv2.divide(brightest, np.maximum(beside, _DIMMEST_BESIDE), scale=255)
     clear = cv2.morphologyEx(over(light, 255 * _RIM_LIGHT), cv2.MORPH_OPEN, square(3))
     mask = np.zeros_like(view.covered)
     for outline in cv2.findContours(clear, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
