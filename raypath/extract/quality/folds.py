@@ -35,8 +35,11 @@ def fold_mask(view: View, core: np.ndarray) -> np.ndarray:
         return np.zeros_like(core)
     rank = int(_PALE_SHARE * of_tissue.size)
     pale = np.partition(of_tissue, rank)[rank]
-    excess = (np.maximum(density, pale) - pale) & over(halved(core), 127)
-    narrow = cv2.morphologyEx(excess, cv2.MORPH_TOPHAT, square(_WIDEST_PX))  # drops islands, as of lymphocytes
+    excess = np.maximum(density, pale) - pale
+    # Keeping only what is narrow drops islands, as of lymphocytes. The outside is made one, and takes with it any
+    # strip along the rim, whose edge against the glass proves nothing.
+    inside = cv2.erode(over(halved(core), 127), square(3))
+    narrow = cv2.morphologyEx(excess | ~inside, cv2.MORPH_TOPHAT, square(_WIDEST_PX)) & inside
 
     places = _turned_places(*narrow.shape)
     middles = _level_bands(cv2.remap(narrow, *places, cv2.INTER_LINEAR))

@@ -17,7 +17,8 @@ MEDIUM_MPP = 4.0
 COARSE_MPP = 8.0
 _FINE_PER_COARSE = round(COARSE_MPP / FINE_MPP)
 _SAME_SCALE = 0.06  # a resolution this near to the fine one, such as 1.94 µm/px, is not worth resampling
-_GLASS_SAMPLES_ACROSS = 24
+_CORNER = 0.12  # of the side
+_FINE_GRAIN = 2  # glass has about so many times the texture that it has on an overview
 # In grey levels. Pale immunostained stroma is hardly darker than glass, but has texture.
 _MIN_DARKNESS = 7
 _MIN_TEXTURE = 4
@@ -42,12 +43,12 @@ def view_of(image: np.ndarray, mpp: float) -> View:
     medium = halved(fine)
     coarse = halved(medium)
     texture = halved(halved(detail_of(grey)))
-    step = max(1, min(texture.shape) // _GLASS_SAMPLES_ACROSS)
-    glass, glass_texture = glass_of(coarse[::step, ::step], texture[::step, ::step] // 2)
+    # Only the corners lie outside a core. A pale, even core would itself pass for glass.
+    glass, glass_texture = glass_of(_corners(coarse), _corners(texture) // _FINE_GRAIN)
     light = cv2.transform(coarse, np.diag(255 / np.array(glass)))
     red, green, blue = cv2.split(light)
     is_dark = under(cv2.min(cv2.min(red, green), blue), 255 - _MIN_DARKNESS)
-    covered = is_dark | over(texture, _MIN_TEXTURE + 2 * glass_texture)
+    covered = is_dark | over(texture, _MIN_TEXTURE + _FINE_GRAIN * glass_texture)
     return View(grey, medium, coarse, light, texture, covered)
 
 
@@ -61,6 +62,12 @@ def _at_fine_scale(image: np.ndarray, mpp: float) -> np.ndarray:
         image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
     height, width = (side - side % _FINE_PER_COARSE for side in image.shape[:2])
     return image[:height, :width]
+
+
+def _corners(image: np.ndarray) -> np.ndarray:
+    side = max(1, round(_CORNER * min(image.shape[:2])))
+    top_and_bottom = np.vstack([image[:side], image[-side:]])
+    return np.hstack([top_and_bottom[:, :side], top_and_bottom[:, -side:]])
 
 
 def halved(image: np.ndarray) -> np.ndarray:
