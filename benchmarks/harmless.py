@@ -1,0 +1,130 @@
+"""Changes that another scanner or another day's stain makes, and that leave a tile's class as it is.
+
+They are made with Pillow, OpenCV and scikit-image, and share no code with the training's own.
+"""
+
+import io
+from collections.abc import Callable
+from functools import reduce
+
+import cv2
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+from skimage import color, exposure, util
+
+Change = Callable[[np.ndarray], np.ndarray]
+
+
+def in_pillow(change: Callable[[Image.Image], Image.Image]) -> Change:
+    return lambda image: np.array(change(Image.fromarray(image)))
+
+
+def compressed(quality: int, codec: str = "JPEG") -> Change:
+    def saved(picture: Image.Image) -> Image.Image:
+        file = io.BytesIO()
+        picture.save(file, codec, quality=quality)
+        return Image.open(file)
+
+    return in_pillow(saved)
+
+
+def filtered(how: ImageFilter.Filter | type[ImageFilter.Filter]) -> Change:
+    return in_pillow(lambda picture: picture.filter(how))
+
+
+def blurred(sigma_px: float) -> Change:
+    return lambda image: cv2.GaussianBlur(image, (0, 0), sigma_px)
+
+
+def sharpened(percent: int) -> Change:
+    return filtered(ImageFilter.UnsharpMask(radius=1, percent=percent, threshold=0))
+
+
+def stained(haematoxylin: float, eosin: float) -> Change:
+    """By colour deconvolution, with what neither stain explains left as it is."""
+    mixing = color.hed_from_rgb @ np.diag([haematoxylin, eosin, 1]) @ color.rgb_from_hed
+    return lambda image: util.img_as_ubyte(np.exp(np.log(np.maximum(image, 1) / 255) @ mixing).clip(0, 1))
+
+
+def remixed(haematoxylin: float, eosin: float) -> Change:
+    """scikit-image drops negative amounts of a stain, which shifts the hue too."""
+    return lambda image: util.img_as_ubyte(color.hed2rgb(color.rgb2hed(image) * [haematoxylin, eosin, 1]))
+
+
+def lit(red: float, green: float, blue: float) -> Change:
+    return lambda image: cv2.transform(image, np.diag([red, green, blue]))
+
+
+def with_gamma(gamma: float) -> Change:
+    return lambda image: exposure.adjust_gamma(image, gamma)
+
+
+def scanned_coarser(factor: float) -> Change:
+    def resampled(picture: Image.Image) -> Image.Image:
+        coarse = picture.resize([round(side / factor) for side in picture.size], Image.Resampling.BOX)
+        return coarse.resize(picture.size, Image.Resampling.BICUBIC)
+
+    return in_pillow(resampled)
+
+
+def magnified(factor: float) -> Change:
+    def middle(picture: Image.Image) -> Image.Image:
+        width, height = picture.size
+        inset = (1 - 1 / factor) / 2
+        box = (width * inset, height * inset, width * (1 - inset), height * (1 - inset))
+        return picture.resize(picture.size, Image.Resampling.LANCZOS, box)
+
+    return in_pillow(middle)
+
+
+def enhanced(kind: type, factor: float) -> Change:
+    return in_pillow(lambda picture: kind(picture).enhance(factor))
+
+
+def noisy(grey_levels: float) -> Change:
+    return lambda image: util.img_as_ubyte(util.random_noise(image, rng=int(image.sum()), var=(grey_levels / 255) ** 2))
+
+
+def in_turn(*changes: Change) -> Change:
+    return lambda image: reduce(lambda so_far, change: change(so_far), changes, image)
+
+
+# The training's settings were chosen on these,
+CHOSEN_ON: dict[str, Change] = {
+    "JPEG at quality 60": compressed(60),
+    "blur of 1 px": blurred(1),
+    "sharpening of 1 px": sharpened(150),
+    "haematoxylin x 0.5": stained(0.5, 1),
+    "haematoxylin x 1.6": stained(1.6, 1),
+    "eosin x 0.5": stained(1, 0.5),
+    "eosin x 1.6": stained(1, 1.6),
+    "both stains x 0.5": stained(0.5, 0.5),
+    "haematoxylin x 0.6, eosin x 1.5, remixed": remixed(0.6, 1.5),
+    "a warm lamp, 12%": lit(1.12, 1, 0.88),
+    "a green lamp, 12%": lit(0.88, 1.12, 0.88),
+    "gamma 0.8": with_gamma(0.8),
+    "gamma 1.25": with_gamma(1.25),
+    "soft, faded, warm and JPEG 70": in_turn(stained(0.7, 0.8), blurred(0.8), lit(1.06, 1, 0.92), compressed(70)),
+    "sharp, dark, cool and JPEG 60": in_turn(
+        stained(1.3, 1.2), lit(0.92, 1, 1.08), with_gamma(1.15), sharpened(100), compressed(60)
+    ),
+}
+# and these were first scored afterwards.
+HELD_OUT: dict[str, Change] = {
+    "WebP at quality 70": compressed(70, "WEBP"),
+    "a scan half as fine": scanned_coarser(2),
+    "magnified by 15%": magnified(1.15),
+    "Pillow's SHARPEN": filtered(ImageFilter.SHARPEN),
+    "both stains x 1.6": stained(1.6, 1.6),
+    "haematoxylin x 1.5, eosin x 0.6, remixed": remixed(1.5, 0.6),
+    "a cool lamp, 12%": lit(0.88, 1, 1.12),
+    "a lamp 12% brighter": lit(1.12, 1.12, 1.12),
+    "saturation x 0.7": enhanced(ImageEnhance.Color, 0.7),
+    "noise of 4 grey levels": noisy(4),
+    "pink, pale, coarse and JPEG 75": in_turn(
+        stained(0.8, 1.4), with_gamma(0.85), lit(1.04, 0.95, 1.03), scanned_coarser(1.5), compressed(75)
+    ),
+    "all at their limits": in_turn(
+        stained(1.6, 0.5), blurred(1), lit(0.88, 1.05, 1.12), with_gamma(1.25), compressed(60)
+    ),
+}
