@@ -12,6 +12,7 @@ import torch
 from torch.nn import functional
 
 from raypath.models.changes import Array, Changes
+from raypath.models.compression import compress
 
 _WHITE = 255
 
@@ -30,6 +31,8 @@ def augment(images: torch.Tensor, changes: Changes, size_px: int | None = None) 
         planes = _recolour(planes, arrays["colour"], arrays.get("of_mean"))
     if "blur" in arrays:
         planes = _refocus(planes, arrays["blur"], arrays.get("sharpness"))
+    if "compression" in arrays:
+        planes = compress(planes.clamp_(0, _WHITE), arrays["compression"])
     return _as_images(planes)
 
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from raypath.recipes.schema import SCANNER
+
 if TYPE_CHECKING:
     import torch
 
@@ -26,9 +28,21 @@ _LOG_ZOOM = 0.25  # from 0.78 to 1.28 times
 _AMBROSINI_ANGLE = np.radians(5)
 _PAPERS_ZOOM = 0.1  # from 0.9 to 1.1 times
 _SHIFT = 0.1  # of the image's side
-_BLUR_REACH_PX = 3  # three times the widest blur's sigma
+_BLUR_OFFSETS_PX = np.arange(-3, 4)  # to about three times the widest blur's sigma
 _RTS_NUMBERS = 9  # stored models' answers depend on this count, and on the order in which `_jitter` takes them
 _TRAINING_NUMBERS = 24  # enough for any kind
+
+# What `scanner` changes. Each range reaches a little past what still counts as harmless.
+_SCANNER_LOG_ZOOM = 0.15
+_STAIN_GAINS = (0.45, 1.7)  # of haematoxylin and of eosin
+_DAB_GAINS = (0.8, 1.25)  # narrower, since the amount of DAB may be what sets a class
+_LAMP_GAINS = (0.86, 1.14)  # of red, green and blue
+_GAMMAS = (0.77, 1.3)
+_BLURS_PX = (0.6, 1.1)
+# The share of views up to each `sharpness`. Placing an image softens it, so from 1 to 2 it is about as it was.
+_SHARPNESS_BY_SHARE = {0.0: 0, 0.2: 0, 0.35: 1, 0.7: 2, 1.0: 4}
+_COMPRESSIONS = (0.2, 1.0)  # JPEG's qualities 90 and 50
+_COLOUR_SHARE = 0.6  # of views, which get each change of colour
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,7 @@ class Changes:
     `of_mean` (n, 3) weighs the image's mean red, green and blue before `colour`. The sum is added to every value.
     `blur` (n, taps) is a kernel for both axes.
     `sharpness` (n) is 0 for the blurred image, 1 for the image before `blur`, and more for a sharper one.
+    `compression` (n) multiplies the steps in which JPEG rounds at quality 50. At 0 the image is not compressed.
     Past its edge an image is `mirrored`, or else white. Unless its placement is `cubic`, it comes out a little softer.
     """
 
@@ -50,6 +65,7 @@ class Changes:
     of_mean: "Array | None" = None
     blur: "Array | None" = None
     sharpness: "Array | None" = None
+    compression: "Array | None" = None
     mirrored: bool = True
     cubic: bool = False
 
@@ -83,14 +99,16 @@ def is_cubic(kind: str) -> bool:
 
 def draw_for_tiles(kind: str, size_px: int, generators: Generators) -> Changes:
     """A classifier's `training.augmentation`, for square tiles."""
-    if kind not in ("nguyen", "stain"):
+    if kind not in (SCANNER, "nguyen", "stain"):
         return draw_for_crops(kind, size_px, generators)
     numbers = _Numbers(generators, _TRAINING_NUMBERS)
+    if kind == SCANNER:
+        return _in_float32(_scanned_again(numbers, size_px))
     if kind == "nguyen":
         flips = _about_centre(_diagonal(numbers.signs(2)), size_px)
         changes = _jitter(numbers, size_px)
         return _in_float32(replace(changes, placement=_composed(flips, np.asarray(changes.placement))))
-    placement = _turn_and_zoom(numbers, size_px)
+    placement = _turn_and_zoom(numbers, size_px, _LOG_ZOOM)
     return _in_float32(Changes(placement, _restain(numbers, 0.3), blur=_occasional_blur(numbers), cubic=is_cubic(kind)))
 
 
@@ -141,6 +159,13 @@ class _Numbers:
     def coin(self) -> np.ndarray:
         return self.uniform(0, 1) < 0.5
 
+    def gains(self, *ranges: tuple[float, float]) -> np.ndarray:
+        """A column for each range around 1. Some rows are all 1, and the others lean to the ends of the ranges."""
+        evenly = self.several(len(ranges), -1, 1)
+        ends = np.where(evenly < 0, *np.transpose(ranges))
+        is_changed = self.uniform(0, 1) < _COLOUR_SHARE
+        return ends ** (np.sqrt(np.abs(evenly)) * is_changed[:, None])
+
     def signs(self, count: int) -> np.ndarray:
         return np.column_stack([np.where(self.coin(), 1.0, -1.0) for _ in range(count)])
 
@@ -160,10 +185,10 @@ def _place(numbers: _Numbers, kind: str, size_px: int) -> np.ndarray:
     return _about_centre(linear, size_px, numbers.several(2, -_SHIFT, _SHIFT) * size_px)
 
 
-def _turn_and_zoom(numbers: _Numbers, size_px: int) -> np.ndarray:
+def _turn_and_zoom(numbers: _Numbers, size_px: int, log_zoom: float) -> np.ndarray:
     """Turn by right angles, mirror, and zoom from the top left corner."""
     turn = _about_centre(_rotation(numbers.right_angle()) @ _diagonal(numbers.signs(2)), size_px)
-    zoom = np.exp(numbers.uniform(-_LOG_ZOOM, _LOG_ZOOM))
+    zoom = np.exp(numbers.uniform(-log_zoom, log_zoom))
     step_px = np.column_stack([1 / zoom, 1 / zoom])
     return _composed(turn, _affine(_diagonal(step_px), (step_px - 1) / 2))
 
@@ -185,11 +210,29 @@ def _jitter(numbers: _Numbers, size_px: int) -> Changes:
     return Changes(placement, None, colour, of_mean, blur, numbers.uniform(0.5, 1.5))
 
 
+def _scanned_again(numbers: _Numbers, size_px: int) -> Changes:
+    """Stained on another day, and scanned with another lamp, gamma, lens and compression."""
+    placement = _turn_and_zoom(numbers, size_px, _SCANNER_LOG_ZOOM)
+    # In optical densities, a lamp adds and gamma multiplies. So one affine map makes all three changes of colour.
+    restained = _with_stains_times(numbers.gains(_STAIN_GAINS, _STAIN_GAINS, _DAB_GAINS))
+    lamp = -np.log(numbers.gains(_LAMP_GAINS, _LAMP_GAINS, _LAMP_GAINS))
+    stain = _affine(restained, lamp) * numbers.gains(_GAMMAS)[..., None]
+    blur = _gaussian(numbers.uniform(*_BLURS_PX))
+    sharpness = np.interp(numbers.uniform(0, 1), list(_SHARPNESS_BY_SHARE), list(_SHARPNESS_BY_SHARE.values()))
+    compression = numbers.uniform(*_COMPRESSIONS) * numbers.coin()
+    return Changes(placement, stain, blur=blur, sharpness=sharpness, compression=compression)
+
+
+def _with_stains_times(gains: np.ndarray) -> np.ndarray:
+    """Matrices for optical densities, which multiply the amount of each stain."""
+    return STAINS.T @ _diagonal(gains) @ np.linalg.inv(STAINS.T)
+
+
 def _restain(numbers: _Numbers, log_gain: float) -> np.ndarray:
     """Multiply the amount of each stain by a gain, and add a little."""
     gains = np.exp(numbers.several(3, -log_gain, log_gain))
     added = numbers.several(3, -0.03, 0.03)
-    return _affine(STAINS.T @ _diagonal(gains) @ np.linalg.inv(STAINS.T), _times(STAINS.T, added))
+    return _affine(_with_stains_times(gains), _times(STAINS.T, added))
 
 
 def _narrow_range(numbers: _Numbers) -> np.ndarray:
@@ -212,9 +255,12 @@ def _other_scanner(numbers: _Numbers) -> tuple[np.ndarray, np.ndarray]:
 
 def _occasional_blur(numbers: _Numbers) -> np.ndarray:
     """A Gaussian kernel for half of the images, and one that changes nothing for the others."""
-    offsets_px = np.arange(-_BLUR_REACH_PX, _BLUR_REACH_PX + 1)
-    gaussian = np.exp(-0.5 * (offsets_px / numbers.uniform(0.3, 1)[:, None]) ** 2)
-    kernel = np.where(numbers.coin()[:, None], gaussian, offsets_px == 0)
+    gaussian = _gaussian(numbers.uniform(0.3, 1))
+    return np.where(numbers.coin()[:, None], gaussian, _BLUR_OFFSETS_PX == 0)
+
+
+def _gaussian(sigma_px: np.ndarray) -> np.ndarray:
+    kernel = np.exp(-0.5 * (_BLUR_OFFSETS_PX / sigma_px[:, None]) ** 2)
     return kernel / kernel.sum(1, keepdims=True)
 
 

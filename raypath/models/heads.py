@@ -4,7 +4,7 @@ A head holds NumPy's arrays. To run it on a GPU's tensors, take `head.beside(fea
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ Arrays = Mapping[str, np.ndarray]
 # How the names of arrays in a head's file begin.
 _CORE, _NOVELTY, _ERROR, _RANGE = "core_", "novelty_", "error_", "range_"
 _CAPSULES = "capsules"
+_MOST_ALLOWANCE = 0.2  # as a logarithm. Training tiles need no more, and a stranger must not get more
 
 
 def softmax(logits: Array) -> Array:
@@ -34,6 +35,11 @@ def rbf_kernel(points: Array, landmarks: Array, squared_lengths: Array = None) -
     exponents -= (points**2).sum(1)[:, None]
     exponents -= (landmarks**2).sum(1) if squared_lengths is None else squared_lengths
     return library_of(points).exp(exponents, out=exponents)
+
+
+def damped(standard: Array, damping: Array) -> Array:
+    """Each row over its mean square to that power."""
+    return standard / (standard**2).mean(1).clip(1e-12, None)[:, None] ** damping
 
 
 def summarise(scores: np.ndarray) -> np.ndarray:
@@ -55,14 +61,20 @@ class Linear:
 
 @dataclass(frozen=True)
 class Landmarks:
-    """Standardised features of training tiles, to which a kernel compares new ones (Nyström's method)."""
+    """Standardised features of training tiles, to which a kernel compares new ones (Nyström's method).
+
+    With `axes`, tiles are compared along those columns alone.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
     landmarks: np.ndarray
+    axes: np.ndarray | None = None
 
     def kernel(self, features: Array, precision: str = "float64") -> Array:
         standard = (features - self.centre) / self.scale
+        if self.axes is not None:
+            standard = standard @ self.axes
         if precision not in self._by_precision:
             landmarks = as_type(self.landmarks, precision)
             self._by_precision[precision] = landmarks, (landmarks**2).sum(1)
@@ -75,19 +87,32 @@ class Landmarks:
 
 @dataclass(frozen=True)
 class Novelty:
-    """The principal axes of the training tiles. The last of `precision` is for all that lies outside those."""
+    """The principal axes of the training tiles. The last of `precision` is for all that lies outside those.
+
+    Glass and fat lie far from the `centre`, and off the axes too. So that they do not set the limit for tissue, a
+    tile is first drawn in by its mean square to the power of `damping`. `allowance` then gives, from its features,
+    the logarithm of how much further out than usual such tiles lie.
+    """
 
     centre: np.ndarray
     scale: np.ndarray
     axes: np.ndarray
     precision: np.ndarray
+    damping: np.ndarray | None = None
+    allowance: np.ndarray | None = None
 
     def distances(self, features: Array) -> Array:
         """Each tile's Mahalanobis distance from the training tiles, scaled so that few validation tiles are above 1."""
         standard = (features - self.centre) / self.scale
+        if self.damping is not None:
+            standard = damped(standard, self.damping)
         along_axes = (standard @ self.axes) ** 2
         outside_axes = ((standard**2).sum(1) - along_axes.sum(1)).clip(0, None)
-        return (along_axes @ self.precision[:-1] + outside_axes * self.precision[-1]) ** 0.5
+        distances = (along_axes @ self.precision[:-1] + outside_axes * self.precision[-1]) ** 0.5
+        if self.allowance is None:
+            return distances
+        allowed = (standard @ self.allowance).clip(-_MOST_ALLOWANCE, _MOST_ALLOWANCE)
+        return distances / library_of(features).exp(allowed)
 
 
 @dataclass(frozen=True)
@@ -169,7 +194,8 @@ def _moved(part: Any, features: Array) -> Any:
 
 
 def _named(part: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    return {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
+    arrays = {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
+    return {name: values for name, values in arrays.items() if values is not None}
 
 
 def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
@@ -178,5 +204,6 @@ def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
 
 def _part(kind: Any, arrays: Arrays) -> Any:
     """None if the head has no such part."""
-    names = [declared.name for declared in fields(kind)]
-    return kind(*(arrays[name] for name in names)) if set(names) <= arrays.keys() else None
+    if any(declared.default is MISSING and declared.name not in arrays for declared in fields(kind)):
+        return None
+    return kind(**{declared.name: arrays.get(declared.name) for declared in fields(kind)})

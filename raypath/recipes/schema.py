@@ -11,6 +11,7 @@ MAX_SIZE_PX = 8192
 UNCERTAIN = "uncertain"
 QUICK = "-quick"  # ends the recipe name of a model that is only a trial
 CAPSNET = "capsnet"
+SCANNER = "scanner"  # the augmentation that stands for another laboratory's stain and scanner
 SE_RESNET = "se_resnet"
 WITHOUT_RTS = "-without-RTS"  # ends the name of a flow that is scored on the unchanged tiles too
 MAIN = "main"  # the one network and the one flow of a recipe that names none
@@ -63,7 +64,7 @@ class Network(Section):
 
 
 class Training(Section):
-    augmentation: Literal["stain", "strong", "nguyen", "ambrosini", "none"] = "stain"
+    augmentation: Literal["scanner", "stain", "strong", "nguyen", "ambrosini", "none"] = "scanner"
     balance: bool = True
     calibrate: bool = True
     seed: Annotated[int, Field(ge=0)] = 0

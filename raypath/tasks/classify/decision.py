@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from raypath.recipes.schema import UNCERTAIN, Recipe
+from raypath.recipes.schema import SCANNER, UNCERTAIN, Recipe
 from raypath.store.flags import Reason, flag_columns
 
 _DIGITS = 6
+_FLAT_SHARPNESS = 1 / 16  # that of an image with no fine detail at all
+# A blur of 1 px leaves this many times the root of the sharpness above that. Measured on H&E at 0.5 to 2 µm/px.
+_LEFT_BY_BLUR = 0.085
 
 
 @dataclass(frozen=True)
@@ -137,14 +140,36 @@ def _lead_of_first(values: np.ndarray) -> float:
     return first - second
 
 
-def flags(recipe: Recipe, confidence: float, novelty: float, sharpness: float | None, tissue: float) -> list[Reason]:
-    """`sharpness` is 1 for the softest of the training cores, and `tissue` is the core's share of tissue."""
+def relative_sharpness(recipe: Recipe, sharpness: float | None, softest: float | None) -> float | None:
+    """1 for the `softest` of the training cores; or, if training blurred its views, for that core so blurred."""
+    if sharpness is None or not softest:
+        return None
+    detail = softest - _FLAT_SHARPNESS
+    if not _is_robust(recipe) or detail <= 0:
+        return sharpness / softest
+    return (sharpness - _FLAT_SHARPNESS) / min(detail, _LEFT_BY_BLUR * detail**0.5)
+
+
+def _is_robust(recipe: Recipe) -> bool:
+    """Whether the model learned from the views of another scanner."""
+    training = recipe.training
+    has_views = not recipe.shares_encoder or (training.views > 0 and training.max_varied_tiles > 0)
+    return has_views and training.augmentation == SCANNER
+
+
+def flags(
+    recipe: Recipe, confidence: float, novelty: float, sharpness: float | None, tissue: float, predicted: str = ""
+) -> list[Reason]:
+    """`sharpness` is relative, and `tissue` is the core's share of tissue."""
     limits = recipe.review
     is_empty = tissue < limits.min_tissue
+    is_unlike = novelty > limits.max_novelty
+    # A model that was taught that glass is background is right to say so.
+    is_known_glass = _is_robust(recipe) and predicted == recipe.background and not is_unlike
     checks = {
-        Reason.UNLIKE: novelty > limits.max_novelty,
+        Reason.UNLIKE: is_unlike,
         Reason.BLURRED: sharpness is not None and sharpness < limits.min_sharpness and not is_empty,
-        Reason.NEARLY_EMPTY: is_empty,
+        Reason.NEARLY_EMPTY: is_empty and not is_known_glass,
         Reason.LOW_CONFIDENCE: confidence < limits.min_confidence,
     }
     return [reason for reason, holds in checks.items() if holds]

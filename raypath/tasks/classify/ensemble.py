@@ -17,7 +17,7 @@ from raypath.models.inputs import CorePixels, core_pixels
 from raypath.recipes.schema import WITHOUT_RTS
 from raypath.store.shards import Record
 from raypath.tasks.classify.answers import CoreAnswers, tile_answers
-from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags, is_settled
+from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags, is_settled, relative_sharpness
 from raypath.tasks.classify.preparing import PREPARED, PreparedCore
 
 _BYTES_AT_ONCE = 24_000_000  # of a user's own images
@@ -88,12 +88,12 @@ class Model(Ensemble):
         return core.of_flow(self._flows[flow or next(iter(self._flows))], self._heads)
 
     def _columns(self, row: Record, core: CoreAnswers, sharpness: float | None, exposure: str) -> Record:
-        recipe, softest = self.recipe, self._bundle.sharpness
-        relative_sharpness = sharpness / softest if sharpness is not None and softest else None
+        recipe, tissue = self.recipe, row["tissue_fraction"]
+        relative = relative_sharpness(recipe, sharpness, self._bundle.sharpness)
 
         def result(opinion: MemberScores, flow: str, draws: int) -> Record:
             decision = decide(opinion, recipe, draws > 0, row["expected_label"])
-            raised = flags(recipe, decision.confidence, opinion.novelty, relative_sharpness, row["tissue_fraction"])
+            raised = flags(recipe, decision.confidence, opinion.novelty, relative, tissue, decision.predicted)
             members = sum(member.network in self._flows[flow] for member in core.members)
             return CoreResult(decision, raised, opinion.novelty, members, draws).columns(recipe)
 

@@ -39,9 +39,11 @@ def fit_head(plan: FitPlan, settings: Training, tiles: Features, report: ReportS
         head = _calibrated(_fit(plan, settings, tiles, plan.train | plan.validation, rng), factor, weighs_cores)
 
     def sample_of(cores: np.ndarray) -> np.ndarray:
-        return tiles.values[rng.permutation(_unchanged_rows(tiles, cores))[:MOST_TILES]]
+        return rng.permutation(np.flatnonzero(cores[tiles.owners]))[:MOST_TILES]
 
-    return Fitted(replace(head, novelty=fit_novelty(sample_of(plan.train), sample_of(plan.validation))))
+    train, validation = sample_of(plan.train), sample_of(plan.validation)
+    novelty = fit_novelty(tiles.values[train], tiles.values[validation], tiles.values[tiles.originals[train]])
+    return Fitted(replace(head, novelty=novelty))
 
 
 def _calibrated(head: Head, factor: float, of_cores: bool) -> Head:
@@ -71,7 +73,7 @@ def _fit(plan: FitPlan, settings: Training, tiles: Features, cores: np.ndarray, 
     unchanged = _unchanged_rows(tiles, cores)
     owners = tiles.owners[unchanged]
     labels = plan.labels[tiles.owners]
-    ridge = Ridge(tiles.values, rows, len(unchanged), plan.classes, settings, rng)
+    ridge = Ridge(tiles.values, rows, len(unchanged), plan.classes, settings, rng, tiles.originals)
     head = ridge.solve(labels[rows])
     tiles_of_each_core = np.unique(owners, return_counts=True)[1]
     if np.median(tiles_of_each_core) < 2:

@@ -4,11 +4,13 @@ import numpy as np
 
 from raypath.models.heads import Head, Landmarks, Linear, rbf_kernel
 from raypath.recipes.schema import Training
+from raypath.training.axes import steady_axes
 from raypath.training.novelty import scale_of
 from raypath.training.trial import NEVER
 
 _CHUNK = 2048  # rows whose kernel is held at once
 _SCALING_ROWS = 65_536  # from which the features' mean and spread are taken
+_AXES_ROWS = 8192  # and the axes along which tiles are compared
 _USUAL_FACTOR = 10.0  # turns the regression's outputs into logits, until validation cores give a better one
 _JITTER = 1e-5  # keeps the equations solvable where two landmarks are nearly the same
 _UNLABELLED = -1
@@ -18,11 +20,27 @@ def in_chunks(rows: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
 
 
+def _basis(features: np.ndarray, rows: np.ndarray, originals: np.ndarray | None, settings: Training) -> Landmarks:
+    """`rows` are in random order, and the first become the landmarks."""
+    sample = features[rows]
+    centre, spread = sample.mean(0, np.float64), scale_of(sample)
+    scale = spread * np.sqrt(features.shape[1] / settings.kernel_gamma)
+    landmarks = (sample[: settings.landmarks] - centre) / scale
+    changed = rows[:0] if originals is None else rows[originals[rows] != rows][:_AXES_ROWS]
+    differences = (features[changed] - features[changed if originals is None else originals[changed]]) / spread
+    if not differences.any():
+        return Landmarks(centre, scale, landmarks.astype(np.float32))
+    standard = (sample[:_AXES_ROWS] - centre) / spread
+    axes = steady_axes(standard.astype(np.float32), differences.astype(np.float32)) * np.sqrt(features.shape[1])
+    return Landmarks(centre, scale, (landmarks @ axes).astype(np.float32), axes)
+
+
 class Ridge:
     """The regression on some `rows` of the features, which are views of so many `tiles`.
 
     A row's weight depends on its class alone. So the sums over each class's rows are kept, and only the rows whose
-    label has changed are looked at again.
+    label has changed are looked at again. `originals` has, for each row of the features, the row of its unchanged
+    view. Given those, what tells the views of one tile apart counts little.
     """
 
     def __init__(
@@ -33,13 +51,11 @@ class Ridge:
         classes: int,
         settings: Training,
         rng: np.random.Generator,
+        originals: np.ndarray | None = None,
     ) -> None:
         self._features, self._rows, self._tiles, self._settings = features, rows, tiles, settings
-        sample = features[rng.permutation(rows)[:_SCALING_ROWS]]
-        centre = sample.mean(0, np.float64)
-        scale = scale_of(sample) * np.sqrt(features.shape[1] / settings.kernel_gamma)
-        landmarks = ((sample[: settings.landmarks] - centre) / scale).astype(np.float32)
-        self._basis = Landmarks(centre, scale, landmarks)
+        self._basis = _basis(features, rng.permutation(rows)[:_SCALING_ROWS], originals, settings)
+        landmarks = self._basis.landmarks
         exact = landmarks.astype(np.float64)
         self._penalty = settings.ridge * (rbf_kernel(exact, exact) + _JITTER * np.eye(len(landmarks)))
         self._labels = np.full(len(rows), _UNLABELLED)
