@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from raypath.models.heads import Head, Landmarks, Linear, rbf_kernel, softmax
+from raypath.models.heads import Head, Linear, rbf_kernel, softmax
 from raypath.recipes.schema import Training
 from raypath.tasks.classify.features import Features
 from raypath.tasks.classify.ridge import in_chunks
@@ -90,8 +90,8 @@ def _regress(
     old_logits[:, ~was_known] = -_LEAD / classes  # the first site had no such tissue
 
     kept = rng.permutation(old.landmarks)[: _MOST_OLD_LANDMARKS * settings.landmarks]
-    added = (features[rng.permutation(rows)[: settings.landmarks]] - old.centre) / old.scale
-    basis = Landmarks(old.centre, old.scale, np.concatenate([kept, added]).astype(np.float32))
+    added = old.place(features[rng.permutation(rows)[: settings.landmarks]])
+    basis = replace(old, landmarks=np.concatenate([kept, added]).astype(np.float32))
     landmarks = basis.landmarks.astype(np.float64)
 
     kernel = rbf_kernel(rehearsed, landmarks)
