@@ -64,7 +64,7 @@ class Network(Section):
 
 
 class Training(Section):
-    augmentation: Literal["scanner", "stain", "strong", "nguyen", "ambrosini", "none"] = "scanner"
+    augmentation: Literal["scanner", "stain", "strong", "nguyen", "ambrosini", "none"] = "stain"
     balance: bool = True
     calibrate: bool = True
     seed: Annotated[int, Field(ge=0)] = 0

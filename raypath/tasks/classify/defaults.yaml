@@ -1,2 +1,3 @@
-# A classifier's best settings are the defaults of recipes/schema.py: a kernel head on a frozen encoder, in 10 folds.
+# A classifier's best settings. The rest are those of recipes/schema.py: a kernel head on a frozen encoder, in 10 folds.
 task: classify
+training: {augmentation: scanner}
