@@ -4,7 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+CHECKED_TILES = range(32, 257)  # on which a job compares fewer bits with fp32
+
 _MOST_ERROR = 0.15  # cores that are this close are done again in fp32, so more would cost more than it saves
+# In spreads of a feature, on average. Three times as much moved the default encoder's novelty by a tenth of its limit.
+_MOST_FEATURE_ERROR = 0.03
 _ROUNDING = 1e-3  # as a share of the largest output: what another order of summing may change
 _CUTOFFS = (0.25, 0.5, 0.75)
 _LEAST_DICE = 0.995
@@ -15,6 +19,16 @@ def error_if_probabilities_agree(full: np.ndarray, fewer: np.ndarray) -> float |
     """From a classifier's probabilities in fp32 and with fewer bits: the most that they differ, or None if too much."""
     error = float(np.abs(fewer - full).max())
     return error if error <= _MOST_ERROR else None
+
+
+def features_agree(full: np.ndarray, fewer: np.ndarray) -> bool:
+    """Of the same tiles, in fp32 and with fewer bits. Heads standardise each feature, so a small one counts as much."""
+    spread = full.std(0)
+    varies = spread > 0
+    if not varies.any():  # such tiles prove nothing
+        return False
+    errors = (fewer - full)[:, varies] / spread[varies]
+    return bool(np.sqrt(np.mean(errors**2)) <= _MOST_FEATURE_ERROR)
 
 
 def error_if_masks_agree(full: np.ndarray, fewer: np.ndarray) -> float | None:

@@ -36,6 +36,14 @@ def changed_views(pixels: CorePixels, changes: Changes) -> list[View]:
     return [View(pixels, _rows_of(changes, slice(start, start + images))) for start in starts]
 
 
+def first_views(views: Sequence[View], tiles: range) -> Sequence[View]:
+    """As many as hold about the most of `tiles`; or none, if all together hold fewer than the least."""
+    tiles_so_far = np.cumsum([view.pixels.tiles for view in views])
+    if tiles_so_far[-1] < tiles.start:
+        return []
+    return views[: 1 + int(np.count_nonzero(tiles_so_far < tiles.stop))]
+
+
 def encode_views(encoders: Sequence[Encoder], views: Sequence[View]) -> list[Array]:
     """Each encoder's features, on its device, with a row for each tile of each view in turn.
 

@@ -18,11 +18,12 @@ def library_of(array: Array) -> ModuleType:
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
-def beside(array: Array, values: np.ndarray) -> Array:
+def beside(array: Array, values: Array) -> Array:
     """`values` as the same kind of array, on the same device. For small arrays: `Backend.put` takes images."""
     if isinstance(array, np.ndarray):
         return values
-    return sys.modules["torch"].tensor(values).to(array.device, non_blocking=True)
+    tensor = sys.modules["torch"].tensor(values) if isinstance(values, np.ndarray) else values
+    return tensor.to(array.device, non_blocking=array.is_cuda)  # only on CUDA is it safe not to wait for the copy
 
 
 def on_host(array: Array) -> np.ndarray:

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from raypath.models.changes import Array, Changes
+from raypath.models.arrays import beside
+from raypath.models.changes import Changes
 from raypath.models.compression import compress
 
 _WHITE = 255
@@ -19,7 +20,7 @@ _WHITE = 255
 
 def augment(images: torch.Tensor, changes: Changes, size_px: int | None = None) -> torch.Tensor:
     """The changed images. `size_px` is their side, if the placement cuts them from larger ones."""
-    arrays = {name: _beside(images, array) for name, array in changes.arrays().items()}
+    arrays = {name: beside(images, array) for name, array in changes.arrays().items()}
     if not arrays or not len(images):
         return images
     planes = images.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format)
@@ -40,7 +41,7 @@ def follow(labels: torch.Tensor, changes: Changes, size_px: int | None = None) -
     """uint8 labels of shape (n, height, width), placed as `augment` places their images. White glass is class 0."""
     if changes.placement is None:
         return labels
-    placement = _beside(labels, changes.placement)
+    placement = beside(labels, changes.placement)
     placed = _sample(labels[:, None].float(), placement, size_px or labels.shape[1], "nearest", changes.mirrored)
     return placed[:, 0].to(torch.uint8)
 
@@ -60,11 +61,6 @@ def _resize_weights(old_px: int, new_px: int, device: torch.device) -> torch.Ten
     how = cv2.INTER_AREA if new_px < old_px else cv2.INTER_CUBIC
     weights = cv2.resize(np.eye(old_px, dtype=np.float32), (old_px, new_px), interpolation=how)
     return torch.from_numpy(weights).to(device)
-
-
-def _beside(images: torch.Tensor, array: Array) -> torch.Tensor:
-    """On the images' device. Only on CUDA is it safe not to wait for the copy."""
-    return torch.as_tensor(array).to(images.device, non_blocking=images.is_cuda)
 
 
 def _as_images(planes: torch.Tensor) -> torch.Tensor:

@@ -15,12 +15,15 @@ from safetensors.numpy import save_file
 from raypath.errors import RaypathError
 from raypath.inference import backends, gpu, stored, traces
 from raypath.inference.backends import open_backend
+from raypath.inference.features import FeatureEncoder
 from raypath.inference.members import Ensemble
+from raypath.inference.views import View
 from raypath.models import encoder
 from raypath.models.bundle import Bundle, Member
 from raypath.models.encoder import build_encoder, to_bytes
 from raypath.models.exposure import Seen
 from raypath.models.heads import Head, Precisions
+from raypath.models.inputs import CorePixels
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from tests.support.networks import answers, assert_close, cores, pooling_encoder
@@ -198,6 +201,31 @@ def test_the_first_precision_that_passes_serves(pooling, errors, exact, serving)
     assert ensemble._backend(weights.name).error == (errors.get(serving) or 0)
     assert (ensemble.network_seconds > 0) == bool(tried)
     assert ensemble._backend(weights.name, fp32=True).name == "cuda"
+
+
+@pytest.mark.parametrize(
+    ("bf16_error", "tf32_error", "serving"), [(0.01, 0, "cuda-bf16"), (0.1, 0.01, "cuda-tf32"), (0.1, 0.1, "cuda")]
+)
+def test_features_are_made_with_the_fewest_bits_that_keep_them(monkeypatch, bf16_error, tf32_error, serving):
+    errors = {gpu.Precision.FP32: 0, gpu.Precision.BF16: bf16_error, gpu.Precision.TF32: tf32_error}
+    sizes = torch.tensor([1000, 1, 0.001])  # only the smallest feature is wrong, by so many of its spreads
+
+    def open_with_error(stored, card, precision):
+        def forward(images):
+            colours = images[:, 0, 0].float()
+            return [(colours + torch.tensor([0, 0, 74 * errors[precision]])) * sizes]
+
+        return gpu.GpuBackend(stored, card, precision, forward)
+
+    monkeypatch.setattr(gpu, "_open", open_with_error)
+    monkeypatch.setattr(gpu, "write_trace", lambda *_: None)
+    frozen = FeatureEncoder(NetworkSpec(size=8), "weights", 1)
+    tiles = np.random.default_rng(0).integers(0, 256, (64, 8, 8, 3), np.uint8)  # whose spread is 74
+    frozen.features([View(CorePixels(tiles[:4]))])
+    assert frozen.backend == "cuda"  # so few tiles prove nothing
+    found = frozen.features([View(CorePixels(tiles))])
+    assert frozen.backend == serving
+    assert np.allclose(found / sizes.numpy(), tiles[:, 0, 0], atol=1)
 
 
 _LATER_JOB = """

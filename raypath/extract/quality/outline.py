@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from raypath.extract.quality.view import COARSE_MPP, View, coarse_px, square, wider_than
+from raypath.extract.quality.view import View, coarse_px, square, wider_than
 
 _SPECK_UM = 40
 _FIELD_COVER = 0.5  # of an image's border. Tissue along more of it was cut square, and shows no core's rim

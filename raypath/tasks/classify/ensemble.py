@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from raypath.inference.agreement import error_if_probabilities_agree
+from raypath.inference.agreement import CHECKED_TILES, error_if_probabilities_agree
 from raypath.inference.backends import Backend
 from raypath.inference.members import Ensemble, checked_images
-from raypath.inference.views import Encoder, View, encode_views
+from raypath.inference.views import Encoder, View, encode_views, first_views
 from raypath.models.arrays import Array, library_of, on_host
 from raypath.models.bundle import Member
 from raypath.models.inputs import CorePixels, core_pixels
@@ -24,7 +24,6 @@ _BYTES_AT_ONCE = 24_000_000  # of a user's own images
 _FIRST_ENCODERS = 2  # of each network, which look at a core before the others are asked
 # A core gets no more draws of RTS once, after so many, enough of its tiles lead by so much in every one.
 _ROUNDS = ((1, 0.4), (3, 0.2), (6, 0.1))
-_CHECKED_TILES = range(32, 257)  # on which fewer bits are compared with fp32
 _MOST_NOVELTY_CHANGE = 0.03  # on average, where the limit is 1. More would flag noticeably more cores
 
 
@@ -40,7 +39,7 @@ class Model(Ensemble):
         Each image is tiled as a core is, and all members vote. There is no RTS.
         """
         spec = self._members[0].spec
-        rows = []
+        rows: list[np.ndarray] = []
         for batch in _in_batches(core_pixels(image, self.recipe, spec) for image in checked_images(images)):
             cores = [CoreAnswers(self._members, pixels) for pixels in batch]
             self._complete(cores, draws=0)
@@ -191,10 +190,9 @@ class Model(Ensemble):
         return dict(zip(users, encode_views(encoders, views), strict=True))
 
     def _check_fewer_bits(self, member: Member, views: Sequence[View]) -> None:
-        tiles_so_far = np.cumsum([view.pixels.tiles for view in views])
-        if tiles_so_far[-1] < _CHECKED_TILES.start:
+        sample = first_views(views, CHECKED_TILES)
+        if not sample:
             return
-        sample = views[: 1 + int(np.count_nonzero(tiles_so_far < _CHECKED_TILES.stop))]
 
         def error_of(full: Backend, on_trial: Backend) -> float | None:
             features = encode_views([Encoder(member.spec, full), Encoder(member.spec, on_trial)], sample)

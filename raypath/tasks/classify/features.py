@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load, save
 
-from raypath.inference.backends import open_backend
-from raypath.inference.views import Encoder, View, changed_views, encode_views
-from raypath.models.arrays import on_host
+from raypath.inference.features import FeatureEncoder
+from raypath.inference.views import View, changed_views
 from raypath.models.changes import draw_for_tiles, generator_for
 from raypath.models.inputs import CorePixels, core_tiles
 from raypath.models.spec import NetworkSpec
@@ -37,28 +36,23 @@ class Features:
         return self.originals == np.arange(len(self.originals))
 
 
-class Featuriser:
+class Featuriser(FeatureEncoder):
     """From the rows that `preparing.for_encoding` gives, to rows of features of shape (1 + views, tiles, width).
 
     The first view is unchanged. `cores` is how many the whole study has.
     """
 
     def __init__(self, spec: NetworkSpec, weights: Path, recipe: Recipe, cores: int, threads: int) -> None:
-        self._encoder = Encoder(spec, open_backend(spec, weights, threads))
+        super().__init__(spec, weights, threads)
         self._training = recipe.training
         self._cores = cores
-        self.backend = self._encoder.backend.name
-
-    @property
-    def network_seconds(self) -> float:
-        return self._encoder.backend.seconds
 
     def __call__(self, cores: list[Record]) -> list[Record]:
         views = [self._views(core["core_id"], core[PREPARED].pixels) for core in cores]
-        (on_device,) = encode_views([self._encoder], [view for own in views for view in own])
+        of_all = self.features([view for own in views for view in own])
         ends = np.cumsum([len(own) * own[0].pixels.tiles for own in views])
         rows = []
-        for core, own, features in zip(cores, views, np.split(on_host(on_device), ends[:-1]), strict=True):
+        for core, own, features in zip(cores, views, np.split(of_all, ends[:-1]), strict=True):
             stored = save({"features": features.reshape(len(own), own[0].pixels.tiles, -1)})
             names = {"core_id": core["core_id"], "slide_id": core["slide_id"]}
             rows.append(names | {"features": stored, "sharpness": core[PREPARED].sharpness})

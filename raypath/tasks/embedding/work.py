@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from raypath.extract.work import Rows, SlideResult, Steps
-from raypath.inference.backends import open_backend
-from raypath.inference.views import Encoder, View, encode_views
-from raypath.models.arrays import on_host
+from raypath.inference.features import FeatureEncoder
+from raypath.inference.views import View
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import stored_rows
@@ -38,22 +37,17 @@ def copy_features(slides: Mapping[str, tuple[Path, SlideRecord]], source: Source
     return SlideResult(facts=record.facts)
 
 
-class TileEncoder:
+class TileEncoder(FeatureEncoder):
     """From the rows that `read_for_encoding` gives, to those of `schemas.tile_features`."""
 
     def __init__(self, recipe: Recipe, spec: NetworkSpec, weights: Path, threads: int) -> None:
-        self._encoder = Encoder(spec, open_backend(spec, weights, threads))
+        super().__init__(spec, weights, threads)
         self._recipe = recipe
-        self.backend = self._encoder.backend.name
-
-    @property
-    def network_seconds(self) -> float:
-        return self._encoder.backend.seconds
 
     def __call__(self, cores: Rows) -> Rows:
-        (features,) = encode_views([self._encoder], [View(core[PREPARED].pixels) for core in cores])
+        features = self.features([View(core[PREPARED].pixels) for core in cores])
         tiles = [tile for core in cores for tile in self._tiles(core)]
-        return [tile | {"features": values} for tile, values in zip(tiles, on_host(features), strict=True)]
+        return [tile | {"features": values} for tile, values in zip(tiles, features, strict=True)]
 
     def _tiles(self, core: Record) -> Rows:
         """In the order of their features, each with its place in level-0 pixels."""
