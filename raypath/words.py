@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 EXCLUDE = "exclude"
+NEGATIVE = "negative"  # the label of a slide that is free of a segmenter's target
 
 
 def canonical(name: str) -> str:

@@ -34,7 +34,7 @@ def is_frame(names: Names) -> bool:
     return any(_QUPATH.get(_key(name)) == "skip" for name in names)
 
 
-def _is_short_for(key: str, name: str) -> bool:
+def is_short_for(key: str, name: str) -> bool:
     """`cribriform` is short for `g4_cribriform`, but `tumor` is not for `non_tumor`."""
     return name.endswith("_" + key) and _DENIALS.isdisjoint(name.removesuffix(key).split("_"))
 
@@ -120,7 +120,7 @@ class Naming:
             return index.get(target, SKIP)
         if target in index:
             return index[target]
-        tails = [label for name, label in index.items() if self.given and _is_short_for(target, name)]
+        tails = [label for name, label in index.items() if self.given and is_short_for(target, name)]
         if len(tails) == 1:
             return tails[0]
         if key in self._map:

@@ -23,7 +23,7 @@ from raypath.store.schemas import BLOCKS
 from raypath.tasks import footprints
 from raypath.tasks.inputs import find_slides, ids_of
 from raypath.tasks.problems import with_problems
-from raypath.words import command, count, some
+from raypath.words import NEGATIVE, command, count, some
 
 
 def run_tile(
@@ -50,7 +50,9 @@ def run_tile(
         sources, annotation_notes = _with_annotations(sources, as_path(annotations))
         notes += annotation_notes
     annotated = any(source.annotation for source in sources)
-    without = [source.slide_id for source in sources if not source.annotation]
+    without = [
+        source.slide_id for source in sources if not source.annotation and source.columns.get("label") != NEGATIVE
+    ]
     if annotated and without:
         notes.append(f"{count(len(without), 'slide')} without an annotation file will have no labels: {some(without)}.")
     # Only annotated slides get these options, so that a change to them redoes no other slide.

@@ -4,11 +4,14 @@ import base64
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from raypath.recipes.load import flatten
 from raypath.reports.methods import Describe, caveat, methods, references
 from raypath.reports.tables import table
+
+if TYPE_CHECKING:
+    from jinja2 import Template
 
 MAX_TABLE_ROWS = 300
 _OPEN_PICTURES = 6  # of a longer row, the rest are folded away
@@ -110,17 +113,21 @@ class Report:
         return files
 
 
-def render(report: Report, run: Mapping[str, Any], notes: Sequence[str]) -> str:
-    """The page is sent to other people, so it names no tracking server, and no URI keeps its login or query."""
+def template(name: str) -> "Template":
+    """It escapes every value, and takes the logins out of URIs."""
     from jinja2 import Environment, PackageLoader
 
     loader = PackageLoader(__package__, ".")
-    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_without_logins)
+    return Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_without_logins).get_template(name)
+
+
+def render(report: Report, run: Mapping[str, Any], notes: Sequence[str]) -> str:
+    """The page is sent to other people, so it names no tracking server, and no URI keeps its login or query."""
     details = flatten({key: run[key] for key in ("started", "recipe", "versions", "backend") if key in run})
     details |= {"mlflow.run_id": run.get("mlflow", {}).get("run_id")}
     paragraph = f"{methods(run, report.describe)} {report.methods}".strip()
     sections = [section for section in report.sections if section.pictures or section.rows]
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         report=report,
         sections=[(section, table(section.rows[:MAX_TABLE_ROWS])) for section in sections],
         run=run,

@@ -18,6 +18,7 @@ from raypath.io.buckets import RESUMES, AccessError, StorageError
 from raypath.io.files import PathLike, as_path, for_each, remove_tree, stamps, write_atomic
 from raypath.models.bundle import Bundle
 from raypath.recipes.schema import Recipe
+from raypath.reports.notebook import outcome_html
 from raypath.reports.page import Report, render
 from raypath.runtime.checks import Needs, check_nodes, refuse_temporary, sizes_of, software, versions, witness_in
 from raypath.runtime.cluster import is_joined, ray_session
@@ -34,6 +35,7 @@ from raypath.tracking.stores import SQLITE
 from raypath.words import command
 
 _SAMPLED_SLIDES = 16
+_PROBLEMS_SHOWN = 10  # in a notebook
 _MODEL_COPY = "model"
 _PATH_SETTINGS = ("results", "truth")  # a file is often named after its patient
 _SHORTEST_ID = 3  # a shorter one is in many a folder's name by chance
@@ -54,6 +56,12 @@ class Outcome:
     @property
     def exit_status(self) -> int:
         return 3 if self.problems else 0
+
+    def _repr_html_(self) -> str:
+        problems = [f"{slide.slide_id}: {slide.message}" for slide in self.problems[:_PROBLEMS_SHOWN]]
+        if len(self.problems) > _PROBLEMS_SHOWN:
+            problems.append(f"The report names all {len(self.problems):,} slides that failed or need review.")
+        return outcome_html(self.out, self.summary, [*problems, *self.notes])
 
 
 @dataclass(frozen=True)

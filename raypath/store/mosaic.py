@@ -17,6 +17,7 @@ class Mosaic:
     """`blocks` has each one's left, top and side, and where its image starts, its labels start and they end in `data`.
 
     Being arrays, they are shared between Ray's workers without a copy. `numbers` renumbers the slide's own classes.
+    `unoutlined` is the label of every pixel of a slide without annotations.
     """
 
     frame: Frame
@@ -25,6 +26,7 @@ class Mosaic:
     blocks: np.ndarray
     data: np.ndarray
     numbers: np.ndarray
+    unoutlined: int = IGNORE
 
     @classmethod
     def of(cls, rows: Iterable[Record], details: Mapping[str, Any], classes: Mapping[str, int]) -> "Mosaic":
@@ -44,7 +46,10 @@ class Mosaic:
         return decode(self.data[slice(*self.blocks[index, 3:5])].tobytes())
 
     def block_labels(self, index: int) -> np.ndarray:
-        return self.numbers[decode_labels(self.data[slice(*self.blocks[index, 4:6])].tobytes())]
+        side, _, start, end = self.blocks[index, 2:]
+        if start == end:
+            return np.full((side, side), self.unoutlined, np.uint8)
+        return self.numbers[decode_labels(self.data[start:end].tobytes())]
 
     def image(self, box: Box) -> np.ndarray:
         return self.paste(box, self.block_image, (255, 255, 255))

@@ -13,6 +13,7 @@ from raypath.errors import UsageError
 from raypath.io.files import PathLike
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import open_dataset
+from raypath.store.pixels import encode
 from raypath.store.places import Place, core_places, slide_places
 from raypath.store.shards import Record, read_shard
 from raypath.words import canonical, nearest, some
@@ -54,6 +55,10 @@ class Tile:
             raise UsageError(f"The stride of soft labels is {stride}. Give a number of pixels, 1 or more.")
         mask = np.full(self.image.shape[:2], IGNORE, np.uint8) if self.mask is None else self.mask
         return soft_labels(mask, len(self.classes), stride)
+
+    def _repr_png_(self) -> bytes:
+        """What a notebook shows."""
+        return encode(self.image, lossless=True)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def test_tiles_are_the_images_own_pixels_for_any_size_and_stride(tmp_path, seed)
         covered[tile.y : tile.y + size, tile.x : tile.x + size] = True
     assert len({(tile.x, tile.y) for tile in tiles}) == len(tiles)
     assert covered.all() or stride > size
+    np.testing.assert_array_equal(Image.open(io.BytesIO(tiles[0]._repr_png_())), tiles[0].image)
 
 
 @pytest.mark.parametrize("mpp", [0.5, 0.92, 1.0])

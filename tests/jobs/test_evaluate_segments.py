@@ -1,9 +1,12 @@
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from bs4 import BeautifulSoup
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import raypath
 from raypath.models.exposure import Seen
@@ -60,13 +63,51 @@ def test_scores_are_those_worked_out_by_hand(scored):
         points = {p["cutoff"]: (p["sensitivity"] * 3, p["false_positives_per_slide"] * 4) for p in metrics[key]}
         assert [points[cutoff] for cutoff in (0.7, 0.5, 0.4)] == expected
     assert [fold["auc"] for fold in metrics["folds"].values()] == [1, None, None]
-    assert metrics["folds"]["3"]["auc_reason"].startswith("no slide has an annotation")
+    assert metrics["folds"]["3"]["auc_reason"].startswith("no slide holds the target")
     assert metrics["cohorts"]["north"]["auc_unfiltered"] == 0
     first = rows(scored.out / "table3.csv")[0]
     assert [float(first[key]) for key in ("ensemble", "single_mean", "single_sd")] == pytest.approx([0, 0.5, 0.5**0.5])
     assert scored.summary.startswith("AUC 0.750")
     assert_numbers_agree(scored)
     assert "AUC 0.750" in (scored.out / "plots/roc.svg").read_text()
+
+
+def test_a_notebook_shows_the_table_and_the_report_with_the_users_text_as_text(scored):
+    shown = BeautifulSoup(replace(scored, notes=["<b>007</b>"])._repr_html_(), "html.parser")
+    assert shown.strong.text == scored.summary
+    assert [item.text[:10] for item in shown.select("li")] == [f"f: {scored.problems[0].message}"[:10], "<b>007</b>"]
+    header, *cells = ([cell.text for cell in row.select("th, td")] for row in shown.select("tr"))
+    assert [dict(zip(header, row, strict=True)) for row in cells] == rows(scored.out / "slides.csv")
+    assert shown.iframe["srcdoc"] == (scored.out / "report.html").read_text()
+    assert "allow-scripts" not in shown.iframe["sandbox"]
+
+
+def test_diagnoses_alone_give_the_scores_by_slide_and_no_dice(tmp_path, no_charts):
+    results = write_results(tmp_path / "results", write_study(tmp_path))
+    truth = tmp_path / "diagnoses.csv"
+    truth.write_text("Reported in May\nSlide ID;Label\na;Cribriform\nb;NEG\nc;yes\nd;0\n")
+    outcome = raypath.run_evaluate(results, tmp_path / "out", truth=truth)
+    metrics = metrics_of(outcome.out)
+    assert metrics["auc"] == roc_auc_score([1, 0, 1, 0], [0.9, 0.6, 0.4, 0.99])
+    assert (metrics["sensitivity"], metrics["specificity"]) == (0.5, 0)
+    assert (metrics["dice"], metrics["dice_reason"]) == (None, "no positive slide has outlines")
+    assert metrics["false_regions_per_slide"] == 1  # of the negative slides. On the others nobody can tell
+    assert [row["false_regions"] for row in rows(outcome.out / "slides.csv")] == ["", "2", "", "1"]
+    assert {row["slide_id"] for row in rows(outcome.out / "rereading/key.csv")} == {"b", "d"}
+
+    truth.write_text("slide_id,label\na,4+4\nb,negative\n")
+    with pytest.raises(raypath.UsageError, match=r"whether the slide holds cribriform, but there is 4\+4"):
+        raypath.run_evaluate(results, tmp_path / "out", truth=truth)
+
+
+def test_outlines_overrule_diagnoses_and_an_unoutlined_positive_leaves_dice_alone(tmp_path, no_charts):
+    results = write_results(tmp_path / "results", write_study(tmp_path))
+    table = [("a", "truth/a.xml", "negative"), ("b", "", "negative"), ("c", "", "positive"), ("d", "", "3+3")]
+    truth = write_rows(tmp_path / "truth.csv", [{"slide_id": s, "annotation": a, "label": d} for s, a, d in table])
+    metrics = metrics_of(raypath.run_evaluate(results, tmp_path / "out", truth=truth).out)
+    assert [metrics[key] for key in ("slides", "positive_slides", "annotations", "unannotated")] == [3, 2, 2, 1]
+    assert metrics["dice"] == pytest.approx(2 * 32 * 32 / (36 * 32 + 400 + 32 * 32 + 256 + 64))
+    assert metrics["froc"][-1]["false_positives_per_slide"] == 1 / 2
 
 
 def test_what_is_left_out_is_counted_and_loses_nothing_else(scored):

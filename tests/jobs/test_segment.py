@@ -52,7 +52,10 @@ def write_slides(folder, numbers, size=96):
 def glands(ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("glands")
     table = write_slides(folder / "slides", range(14))
+    for row in table:
+        row["label"] = ""
     table[12]["annotation"] = ""
+    table[4] |= {"annotation": "", "label": "Negative"}
     Image.new("RGB", (96, 96), "white").save(folder / "slides/s13.png")
     manifest = write_rows(folder / "slides/all.csv", table)
     raypath.run_tile(manifest, folder / "tiles", recipe="ambrosini2020", settings=SMALL, mpp=2, size=96)
@@ -62,13 +65,23 @@ def glands(ray, tmp_path_factory):
 def test_slides_without_annotations_or_tissue_are_left_out_and_an_absent_class_is_reported(glands):
     folder, outcome = glands
     notes = " ".join(outcome.notes)
-    assert "without an annotation file, which is never taken for a negative: s12" in notes
+    assert "with neither an annotation file nor the label `negative`: s12" in notes
+    assert "Learned as free of gland: 1 slide" in notes
     assert "without tissue: s13" in notes
     assert "have no rare" in notes
     splits = rows(folder / "model/splits.csv")
     assert len(splits) == 12
     assert len({(row["patient_id"], row["fold"]) for row in splits}) == 6
     assert [row["gland_regions"] for row in rows(folder / "model/folds.csv")] == ["3", "3", "3", "9"]
+
+
+def test_a_label_negative_that_the_outlines_contradict_is_refused(tmp_path):
+    table = [row | {"label": "negative"} for row in write_slides(tmp_path / "slides", range(3, 5))]
+    table[1]["annotation"] = ""
+    manifest = write_rows(tmp_path / "slides/all.csv", table)
+    raypath.run_tile(manifest, tmp_path / "tiles", recipe="ambrosini2020", settings=SMALL, mpp=2, size=96)
+    with pytest.raises(UsageError, match="gland is outlined on 1 slide labelled `negative`: s3"):
+        raypath.run_train(tmp_path / "tiles", tmp_path / "model")
 
 
 def test_each_slide_is_scored_by_the_fold_that_held_it_out_at_that_folds_cutoff(glands, tmp_path):

@@ -47,6 +47,19 @@ def made(maker, rows, seed=0):
     return [part.numpy() for part in maker.prepare({name: torch.from_numpy(array) for name, array in arrays.items()})]
 
 
+def test_crops_of_a_negative_slide_are_drawn_as_background_but_labelled_as_no_class():
+    outlined = slide(chequered(0))
+    without_labels = outlined.blocks[:, [0, 1, 2, 3, 4, 4]]
+    negative = replace(outlined, blocks=without_labels, unoutlined=len(RECIPE.classes))
+    crops = Crops.of([find_crops(outlined, RECIPE), find_crops(negative, RECIPE)], RECIPE)
+    own = crops.on(np.array([False, True]))
+    assert crops.holds[own].tolist() == [[True, False]] * 25
+    for source in (StreamedBlocks(crops.slides), resident(crops.slides)):
+        _, shares = made(CropBatches(crops, source, 4), np.append(0, own))
+        assert not shares[0, 2].any()
+        assert (shares[1:] == np.reshape([0, 0, 1], (3, 1, 1))).all()
+
+
 @pytest.mark.parametrize("kind", ["none", "strong", "ambrosini"])
 def test_labels_follow_the_image_through_every_augmentation(kind):
     labels = chequered(0)

@@ -46,3 +46,20 @@ def test_entropy_is_scikit_learns_and_ignored_cells_teach_nothing():
     assert loss.item() - 1 == pytest.approx(log_loss(true[true < 7], scores), abs=1e-5)
     dice_and_entropy(logits, one_hot(true), WEIGHTS).backward()
     assert np.array_equal(logits.grad.abs().sum(1).numpy() == 0, true == 7)
+
+
+@pytest.mark.parametrize("loss", [dice_and_entropy, dice_loss, specificity_loss])
+def test_a_negative_slide_teaches_only_that_it_is_not_the_target(loss):
+    rng = np.random.default_rng(0)
+    true = np.stack([rng.integers(0, 7, (8, 8)), np.full((8, 8), 7)])  # the second image has no outlines
+    ruled_out = torch.zeros(2, 7, 8, 8)
+    ruled_out[1, 6] = 1
+    if loss is dice_loss:  # it scores each image apart, and one without the target has a Dice of 0 whatever is called
+        true[1, 0], ruled_out[1, 6, 0] = 6, 0
+
+    def loss_if_called(number):
+        logits = 3 * one_hot(np.where(true == 7, number, true))
+        return loss(logits if loss is dice_and_entropy else logits.softmax(1), one_hot(true), WEIGHTS, ruled_out).item()
+
+    assert [loss_if_called(number) for number in range(1, 6)] == pytest.approx([loss_if_called(0)] * 5)
+    assert loss_if_called(6) > loss_if_called(0) + 0.05

@@ -48,14 +48,14 @@ class CropBatches:
         return self.source.read(squares, square_px) | replace(changes, placement=placement).arrays() | strips
 
     def prepare(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-        """Images of shape (n, side, side, 3), and soft labels of shape (n, classes, rows, columns)."""
+        """Images of shape (n, side, side, 3), and soft labels of shape (n, labels, rows, columns)."""
         images, labels = self.source.cut(batch)
         # No crop reaches past its square, which holds what lies past the slide. So each takes its faster border.
         images = augment(images, Changes.from_arrays(batch, mirrored=True), self.crops.side_px)
         labels = follow(labels, Changes.from_arrays(batch, mirrored=False), self.crops.side_px)
         if "donor" in batch:
             images, labels = _with_strips(images, labels, batch["donor"], batch["strip_px"])
-        return images.contiguous(), soft_labels(labels, self.crops.holds.shape[1], self.stride)
+        return images.contiguous(), soft_labels(labels, self.crops.label_count, self.stride)
 
     def _draw_strips(self, count: int, rng: np.random.Generator) -> HostBatch:
         """For each of `count` crops, its donor's place in the batch, after all of them; and its strip's height."""

@@ -1,7 +1,8 @@
 """The crops of annotated slides that a segmenter learns from, and batches of them that hold every class."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from uuid import UUID, uuid4
 
 import cv2
@@ -11,6 +12,8 @@ from raypath.annotations.base import IGNORE
 from raypath.models.windows import on_grid, patch_corners
 from raypath.recipes.schema import Recipe, Training
 from raypath.slides.tissue import stained_mask
+from raypath.store.dataset import stored_rows
+from raypath.store.manifest import Source
 from raypath.store.mosaic import Mosaic
 
 _STEP_PX = 16  # between the points at which a crop's classes are looked up
@@ -37,9 +40,20 @@ class Crops:
         holds = np.concatenate([classes for _, _, classes in found])
         return cls([slide for slide, _, _ in found], crop_side(recipe), np.concatenate(places), holds)
 
+    @cached_property
+    def label_count(self) -> int:
+        """That of the classes, and one more if some slides are only known to be free of the target."""
+        return self.holds.shape[1] + any(slide.unoutlined != IGNORE for slide in self.slides)
+
     def on(self, slides: np.ndarray) -> np.ndarray:
         """The crops of the slides that a mask chooses."""
         return np.flatnonzero(slides[self.places[:, 0]])
+
+
+def labelled_mosaic(source: Source, recipe: Recipe) -> Mosaic:
+    """Of a slide to learn from. A negative one may hold any class but the target, so it gets the label after theirs."""
+    mosaic = Mosaic.of(stored_rows(source), source.options, source.options["classes"])
+    return mosaic if "regions" in source.options else replace(mosaic, unoutlined=len(recipe.classes))
 
 
 def crop_side(recipe: Recipe) -> int:
@@ -59,7 +73,9 @@ def find_crops(slide: Mosaic, recipe: Recipe) -> tuple[Mosaic, np.ndarray, np.nd
     holds = np.zeros((len(corners), len(recipe.classes)), bool)
     for classes, (x, y) in zip(holds, corners // _STEP_PX, strict=True):
         part = np.s_[max(0, y) : y + side // _STEP_PX, max(0, x) : x + side // _STEP_PX]
-        classes[:] = np.bincount(labels[part].ravel(), minlength=256)[: len(classes)]
+        areas = np.bincount(labels[part].ravel(), minlength=IGNORE + 1)
+        classes[:] = areas[: len(classes)]
+        classes[0] |= areas[len(classes) : IGNORE].any()  # a negative slide takes its turn as background
         is_glass = np.count_nonzero(stained[part]) < _LEAST_TISSUE * stained[part].size
         if is_glass and not classes[1:].any():
             classes[0] = False

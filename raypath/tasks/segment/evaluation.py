@@ -57,7 +57,7 @@ class SlideEvaluation(Evaluation):
         groups = group_results([as_results(segments) for segments in opened.values()], "slide")
         self._matched: dict[str, Matched] = {}
         for name, parts in groups.items():
-            self._matched[name] = match_slides([opened[part.path] for part in parts], options.truth)
+            self._matched[name] = match_slides([opened[part.path] for part in parts], options.truth, recipe)
         self._first_name = next(iter(groups))
         first = self._matched[self._first_name]
 
@@ -189,7 +189,7 @@ def _choose_recipe(parts: Sequence[Segments], recipe: RecipeSource | None, setti
 
 def _read_ratings(file: Path, recipe: Recipe, matched: Matched) -> Ratings:
     ratings = read_ratings(file, recipe)
-    annotated = [case.slide_id for case in matched.cases]
+    annotated = [case.slide_id for case in matched.cases if case.source.annotation]
     if ratings.keys().isdisjoint(annotated):
         raise UsageError(
             f"{file} rates {some(ratings)}, but the slides with a result and an annotation file are "
@@ -199,10 +199,11 @@ def _read_ratings(file: Path, recipe: Recipe, matched: Matched) -> Ratings:
 
 
 def _fingerprint(matched: Matched) -> str:
-    """Changes whenever an annotation file does."""
+    """Changes whenever an annotation file or a diagnosis does."""
     files = {case.slide_id: case.source.annotation for case in matched.cases if case.source.annotation}
     file_stamps = stamps(files.values())
-    return digest([(slide_id, file_stamps[path]) for slide_id, path in files.items()])
+    diagnoses = [(case.slide_id, case.holds_target) for case in matched.cases if not case.source.annotation]
+    return digest([*((slide_id, file_stamps[path]) for slide_id, path in files.items()), *diagnoses])
 
 
 def _is_tuned(results: Segments) -> bool:
@@ -244,10 +245,12 @@ def _count_notes(evaluated: Evaluated) -> list[str]:
     counts = evaluated.counts
     doubts = counts.doubts
     flagged = evaluated.scores.pooled.needs_review
+    only_diagnosed = sum(slide.lacks_outlines for slide in evaluated.slides)
     counted = [
-        (counts.unannotated, "without an annotation file, and not scored."),
+        (counts.unannotated, "with neither an annotation file nor the label `positive` or `negative`, and not scored."),
         (counts.failed_in_predict, "failed in `run predict`, and not scored."),
-        (counts.not_predicted, "with an annotation file but no result, and not scored."),
+        (counts.not_predicted, "with a truth but no result, and not scored."),
+        (only_diagnosed, "with a positive diagnosis but no outline. Those count only in the scores by slide."),
         (counts.only_rated, "whose outlines are not named after classes, and so only compared with the raters."),
         (flagged, "flagged for review. Each counts in the scores by what the model outlined, as if nobody looked."),
         (doubts.used_for_selection, USED_FOR_SELECTION),

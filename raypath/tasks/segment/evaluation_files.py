@@ -33,7 +33,7 @@ def write_slides_table(job: Job, matched: Matched, slides: Sequence[Scored]) -> 
     for slide in slides:
         rows.append(_slide_row(slide.case.slide_id, slide.case.source.path, slide.message, slide.failed, slide.scores))
     for result in matched.unannotated:
-        rows.append(_slide_row(result.identity.slide_id, result.row["path"], "It has no annotation file."))
+        rows.append(_slide_row(result.identity.slide_id, result.row["path"], "It has no annotation file or diagnosis."))
     for record in matched.failed:
         rows.append(_slide_row(record.slide_id, record.path, f"In `run predict`: {record.message}", failed=True))
     rows.sort(key=lambda row: row["slide_id"])

@@ -15,7 +15,14 @@ from raypath.models.windows import patch_features, stained_squares
 from raypath.recipes.schema import Recipe
 from raypath.tasks.segment.batches import CropBatches
 from raypath.tasks.segment.crops import Crops, draw_batches
-from raypath.tasks.segment.losses import class_weights, dice_and_entropy, dice_loss, selection_value, specificity_loss
+from raypath.tasks.segment.losses import (
+    RuledOut,
+    class_weights,
+    dice_and_entropy,
+    dice_loss,
+    selection_value,
+    specificity_loss,
+)
 from raypath.tasks.segment.surroundings import open_source
 from raypath.training.epochs import Scores, criteria
 from raypath.training.feeding import feed, reading_threads, scoring_batches
@@ -45,6 +52,7 @@ class _Learner(torch.nn.Module):
     """The segmenter with its loss."""
 
     weights: torch.Tensor
+    is_target: torch.Tensor
 
     def __init__(self, network: Segmenter, recipe: Recipe) -> None:
         super().__init__()
@@ -53,6 +61,7 @@ class _Learner(torch.nn.Module):
         self.target = recipe.target_index
         self.frozen = recipe.network.frozen
         self.register_buffer("weights", class_weights(recipe))
+        self.register_buffer("is_target", torch.eye(len(recipe.classes))[self.target, :, None, None])
         if isinstance(network, PyramidSegmenter):
             network.freeze(len(network.reductions) if self.frozen else recipe.network.frozen_stages)
 
@@ -71,9 +80,17 @@ class _Learner(torch.nn.Module):
         return logits.contiguous().float()
 
     def loss_of(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        of_classes, ruled_out = self.split(labels)
         if self.loss == "dice":
-            return dice_loss(logits.softmax(1), labels, self.weights)
-        return dice_and_entropy(logits, labels, self.weights)
+            return dice_loss(logits.softmax(1), of_classes, self.weights, ruled_out)
+        return dice_and_entropy(logits, of_classes, self.weights, ruled_out)
+
+    def split(self, labels: torch.Tensor) -> tuple[torch.Tensor, RuledOut]:
+        """Into those of the classes, and that of negative slides, which only rules out the target."""
+        classes = len(self.weights)
+        if labels.shape[1] == classes:
+            return labels, None
+        return labels[:, :classes], labels[:, classes:] * self.is_target
 
 
 class SegmenterFit:
@@ -162,10 +179,11 @@ class SegmenterFit:
     def _validation_terms(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """What these crops add to the three losses, and to the two sides of the fraction of the target's Dice."""
         learner, predicted = self._learner, logits.softmax(1)
+        of_classes, ruled_out = learner.split(labels)
         losses = [
             learner.loss_of(logits, labels),
-            dice_loss(predicted, labels, learner.weights),
-            specificity_loss(predicted, labels, learner.weights),
+            dice_loss(predicted, of_classes, learner.weights, ruled_out),
+            specificity_loss(predicted, of_classes, learner.weights, ruled_out),
         ]
         share = len(labels) / len(self._validation)
         true = labels[:, learner.target]

@@ -1,13 +1,17 @@
 """Losses of segmenters. Arrays are (images, classes, rows, columns).
 
 A cell's labels are the shares of it in each class. They sum to less than 1 where some of it is to be ignored.
+`ruled_out` has the same shape. It is for cells of unknown class: the share of each that is known not to be in a class.
 """
 
 import torch
 
 from raypath.recipes.schema import Recipe
 
+RuledOut = torch.Tensor | None
+
 _EPSILON = 1e-7
+_ALMOST_1 = 1 - 1e-6  # keeps a logarithm finite
 _CELLS = (2, 3)
 _BATCH = (0, *_CELLS)
 
@@ -18,14 +22,18 @@ def class_weights(recipe: Recipe) -> torch.Tensor:
     return weights / weights.sum()
 
 
-def dice_loss(predicted: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def dice_loss(
+    predicted: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, ruled_out: RuledOut = None
+) -> torch.Tensor:
     """Equation 1 of Ambrosini et al. 2020, from -1 to 0."""
-    return -_weighted(_dice(predicted, labels, _CELLS), weights).mean()
+    return -_weighted(_dice(predicted, labels, ruled_out, _CELLS), weights).mean()
 
 
-def specificity_loss(predicted: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def specificity_loss(
+    predicted: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, ruled_out: RuledOut = None
+) -> torch.Tensor:
     """Equation 4, but over the cells that are not of the class: as printed, it is the negative predictive value."""
-    negatives = labels.sum(1, keepdim=True) - labels
+    negatives = _known(labels, ruled_out) - labels
     true_negatives = negatives * (1 - predicted)
     specificity = true_negatives.sum(_CELLS) / (negatives.sum(_CELLS) + _EPSILON)
     return -_weighted(specificity, weights).mean()
@@ -36,21 +44,33 @@ def selection_value(dice: float, specificity: float, alpha: float) -> float:
     return alpha * dice + (1 - alpha) * specificity
 
 
-def dice_and_entropy(logits: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def dice_and_entropy(
+    logits: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor, ruled_out: RuledOut = None
+) -> torch.Tensor:
     """Cross entropy, plus 1 less the weighted Dice of the whole batch. An image without a class then counts for it."""
     class_areas = labels.sum(_BATCH)
     log_predicted = logits.log_softmax(1)
-    entropy = -(labels * log_predicted).sum() / (class_areas.sum() + _EPSILON)
+    predicted = log_predicted.exp()
+    log_likelihood, area = (labels * log_predicted).sum(), class_areas.sum()
+    if ruled_out is not None:
+        log_likelihood = log_likelihood + (ruled_out * torch.log1p(-_ALMOST_1 * predicted)).sum()
+        area = area + ruled_out.sum()
+    entropy = -log_likelihood / (area + _EPSILON)
     present = weights * (class_areas > 0)
-    dice = _weighted(_dice(log_predicted.exp(), labels, _BATCH), present) / (present.sum() + _EPSILON)
+    dice = _weighted(_dice(predicted, labels, ruled_out, _BATCH), present) / (present.sum() + _EPSILON)
     return entropy + 1 - dice
 
 
-def _dice(predicted: torch.Tensor, labels: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
-    """Of each class, pooled over `axes`. What is predicted where labels are ignored does not count."""
+def _known(labels: torch.Tensor, ruled_out: RuledOut) -> torch.Tensor:
+    """For each class, the share of a cell of which it is known whether it is in that class."""
     labelled = labels.sum(1, keepdim=True)
+    return labelled if ruled_out is None else labelled + ruled_out
+
+
+def _dice(predicted: torch.Tensor, labels: torch.Tensor, ruled_out: RuledOut, axes: tuple[int, ...]) -> torch.Tensor:
+    """Of each class, pooled over `axes`. What is predicted where labels are ignored does not count."""
     overlap = (labels * predicted).sum(axes)
-    sizes = (labels + predicted * labelled).sum(axes)
+    sizes = (labels + predicted * _known(labels, ruled_out)).sum(axes)
     return 2 * overlap / (sizes + _EPSILON)
 
 

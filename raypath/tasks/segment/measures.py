@@ -65,10 +65,31 @@ class SlideScores:
     model_fold: int | None = None  # whose members predicted it, if just one fold's did
     needs_review: bool | None = None
     reason: str | None = None
+    lacks_outlines: bool = False  # it holds the target, by its diagnosis. Its areas and regions then count nowhere
+
+    @classmethod
+    def of_result(cls, row: Mapping[str, Any]) -> "SlideScores":
+        """What a stored result says before any outline is compared with it: all that a positive diagnosis can score."""
+        return cls(
+            identity=Identity.of(row),
+            cutoff=row["cutoff"],
+            peak=Peak.of(row),
+            positive=bool(row.get("positive")),
+            annotations=0,
+            true_mm2=0,
+            predicted_mm2=0,
+            overlap_mm2=0,
+            detections=np.zeros((1, 2, 2), int),
+            member_peaks=[(single["member"], Peak.of(single)) for single in row.get("singles") or ()],
+            model_fold=row.get("model_fold"),
+            needs_review=row.get("needs_review"),
+            reason=row.get("reason"),
+            lacks_outlines=True,
+        )
 
     @property
     def has_target(self) -> bool:
-        return self.annotations > 0
+        return self.annotations > 0 or self.lacks_outlines
 
     @property
     def is_called_right(self) -> bool:
@@ -91,7 +112,7 @@ class SlideScores:
 
     def to_row(self) -> dict[str, Any]:
         """Its columns of slides.csv. Regions are counted without the size filter."""
-        return {
+        by_slide = {
             **self.identity.patient_columns(),
             "model_fold": self.model_fold,
             "truth": self.has_target,
@@ -100,6 +121,8 @@ class SlideScores:
             "cutoff": self.cutoff,
             "needs_review": self.needs_review,
             "reason": self.reason,
+        }
+        of_outlines = {
             "dice": self.dice,
             "true_mm2": round(self.true_mm2, _AREA_DECIMALS),
             "predicted_mm2": round(self.predicted_mm2, _AREA_DECIMALS),
@@ -108,6 +131,12 @@ class SlideScores:
             "missed": self.missed(SizeFilter.OFF),
             "false_regions": self.false_regions(SizeFilter.OFF),
         }
+        return by_slide | (dict.fromkeys(of_outlines) if self.lacks_outlines else of_outlines)
+
+
+def with_outlines(slides: Sequence[SlideScores]) -> list[SlideScores]:
+    """Those whose areas and regions can be scored."""
+    return [slide for slide in slides if not slide.lacks_outlines]
 
 
 def pooled_dice(slides: Sequence[SlideScores]) -> float | None:

@@ -1,4 +1,4 @@
-"""Choose the annotated slides to learn from."""
+"""Choose the slides to learn from: those that are annotated, and those that are labelled `negative`."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from raypath.store.columns import pack_columns
 from raypath.store.dataset import Dataset
 from raypath.store.ledger import SlideRecord
 from raypath.store.shards import Record
-from raypath.words import EXCLUDE, canonical, count, some
+from raypath.words import EXCLUDE, NEGATIVE, canonical, count, some
 
 _MOST_CLASSES_NAMED = 9
 
@@ -32,12 +32,13 @@ def annotated_slides(
                 left_out[why].append(slide.slide_id)
             else:
                 slides.append(_sample_row(slide, numbers, len(recipe.classes)))
-    if not slides:
+    if not any(slide["is_outlined"] for slide in slides):
         raise UsageError(
             f"{some(dataset.folder for dataset in datasets)} holds no annotated tissue. "
             "Run `run tile` with --annotations, or with an annotation column in the manifest."
         )
     notes = [f"Left out: {count(len(ids), 'slide')} {why}: {some(ids)}." for why, ids in left_out.items()]
+    notes += _negative_notes(slides, recipe)
     totals = np.sum([slide["regions"] for slide in slides], axis=0)
     absent = [name for name, total in zip(recipe.classes, totals, strict=True) if not total]
     if absent:
@@ -46,10 +47,26 @@ def annotated_slides(
     return sorted(slides, key=lambda slide: slide["slide_id"]), notes
 
 
+def _negative_notes(slides: Sequence[Record], recipe: Recipe) -> list[str]:
+    """Raises UsageError if the outlines show that `negative` means something else here, such as a marker's status."""
+    unoutlined = [slide["slide_id"] for slide in slides if not slide["is_outlined"]]
+    if not unoutlined:
+        return []
+    labelled = (slide for slide in slides if slide["label"] == NEGATIVE)
+    contradicting = [slide["slide_id"] for slide in labelled if slide["regions"][recipe.target_index]]
+    if contradicting:
+        raise UsageError(
+            f"{recipe.target} is outlined on {count(len(contradicting), 'slide')} labelled `{NEGATIVE}`: "
+            f"{some(contradicting)}. That label must mean free of {recipe.target}, since slides without outlines are "
+            "learned as such. Correct the manifest's labels or rename its column, and run `run tile` again."
+        )
+    return [f"Learned as free of {recipe.target}: {count(len(unoutlined), 'slide')} labelled `{NEGATIVE}`."]
+
+
 def _why_left_out(slide: SlideRecord) -> str:
     """Empty for a slide to learn from."""
-    if slide.details.get("regions") is None:
-        return "without an annotation file, which is never taken for a negative"
+    if slide.details.get("regions") is None and slide.columns.get("label") != NEGATIVE:
+        return f"with neither an annotation file nor the label `{NEGATIVE}`"
     if not slide.facts["tiles"]:
         return "without tissue"
     if slide.columns.get("label") == EXCLUDE:
@@ -59,7 +76,7 @@ def _why_left_out(slide: SlideRecord) -> str:
 
 def _sample_row(slide: SlideRecord, numbers: Mapping[str, int], class_count: int) -> Record:
     regions = np.zeros(IGNORE + 1, int)
-    for name, number in slide.details["regions"].items():
+    for name, number in slide.details.get("regions", {}).items():
         regions[numbers[name]] += number
     # Folds are balanced by these counts. One background region for each slide balances the number of slides too.
     regions[0] = 1
@@ -69,6 +86,7 @@ def _sample_row(slide: SlideRecord, numbers: Mapping[str, int], class_count: int
         "slide_digest": slide.details["digest"],
         **pack_columns(slide.columns),
         "regions": regions[:class_count].tolist(),
+        "is_outlined": "regions" in slide.details,
         "tiles": slide.facts["tiles"],
         "fingerprint": slide.fingerprint,
     }

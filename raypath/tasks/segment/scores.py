@@ -14,7 +14,7 @@ import numpy as np
 from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
 from raypath.recipes.schema import Recipe
 from raypath.tasks.segment.curves import FrocPoint, RocPoint, auc, froc, froc_sensitivities, roc, weighted_aucs
-from raypath.tasks.segment.measures import SizeFilter, SlideScores
+from raypath.tasks.segment.measures import SizeFilter, SlideScores, with_outlines
 
 _AVERAGED_OVER_FOLDS = ("auc", "auc_unfiltered", "dice", "sensitivity", "specificity")
 _LOGGED = (
@@ -111,7 +111,13 @@ class PooledScores:
         if not self.slides:
             return "no slide was scored"
         which = "every" if self.positive_slides else "no"
-        return f"{which} slide has an annotation of the target, and an AUC needs both kinds"
+        return f"{which} slide holds the target, and an AUC needs both kinds"
+
+    @property
+    def why_no_dice(self) -> str | None:
+        if self.at_cutoff["dice"] is not None:
+            return None
+        return "no positive slide has outlines" if self.positive_slides else "nothing is annotated or predicted"
 
     def to_json(self) -> dict[str, Any]:
         dice = self.at_cutoff["dice"]
@@ -129,7 +135,7 @@ class PooledScores:
             metrics[f"froc_sensitivity{size_filter}"] = curves.froc_sensitivities
             metrics[f"single_networks{size_filter}"] = asdict(curves.single_networks)
         metrics["auc_reason"] = self.why_no_auc
-        metrics["dice_reason"] = "nothing is annotated or predicted" if dice is None else None
+        metrics["dice_reason"] = self.why_no_dice
         metrics["area"] = asdict(self.area)
         for size_filter, curves in self.curves.items():
             metrics[f"roc{size_filter}"] = [asdict(point) for point in curves.roc]
@@ -219,7 +225,7 @@ def _pooled(slides: Sequence[SlideScores]) -> PooledScores:
         needs_review=sum(bool(slide.needs_review) for slide in slides),
         at_cutoff=at_cutoff,
         curves={size_filter: _curves(slides, size_filter) for size_filter in SizeFilter},
-        area=_area(slides),
+        area=_area(with_outlines(slides)),
     )
 
 
@@ -235,12 +241,15 @@ def _fractions(slides: Sequence[SlideScores]) -> dict[str, tuple[np.ndarray, np.
     annotations = np.array([slide.annotations for slide in slides], float)
     found = np.array([slide.found(SizeFilter.ON) for slide in slides], float)
     false_regions = np.array([slide.false_regions(SizeFilter.ON) for slide in slides], float)
+    is_outlined = np.array([not slide.lacks_outlines for slide in slides], float)
+    if has_target.any() and not annotations.any():  # the negative slides alone would give a Dice of 0
+        both_areas = np.zeros(len(slides))
     return {
         "dice": (2 * overlap, both_areas),
         "sensitivity": (has_target * called, has_target),
         "specificity": ((1 - has_target) * (1 - called), 1 - has_target),
         "annotation_sensitivity": (found, annotations),
-        "false_regions_per_slide": (false_regions, np.ones(len(slides))),
+        "false_regions_per_slide": (false_regions, is_outlined),
     }
 
 
@@ -255,12 +264,12 @@ def _peaks(slides: Sequence[SlideScores], size_filter: SizeFilter) -> np.ndarray
 def _curves(slides: Sequence[SlideScores], size_filter: SizeFilter) -> Curves:
     truth = _truth(slides)
     peaks = _peaks(slides, size_filter)
-    froc_points = froc(slides, size_filter)
+    froc_points = froc(with_outlines(slides), size_filter)
     return Curves(
         auc=auc(peaks, truth),
         roc=roc(peaks, truth),
         froc=froc_points,
-        froc_sensitivities=froc_sensitivities(froc_points) if truth.any() else {},
+        froc_sensitivities=froc_sensitivities(froc_points) if any(slide.annotations for slide in slides) else {},
         single_networks=Spread.of(_member_aucs(slides, size_filter)),
     )
 

@@ -14,7 +14,7 @@ from raypath.reports.failures import failure_words
 from raypath.reports.page import Picture, Report, Section
 from raypath.tasks.segment.agreement import Agreement
 from raypath.tasks.segment.curves_report import froc_pictures, roc_pictures
-from raypath.tasks.segment.measures import SizeFilter, SlideScores
+from raypath.tasks.segment.measures import SizeFilter, SlideScores, with_outlines
 from raypath.tasks.segment.raters_report import raters_finding, raters_section
 from raypath.tasks.segment.scores import PooledScores, SegmentScores
 from raypath.tasks.segment.truth import SlideCounts
@@ -108,7 +108,7 @@ def scores_words(scores: SegmentScores, whose: str = "") -> str:
         value = pooled.by_name[name]
         if value is not None:
             stated.append(f"{title} {with_interval(value, pooled.intervals, name)}")
-    opening = " and ".join(stated) or "Nothing is annotated or predicted"
+    opening = " and ".join(stated) or str(pooled.why_no_dice).capitalize()
     target = scores.target.annotated
     if target != scores.target.predicted:
         target = f"the model's {scores.target.predicted} against annotated {target}"
@@ -135,21 +135,23 @@ def scores_section(scores: SegmentScores, slides: Sequence[SlideScores]) -> Sect
             row["mean ± SD over folds"] = str(spread)
         rows.append(row)
 
-    true_mm2 = [slide.true_mm2 for slide in slides]
-    predicted_mm2 = [slide.predicted_mm2 for slide in slides]
-    area_chart = plots.against(true_mm2, predicted_mm2, "Annotated area (mm²)", "Predicted area (mm²)")
     cutoff_label = _cutoff_label(slides)
-    pictures = [
-        *roc_pictures(scores, cutoff_label),
-        *froc_pictures(scores, cutoff_label),
-        Picture(area_chart, "Area on each slide, at the stored cut-off.", "area", anonymous=True),
-    ]
+    pictures = [*roc_pictures(scores, cutoff_label), *froc_pictures(scores, cutoff_label)]
+    if pooled.annotations or not pooled.positive_slides:
+        pictures.append(_area_picture(with_outlines(slides)))
     text = (
-        f"{pooled.positive_slides:,} of {count(pooled.slides, 'slide')} hold "
-        f"{count(pooled.annotations, 'annotation')} of {scores.target.annotated}. All but the AUC are at the stored "
+        f"{pooled.positive_slides:,} of {count(pooled.slides, 'slide')} hold {scores.target.annotated}, in "
+        f"{count(pooled.annotations, 'annotation')}. All but the AUC are at the stored "
         f"cut-off. The size filter, which Dice does not use, keeps regions {_which_regions(scores, SizeFilter.ON)}."
     )
     return Section("Scores", text, pictures, rows, table_first=True)
+
+
+def _area_picture(slides: Sequence[SlideScores]) -> Picture:
+    true_mm2 = [slide.true_mm2 for slide in slides]
+    predicted_mm2 = [slide.predicted_mm2 for slide in slides]
+    chart = plots.against(true_mm2, predicted_mm2, "Annotated area (mm²)", "Predicted area (mm²)")
+    return Picture(chart, "Area on each slide, at the stored cut-off.", "area", anonymous=True)
 
 
 def _which_regions(scores: SegmentScores, size_filter: SizeFilter) -> str:
@@ -191,7 +193,7 @@ def _slide_sections(slides: Sequence[SlideScores], overlay_file: Callable[[str],
     worst_first = sorted(slides, key=_rank)
     pictures = [
         overlay_picture(overlay_file(slide.identity.slide_id), _caption(slide))
-        for slide in worst_first[:_MOST_OVERLAYS]
+        for slide in with_outlines(worst_first)[:_MOST_OVERLAYS]
     ]
     text = (
         "Wrong calls come first, then slides that need review, then the largest wrong areas. "
@@ -215,7 +217,7 @@ def _slide_row(slide: SlideScores) -> dict[str, Any]:
         "slide_id": slide.identity.slide_id,
         **slide.identity.patient_columns(),
         "model_fold": slide.model_fold,
-        "target annotated": slide.has_target,
+        "holds the target": slide.has_target,
         "result": call_words(columns),
         "reason": slide.reason,
     }
@@ -223,7 +225,7 @@ def _slide_row(slide: SlideScores) -> dict[str, Any]:
 
 
 def _caption(slide: SlideScores) -> str:
-    facts = [call_with_reason(slide.to_row()), "target annotated" if slide.has_target else "no target annotated"]
+    facts = [call_with_reason(slide.to_row()), "target annotated" if slide.has_target else "no target"]
     if slide.dice is not None:
         facts.append(f"Dice {slide.dice:.3f}")
     errors = []

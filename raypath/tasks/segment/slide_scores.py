@@ -1,4 +1,4 @@
-"""One segmented slide against its annotation file."""
+"""One segmented slide against its annotation file, or its diagnosis."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,6 @@ import numpy as np
 
 from raypath.annotations.base import IGNORE, Annotations, Region
 from raypath.errors import RaypathError, SlideError
-from raypath.evaluation.identity import Identity
 from raypath.extract.labels import open_labels
 from raypath.extract.work import slide_notes
 from raypath.io.buckets import StorageError
@@ -16,6 +15,7 @@ from raypath.recipes.schema import Recipe
 from raypath.slides.reader import Slide
 from raypath.store.heatmaps import Heatmap
 from raypath.store.shards import Record
+from raypath.tasks.segment.diagnoses import NoOutlines
 from raypath.tasks.segment.ignored import WithIgnored
 from raypath.tasks.segment.measures import Peak, SlideScores
 from raypath.tasks.segment.overlap import CUTOFFS, Touched, compare_pixels, detections, touched_cells
@@ -61,8 +61,12 @@ def score_slide(case: Case, recipe: Recipe, rated: Collection[str], pictures: bo
     """
     try:
         _require_same_file(case)
+        if case.holds_target:
+            return Scored(case, scores=SlideScores.of_result(case.row))
         heatmap = case.segments.heatmap(case.row)
         with case.source.open() as slide:
+            if not case.source.annotation:
+                return _score(case, recipe, slide, NoOutlines(slide, recipe), heatmap, pictures)
             peaks = outline_peaks(case.source, slide, heatmap, rated) if rated else {}
             try:
                 labels = open_labels(case.source, slide, recipe)
@@ -118,30 +122,23 @@ def compare_slide(
     cell_classes = labels.rasterize(*heatmap.origin, width, height, heatmap.scale)
     cell_classes[touched.rows, touched.columns] = target
 
-    peak = Peak.of(row)
-    positive = bool(row.get("positive"))
+    scores = SlideScores.of_result(row)
     is_ignored = cell_classes == IGNORE
     if heatmap.values[is_ignored].any():
         # What the model found in ignored areas must not decide the slide, so it is judged again without them.
         heatmap = replace(heatmap, values=np.where(is_ignored, 0, heatmap.values))
-        peak = Peak.in_heatmap(heatmap, min_area_mm2)
         _, areas_mm2 = heatmap.regions(cutoff)
         positive = bool((areas_mm2 > min_area_mm2).any())
+        scores = replace(scores, peak=Peak.in_heatmap(heatmap, min_area_mm2), positive=positive)
 
-    scores = SlideScores(
-        identity=Identity.of(row),
-        cutoff=cutoff,
-        peak=peak,
-        positive=positive,
+    scores = replace(
+        scores,
         annotations=len(annotations),
         true_mm2=true_mm2,
         predicted_mm2=predicted_mm2,
         overlap_mm2=overlap_mm2,
         detections=detections(heatmap, touched, [*cutoffs, cutoff], min_area_mm2),
-        member_peaks=[(single["member"], Peak.of(single)) for single in row.get("singles") or ()],
-        model_fold=row.get("model_fold"),
-        needs_review=row.get("needs_review"),
-        reason=row.get("reason"),
+        lacks_outlines=False,
     )
     return Compared(scores, heatmap, cell_classes, annotations, touched)
 

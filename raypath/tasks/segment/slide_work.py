@@ -21,6 +21,7 @@ from raypath.store.columns import pack_columns
 from raypath.store.dataset import stored_rows
 from raypath.store.manifest import Source
 from raypath.store.mosaic import Mosaic
+from raypath.tasks.segment.crops import labelled_mosaic
 from raypath.tasks.segment.messages import CutSlide, CutWindow, SlideToJudge, SlideToTally, as_row
 from raypath.tasks.segment.stitching import heatmap_stride, members_of
 from raypath.threads import in_order
@@ -73,7 +74,7 @@ def read_to_judge(bundle: Bundle, exact: bool, source: Source, threads: int) -> 
 
 def read_to_tally(bundle: Bundle, source: Source, threads: int) -> Steps:
     """A stored slide's windows and labels, for the fold that `source.options` names."""
-    mosaic = Mosaic.of(stored_rows(source), source.options, source.options["classes"])
+    mosaic = labelled_mosaic(source, bundle.recipe)
     folds = (source.options["fold"],)
     cut = yield from cut_windows(bundle, source.slide_id, Pixels.of(mosaic), folds, threads, trim=True)
     labels = mosaic.sampled(mosaic.block_labels, IGNORE, cut.stride)

@@ -13,6 +13,7 @@ from raypath.slides.reader import Slide
 from raypath.store.dataset import Dataset
 from raypath.store.heatmaps import Heatmap
 from raypath.store.shards import Record
+from raypath.tasks.segment.diagnoses import NoOutlines
 from raypath.tasks.segment.ignored import Ignored, WithIgnored, ignored_areas
 from raypath.tasks.segment.measures import SlideScores
 from raypath.tasks.segment.overlap import CUTOFFS
@@ -50,6 +51,10 @@ class StoredTruth:
         mpp_xy = (dataset.recipe.mpp / frame.scale[0], dataset.recipe.mpp / frame.scale[1])
         slide = cast(Slide, _Geometry(source.path, frame.bounds, mpp_xy))
         file = stored_annotation(dataset.folder, source.slide_id)
-        with read_annotations(file, slide, classes=recipe.classes, class_map=recipe.class_map) as shapes:
+        if "regions" in source.options:
+            shapes = read_annotations(file, slide, classes=recipe.classes, class_map=recipe.class_map)
+        else:  # training takes such a slide only if it is negative
+            shapes = NoOutlines(slide, recipe)
+        with shapes:
             labels = WithIgnored(shapes, slide, ignored) if ignored else shapes
             return compare_slide(row, heatmap, labels, slide, target, recipe.regions.min_area_mm2, cutoffs).scores

@@ -91,7 +91,10 @@ class Segment(Task):
     def _samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, adapting: bool) -> Samples:
         """A slide's label says whether it holds the target."""
         if labels:
-            raise UsageError("A segmenter learns from annotations. Leave out --labels, and give them to `run tile`.")
+            raise UsageError(
+                "A segmenter learns from annotations, and from slides whose `label` in the manifest is `negative`. "
+                "Leave out --labels, and give those to `run tile`."
+            )
         slides, notes = annotated_slides(datasets, recipe, adapting)
         regions = np.array([slide["regions"] for slide in slides])
         samples = []

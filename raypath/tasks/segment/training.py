@@ -14,16 +14,14 @@ from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, require_all, write_slides
-from raypath.store.dataset import stored_rows
 from raypath.store.manifest import Source
-from raypath.store.mosaic import Mosaic
 from raypath.store.output import PRIVATE
 from raypath.store.samples import Sample
 from raypath.store.shards import Record
 from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.parts import write_part
 from raypath.tasks.segment import methods
-from raypath.tasks.segment.crops import Crops, find_crops
+from raypath.tasks.segment.crops import Crops, find_crops, labelled_mosaic
 from raypath.tasks.segment.curves import FrocPoint, froc
 from raypath.tasks.segment.cutoffs import choose_cutoffs, dice_at, sensitivity_cutoffs, tallied_heatmap
 from raypath.tasks.segment.learner import CropLearner
@@ -129,10 +127,7 @@ class SegmenterTraining(NetworkTraining):
 
     def _crops(self, slides: Sequence[Record]) -> Crops:
         recipe = self.study.recipe
-        mosaics = {
-            source.slide_id: Mosaic.of(stored_rows(source), source.options, source.options["classes"])
-            for source in _sources(self.study, slides)
-        }
+        mosaics = {source.slide_id: labelled_mosaic(source, recipe) for source in _sources(self.study, slides)}
         in_turn = (mosaics[slide["slide_id"]] for slide in slides)
         found = in_order(partial(find_crops, recipe=recipe), in_turn, usable_cpus())
         return Crops.of(list(found), recipe)

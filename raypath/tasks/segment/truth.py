@@ -1,4 +1,4 @@
-"""Give each segmented slide its annotation file, and refuse slides that cannot be scored fairly."""
+"""Give each segmented slide its annotation file or its diagnosis, and refuse slides that cannot be scored fairly."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +10,7 @@ from raypath.evaluation.identity import Truth
 from raypath.evaluation.leaks import Doubts, Match, patient_notes, refuse_leaks
 from raypath.evaluation.results import Result, Results
 from raypath.io.files import as_path, file_name
-from raypath.io.tables import TABLE_SUFFIXES, read_table
+from raypath.io.tables import TABLE_SUFFIXES, Row, read_table
 from raypath.recipes.schema import Recipe
 from raypath.reports.failures import all_failed
 from raypath.store.columns import tidy_columns
@@ -19,21 +19,23 @@ from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source, find_sources
 from raypath.store.output import read_run
 from raypath.store.shards import Record
+from raypath.tasks.segment.diagnoses import POSITIVE, holds_target, spelt_as_diagnosis
 from raypath.tasks.segment.ignored import Ignored, ignored_areas
 from raypath.tasks.segment.results import Segments
-from raypath.words import some
+from raypath.words import EXCLUDE, NEGATIVE, some
 
 _OUTLINE_FOLDERS = ("geojson", "asap")  # of a `predict` folder
 
 
 @dataclass(frozen=True)
 class Case:
-    """A segmented slide that has an annotation file."""
+    """A segmented slide that has an annotation file or a diagnosis."""
 
     segments: Segments  # the results that it is among
     match: Match
     source: Source  # with the annotation file, and the truth's path if the slide has moved
     ignored: Ignored | None  # where the truth is a dataset
+    holds_target: bool | None = None  # by its diagnosis, where it has no annotation file
 
     @property
     def slide_id(self) -> str:
@@ -86,8 +88,8 @@ def as_results(segments: Segments) -> Results:
     return Results.of_run(segments.folder, segments.run, samples)
 
 
-def match_slides(parts: Sequence[Segments], truth_path: Path) -> Matched:
-    """Raises UsageError if no slide has an annotation file, or the model learned from one that has."""
+def match_slides(parts: Sequence[Segments], truth_path: Path, recipe: Recipe) -> Matched:
+    """Raises UsageError if the truth says nothing of any slide, or the model learned from one of which it does."""
     results = [as_results(part) for part in parts]
     recorded = [slide for part in parts for slide in Ledger(part.folder).slides()]
     failed = [slide for slide in recorded if slide.status == "failed"]
@@ -96,9 +98,13 @@ def match_slides(parts: Sequence[Segments], truth_path: Path) -> Matched:
     paths = {slide.slide_id: as_path(slide.path) for slide in failed}
     paths |= {row["slide_id"]: as_path(row["path"]) for part in parts for row in part.slides}
 
-    listed, notes = _read_truth(truth_path, paths)
+    listed, notes = _read_truth(truth_path, paths, recipe)
     truths = {slide_id: Truth.of(source.columns) for slide_id, source in listed.items()}
-    annotated = {slide_id: source for slide_id, source in listed.items() if source.annotation}
+    annotated = {
+        slide_id: source
+        for slide_id, source in listed.items()
+        if source.annotation or holds_target(source.columns, recipe) is not None
+    }
     ignored = ignored_areas(open_dataset(truth_path, "tile")) if is_output(truth_path) else {}
     cases = []
     unannotated = []
@@ -111,12 +117,13 @@ def match_slides(parts: Sequence[Segments], truth_path: Path) -> Matched:
                 continue
             match = Match.of(result, truths[slide_id], part_results.seen)
             source = _with_annotation(part.source(result.row), in_truth)
-            cases.append(Case(part, match, source, ignored.get(in_truth.slide_id)))
+            diagnosis = None if in_truth.annotation else holds_target(in_truth.columns, recipe)
+            cases.append(Case(part, match, source, ignored.get(in_truth.slide_id), diagnosis))
     if not cases:
         with_result = some(result.identity.slide_id for result in unannotated)
         raise UsageError(
-            f"{truth_path} has annotations for {some(annotated) or 'no slide'}, but the slides with a result are "
-            f"{with_result or 'none'}. Use the same slide ids in both."
+            f"{truth_path} has annotations or diagnoses for {some(annotated) or 'no slide'}, but the slides with a "
+            f"result are {with_result or 'none'}. Use the same slide ids in both."
         )
 
     _refuse_own_outlines(cases)
@@ -159,7 +166,7 @@ def _refuse_own_outlines(cases: Sequence[Case]) -> None:
             )
 
 
-def _read_truth(truth_path: Path, paths: Mapping[str, Path]) -> tuple[dict[str, Source], list[str]]:
+def _read_truth(truth_path: Path, paths: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, Source], list[str]]:
     """What the truth says of each slide, by the id that the results know it under; and notes.
 
     `paths` are the files of the results' slides, by id.
@@ -169,7 +176,7 @@ def _read_truth(truth_path: Path, paths: Mapping[str, Path]) -> tuple[dict[str, 
     if is_output(truth_path):
         return _by_result_id(_read_dataset(truth_path), paths), []
     if truth_path.suffix.lower() in TABLE_SUFFIXES and truth_path.is_file():
-        return _by_result_id(_read_table(truth_path, paths), paths), []
+        return _by_result_id(_read_table(truth_path, paths, recipe), paths), []
     files, notes = find_annotation_files(truth_path.absolute(), paths)
     return {slide_id: Source(slide_id, paths[slide_id], annotation=file) for slide_id, file in files.items()}, notes
 
@@ -197,11 +204,31 @@ def _read_dataset(folder: Path) -> list[Source]:
     return sources
 
 
-def _read_table(table: Path, paths: Mapping[str, Path]) -> list[Source]:
-    """A manifest, or a table that only gives each slide id its annotation file."""
-    rows = read_table(table, ("path", "slide_id"), "annotation")
-    if any(row["path"] for row in rows):
-        return find_sources(table)[0]
+def _read_table(table: Path, paths: Mapping[str, Path], recipe: Recipe) -> list[Source]:
+    """A manifest, or a table that only gives each slide id its annotation file or its label."""
+    rows = read_table(table, ("path", "slide_id"), ("annotation", "label"))
+    sources = find_sources(table)[0] if any(row["path"] for row in rows) else _by_slide_id(table, rows, paths)
+    if any(source.annotation for source in sources):
+        return sources
+    return _as_diagnoses(table, sources, recipe)
+
+
+def _as_diagnoses(table: Path, sources: Sequence[Source], recipe: Recipe) -> list[Source]:
+    """Raises UsageError for any other label, since to leave those slides out could leave only the easy ones."""
+    diagnosed = [
+        replace(source, columns={**source.columns, "label": spelt_as_diagnosis(source.columns.get("label", ""))})
+        for source in sources
+    ]
+    labels = {source.columns["label"] for source in diagnosed if holds_target(source.columns, recipe) is None}
+    if unknown := sorted(labels - {"", EXCLUDE}):
+        raise UsageError(
+            f"{table}: a label must say whether the slide holds {recipe.target}, but there is {some(unknown)}. "
+            f"Write `{POSITIVE}`, `{NEGATIVE}` or `{EXCLUDE}`, or give annotation files in a column `annotation`."
+        )
+    return diagnosed
+
+
+def _by_slide_id(table: Path, rows: Sequence[Row], paths: Mapping[str, Path]) -> list[Source]:
     sources: dict[str, Source] = {}
     for row in rows:
         slide_id = row["slide_id"]

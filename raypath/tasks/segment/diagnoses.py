@@ -1,0 +1,47 @@
+"""What a slide's diagnosis says of a segmenter's target, where nobody has outlined anything."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raypath.annotations.base import Annotations, Pair, Region
+from raypath.annotations.names import is_short_for
+from raypath.recipes.schema import Recipe
+from raypath.slides.reader import Slide
+from raypath.words import NEGATIVE, canonical
+
+POSITIVE = "positive"
+# In a table that holds nothing but diagnoses. Elsewhere such labels may answer another question.
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(("neg", "no", "false", "0"), NEGATIVE),
+    **dict.fromkeys(("pos", "yes", "true", "1"), POSITIVE),
+}
+
+
+def holds_target(columns: Mapping[str, str], recipe: Recipe) -> bool | None:
+    """By the slide's label. None if that does not say."""
+    label = columns.get("label", "")
+    if label in (POSITIVE, NEGATIVE):
+        return label == POSITIVE
+    # The target may be named as in an annotation file.
+    name = {canonical(old): canonical(new) for old, new in recipe.class_map.items()}.get(label, label)
+    return True if name == recipe.target or is_short_for(name, str(recipe.target)) else None
+
+
+def spelt_as_diagnosis(label: str) -> str:
+    return _OTHER_SPELLINGS.get(label, label)
+
+
+class NoOutlines(Annotations):
+    """The truth of a negative slide: all is background."""
+
+    def __init__(self, slide: Slide, recipe: Recipe) -> None:
+        super().__init__(Path(), slide, recipe.classes, [])
+
+    def rasterize(self, x: float, y: float, width: int, height: int, scale: Pair) -> NDArray[np.uint8]:
+        return np.zeros((height, width), np.uint8)
+
+    def regions(self) -> list[Region]:
+        return []
