@@ -96,7 +96,7 @@ def test_diagnoses_alone_give_the_scores_by_slide_and_no_dice(tmp_path, no_chart
     assert {row["slide_id"] for row in rows(outcome.out / "rereading/key.csv")} == {"b", "d"}
 
     truth.write_text("slide_id,label\na,4+4\nb,negative\n")
-    with pytest.raises(raypath.UsageError, match=r"whether the slide holds cribriform, but there is 4\+4"):
+    with pytest.raises(raypath.UsageError, match=r"whether the slide holds g4_cribriform, but there is 4\+4"):
         raypath.run_evaluate(results, tmp_path / "out", truth=truth)
 
 
