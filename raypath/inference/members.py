@@ -11,7 +11,7 @@ from safetensors.numpy import load
 
 from raypath.errors import RaypathError, UsageError
 from raypath.inference.backends import Backend, open_backend
-from raypath.io.files import on_disk
+from raypath.io.files import on_disk, sha256_of
 from raypath.models.bundle import Bundle
 from raypath.models.heads import Head
 from raypath.threads import usable_cpus
@@ -103,6 +103,9 @@ def checked_images(images: Iterable[Any], one_size: bool = False) -> Iterator[np
 
 def require_whole(bundle: Bundle) -> None:
     """So that a damaged model ends the job, and is not taken for a fault of each slide. Raises RaypathError."""
-    for path in (bundle.folder / file for file in bundle.files()[1:]):
+    for file in bundle.files()[1:]:
+        path = bundle.folder / file
         with on_disk(path) as local, _undamaged(path):
             safe_open(local, "numpy")
+            if file in bundle.checksums and sha256_of(local) != bundle.checksums[file]:
+                raise SafetensorError("Its bytes have changed since training.")

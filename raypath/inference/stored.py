@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from filelock import BaseFileLock, FileLock
 from platformdirs import user_cache_path
 
-from raypath.io.files import digest, on_disk, write_atomic
+from raypath.io.files import digest, sha256_of, write_atomic
 from raypath.models.spec import NetworkSpec
 
 if TYPE_CHECKING:
@@ -38,8 +38,7 @@ class StoredNetwork:
 
     @cached_property
     def weights_digest(self) -> str:
-        with on_disk(self.weights) as path, path.open("rb") as file:
-            return hashlib.file_digest(file, "sha1").hexdigest()
+        return sha256_of(self.weights)
 
     def cache_path(self, suffix: str, *depends_on: object) -> Path:
         """Its name also follows the spec, raypath's code and the libraries' versions."""

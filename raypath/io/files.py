@@ -170,6 +170,12 @@ def content_digest(path: Path) -> str:
     return hashlib.sha256(b"".join(for_each(path, _samples, _parts(path)))).hexdigest()[:24]
 
 
+def sha256_of(path: Path) -> str:
+    """Of every byte."""
+    with on_disk(path) as local, local.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _samples(path: Path) -> bytes:
     with path.open("rb") as file:
         return sampled_bytes(file, path.stat().st_size)

@@ -4,7 +4,6 @@ import json
 from dataclasses import replace
 
 from raypath.errors import UsageError
-from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.jobs.train import train_study
 from raypath.recipes.load import RecipeSource, Settings, draft_recipe
@@ -37,7 +36,6 @@ def run_distill(
 ) -> Outcome:
     """Train a model of one member on what `model` makes of the datasets. Raises UsageError."""
     teacher = open_model(model, tracking_uri)
-    require_whole(teacher)
     alone = {"folds": 1, "seeds": 1, "training.snapshots": 1, "training.alphas": []}
     base = draft_recipe(recipe or student_recipe(teacher.recipe), alone)
     study = open_study("distill", datasets, labels, base, settings)

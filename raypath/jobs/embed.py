@@ -1,7 +1,6 @@
 """`raypath run embed`: a dataset of cores to a store of their tiles' features."""
 
 from raypath.errors import UsageError
-from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.recipes.load import Settings
 from raypath.recipes.unused import require_used
@@ -31,9 +30,7 @@ def run_embed(
     if model and settings:
         raise UsageError("A model fixes its encoder and its tiles. Leave out --set or --model.")
     trained = open_model(model, tracking_uri) if model else None
-    if trained:
-        require_whole(trained)
-    else:
+    if not trained:
         require_used("embed", embedding_recipe(dataset, settings), None, settings, dataset.recipe)
     return embed(dataset, trained, settings, Destination(out or USUAL_PLACE, overwrite, address, tracking_uri))
 

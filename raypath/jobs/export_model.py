@@ -4,7 +4,6 @@ import secrets
 from pathlib import Path
 
 from raypath.errors import RaypathError, UsageError
-from raypath.inference.members import require_whole
 from raypath.io.cache import scratch
 from raypath.io.files import PathLike, as_path
 from raypath.io.remote import RemotePath
@@ -36,7 +35,6 @@ def export_model(model: PathLike, out: PathLike, *, tracking_uri: str | None = N
     if target.exists():
         raise UsageError(f"{target} exists already. Choose another --out.")
     bundle = open_model(model, tracking_uri)
-    require_whole(bundle)
     stored = for_sharing(bundle)
     recipe = Recipe.model_validate(stored["recipe"])
     run = read_run(bundle.folder) if is_output(bundle.folder) else {}

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
-from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.models.bundle import Bundle
 from raypath.models.exposure import HELD_OUT, TRAINED, UNKNOWN, VALIDATION, Seen
@@ -76,7 +75,6 @@ def run_predict(
     chosen = _with_settings(trained.recipe, recipe, settings).model_copy(update={"flow": flows[0]})
     bundle, task = replace(trained, recipe=chosen), task_of(chosen)
     notes += require_used("predict", chosen, recipe, settings, trained.recipe)
-    require_whole(bundle)
 
     datasets = open_datasets(paths) if from_datasets else []
     if datasets:

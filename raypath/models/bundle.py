@@ -47,6 +47,7 @@ class Bundle:
     seen: Seen
     sharpness: float | None  # what nearly all training cores reach
     cutoffs: dict[str, Any] = field(default_factory=dict)  # a segmenter's, from validation slides
+    checksums: dict[str, str] = field(default_factory=dict)  # of the files of weights, by name. Format 1 has none
 
     @property
     def identity(self) -> str:
@@ -64,6 +65,7 @@ class Bundle:
             "sharpness": self.sharpness,
             "cutoffs": self.cutoffs,
             "seen": self.seen.to_json(),
+            "checksums": self.checksums,
         }
 
 
@@ -80,6 +82,7 @@ def read_bundle(folder: Path, finished: bool = True, trainings: Iterable[Path] =
         Seen.from_json(stored["seen"], [folder, *trainings]),
         stored["sharpness"],
         stored.get("cutoffs", {}),
+        stored.get("checksums", {}),
     )
     for file in bundle.files():
         # The model may have come from someone else, so a name is not trusted to stay inside it.

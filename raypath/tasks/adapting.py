@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, flatten, load_recipe, parse_settings, variants
@@ -27,7 +26,6 @@ _FREE_KEYS = ("network.frozen_stages",)
 
 def open_adaptation(parent: Bundle, datasets: Inputs, labels: Inputs | None, settings: Settings, quick: bool) -> Study:
     """Raises UsageError."""
-    require_whole(parent)
     opened = open_datasets(datasets)
     task = task_of(parent.recipe)
     task.check_datasets(opened, parent.recipe)

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from raypath.io.files import sha256_of
 from raypath.models.bundle import BUNDLE_FILE, Bundle, read_bundle
 from raypath.models.keys import KEY_FILE
 from raypath.models.spec import NetworkSpec
@@ -73,6 +75,7 @@ def save_bundle(job: Job, bundle: Bundle) -> Bundle:
     stored = read_bundle(bundle.folder, finished=False) if file.exists() else None
     if stored and stored.seen.key:  # a new key would make it another model
         bundle = stored
+    bundle = replace(bundle, checksums={file: sha256_of(bundle.folder / file) for file in bundle.files()[1:]})
     job.output.write(KEY_FILE, str(bundle.seen.key))
     # A stored file of format 1 is written anew, since it held the key itself, and this file goes to MLflow.
     if not stored or json.loads(file.read_text()) != json.loads(json.dumps(bundle.to_json())):

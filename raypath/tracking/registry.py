@@ -9,6 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from raypath.errors import UsageError
+from raypath.inference.members import require_whole
 from raypath.io.files import PathLike, as_path, content_digest, digest, stamp
 from raypath.models.archive import unpack_archive
 from raypath.models.bundle import Bundle, read_bundle
@@ -31,7 +32,16 @@ def is_download(folder: Path) -> bool:
 
 
 def open_model(model: PathLike, tracking_uri: str | None) -> Bundle:
-    """From a `train` folder, an exported file, `models:/name@alias` or `models:/name/version`. Raises UsageError."""
+    """From a `train` folder, an exported file, `models:/name@alias` or `models:/name/version`.
+
+    Raises UsageError, or RaypathError if a file of it is damaged.
+    """
+    bundle = _find_model(model, tracking_uri)
+    require_whole(bundle)
+    return bundle
+
+
+def _find_model(model: PathLike, tracking_uri: str | None) -> Bundle:
     if str(model).startswith("models:"):
         return _registered(str(model), tracking_uri)
     path = as_path(model)

@@ -128,6 +128,12 @@ def test_an_exported_model_predicts_alike_and_tells_nothing_of_its_patients(lab,
     with pytest.raises(raypath.UsageError, match="damaged"):
         raypath.load_model(file)
 
+    # A copy that was cut off in a file of full length, as a synchronising tool leaves it.
+    encoder = shutil.copytree(folder / "model", tmp_path / "copy") / "encoder.safetensors"
+    encoder.write_bytes(encoder.read_bytes()[:-64] + bytes(64))
+    with pytest.raises(raypath.RaypathError, match=r"encoder\.safetensors is damaged"):
+        raypath.load_model(tmp_path / "copy")
+
 
 def test_an_export_names_no_path_of_the_lab(lab, tmp_path):
     model = shutil.copytree(lab[0] / "model", tmp_path / "model")
