@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path
+from raypath.recipes.foundation import with_known_name
 from raypath.recipes.networks import network_contradictions
 from raypath.recipes.schema import MAIN, Recipe
 from raypath.recipes.tasks import PLAIN_TILING, task_defaults
@@ -127,6 +128,13 @@ def with_geometry(settings: Settings, mpp: float | None, size: int | None, strid
     return parsed | given
 
 
+def with_encoder_geometry(source: RecipeSource, settings: Settings) -> dict[str, Any]:
+    """`settings` for a job that cuts slides: a resolution or size that they leave out is their foundation model's."""
+    model = draft_recipe(source, settings).network.foundation_model
+    usual = {"mpp": model.mpp, "size": model.size} if model else {}
+    return usual | parse_settings(settings)
+
+
 def to_yaml(recipe: Recipe) -> str:
     return yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False, allow_unicode=True, width=120)
 
@@ -202,6 +210,8 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     if isinstance(size, int) and "stride" not in changes and isinstance(base["size"], int) and base["size"] > 0:
         # A new size alone keeps the overlap as a fraction.
         changes = {**changes, "stride": max(1, round(size * base["stride"] / base["size"]))}
+    if isinstance(changes.get("network"), dict):
+        changes = {**changes, "network": with_known_name(changes["network"])}
     if "classes" in changes:
         # What went with the old classes goes with them. A built-in list has `mask_values: {}`, which is no default.
         classes = changes["classes"] if isinstance(changes["classes"], list | tuple) else []

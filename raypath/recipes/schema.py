@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from raypath.recipes.foundation import FoundationModel, foundation_models
 from raypath.recipes.tasks import TaskSettings, settings_of
 from raypath.words import EXCLUDE, canonical
 
@@ -61,6 +62,10 @@ class Network(Section):
     frozen_stages: Annotated[int, Field(ge=0)] = 0
     decoder_width: Count = 48
     output_stride: Literal[2, 4, 8, 16] = 4
+
+    @property
+    def foundation_model(self) -> FoundationModel | None:
+        return foundation_models().get(self.encoder)
 
 
 class Training(Section):
@@ -244,7 +249,10 @@ class Recipe(Section):
     def input_size(self) -> int:
         """The side of a tile as the network gets it."""
         network = self.network
-        return network.capsules.input_size if network.encoder == CAPSNET else network.input_size or self.size
+        if network.encoder == CAPSNET:
+            return network.capsules.input_size
+        usual = network.foundation_model.input_size if network.foundation_model else self.size
+        return network.input_size or usual
 
     def class_map_after(self, done: dict[str, str]) -> dict[str, str]:
         """What is left to rename in a dataset whose names went through `done`. Twice could swap them back."""
