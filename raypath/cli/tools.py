@@ -144,11 +144,17 @@ def recipe() -> None:
 
 @recipe.command("list")
 def list_recipes() -> None:
-    """List the built-in recipes."""
+    """List the built-in recipes and the foundation models."""
+    from raypath.recipes.foundation import foundation_models
     from raypath.recipes.load import builtin_names, load_recipe
 
     for name in builtin_names():
         say(f"{name:16}{load_recipe(name).description}")
+    say("\nFoundation models, for --set network.encoder=NAME:")
+    for name, model in foundation_models().items():
+        tiles = f"{model.size} px at {model.mpp:g} µm/px"
+        size = f"{model.million_parameters:>5,}M parameters, {model.width:>5,} features of {tiles}"
+        say(f"{name:16}{size}. {model.licence}{'; gated' if model.is_gated else ''}")
 
 
 @recipe.command("show")

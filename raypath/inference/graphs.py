@@ -22,12 +22,19 @@ if TYPE_CHECKING:
 Ranges = Mapping[str, np.ndarray]  # the least and greatest value of each tensor in a graph
 
 _QUANTISED = ["Conv", "Gemm", "Relu", "MaxPool"]
+# Of weights. An ONNX file holds at most 2 GB, an export takes several times their memory, and each worker a copy.
+MOST_EXPORTED_BYTES = 1_000_000_000
 
 
 def export(network: "Network", spec: NetworkSpec) -> bytes:
-    """The graph takes any number of images; of any multiple of 32 px, if the network does; and any number of boxes."""
+    """The graph takes any number of images; of any multiple of 32 px, if the network does; and any number of boxes.
+
+    Raises ValueError at once for a network that is too large.
+    """
     import torch
 
+    if sum(weights.nbytes for weights in network.parameters()) > MOST_EXPORTED_BYTES:
+        raise ValueError(f"A network of over {MOST_EXPORTED_BYTES / 1e9:g} GB is not exported.")
     inputs = tuple(torch.from_numpy(values) for values in example_inputs(spec))
     images, boxes = INPUTS
     free_axes = {images: {0: "images"}}

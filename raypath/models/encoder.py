@@ -4,22 +4,27 @@ A segmenter is built, stored and run as an encoder is. Its spec has a `stride`.
 """
 
 import inspect
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load, save
+from safetensors.torch import load, load_file, save
 
 from raypath.errors import RaypathError
+from raypath.io.files import on_disk
 from raypath.models.capsnet import CapsuleEncoder
 from raypath.models.devices import has_gpu
 from raypath.models.normalising import Normalising, stage_reader
 from raypath.models.segmenters import PyramidSegmenter, SeResNet
-from raypath.models.spec import NetworkSpec
+from raypath.models.spec import CLASS_TOKEN, CLASS_TOKEN_AND_MEAN, MEAN_TOKEN, NetworkSpec
+from raypath.models.weights import without_weights
 from raypath.recipes.schema import SE_RESNET, Capsules
 
 _SCALING = ("mean", "std")
 _LEAST_VARIANCE = 1e-8  # at 0, a square root has no slope to learn from
+_LARGE_BYTES = 200_000_000  # of weights. From here on, random ones take seconds to draw, and copies strain memory
 _MOST_STAGES = 5
 _COARSEST_STAGE = 16  # later stages know more of ImageNet's objects than of tissue, and cost a third of the time
 
@@ -33,8 +38,6 @@ class TimmEncoder(Normalising):
         reductions = [stage["reduction"] for stage in getattr(network, "feature_info", None) or []]
         is_pyramid = len(set(reductions)) > 1
         self.native = pooling == "native" or (pooling == "auto" and not stages and not is_pyramid)
-        if getattr(network, "dynamic_img_size", False):  # such a transformer would refuse a size between patches
-            network.patch_embed.dynamic_img_pad = True
         self.body: Any = network
         if not self.native:
             fine = [index for index, reduction in enumerate(reductions) if reduction <= _COARSEST_STAGE]
@@ -53,8 +56,25 @@ class TimmEncoder(Normalising):
         return self.dropout(torch.cat([_mean_and_spread(stage) for stage in output], 1))
 
 
+class TimmTokenEncoder(Normalising):
+    """The class token of one of timm's vision transformers, and if the spec says so its mean patch."""
+
+    def __init__(self, network: Any, spec: NetworkSpec) -> None:
+        super().__init__(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+        self.body = network
+        self.pooling = spec.pooling
+        self.dropout = torch.nn.Dropout(spec.dropout)
+
+    def forward(self, tiles: torch.Tensor) -> torch.Tensor:
+        tokens = self.body.forward_features(self.normalise(tiles))
+        parts = _pooled_tokens(tokens, self.pooling, self.body.num_prefix_tokens)
+        if hasattr(self.body, "fc_norm"):  # a network that was trained on its mean patch normalises only after pooling
+            parts = [self.body.fc_norm(part) for part in parts]
+        return self.dropout(torch.cat(parts, 1))
+
+
 class TransformersEncoder(Normalising):
-    """The class token and the mean patch of a vision transformer; or the last stage of a convolutional network."""
+    """The pooled tokens of a vision transformer; or the last stage of a convolutional network."""
 
     def __init__(self, network: Any, spec: NetworkSpec) -> None:
         assert spec.mean is not None
@@ -62,6 +82,7 @@ class TransformersEncoder(Normalising):
         super().__init__(spec.mean, spec.std)
         self.body = network
         self.first_patch = spec.first_patch or 1  # the class token and any register tokens come before it
+        self.pooling = spec.pooling or CLASS_TOKEN_AND_MEAN
         self.dropout = torch.nn.Dropout(spec.dropout)
         resizable = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
@@ -70,7 +91,15 @@ class TransformersEncoder(Normalising):
         last = self.body(self.normalise(tiles), **self.options).last_hidden_state
         if last.ndim == 4:
             return self.dropout(_mean_and_spread(last))
-        return self.dropout(torch.cat([last[:, 0], last[:, self.first_patch :].mean(1)], 1))
+        return self.dropout(torch.cat(_pooled_tokens(last, self.pooling, self.first_patch), 1))
+
+
+def _pooled_tokens(tokens: torch.Tensor, pooling: str, first_patch: int) -> list[torch.Tensor]:
+    if pooling == MEAN_TOKEN:
+        return [tokens.mean(1)]
+    if pooling == CLASS_TOKEN:
+        return [tokens[:, 0]]
+    return [tokens[:, 0], tokens[:, first_patch:].mean(1)]
 
 
 def _mean_and_spread(stage: torch.Tensor) -> torch.Tensor:
@@ -118,8 +147,17 @@ def build_encoder(spec: NetworkSpec) -> torch.nn.Module:
         return TransformersEncoder(network, spec)
     import timm
 
-    network = timm.models.model_entrypoint(spec.architecture)(pretrained=False, **spec.arguments or {})
+    network = timm.models.model_entrypoint(spec.architecture)(pretrained=False, **with_layers(spec.arguments or {}))
     return wrap_timm(network, spec)
+
+
+def with_layers(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Arguments for timm. A spec is JSON, so it names the layers that timm wants as classes. No other is looked up."""
+    from timm import layers
+
+    known = {"SwiGLUPacked": layers.SwiGLUPacked, "SwiGLU": layers.SwiGLU, "SiLU": torch.nn.SiLU}
+    named = {key: name for key, name in arguments.items() if key.endswith("_layer") and isinstance(name, str)}
+    return {**arguments, **{key: known.get(name, name) for key, name in named.items()}}
 
 
 def wrap_timm(network: Any, spec: NetworkSpec) -> torch.nn.Module:
@@ -128,15 +166,23 @@ def wrap_timm(network: Any, spec: NetworkSpec) -> torch.nn.Module:
     stages = list(spec.stages) if spec.stages else None
     if spec.decoder_width:
         return PyramidSegmenter(network, spec.classes, spec.decoder_width, spec.stride, stages)
+    if getattr(network, "dynamic_img_size", False):  # such a transformer would refuse a size between patches
+        network.patch_embed.dynamic_img_pad = True
+    if spec.pooling in (CLASS_TOKEN, CLASS_TOKEN_AND_MEAN):
+        return TimmTokenEncoder(network, spec)
     return TimmEncoder(network, spec.pooling, stages, spec.dropout)
 
 
 def load_encoder(spec: NetworkSpec, path: Path) -> torch.nn.Module:
-    encoder, stored = build_encoder(spec), path.read_bytes()
-    try:
-        encoder.load_state_dict(load(stored))
-    except Exception as error:  # safetensors and torch each have their own
-        raise RaypathError(f"{path} is damaged or belongs to another model. Copy the model again.") from error
+    """Large weights are mapped into memory from their file, so the workers of a machine share one copy."""
+    with on_disk(path) as file:
+        is_large = file.stat().st_size > _LARGE_BYTES
+        with without_weights() if is_large else nullcontext():
+            encoder = build_encoder(spec)
+        try:
+            encoder.load_state_dict(load_file(file) if is_large else load(file.read_bytes()), assign=is_large)
+        except Exception as error:  # safetensors and torch each have their own
+            raise RaypathError(f"{path} is damaged or belongs to another model. Copy the model again.") from error
     return encoder.eval()
 
 

@@ -1,7 +1,6 @@
 """Get the encoder that a recipe names. This is the one place that may download, into Hugging Face's cache."""
 
 import json
-import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,21 +11,24 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path, is_remote, on_disk
-from raypath.models.encoder import TransformersEncoder, build_encoder, wrap_timm
-from raypath.models.spec import NetworkSpec
-from raypath.models.weights import timm_with_weights, transformers_with_weights
-from raypath.models.windows import on_grid
+from raypath.models.encoder import TransformersEncoder, build_encoder, with_layers, wrap_timm
+from raypath.models.hub import CONFIG, download_failure, downloaded_weights, json_file, weights_in
+from raypath.models.spec import CLASS_TOKEN, CLASS_TOKEN_AND_MEAN, MEAN_TOKEN, NetworkSpec
+from raypath.models.weights import timm_with_weights, transformers_with_weights, vit_with_weights
+from raypath.models.windows import STEP_PX, on_grid
+from raypath.recipes.foundation import HUB_PREFIX, FoundationModel, foundation_models
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Network, Recipe
-from raypath.words import nearest
+from raypath.words import listed, nearest
 
 _SCALING = ("mean", "std")
 _MOST_MEASURED_PX = 512  # a segmenter takes any size, so its work is counted on an image no larger than this
 _PREPROCESSOR = "preprocessor_config.json"
-_GIVE = "give --set 'network.mean=[R, G, B]' --set 'network.std=[R, G, B]', for pixels from 0 to 1."
+_CLASS_TOKENS = ("cls_token", "class_embedding")  # what Transformers' networks call it
+GIVE_SCALING = "give --set 'network.mean=[R, G, B]' --set 'network.std=[R, G, B]', for pixels from 0 to 1."
 
 
 def new_encoder(recipe: Recipe) -> tuple[NetworkSpec, torch.nn.Module]:
-    """A timm name, a hub name or folder in timm's or Transformers' format, or a paper's. Raises UsageError."""
+    """A foundation model's, timm's or a paper's name; or a hub id or folder. Raises UsageError."""
     with ExitStack() as stack:
         local = {}
         for key in ("encoder", "weights"):
@@ -59,10 +61,13 @@ def _new_encoder(recipe: Recipe, network: Network) -> tuple[NetworkSpec, torch.n
     except UsageError:
         raise
     except Exception as error:  # each library and each network has its own
+        failure = download_failure(error, network)
+        if failure:
+            raise UsageError(failure) from error
         cause = " ".join(str(error).split())[:300]
         raise UsageError(
             f"The encoder {network.encoder} could not be loaded for tiles of {size} px: {cause} Check the keys under "
-            "`network`. Without a network connection, give a file with --set network.weights=FILE."
+            "`network`."
         ) from error
     stated = spec.to_json() | {"size": size, "flops": counter.get_total_flops()} | shape
     return NetworkSpec(**json.loads(json.dumps(stated))), encoder  # as it will be when it is read back
@@ -78,19 +83,76 @@ def _from_any_source(
     if network.encoder == SE_RESNET:
         spec = NetworkSpec(SE_RESNET, widths=network.widths, classes=classes)
         return spec, build_encoder(spec)
+    if network.foundation_model:
+        return _from_foundation_model(network, network.foundation_model, size, decoder)
     if "/" in network.encoder or Path(network.encoder).is_dir():
         return _from_hub_or_folder(network, size, decoder)
     architecture, _, _ = network.encoder.partition(".")  # what follows names a set of timm's weights
     return _from_timm(network, network.encoder, architecture, {}, size, decoder)
 
 
+def _from_foundation_model(
+    network: Network, model: FoundationModel, size: int, decoder: dict[str, int]
+) -> tuple[NetworkSpec, torch.nn.Module]:
+    if decoder and not _can_segment(model):
+        fitting = listed((name for name, other in foundation_models().items() if _can_segment(other)), "or")
+        raise UsageError(f"{model.name} cannot be a segmenter's encoder. Set network.encoder to {fitting}.")
+    network = network.model_copy(update={"mean": network.mean or model.mean, "std": network.std or model.std})
+    pooling: str = CLASS_TOKEN if network.pooling == "native" else model.pooling
+    local = as_path(network.weights) if network.weights else None
+    if model.architecture:
+        return _from_foundation_vit(network, model, local, size, pooling, decoder)
+    if not local or local.is_dir():
+        return _from_transformers(network, str(local or model.hub_id), pooling)
+    has_config = (local.parent / CONFIG).is_file()
+    return _from_transformers(network, str(local.parent) if has_config else model.hub_id, pooling, local)
+
+
+def _can_segment(model: FoundationModel) -> bool:
+    """A decoder reads timm's stages, and windows must hold whole patches."""
+    return bool(model.architecture) and STEP_PX % model.patch_px == 0
+
+
+def _from_foundation_vit(
+    network: Network, model: FoundationModel, local: Path | None, size: int, pooling: str, decoder: dict[str, int]
+) -> tuple[NetworkSpec, torch.nn.Module]:
+    """The user's arguments win over those of a config.json, and those over the table's."""
+    import timm
+
+    architecture, stated, file = model.architecture, {}, local
+    if local and local.is_dir():
+        file = weights_in(local)
+        if (local / CONFIG).is_file():
+            stated = json_file(str(local), CONFIG).get("model_args", {})
+            stated.pop("reg_tokens", None)  # or Virchow2's folder would pass for Virchow's, whose licence is freer
+    elif not local and network.pretrained:
+        config = json_file(model.hub_id, CONFIG)
+        architecture, stated = config.get("architecture", architecture), config.get("model_args", {})
+        file = downloaded_weights(model.hub_id)
+    # With a dynamic size, a tile that ends between two patches is padded, and not cropped.
+    as_encoder = {"img_size": size, "dynamic_img_size": True, "num_classes": 0, "global_pool": "token"}
+    arguments = model.arguments | stated | as_encoder | network.arguments
+    if file:
+        body = vit_with_weights(model.name, architecture, with_layers(arguments), file)
+    else:
+        body = timm.create_model(architecture, **with_layers(arguments))
+    stages = list(network.stages) if network.stages else None
+    if stages or network.pooling == "stages":
+        pooling = "stages"
+    given = _given_scaling(network) | (decoder or _dropout(network))
+    spec = NetworkSpec("timm", architecture=architecture, arguments=arguments, pooling=pooling, stages=stages, **given)
+    return spec, wrap_timm(body, spec)
+
+
 def _from_hub_or_folder(network: Network, size: int, decoder: dict[str, int]) -> tuple[NetworkSpec, torch.nn.Module]:
-    name = re.sub(r"^hf[-_]hub:", "", network.encoder)
-    config = _hub_file(name, "config.json")
+    name = HUB_PREFIX.sub("", network.encoder)
+    config = json_file(name, CONFIG)
     is_timms_format = "architecture" in config
     if not is_timms_format:
         if decoder:
             raise UsageError(f"{name} is in Transformers' format, but a segmenter needs the stages of a timm encoder.")
+        if network.weights:
+            raise UsageError(f"{name} brings its own weights. For local ones, give their folder as network.encoder.")
         return _from_transformers(network, name)
     stated = config.get("pretrained_cfg", config) | _given_scaling(network)
     is_trained = network.pretrained or network.weights
@@ -100,23 +162,14 @@ def _from_hub_or_folder(network: Network, size: int, decoder: dict[str, int]) ->
     return _from_timm(network, source, config["architecture"], config.get("model_args", {}), size, decoder)
 
 
-def _hub_file(name: str, file: str) -> dict[str, Any]:
-    from huggingface_hub import hf_hub_download
-
-    path = Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
-    return json.loads(path.read_bytes())
-
-
 def _from_timm(
     network: Network, source: str, architecture: str, arguments: dict[str, Any], size: int, decoder: dict[str, int]
 ) -> tuple[NetworkSpec, torch.nn.Module]:
     import timm
 
     if not timm.is_model(architecture):
-        raise UsageError(
-            f"timm has no encoder '{architecture}'. {nearest(architecture, timm.list_models())} "
-            "A weights file goes in network.weights."
-        )
+        suggestion = nearest(architecture, [*foundation_models(), *timm.list_models()])
+        raise UsageError(f"There is no encoder '{architecture}'. {suggestion} A weights file goes in network.weights.")
     defaults = timm.models.get_pretrained_cfg(architecture)
     arguments = arguments | {"num_classes": 0}
     if defaults and defaults.fixed_input_size:
@@ -128,20 +181,31 @@ def _from_timm(
     # timm's own weights fit its own architectures, and some lack an unused part on purpose.
     is_timms_own = (":" not in source or source.startswith("hf-hub:timm/")) and not network.arguments
     if network.weights or (network.pretrained and not is_timms_own):
-        body = timm_with_weights(source, architecture, arguments, network.weights)
+        body = timm_with_weights(source, architecture, with_layers(arguments), network.weights)
     else:
-        body = timm.create_model(source, pretrained=network.pretrained, **arguments)
+        body = timm.create_model(source, pretrained=network.pretrained, **with_layers(arguments))
     stages = list(network.stages) if network.stages else None
+    pooling: str = network.pooling
+    if pooling == "auto" and not stages and not decoder and _hides_class_token(body):
+        pooling = CLASS_TOKEN_AND_MEAN
     given: dict[str, Any] = _given_scaling(network) | dropout | decoder
-    spec = NetworkSpec(
-        "timm", architecture=architecture, arguments=arguments, pooling=network.pooling, stages=stages, **given
-    )
+    spec = NetworkSpec("timm", architecture=architecture, arguments=arguments, pooling=pooling, stages=stages, **given)
     return spec, wrap_timm(body, spec)
 
 
-def _from_transformers(network: Network, name: str) -> tuple[NetworkSpec, torch.nn.Module]:
-    if network.weights or not network.pretrained:
-        raise UsageError(f"{name} brings its own weights. For local ones, give their folder as network.encoder.")
+def _hides_class_token(body: Any) -> bool:
+    """Whether it is a transformer with a class token, whose own output is something else, such as its mean patch."""
+    if getattr(body, "cls_token", None) is None or not getattr(body, "num_prefix_tokens", 0):
+        return False
+    is_distilled = hasattr(body, "dist_token")  # it averages that with its class token
+    return is_distilled or getattr(body, "global_pool", "token") != "token"
+
+
+def _from_transformers(
+    network: Network, name: str, pooling: str = "", file: Path | None = None
+) -> tuple[NetworkSpec, torch.nn.Module]:
+    if not network.pretrained and not network.weights:
+        raise UsageError(f"{name} is in Transformers' format, and brings its weights. Leave out network.pretrained.")
     if network.stages or network.pooling == "stages":
         raise UsageError(
             f"{name} is in Transformers' format, of which only the last stage is read. Leave out network.stages and "
@@ -150,11 +214,14 @@ def _from_transformers(network: Network, name: str) -> tuple[NetworkSpec, torch.
     scaling = _given_scaling(network)
     if len(scaling) < len(_SCALING):
         scaling = _preprocessor_scaling(name) | scaling
-    body = transformers_with_weights(name, network.arguments)
+    body = transformers_with_weights(name, network.arguments, file)
     config = {key: value for key, value in body.config.to_dict().items() if key != "_name_or_path"}
     distillation_tokens = 1 if config["model_type"] == "deit" else 0
     first_patch = 1 + config.get("num_register_tokens", 0) + distillation_tokens
-    spec = NetworkSpec("transformers", config=config, first_patch=first_patch, **scaling, **_dropout(network))
+    if not any(key.endswith(_CLASS_TOKENS) for key in body.state_dict()):
+        pooling = MEAN_TOKEN
+    given = scaling | _dropout(network)
+    spec = NetworkSpec("transformers", config=config, first_patch=first_patch, pooling=pooling, **given)
     return spec, TransformersEncoder(body, spec)
 
 
@@ -169,7 +236,7 @@ def _given_scaling(network: Network) -> dict[str, Any]:
 def _preprocessor_scaling(name: str) -> dict[str, Any]:
     """The mean and spread, for pixels from 0 to 1, that have the effect of a Transformers image processor."""
     try:
-        stated = _hub_file(name, _PREPROCESSOR)
+        stated = json_file(name, _PREPROCESSOR)
     except OSError:
         raise _unknown_scaling(name, f"no {_PREPROCESSOR} was found") from None
     if not stated.get("do_normalize", True):
@@ -182,20 +249,6 @@ def _preprocessor_scaling(name: str) -> dict[str, Any]:
 
 
 def _unknown_scaling(name: str, cause: str) -> UsageError:
-    return UsageError(f"{name} does not say how its input is scaled: {cause}. Take that from its card, and {_GIVE}")
-
-
-def scaling_notes(recipe: Recipe, encoder: torch.nn.Module) -> list[str]:
-    """A weights file does not say how its input was scaled, so the user is told what was taken."""
-    network = recipe.network
-    if not network.weights or network.encoder in (CAPSNET, SE_RESNET) or (network.mean and network.std):
-        return []
-    mean, std = (_listed(encoder.get_buffer(key) / 255) for key in _SCALING)
-    return [
-        f"Tiles were scaled with the mean [{mean}] and the spread [{std}], as is usual for {network.encoder}. "
-        f"If the card of {Path(network.weights).name} names others, train again and {_GIVE}"
-    ]
-
-
-def _listed(channels: torch.Tensor) -> str:
-    return ", ".join(f"{value:.3g}" for value in channels.flatten())
+    return UsageError(
+        f"{name} does not say how its input is scaled: {cause}. Take that from its card, and {GIVE_SCALING}"
+    )

@@ -6,6 +6,11 @@ from typing import Any
 
 _EXPENSIVE_FLOPS = 1e9
 
+# How a transformer's tokens become features. The mean is of the patches, without register tokens.
+CLASS_TOKEN = "class_token"
+CLASS_TOKEN_AND_MEAN = "class_token_and_mean"
+MEAN_TOKEN = "mean_token"  # for one that has no class token
+
 
 @dataclass(frozen=True)
 class NetworkSpec:
@@ -20,10 +25,10 @@ class NetworkSpec:
     mean: Sequence[float] | None = None  # of red, green and blue, where they are not timm's
     std: Sequence[float] | None = None
     dropout: float = 0
+    pooling: str = ""  # a recipe's, or one of those above. In Transformers' format, empty is CLASS_TOKEN_AND_MEAN
     # Of timm's networks
     architecture: str = ""
     arguments: Mapping[str, Any] | None = None
-    pooling: str = ""
     stages: Sequence[int] | None = None
     decoder_width: int = 0
     pools_tiles: bool = False  # it sees a core whole, and then takes each tile's features from its part of the maps

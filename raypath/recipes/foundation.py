@@ -28,6 +28,7 @@ class FoundationModel(BaseModel):
     mpp: float
     size: int  # of a tile at that resolution, in pixels
     input_size: int  # to which the tile is resized
+    patch_px: int
     pooling: Literal["class_token", "class_token_and_mean"]  # the mean is of the patches, without register tokens
     width: int  # of the features
     million_parameters: int

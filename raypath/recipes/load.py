@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path
-from raypath.recipes.foundation import with_known_name
+from raypath.recipes.foundation import FoundationModel, with_known_name
 from raypath.recipes.networks import network_contradictions
 from raypath.recipes.schema import MAIN, Recipe
 from raypath.recipes.tasks import PLAIN_TILING, task_defaults
@@ -106,6 +106,13 @@ def variants(recipe: Recipe) -> dict[str, Recipe]:
     }
 
 
+def foundation_models_of(recipe: Recipe) -> list[FoundationModel]:
+    """Those whose weights it uses, and whose licences so apply. Random weights have none."""
+    networks = [variant.network for variant in variants(recipe).values()]
+    models = [network.foundation_model for network in networks if network.pretrained or network.weights]
+    return list({model.name: model for model in models if model}.values())
+
+
 def parse_settings(settings: Settings) -> dict[str, Any]:
     if isinstance(settings, Mapping):
         return dict(settings)
@@ -129,10 +136,11 @@ def with_geometry(settings: Settings, mpp: float | None, size: int | None, strid
 
 
 def with_encoder_geometry(source: RecipeSource, settings: Settings) -> dict[str, Any]:
-    """`settings` for a job that cuts slides: a resolution or size that they leave out is their foundation model's."""
+    """`settings` for a job that cuts slides: a resolution or size that the user left out is the foundation model's."""
     model = draft_recipe(source, settings).network.foundation_model
     usual = {"mpp": model.mpp, "size": model.size} if model else {}
-    return usual | parse_settings(settings)
+    in_files = {key for _, values in own_files(source) for key in values}
+    return {key: value for key, value in usual.items() if key not in in_files} | parse_settings(settings)
 
 
 def to_yaml(recipe: Recipe) -> str:

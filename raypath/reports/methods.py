@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from raypath.evaluation.statistics import DRAWS
+from raypath.recipes.load import foundation_models_of
 from raypath.recipes.schema import Recipe
 from raypath.words import count, listed
 
@@ -32,6 +33,8 @@ def methods(run: Run, describe: Describe | None = None) -> str:
     sentences: list[str] = []
     if describe and can_be_described:
         sentences += describe(run, recipe)
+    if run["job"] not in ("tile", "cores"):  # these only hand an encoder's name on
+        sentences += [model.terms for model in foundation_models_of(recipe)]
     if "versions" in run:
         sentences.append(_software(run, recipe))
     sentences.append(caveat(run))

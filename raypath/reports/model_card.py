@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from raypath import __version__
-from raypath.recipes.load import variants
+from raypath.recipes.foundation import FoundationModel
+from raypath.recipes.load import foundation_models_of, variants
 from raypath.recipes.schema import Recipe
 from raypath.words import count
 
@@ -46,9 +47,15 @@ def model_card(recipe: Recipe, does: str, members: int, metrics: Mapping[str, An
     if "check" in metrics:
         words = "{accuracy:.3f} (95% interval {low:.3f} to {high:.3f}) on {count} cores"
         facts["Accuracy on random cores of the dataset that taught it"] = words.format(**metrics["check"])
+    licences = "".join(map(_licence, foundation_models_of(recipe)))
     table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
     return (
         f"# {recipe.name}\n\nA raypath model that {does}. {recipe.description}\n\n"
         f"    raypath run predict SLIDES --model THIS_FILE.zip --out predictions\n\n| | |\n|---|---|\n{table}\n"
-        f"| Exported by | raypath {__version__} |\n\n{_LIMITS}"
+        f"| Exported by | raypath {__version__} |\n\n{_LIMITS}{licences}"
     )
+
+
+def _licence(model: FoundationModel) -> str:
+    gate = " Its makers hand its weights out only on request, and this file holds them." if model.is_gated else ""
+    return f"- {model.terms}{gate} Read {model.page} before you pass this file on.\n"

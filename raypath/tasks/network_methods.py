@@ -91,7 +91,13 @@ def weights(recipe: Recipe, adapted: bool = False) -> str:
     network = recipe.network
     if network.encoder in _PAPER_NETWORKS or not (network.pretrained or network.weights):
         return "random encoder weights" if recipe.shares_encoder else "random initial weights"
-    return f"weights from the file {PurePath(network.weights).name}" if network.weights else "pretrained weights"
+    if not network.weights:
+        return "pretrained weights"
+    return (
+        "locally stored weights"
+        if network.foundation_model
+        else f"weights from the file {PurePath(network.weights).name}"
+    )
 
 
 def scaling(recipe: Recipe) -> Iterator[str]:

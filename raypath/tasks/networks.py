@@ -52,16 +52,17 @@ class NetworkTraining(Training):
 
     def _save_new_networks(self) -> dict[str, NetworkSpec]:
         from raypath.models.encoder import to_bytes
-        from raypath.models.sources import new_encoder, scaling_notes
+        from raypath.models.notes import encoder_notes
+        from raypath.models.sources import new_encoder
 
         job, recipes = self.job, variants(self.study.recipe)
         made = {name: new_encoder(recipe) for name, recipe in recipes.items()}
         job.begin(fingerprint=self.study.fingerprint)  # only now, since a network that cannot be made is a wrong call
         notes = []
-        for name, (_, network) in made.items():
+        for name, (spec, network) in made.items():
             if file := start_file(recipes[name], name):
                 job.output.write(file, to_bytes(network))
-            notes += scaling_notes(recipes[name], network)
+            notes += encoder_notes(recipes[name], spec, network)
         job.notes += dict.fromkeys(notes)
         return {name: self.fitted_to_samples(spec, network) for name, (spec, network) in made.items()}
 
@@ -70,5 +71,7 @@ def require_weights_files(recipe: Recipe) -> None:
     """Raises UsageError."""
     for variant in variants(recipe).values():
         weights = variant.network.weights
-        if weights and not as_path(weights).is_file():
+        if not weights or (variant.network.foundation_model and as_path(weights).is_dir()):
+            continue
+        if not as_path(weights).is_file():
             raise UsageError(f"network.weights: there is no file {weights}. Check the path.")

@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from raypath.errors import UsageError
 from raypath.models.encoder import build_encoder, load_encoder, to_bytes
-from raypath.models.sources import new_encoder, scaling_notes
+from raypath.models.notes import encoder_notes
+from raypath.models.sources import new_encoder
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 
@@ -60,9 +61,9 @@ def test_a_file_wins_over_the_weights_of_a_hub_folder_and_may_hold_a_classifier(
     theirs, mine = (timm.create_model("test_vit", img_size=32, num_classes=7).state_dict() for _ in range(2))
     folder = timm_folder(tmp_path / "hub", theirs, pretrained_cfg=SCALING)
     save_file(mine, file := str(tmp_path / "mine.safetensors"))
-    _, encoder = encoder_for(encoder=folder, weights=file)
+    spec, encoder = encoder_for(encoder=folder, weights=file)
     assert torch.equal(encoder.body.pos_embed, mine["pos_embed"])
-    (note,) = scaling_notes(recipe_with(encoder=folder, weights=file), encoder)
+    (note,) = encoder_notes(recipe_with(encoder=folder, weights=file), spec, encoder)
     assert "mean [0.7, 0.5, 0.6] and the spread [0.2, 0.3, 0.1]" in note
 
 

@@ -83,7 +83,7 @@ class Classify(Task):
         if zoom >= 1:
             return settings | {"mpp": dataset.mpp, "downsample": zoom}
         settings |= {"mpp": dataset.mpp, "downsample": 1, "size": round(parent.size * zoom)}
-        return settings | {"network.input_size": parent.network.input_size or parent.size}
+        return settings | {"network.input_size": parent.input_size}
 
     def train_files(self, recipe: Recipe) -> list[str]:
         held_out = self.predict_files(recipe, recipe.flows_from(recipe.default_flow))

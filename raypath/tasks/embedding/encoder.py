@@ -80,12 +80,13 @@ def embedding_recipe(dataset: Dataset, settings: Settings = ()) -> Recipe:
 def named_encoder(recipe: Recipe, cores: Sequence[Record]) -> tuple[FrozenEncoder, bytes, list[str]]:
     """The encoder that `run train` would use on these cores, its weights, and notes. Raises UsageError."""
     from raypath.models.encoder import to_bytes
-    from raypath.models.sources import new_encoder, scaling_notes
+    from raypath.models.notes import encoder_notes
+    from raypath.models.sources import new_encoder
 
     spec, network = new_encoder(recipe)
     weights = to_bytes(network)
     encoder = FrozenEncoder(recipe, with_shared_pass(spec, network, recipe, cores), weights_digest(weights))
-    return encoder, weights, scaling_notes(recipe, network)
+    return encoder, weights, encoder_notes(recipe, spec, network)
 
 
 def name_digest(recipe: Recipe) -> str:
