@@ -29,9 +29,9 @@ def _of_foundation_model(recipe: Recipe, spec: NetworkSpec, model: FoundationMod
     usual_mpp = model.mpp * model.size / model.input_size
     if not 1 / _FAR < seen_mpp / usual_mpp < _FAR:
         yield (
-            f"{model.name} is meant for tiles of {model.size} px at {model.mpp:g} µm/px. These have {recipe.size} px at "
-            f"{tile_mpp:g} µm/px and reach it as {spec.size} px, so tissue looks {usual_mpp / seen_mpp:.2g} times its "
-            "usual size, and the features may be worse."
+            f"{model.name} is meant for tiles of {model.size} px at {model.mpp:g} µm/px. These have "
+            f"{recipe.size} px at {tile_mpp:g} µm/px and reach it as {spec.size} px, so tissue looks "
+            f"{usual_mpp / seen_mpp:.2g} times its usual size, and the features may be worse."
         )
     if spec.pooling == model.pooling and spec.width != model.width:
         yield f"{model.name} has {model.width:,} features, but this network has {spec.width:,}. Check its weights."

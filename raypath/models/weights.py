@@ -68,9 +68,12 @@ def vit_with_weights(name: str, architecture: str, arguments: Mapping[str, Any],
 
     weights = {key: value.float() for key, value in _read_tensors(file).items() if not key.startswith("head.")}
     with without_weights():
-        network = timm.create_model(architecture, **arguments)
+        network: Any = timm.create_model(architecture, **arguments)
     _require_shapes(str(file), name, network, {key: weights[key] for key in weights if key.startswith("patch_embed.")})
-    weights = checkpoint_filter_fn(weights, network)  # it renames DINOv2's keys, and resizes position embeddings
+    try:
+        weights = checkpoint_filter_fn(weights, network)  # it renames DINOv2's keys, and resizes position embeddings
+    except RuntimeError as error:
+        raise UsageError(f"{file} has other shapes than {name} for pos_embed. {_FIX}") from error
     _require_shapes(str(file), name, network, weights)
     missing, extra = network.load_state_dict(weights, strict=False, assign=True)
     _require_whole(str(file), name, missing, extra)
@@ -90,7 +93,7 @@ def without_weights() -> Iterator[None]:
             return parameter
         return torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
-    with register_module_parameter_registration_hook(emptied):
+    with register_module_parameter_registration_hook(emptied):  # type: ignore[arg-type]
         yield
 
 
@@ -107,8 +110,9 @@ def transformers_with_weights(name: str, arguments: Mapping[str, Any], file: Pat
     network: Any
     if file:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False, **arguments)
-        load = MODEL_MAPPING[type(config)].from_pretrained
-        network, found = load(None, config=config, state_dict=_read_tensors(file), output_loading_info=True)
+        kind: Any = MODEL_MAPPING[type(config)]
+        weights = _read_tensors(file)
+        network, found = kind.from_pretrained(None, config=config, state_dict=weights, output_loading_info=True)
     else:
         network, found = AutoModel.from_pretrained(name, trust_remote_code=False, output_loading_info=True, **arguments)
     parts = {part for part, _ in network.named_children()}
