@@ -5,12 +5,14 @@ A segmenter is built, stored and run as an encoder is. Its spec has a `stride`.
 
 import inspect
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from safetensors.torch import load, load_file, save
+from safetensors import SafetensorError
+from safetensors.torch import load, load_file, save, save_file
 
 from raypath.errors import RaypathError
 from raypath.io.files import on_disk
@@ -202,7 +204,13 @@ def can_pool_tiles(encoder: torch.nn.Module) -> bool:
 
 
 def to_bytes(module: torch.nn.Module) -> bytes:
-    return save({name: tensor.detach().cpu().contiguous() for name, tensor in module.state_dict().items()})
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in module.state_dict().items()}
+    if sum(tensor.nbytes for tensor in tensors.values()) > _LARGE_BYTES:
+        # `save` holds two more copies in memory. The way through a file needs one, if the disk has room.
+        with suppress(OSError, SafetensorError), TemporaryDirectory() as folder:
+            save_file(tensors, Path(folder, "weights"))
+            return Path(folder, "weights").read_bytes()
+    return save(tensors)
 
 
 def best_device() -> torch.device:

@@ -98,7 +98,7 @@ def _from_foundation_model(
         fitting = listed((name for name, other in foundation_models().items() if _can_segment(other)), "or")
         raise UsageError(f"{model.name} cannot be a segmenter's encoder. Set network.encoder to {fitting}.")
     network = network.model_copy(update={"mean": network.mean or model.mean, "std": network.std or model.std})
-    pooling: str = CLASS_TOKEN if network.pooling == "native" else model.pooling
+    pooling: str = CLASS_TOKEN if network.pooling == CLASS_TOKEN else model.pooling
     local = as_path(network.weights) if network.weights else None
     if model.architecture:
         return _from_foundation_vit(network, model, local, size, pooling, decoder)
@@ -153,7 +153,7 @@ def _from_hub_or_folder(network: Network, size: int, decoder: dict[str, int]) ->
             raise UsageError(f"{name} is in Transformers' format, but a segmenter needs the stages of a timm encoder.")
         if network.weights:
             raise UsageError(f"{name} brings its own weights. For local ones, give their folder as network.encoder.")
-        return _from_transformers(network, name)
+        return _from_transformers(network, name, CLASS_TOKEN if network.pooling == CLASS_TOKEN else "")
     stated = config.get("pretrained_cfg", config) | _given_scaling(network)
     is_trained = network.pretrained or network.weights
     if is_trained and not all(key in stated for key in _SCALING):
@@ -185,24 +185,29 @@ def _from_timm(
     else:
         body = timm.create_model(source, pretrained=network.pretrained, **with_layers(arguments))
     stages = list(network.stages) if network.stages else None
-    pooling: str = network.pooling
-    if pooling == "auto" and not stages and not decoder and _hides_class_token(body):
-        pooling = CLASS_TOKEN_AND_MEAN
+    pooling = network.pooling if decoder else _timm_pooling(network, body)
     given: dict[str, Any] = _given_scaling(network) | dropout | decoder
     spec = NetworkSpec("timm", architecture=architecture, arguments=arguments, pooling=pooling, stages=stages, **given)
     return spec, wrap_timm(body, spec)
 
 
-def _hides_class_token(body: Any) -> bool:
-    """Whether it is a transformer with a class token, whose own output is something else, such as its mean patch."""
-    if getattr(body, "cls_token", None) is None or not getattr(body, "num_prefix_tokens", 0):
-        return False
+def _timm_pooling(network: Network, body: Any) -> str:
+    """A transformer's features begin with its class token, also where its own output is its mean patch."""
+    has_class_token = getattr(body, "cls_token", None) is not None and getattr(body, "num_prefix_tokens", 0) > 0
+    if network.pooling == CLASS_TOKEN and not has_class_token:
+        raise _no_class_token(network)
+    reads_output = network.pooling == "native" or (network.pooling == "auto" and not network.stages)
     is_distilled = hasattr(body, "dist_token")  # it averages that with its class token
-    return is_distilled or getattr(body, "global_pool", "token") != "token"
+    gives_other = is_distilled or getattr(body, "global_pool", "token") != "token"
+    return CLASS_TOKEN_AND_MEAN if has_class_token and reads_output and gives_other else network.pooling
+
+
+def _no_class_token(network: Network) -> UsageError:
+    return UsageError(f"{network.encoder} has no class token that can be read. Leave out network.pooling.")
 
 
 def _from_transformers(
-    network: Network, name: str, pooling: str = "", file: Path | None = None
+    network: Network, name: str, pooling: str, file: Path | None = None
 ) -> tuple[NetworkSpec, torch.nn.Module]:
     if not network.pretrained and not network.weights:
         raise UsageError(f"{name} is in Transformers' format, and brings its weights. Leave out network.pretrained.")
@@ -219,6 +224,8 @@ def _from_transformers(
     distillation_tokens = 1 if config["model_type"] == "deit" else 0
     first_patch = 1 + config.get("num_register_tokens", 0) + distillation_tokens
     if not any(key.endswith(_CLASS_TOKENS) for key in body.state_dict()):
+        if network.pooling == CLASS_TOKEN:
+            raise _no_class_token(network)
         pooling = MEAN_TOKEN
     given = scaling | _dropout(network)
     spec = NetworkSpec("transformers", config=config, first_patch=first_patch, pooling=pooling, **given)
@@ -249,6 +256,4 @@ def _preprocessor_scaling(name: str) -> dict[str, Any]:
 
 
 def _unknown_scaling(name: str, cause: str) -> UsageError:
-    return UsageError(
-        f"{name} does not say how its input is scaled: {cause}. Take that from its card, and {GIVE_SCALING}"
-    )
+    return UsageError(f"{name} does not say how its input is scaled: {cause}. Read its card, and {GIVE_SCALING}")

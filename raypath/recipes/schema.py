@@ -49,7 +49,7 @@ class Network(Section):
     pretrained: bool = True
     weights: str | None = None
     frozen: bool = True
-    pooling: Literal["auto", "stages", "native"] = "auto"
+    pooling: Literal["auto", "stages", "native", "class_token"] = "auto"
     stages: tuple[int, ...] | None = None
     input_size: Annotated[int, Field(ge=32, le=MAX_SIZE_PX)] | None = None
     arguments: dict[str, Any] = {}

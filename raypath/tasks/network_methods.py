@@ -93,11 +93,9 @@ def weights(recipe: Recipe, adapted: bool = False) -> str:
         return "random encoder weights" if recipe.shares_encoder else "random initial weights"
     if not network.weights:
         return "pretrained weights"
-    return (
-        "locally stored weights"
-        if network.foundation_model
-        else f"weights from the file {PurePath(network.weights).name}"
-    )
+    if network.foundation_model:  # from a download, whose file or folder has a name that says nothing
+        return "locally stored weights"
+    return f"weights from the file {PurePath(network.weights).name}"
 
 
 def scaling(recipe: Recipe) -> Iterator[str]:

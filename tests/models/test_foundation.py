@@ -144,8 +144,10 @@ def test_a_model_gives_its_cards_features_and_again_once_stored(name, tmp_path, 
     assert_same(encoder(TILES), expected)
     assert spec.width == expected.shape[1]
 
-    (tmp_path / "stored").write_bytes(to_bytes(encoder))
-    monkeypatch.setattr(encoders, "_LARGE_BYTES", 0)  # as the real one is loaded
+    as_if_small = to_bytes(encoder)
+    monkeypatch.setattr(encoders, "_LARGE_BYTES", 0)  # as the real one is stored and loaded
+    assert to_bytes(encoder) == as_if_small
+    (tmp_path / "stored").write_bytes(as_if_small)
     stored = NetworkSpec(**json.loads(json.dumps(spec.to_json())))
     assert_same(load_encoder(stored, tmp_path / "stored")(TILES), expected)
 
@@ -201,7 +203,7 @@ def test_kaikos_own_file_of_the_large_model_has_dinov2s_keys(tmp_path):
 @pytest.mark.parametrize(
     ("named", "given", "message"),
     [
-        ("Virchow", "Virchow2", "other shapes|no place for"),
+        ("Virchow", "Virchow2", "other shapes than Virchow"),
         ("kaiko-vits16", "kaiko-vits8", "other shapes than kaiko-vits16 for patch_embed"),
         ("kaiko-vits16", "UNI", "no place for: blocks.0.ls1"),
         ("UNI", "kaiko-vits16", "no weights for blocks.0.ls1"),
@@ -309,10 +311,14 @@ def test_a_tiles_last_pixels_are_seen_or_else_noted(tmp_path):
         assert ("network.input_size=28" in encoder_notes(recipe, spec, encoder)[-1]) == is_cropped
 
 
-def test_native_pooling_is_the_class_token_alone(tmp_path):
-    expected = timm_twin("Virchow2", tmp_path)
-    _, encoder = new_encoder(recipe_with(encoder="Virchow2", weights=str(tmp_path), pooling="native"))
-    assert_same(encoder(TILES), expected[:, : TINY["embed_dim"]])
+@pytest.mark.parametrize("name", ["Virchow2", "Midnight"])
+def test_native_pooling_is_the_cards_and_the_class_token_can_be_had_alone(name, tmp_path):
+    both = twin(name, tmp_path)
+    for pooling, expected in (("native", both), ("class_token", both.chunk(2, 1)[0])):
+        _, encoder = new_encoder(recipe_with(encoder=name, weights=str(tmp_path), pooling=pooling))
+        assert_same(encoder(TILES), expected)
+    with pytest.raises(UsageError, match="has no class token"):
+        new_encoder(recipe_with(encoder="test_resnet", pretrained=False, pooling="class_token"))
 
 
 def test_a_segmenter_takes_a_model_whose_patches_fit_its_windows():
@@ -323,7 +329,7 @@ def test_a_segmenter_takes_a_model_whose_patches_fit_its_windows():
     spec, network = segmenter("UNI")
     probabilities, _ = network(TILES[:, :96, :64])
     assert probabilities.shape[2:] == (96 // spec.stride, 64 // spec.stride)
-    with pytest.raises(UsageError, match="Virchow cannot be a segmenter's encoder.*UNI"):
+    with pytest.raises(UsageError, match=r"Virchow cannot be a segmenter's encoder.*UNI"):
         segmenter("Virchow")
 
 
@@ -337,15 +343,17 @@ def test_a_segmenter_takes_a_model_whose_patches_fit_its_windows():
         ("beit_base_patch16_224", {}),
     ],
 )
-def test_a_plain_transformers_features_begin_with_its_class_token(architecture, arguments):
-    spec, encoder = new_encoder(recipe_with(encoder=architecture, pretrained=False, arguments=TINY | arguments))
+@pytest.mark.parametrize("pooling", ["auto", "native"])
+def test_a_plain_transformers_features_begin_with_its_class_token(architecture, arguments, pooling):
+    network = {"encoder": architecture, "pretrained": False, "arguments": TINY | arguments, "pooling": pooling}
+    spec, encoder = new_encoder(recipe_with(**network))
     body = encoder.body
     class_token = body.fc_norm(body.forward_features(encoder.normalise(TILES))[:, 0])
     assert_same(encoder(TILES)[:, : TINY["embed_dim"]], class_token)
     if arguments.get("global_pool") == "avg":
         own = body(encoder.normalise(TILES))
         assert_same(encoder(TILES)[:, TINY["embed_dim"] :], own)
-        earlier = build_encoder(NetworkSpec(**spec.to_json() | {"pooling": "auto"})).eval()  # as 0.1.0 stored it
+        earlier = build_encoder(NetworkSpec(**spec.to_json() | {"pooling": pooling})).eval()  # as 0.1.0 stored it
         earlier.load_state_dict(encoder.state_dict())
         assert_same(earlier(TILES), own)
 
@@ -360,7 +368,7 @@ def test_a_transformer_without_a_class_token_gives_its_mean_token(tmp_path):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A hub on loopback. It serves the files below `folder`, unless there is a `refusal`: a status and an error code."""
+    """A hub on loopback. It serves the files below `folder`, unless there is a `refusal`: a status and its code."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
