@@ -80,12 +80,14 @@ def cores(**options: Any) -> None:
 
 
 @run.command()
-@click.argument("inputs", metavar="DATASET", nargs=-1, required=True)
-@click.option("--out", metavar="DIR", help="Output folder. Default: one in DATASET/features.")
-@click.option("--model", help="A classifier whose frozen encoder to use. Default: the encoder of the dataset's recipe.")
-@_running
+@inputs
+@click.option("--out", metavar="DIR", help="Output folder. For a dataset of cores, the default is in its features/.")
+@click.option("--model", help="A model whose frozen encoder and tiles to use. Or give --set network.encoder=NAME.")
+@click.option("--hdf5", is_flag=True, help="Also write h5/<slide_id>.h5, as TRIDENT does.")
+@click.option("--exact", is_flag=True, help="Run the encoder in plain fp32.")
+@_all(_geometry, slide_mpp, _running)
 def embed(**options: Any) -> None:
-    """Store the features of each core's tiles. DATASET is an output of `run cores`."""
+    """Store each tile's features. INPUT is a slide, a folder, a glob, a manifest, a dataset or HDF5 files."""
     close(raypath.run_embed(**options))
 
 

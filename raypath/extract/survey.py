@@ -59,7 +59,8 @@ def survey(slide: Slide, recipe: Recipe) -> Survey:
 
 def slide_details(slide: Slide, source: Source, frame: Frame, recipe: Recipe) -> dict[str, Any]:
     """What a job that reads only the dataset must know of the slide."""
-    return {"frame": asdict(frame), "size": recipe.size, "digest": content_digest(source.path), "slide_mpp": slide.mpp}
+    of_scan = {"digest": content_digest(source.path), "slide_mpp": slide.mpp, "dimensions": list(slide.dimensions)}
+    return {"frame": asdict(frame), "size": recipe.size, **of_scan}
 
 
 def _mask_mpp(slide: Slide) -> float:

@@ -15,10 +15,10 @@ from raypath.models.spec import NetworkSpec
 class FeatureEncoder:
     """It begins in fp32, and tries fewer bits once: on the first views that have enough tiles for a fair check."""
 
-    def __init__(self, spec: NetworkSpec, weights: Path, threads: int) -> None:
+    def __init__(self, spec: NetworkSpec, weights: Path, threads: int, exact: bool = False) -> None:
         self._spec = spec
-        self._backends = [open_backend(spec, weights, threads)]  # the last one serves
-        self._has_tried_fewer_bits = False
+        self._backends = [open_backend(spec, weights, threads, exact)]  # the last one serves
+        self._has_tried_fewer_bits = exact
 
     @property
     def backend(self) -> str:

@@ -23,7 +23,7 @@ EVERY_JOB: tuple[JobName, ...] = (*UP_TO_PREDICTION, "evaluate")
 _OF_EMBEDDING = (
     "mpp size stride overlap downsample gamma_correction slide_timeout_s training.seed network.encoder "
     "network.pretrained network.weights network.arguments network.mean network.std network.stages network.pooling "
-    "network.input_size"
+    "network.input_size tissue.method tissue.min_fraction"
 )
 
 

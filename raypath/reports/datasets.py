@@ -32,9 +32,14 @@ def totals(slides: Iterable[SlideRecord], *facts: str) -> Counter[str]:
     return Counter({fact: sum(slide.facts.get(fact, 0) for slide in slides) for fact in facts})
 
 
+def tiles_in_words(metrics: Mapping[str, Any], recipe: Recipe) -> str:
+    tiles = count(metrics["tiles"], "tile")
+    return f"{tiles} of {recipe.size} px at {recipe.mpp:g} µm/px from {slides_in_words(metrics)}"
+
+
 def tile_report(metrics: Mapping[str, Any], ledger: Ledger, recipe: Recipe) -> Report:
     slides = ledger.slides()
-    finding = f"{count(metrics['tiles'], 'tile')} of {recipe.size} px at {recipe.mpp:g} µm/px from {_slides(metrics)}."
+    finding = f"{tiles_in_words(metrics, recipe)}."
     areas = [{"class": name, "area_mm2": area} for name, area in annotated_areas(slides).items()]
     return Report("Tiles", finding, [Section("Annotated area", rows=areas), slide_table(slides), overlays(ledger)])
 
@@ -46,7 +51,7 @@ def cores_report(
     slides = ledger.slides()
     others = "".join(f", {metrics[status]:,} {status}" for status in ("missing", "control") if metrics[status])
     how = "found" if detect_only else f"cut at {recipe.mpp:g} µm/px"
-    finding = f"{count(metrics['cores'], 'core')} {how} from {_slides(metrics)}{others}."
+    finding = f"{count(metrics['cores'], 'core')} {how} from {slides_in_words(metrics)}{others}."
     examples = [] if detect_only else _example_cores(ledger, recipe.mpp)
     sections = [
         *unsettled(ledger, review),
@@ -73,7 +78,7 @@ def _example_cores(ledger: Ledger, mpp: float) -> list[Picture]:
     return pictures
 
 
-def _slides(metrics: Mapping[str, Any]) -> str:
+def slides_in_words(metrics: Mapping[str, Any]) -> str:
     """`3 slides`, or `2 of 3 slides` if one failed."""
     slides = count(metrics["slides"], "slide")
     if not metrics["slides_failed"]:

@@ -12,7 +12,7 @@ from raypath.runtime.isolation import Child, attempt
 from raypath.runtime.plan import Delivery, Networks, NetworkUse, Piece, Place, Plan, Unit
 from raypath.runtime.writing import write_unit
 from raypath.store.manifest import Source
-from raypath.store.shards import Record
+from raypath.store.shards import size_bytes
 
 # A piece ends at either limit. It fills a GPU's batch, and many can wait in memory.
 _PIECE_ROWS = 256
@@ -36,7 +36,7 @@ class Reader:
         most_bytes = _PIECE_BYTES if self._plan.networks else _PIECE_BYTES_TO_WRITE
         rows: Rows = []
         ended: dict[str, SlideResult] = {}
-        number = size_bytes = 0
+        number = held_bytes = 0
         start = place = Place()
         for source, message in self._checked_messages(unit):
             if isinstance(message, SlideResult):
@@ -44,14 +44,14 @@ class Reader:
                 place = Place(place.slides + 1)
             else:
                 rows += message
-                size_bytes += sum(map(_size_bytes, message))
+                held_bytes += sum(map(size_bytes, message))
                 place = Place(place.slides, place.rows + len(message))
             is_last = place.slides == len(unit.sources)
-            if is_last or len(rows) >= _PIECE_ROWS or size_bytes >= most_bytes:
+            if is_last or len(rows) >= _PIECE_ROWS or held_bytes >= most_bytes:
                 yield Piece(unit.number, number, rows, ended, start, place, is_last)
                 number += 1
                 start = place
-                rows, ended, size_bytes = [], {}, 0
+                rows, ended, held_bytes = [], {}, 0
 
     def close(self) -> None:
         """May be called from another thread, whose `pieces` then raises InterruptedError."""
@@ -81,11 +81,6 @@ class Reader:
         for source in unit.sources:
             for message in attempt(self._plan.work, source, self._threads):
                 yield source, message
-
-
-def _size_bytes(row: Record) -> int:
-    """Of the pixels in a row, whether they are compressed or are anything with `nbytes`, as an array is."""
-    return sum(len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0) for value in row.values())
 
 
 def through_networks(networks: Networks, piece: Piece) -> Piece:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from raypath.errors import RaypathError, UsageError
 from raypath.io.files import PathLike, as_path
@@ -43,6 +44,11 @@ class Dataset:
                 source = Source(slide.slide_id, path, columns=slide.columns, options=options, shard=shard.absolute())
                 sources.append(source)
         return sources
+
+
+def stored_details(source: Source) -> dict[str, Any]:
+    """Of one of `Dataset.sources`, for a dataset that is made from it."""
+    return {key: value for key, value in source.options.items() if key not in ("status", "message")}
 
 
 def is_output(path: Path) -> bool:
@@ -85,7 +91,7 @@ def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
 
 def open_datasets(inputs: Inputs) -> list[Dataset]:
     """Datasets that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
-    datasets = [open_dataset(path, "cores", "tile") for path in as_paths(inputs)]
+    datasets = [open_dataset(path, "cores", "tile", "embed") for path in as_paths(inputs)]
     homes: dict[str, Dataset] = {}
     for dataset in datasets:
         require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))

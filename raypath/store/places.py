@@ -47,7 +47,8 @@ class _Block:
 
     @cached_property
     def image(self) -> np.ndarray:
-        return decode(self.row["image"])
+        stored = self.row["image"]
+        return decode(stored) if isinstance(stored, bytes) else stored  # pixels, if straight from the slide
 
     @cached_property
     def labels(self) -> np.ndarray:

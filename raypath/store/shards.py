@@ -8,6 +8,7 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -37,13 +38,18 @@ def write_shard(path: Path, schema: pa.Schema, rows: Iterable[Record]) -> None:
         size = 0
         for row in rows:
             group.append(row)
-            size += sum(len(value) for value in row.values() if isinstance(value, bytes))
+            size += size_bytes(row)
             if size > _GROUP_BYTES or len(group) == _GROUP_ROWS:
                 writer.write_table(pa.Table.from_pylist(group, schema))
                 group = []
                 size = 0
         if group:
             writer.write_table(pa.Table.from_pylist(group, schema))
+
+
+def size_bytes(row: Record) -> int:
+    """Of the pixels or features in a row, whether they are compressed or are anything with `nbytes`, as an array is."""
+    return sum(len(value) if isinstance(value, bytes) else getattr(value, "nbytes", 0) for value in row.values())
 
 
 def read_shard(path: Path, slide_ids: Collection[str] | None = None, without: Sequence[str] = ()) -> Iterator[Record]:
@@ -62,6 +68,22 @@ def read_columns(path: Path, columns: Sequence[str]) -> pa.Table:
     """These columns of a whole shard. Raises RaypathError if it is damaged."""
     with _undamaged(path), _open(path) as file, _reading(path):
         return file.read(list(columns), use_threads=False)
+
+
+def read_slide_columns(path: Path, slide_id: str, columns: Sequence[str]) -> pa.Table:
+    """These columns of one slide, from only the row groups that hold it. Raises RaypathError."""
+    with _undamaged(path), _open(path) as file, _reading(path):
+        groups = [group for group in range(file.num_row_groups) if _may_hold(file.metadata.row_group(group), slide_id)]
+        table = file.read_row_groups(groups, ["slide_id", *columns], use_threads=False)
+    rows = np.flatnonzero(table["slide_id"].to_numpy() == slide_id)  # a slide's rows follow one another
+    return table.slice(rows[0] if len(rows) else 0, len(rows))
+
+
+def _may_hold(group: pq.RowGroupMetaData, slide_id: str) -> bool:
+    column = group.column(0)
+    if column.path_in_schema != "slide_id" or not (column.is_stats_set and column.statistics.has_min_max):
+        return True
+    return column.statistics.min <= slide_id <= column.statistics.max
 
 
 @contextmanager

@@ -16,6 +16,7 @@ OVERLAYS = r"overlays/{slide}\.jpg"
 GEOJSON = r"geojson/{slide}\.geojson"
 ASAP = r"asap/{slide}\.xml"
 CANDIDATES = r"candidates/{slide}-(\d+\.jpg|grid\.csv)"
+_HDF5 = r"h5/{slide}\.h5"
 _ENCODER = r"encoder\.safetensors"
 
 
@@ -50,8 +51,8 @@ def of_cores(precut: bool, images: bool) -> list[str]:
     return writes
 
 
-def of_embed() -> list[str]:
-    return [REPORT, SLIDES, _SHARDS, _ENCODER]
+def of_embed(overlays: bool = False, hdf5: bool = False) -> list[str]:
+    return [REPORT, SLIDES, _SHARDS, _ENCODER, *([OVERLAYS] if overlays else []), *([_HDF5] if hdf5 else [])]
 
 
 def of_train(own: Sequence[str]) -> list[str]:

@@ -13,6 +13,7 @@ from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import Settings, draft_recipe, require_consistent, task_recipe
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import Dataset
+from raypath.store.output import read_run
 from raypath.store.shards import Record
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.study import median_core_px
@@ -34,6 +35,10 @@ class FrozenEncoder:
     recipe: Recipe
     spec: NetworkSpec
     weights_digest: str
+
+    def to_json(self) -> dict[str, Any]:
+        """As run.json has it."""
+        return {"spec": self.spec.to_json(), "weights_digest": self.weights_digest, "width": self.spec.width}
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -77,15 +82,23 @@ def embedding_recipe(dataset: Dataset, settings: Settings = ()) -> Recipe:
     return recipe
 
 
-def named_encoder(recipe: Recipe, cores: Sequence[Record]) -> tuple[FrozenEncoder, bytes, list[str]]:
-    """The encoder that `run train` would use on these cores, its weights, and notes. Raises UsageError."""
+def named_encoder(recipe: Recipe, cores: Sequence[Record] = ()) -> tuple[FrozenEncoder, bytes, list[str]]:
+    """The encoder that `run train` would use on these cores, if any; its weights, and notes. Raises UsageError."""
     from raypath.models.encoder import to_bytes
     from raypath.models.sources import new_encoder, scaling_notes
 
     spec, network = new_encoder(recipe)
     weights = to_bytes(network)
-    encoder = FrozenEncoder(recipe, with_shared_pass(spec, network, recipe, cores), weights_digest(weights))
-    return encoder, weights, scaling_notes(recipe, network)
+    spec = with_shared_pass(spec, network, recipe, cores) if cores else spec
+    return FrozenEncoder(recipe, spec, weights_digest(weights)), weights, scaling_notes(recipe, network)
+
+
+def dataset_encoder(dataset: Dataset) -> FrozenEncoder | None:
+    """That of an `embed` dataset, whose weights are its ENCODER_FILE. None if it came from someone else's files."""
+    stated = read_run(dataset.folder, "embed")["encoder"]
+    if "spec" not in stated:
+        return None
+    return FrozenEncoder(dataset.recipe, NetworkSpec(**stated["spec"]), stated["weights_digest"])
 
 
 def name_digest(recipe: Recipe) -> str:

@@ -87,7 +87,8 @@ def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Des
         job.ids = ids_of(slides)
         job.notes += notes + failure_notes([dataset])
         job.run["datasets"] = [str(dataset.folder.resolve())]
-        job.run["encoder"] = {"spec": encoder.spec.to_json(), "weights_digest": encoder.weights_digest}
+        job.run["encoder"] = encoder.to_json()
+        job.run |= {"classes": [], "labels": list(dataset.labels)}
         job.run["encoder_names"] = sorted({*job.run.get("encoder_names", ()), *names})
         job.metrics[NOT_CUT] = failed_to_cut([dataset])
         job.begin()
