@@ -34,6 +34,7 @@ from raypath.recipes.load import load_recipe, with_encoder_geometry
 from raypath.recipes.schema import Recipe
 from raypath.reports.methods import methods
 from raypath.reports.model_card import model_card
+from raypath.tasks.embedding.slide_recipe import slide_recipe
 
 TILES = torch.randint(0, 256, (2, 224, 224, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -477,3 +478,9 @@ def test_recipe_list_shows_the_models_without_importing_pytorch():
     assert lines.keys() >= IN_TIMM.keys() | IN_TRANSFORMERS.keys()
     assert "CC BY-NC-ND 4.0; gated" in lines["UNI2-h"]
     assert "torch" not in ended.stderr.split()
+
+
+def test_slides_are_cut_into_the_models_own_tiles():
+    recipe = slide_recipe(["network.encoder=uni"])
+    assert (recipe.mpp, recipe.size, recipe.stride, recipe.input_size) == (0.5, 256, 256, 224)
+    assert slide_recipe(["network.encoder=uni", "size=512"]).size == 512

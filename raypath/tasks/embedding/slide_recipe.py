@@ -3,7 +3,7 @@
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.recipes.load import Settings, draft_recipe, flatten, parse_settings
+from raypath.recipes.load import Settings, draft_recipe, flatten, parse_settings, with_encoder_geometry
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
 from raypath.recipes.unused import require_used
 from raypath.store.dataset import Dataset, require_resolution
@@ -25,7 +25,8 @@ def slide_recipe(settings: Settings, tiled: Dataset | None = None) -> Recipe:
     if "network.stages" in given:
         network["network.pooling"] = "auto"
     tiles = tiled.recipe.pick(*_OF_TILES) if tiled else {}
-    recipe = draft_recipe(draft_recipe("tiles", _USUAL), network | flatten(tiles) | given)
+    usual = draft_recipe("tiles", _USUAL)
+    recipe = draft_recipe(usual, with_encoder_geometry(usual, network | flatten(tiles) | given))
     if tiled:
         require_same_tiles(tiled, recipe, "the call", _OF_TILES)
     if recipe.network.encoder in (CAPSNET, SE_RESNET):
