@@ -26,7 +26,7 @@ def _varies_tiles(recipe: Recipe) -> bool:
 
 _FROZEN = Condition(lambda r: r.network.frozen, "it is for a frozen encoder, and network.frozen is false")
 _IS_CAPSNET = Condition(lambda r: r.network.encoder == CAPSNET, f"it needs network.encoder={CAPSNET}")
-_POOLS_STAGES = Condition(lambda r: r.network.pooling in ("auto", "stages"), "it needs network.pooling=stages")
+_POOLS_STAGES = Condition(lambda r: r.network.pooling in ("auto", "stages"), "network.pooling is native or class_token")
 _VARIES_TILES = Condition(_varies_tiles, "training.views or .max_varied_tiles is 0")
 _AUGMENTED = Condition(lambda r: r.training.augmentation != "none", "training.augmentation is none")
 _SNAPSHOTS = Condition(lambda r: r.training.snapshots > 1, "it needs training.snapshots above 1")
