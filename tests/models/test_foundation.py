@@ -403,14 +403,16 @@ def hub(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_a_model_is_downloaded_by_name_and_then_needs_no_network(hub, monkeypatch):
-    expected = timm_twin("UNI2-h", hub.folder / "MahmoodLab/UNI2-h")
-    assert_same(new_encoder(recipe_with(encoder="uni2-h"))[1](TILES), expected)
+@pytest.mark.parametrize("hub_id", ["MahmoodLab/UNI2-h", "owkin/phikon-v2"])
+def test_a_model_is_downloaded_by_name_and_then_needs_no_network(hub_id, hub, monkeypatch):
+    name = recipe_with(encoder=hub_id).network.encoder
+    expected = twin(name, hub.folder / hub_id)
+    assert_same(new_encoder(recipe_with(encoder=name))[1](TILES), expected)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert_same(new_encoder(recipe_with(encoder="uni2-h"))[1](TILES), expected)
-    for name in ("Virchow", "Phikon"):
+    assert_same(new_encoder(recipe_with(encoder=name))[1](TILES), expected)
+    for other in ("Virchow", "Phikon"):
         with pytest.raises(UsageError, match=r"offline.*network\.weights=FOLDER"):
-            new_encoder(recipe_with(encoder=name))
+            new_encoder(recipe_with(encoder=other))
 
 
 @pytest.mark.parametrize(
