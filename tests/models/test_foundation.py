@@ -47,6 +47,7 @@ UNI2 = {"img_size": 224, "patch_size": 14, "depth": 24, "num_heads": 24, "embed_
 UNI2 |= {"mlp_ratio": 2.66667 * 2, "no_embed_class": True, "reg_tokens": 8, "dynamic_img_size": True} | SWIGLU
 GIGAPATH = {"img_size": 224, "patch_size": 16, "embed_dim": 1536, "depth": 40, "num_heads": 24, "init_values": 1e-5}
 GIGAPATH |= {"mlp_ratio": 5.33334}
+COMMIT = "0" * 40
 DYNAMIC = {"dynamic_img_size": True}
 
 
@@ -374,10 +375,12 @@ def hub(tmp_path, monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             file = server.folder / self.path.replace("/resolve/main", "").lstrip("/")
-            status, code = server.refusal or ((200, "") if file.is_file() else (404, "EntryNotFound"))
-            content = file.read_bytes() if status == 200 else b""
+            content = file.read_bytes() if file.is_file() else b""
+            if self.path.startswith("/api/models/"):
+                content = json.dumps({"id": "", "sha": COMMIT}).encode()
+            status, code = server.refusal or ((200, "") if content else (404, "EntryNotFound"))
             self.send_response(status)
-            headers = {"X-Error-Code": code, "X-Repo-Commit": "0" * 40, "ETag": hashlib.sha256(content).hexdigest()}
+            headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(content).hexdigest()}
             for key, value in (headers | {"Content-Length": str(len(content))}).items():
                 self.send_header(key, value)
             self.end_headers()
@@ -394,6 +397,7 @@ def hub(tmp_path, monkeypatch):
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)  # a client that keeps its first address
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
