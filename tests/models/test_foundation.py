@@ -6,6 +6,7 @@ The twins' configurations and the loaders are written out here from the cards, a
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -374,7 +375,7 @@ def hub(tmp_path, monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            file = server.folder / self.path.replace("/resolve/main", "").lstrip("/")
+            file = server.folder / re.sub(r"/resolve/\w+", "", self.path).lstrip("/")
             content = file.read_bytes() if file.is_file() else b""
             if self.path.startswith("/api/models/"):
                 content = json.dumps({"id": "", "sha": COMMIT}).encode()
