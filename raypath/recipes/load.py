@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path
+from raypath.recipes.foundation import FoundationModel, with_known_name
 from raypath.recipes.networks import network_contradictions
 from raypath.recipes.schema import MAIN, Recipe
 from raypath.recipes.tasks import PLAIN_TILING, task_defaults
@@ -105,6 +106,13 @@ def variants(recipe: Recipe) -> dict[str, Recipe]:
     }
 
 
+def foundation_models_of(recipe: Recipe) -> list[FoundationModel]:
+    """Those whose weights it uses, and whose licences so apply. Random weights have none."""
+    networks = [variant.network for variant in variants(recipe).values()]
+    models = [network.foundation_model for network in networks if network.pretrained or network.weights]
+    return list({model.name: model for model in models if model}.values())
+
+
 def parse_settings(settings: Settings) -> dict[str, Any]:
     if isinstance(settings, Mapping):
         return dict(settings)
@@ -125,6 +133,14 @@ def with_geometry(settings: Settings, mpp: float | None, size: int | None, strid
         if _with_numbers(parsed.get(key, value)) != value:
             raise UsageError(f"--{key} {value:g} and --set {key}={parsed[key]} contradict each other. Leave one out.")
     return parsed | given
+
+
+def with_encoder_geometry(source: RecipeSource, settings: Settings) -> dict[str, Any]:
+    """`settings` for a job that cuts slides: a resolution or size that the user left out is the foundation model's."""
+    model = draft_recipe(source, settings).network.foundation_model
+    usual = {"mpp": model.mpp, "size": model.size} if model else {}
+    in_files = {key for _, values in own_files(source) for key in values}
+    return {key: value for key, value in usual.items() if key not in in_files} | parse_settings(settings)
 
 
 def to_yaml(recipe: Recipe) -> str:
@@ -202,6 +218,8 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     if isinstance(size, int) and "stride" not in changes and isinstance(base["size"], int) and base["size"] > 0:
         # A new size alone keeps the overlap as a fraction.
         changes = {**changes, "stride": max(1, round(size * base["stride"] / base["size"]))}
+    if isinstance(changes.get("network"), dict):
+        changes = {**changes, "network": with_known_name(changes["network"])}
     if "classes" in changes:
         # What went with the old classes goes with them. A built-in list has `mask_values: {}`, which is no default.
         classes = changes["classes"] if isinstance(changes["classes"], list | tuple) else []
