@@ -1,23 +1,33 @@
-"""Time the review page on 15,150 predicted cores: python benchmarks/review.py [SCRATCH]
+"""Time the review page on 15,150 cores, predicted and then being taught: python benchmarks/review.py [SCRATCH]
 
 The cores are those of one generated slide of 150, at 0.5 µm/px, under 101 ids. It needs `chromium` on PATH.
+For teaching, only the first slide is encoded. Each core gets its tiles' features, with noise and a made-up class.
 """
 
+import shutil
 import statistics
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
+import psutil
 from common import hardware
 
 from raypath import export_review
 from raypath.reports.page import render
-from raypath.store.ledger import Ledger
+from raypath.store.dataset import open_dataset
+from raypath.store.features import cut_slides
+from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
-from raypath.store.output import read_run
+from raypath.store.output import SHARDS, Output, read_run
+from raypath.store.schemas import tile_features
+from raypath.store.shards import write_shard
 from raypath.tasks.classify.prediction_report import prediction_report
+from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.stores import FEATURES, CoreFeatures
 from tests.review.chromium import chromium
 from tests.review.driving import command_line
 from tests.review.outputs import RECIPE, cut, judged, renamed, write_output
@@ -25,6 +35,8 @@ from tests.support.slide_files import texture
 from tests.support.tma_slides import write_paved_tma
 
 SLIDES, STEPS, PAUSE_MS = 101, 50, 300
+TEACHING_STEPS = 100  # learning takes longer with each label, and few users give more
+CLASS_SHIFT = 0.1  # in standard deviations of each feature: the classes overlap, so that some cores stay in doubt
 
 # From a key, or from the start of the page, to the frame after the one in which another core's picture is drawn.
 WATCH = """
@@ -44,9 +56,11 @@ window.waited = (number) =>
 """
 
 
-def build(scratch: Path) -> Path:
-    if (results := scratch / "results").exists():
-        return results
+def build(scratch: Path) -> tuple[Path, Path]:
+    """The results, and the dataset with its features."""
+    results, dataset = scratch / "results", scratch / "cores"
+    if dataset.exists():
+        return results, dataset
     scratch.mkdir(parents=True, exist_ok=True)
     file = write_paved_tma(scratch / "tma.svs", texture(1600, 1600), 10, 15, mpp=0.5, downsamples=(1, 4, 16))
     slide, rng = cut(Source("tma", file)), np.random.default_rng(0)
@@ -54,7 +68,65 @@ def build(scratch: Path) -> Path:
     write_output(results, slides, lambda row: judged(row, rng.choice(RECIPE.classes), 0.4 + 0.6 * rng.beta(5, 1)))
     report = prediction_report(sorted(Ledger(results).rows(), key=lambda core: core["slide_id"]), RECIPE.classes)
     (results / "report.html").write_text(render(report, read_run(results), []), encoding="utf-8")
-    return results
+    encoded = make_features(open_dataset(write_output(scratch / "one", slides[:1]), "cores"))
+    seed_store(write_output(dataset, slides), encoded)
+    return results, dataset
+
+
+def true_class(core_id: str) -> int:
+    return zlib.crc32(core_id.encode()) % len(RECIPE.classes)
+
+
+def seed_store(dataset: Path, encoded: CoreFeatures) -> None:
+    """Give every slide features like those of the one that is `encoded`."""
+    store = Output(dataset / FEATURES / encoded.folder.name)
+    shutil.copytree(encoded.folder, store.folder)
+    ledger, rng = Ledger(store.folder), np.random.default_rng(0)
+    ledger.forget(store, {slide.slide_id for slide in ledger.slides()})
+    spread = encoded.values.std(0)
+    shifts = CLASS_SHIFT * spread * rng.normal(size=(len(RECIPE.classes), len(spread)))
+    names = [encoded.cores[owner]["core_id"].rpartition("_")[2] for owner in encoded.owners]
+    schema = tile_features(len(spread))
+    for slide in cut_slides(open_dataset(dataset, "cores")):
+        core_ids = [f"{slide.slide_id}_{name}" for name in names]
+        noise = spread * rng.normal(size=encoded.values.shape)
+        values = (encoded.values + noise + shifts[list(map(true_class, core_ids))]).astype(np.float32)
+        tile = dict.fromkeys(schema.names) | {"slide_id": slide.slide_id}
+        tiles = [tile | {"core_id": core_id, "features": own} for core_id, own in zip(core_ids, values, strict=True)]
+        write_shard(ledger.staging / "rows", schema, tiles)
+        record = SlideRecord(slide.slide_id, str(slide.path), str(slide.fingerprint()), "ok", "", {}, {}, (), ())
+        ledger.commit(store, [record], ledger.staging, SHARDS)
+    print(f"Features: {len(names) / len(encoded.cores):g} tiles to a core, of width {len(spread):,}")
+
+
+def measure_teaching(dataset: Path) -> None:
+    """The next core shows only once the model has learned, and in the same frame as the new colours."""
+    shutil.rmtree(dataset / "review", ignore_errors=True)
+    with chromium() as browser, command_line(dataset, "--reviewer", "benchmark") as (server, link):
+        page = browser.new_page(viewport={"width": 1920, "height": 1080})
+        page.add_init_script(WATCH)
+        page.goto(link)
+        started = time.perf_counter()
+        page.get_by_role("button", name="Start teaching").click()
+        page.get_by_text("Teaching: 0 labelled").wait_for(timeout=300_000)
+        print(f"First question after {time.perf_counter() - started:.1f} s")
+        page.wait_for_timeout(1000)
+        process = psutil.Process(server.pid)
+        cpu_before = sum(process.cpu_times()[:2])
+        before = len(page.evaluate("waits"))
+        for step in range(1, TEACHING_STEPS + 1):
+            page.wait_for_timeout(PAUSE_MS)
+            page.keyboard.press(str(1 + true_class(page.get_attribute(".viewer canvas", "data-core"))))
+            waits = page.evaluate(f"waited({before + step})")[before:]
+            assert page.inner_text(".teaching h3") == f"Teaching: {step} labelled"
+        cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - cpu_before) / TEACHING_STEPS
+        print(
+            f"Next question and new colours: median {statistics.median(waits):.0f} ms, "
+            f"slowest of {TEACHING_STEPS} {max(waits):.0f} ms; {page.inner_text('.doubt')}"
+        )
+        print(
+            f"The server used {cpu_ms:.0f} ms of CPU to an answer, and holds {process.memory_info().rss / 1e9:.1f} GB"
+        )
 
 
 def measure(results: Path) -> None:
@@ -82,4 +154,6 @@ def measure(results: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        measure(build(Path(sys.argv[1] if len(sys.argv) > 1 else temporary)))
+        results, dataset = build(Path(sys.argv[1] if len(sys.argv) > 1 else temporary))
+        measure(results)
+        measure_teaching(dataset)

@@ -86,9 +86,10 @@ def run_cores(
 
         if detect_only:
             next_step = "check the overlays, then run the command without --detect-only and with another --out"
+        elif any(core["label"] for core in cores):
+            next_step = command("run", "train", out, "--out", job.beside("model"))
         else:
-            labels = [] if any(core["label"] for core in cores) else ["--labels", "LABELS.csv"]
-            next_step = command("run", "train", out, *labels, "--out", job.beside("model"))
+            next_step = job.review_command  # to teach a model there
         sections = [*map_sections(sources), quality_section(cores, ledger, chosen.mpp)]
         report = cores_report(job.metrics, ledger, chosen, detect_only, job.review_command, sections)
         return job.finish(with_problems(report, job), next_step, per_second=["slides", "cores"])

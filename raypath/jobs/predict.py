@@ -95,11 +95,11 @@ def run_predict(
         predicted = task.predict(job, bundle, sources, options)
 
         job.notes += _model_notes(bundle, predicted.rows, task.noun)
-        if job.metrics.get("needs_review"):
-            job.notes.append(f"To look at what is flagged: {command('review', out)}")
         job.mlflow.log_tags({"model": job.without_ids(model)})
         report = replace(with_problems(predicted.report, job), describe=task.methods)
         next_step = command("run", "evaluate", out, "--truth", task.truth_example, "--out", job.beside("evaluation"))
+        if job.metrics.get("needs_review"):
+            next_step = command("review", out)
         return job.finish(report, next_step, per_second=["slides", f"{task.noun}s"])
 
 

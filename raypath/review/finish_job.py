@@ -43,5 +43,4 @@ def outcome(dataset: Path) -> dict[str, Any]:
 
 def _progress(dataset: Path) -> dict[str, Any]:
     _, results = finished_folders(dataset)
-    classified = slides_done(results) if has_results(dataset) else {}
-    return {"doing": "Classifying the cores" if classified else "Making the model"} | classified
+    return slides_done(results) if has_results(dataset) else {}

@@ -15,6 +15,7 @@ from raypath.review.requests import GridEdit, SlideEdit
 from raypath.review.results import Results, UnknownError
 from raypath.review.resume import rerun
 from raypath.review.scans import MovedError
+from raypath.review.wording import for_the_page
 from raypath.store.correction_rows import Rows, from_line, parsed, subject_of, to_row
 from raypath.store.corrections_file import Changes
 from raypath.store.ledger import SlideRecord
@@ -30,12 +31,6 @@ if TYPE_CHECKING:
 _WAITING = (State.PENDING, State.DROPPED)
 _LAYOUTS_KEPT = 64
 _OTHER_STATUS = {"control": "present", "present": "control"}
-# A job's advice names its options. In the page, a person does the same with the mouse.
-_WORDS_FOR_THE_PAGE = {
-    "Take the --orientation from the block or its drawing: the placement that fits best may be wrong.": (
-        "Choose the placement that agrees with the block or its drawing: the one that fits best may be wrong."
-    ),
-}
 
 
 class Grids:
@@ -227,13 +222,6 @@ class Grids:
             layout = detect_array(slide, self._results.run["settings"].get("core_diameter_mm"), corrections).layout
         rounded = (replace(core, x=round(core.x, 1), y=round(core.y, 1)) for core in layout.cores)  # as in cores.csv
         return replace(layout, cores=tuple(rounded))
-
-
-def for_the_page(message: str) -> str:
-    """A job's message on a slide, with its advice in terms of the page."""
-    for on_command_line, in_page in _WORDS_FOR_THE_PAGE.items():
-        message = message.replace(on_command_line, in_page)
-    return message
 
 
 def _status(core: NamedCore, was: NamedCore | None, in_results: str | None) -> str:

@@ -25,6 +25,7 @@ class PageJob:
     def __init__(self, start: StartJob, words: Sequence[str], progress: Callable[[], dict[str, Any]]) -> None:
         self.words = words
         self._progress = progress
+        self._last_progress: dict[str, Any] = {}
         self._printed = tempfile.TemporaryFile("a+b")  # noqa: SIM115  # `close` closes it
         self._process = start(words, self._printed)
 
@@ -44,15 +45,21 @@ class PageJob:
         return {"state": "finished"}
 
     def progress(self) -> dict[str, Any]:
+        """The last that could be read, so that it does not go back while the job ends."""
         with suppress(RaypathError, OSError):  # the job is replacing these files
-            return self._progress()
-        return {}
+            self._last_progress = self._progress() or self._last_progress
+        return self._last_progress
 
     def failure(self) -> dict[str, Any]:
         """The last lines that it printed, and its command."""
         self._printed.seek(0)
         printed = self._printed.read().decode(errors="replace")
         return {"lines": printed.strip().splitlines()[-_LAST_LINES:], "command": command(*self.words)}
+
+    def stop(self) -> None:
+        """As Ctrl-C would: the job keeps the slides that it has done."""
+        self._process.terminate()
+        self.close()
 
     def close(self) -> None:
         """Waits for the job, since a folder whose job was cut short cannot be reviewed."""

@@ -26,7 +26,7 @@ class Questions:
         self._checks = checks
         self._present = [core_id for core_id, core in cores.rows.items() if core["status"] == "present"]
         self._asked: dict[str, str] = {}  # by reviewer in lower case, the core that comes first for them
-        self._checkers: dict[str, str] = {}  # by core id, the reviewer who has been asked it in their check
+        self._checking: dict[str, str] = {}  # by reviewer, the random core that their check waits for
 
     def start_check(self, reviewer: str) -> None:
         """Raises UsageError."""
@@ -40,7 +40,7 @@ class Questions:
         self._learn()
         if self._checked_by(reviewer) is not None:
             self._checks.stop(reviewer)
-        self._checkers = {core_id: name for core_id, name in self._checkers.items() if name != reviewer}
+        self._checking.pop(reviewer, None)
 
     def state(self, reviewer: str) -> dict[str, Any]:
         """For the page. During a check it holds no guess, since a neighbour's colour would sway the answer too."""
@@ -55,6 +55,7 @@ class Questions:
             "labelled": len(labels),
             "unlabelled": len(self._present) - len(labels),
             "in_doubt": len(doubtful),
+            "trusts_model": self._labeller.trust > 0,
             "can_tell": self._can_tell_classes_apart(),
             "check": {"done": checked, "cores": CORES_IN_A_CHECK} if is_checking else None,
             "estimate": asdict(estimate) if estimate else None,
@@ -80,12 +81,16 @@ class Questions:
         known = labeller.labels
         changes: dict[str, str | None] = dict.fromkeys(known.keys() - wanted.keys())
         changes |= {core_id: label for core_id, label in wanted.items() if known.get(core_id) != label}
+        if changes.keys() & self._checking.values() and labeller.classes:
+            # Another reviewer's questions may have called the draw off, and would do so for just the hard cores.
+            labeller.check(_QUESTIONS)
         if changes:
             labeller.add(changes)
-        for score in labeller.checks:
-            if score["core_id"] in self._checkers:
-                self._checks.keep(self._checkers[score["core_id"]], score)
-                del self._checkers[score["core_id"]]
+        scores = {score["core_id"]: score for score in labeller.checks}
+        for reviewer, core_id in list(self._checking.items()):
+            if core_id in scores:
+                self._checks.keep(reviewer, scores[core_id])
+                del self._checking[reviewer]
         labeller.restore_checks(self._checks.scores())
 
     def _ask(self, reviewer: str, is_checking: bool) -> list[str]:
@@ -93,11 +98,13 @@ class Questions:
         if is_checking:
             # Passing over a core would flatter the estimate, so the rest are only for fetching their pictures.
             questions = self._labeller.check(_QUESTIONS)
-            self._checkers[questions[0]] = reviewer
+            self._checking[reviewer] = questions[0]
         else:
             taken = {core_id for name, core_id in self._asked.items() if name != reviewer.lower()}
             suggested = self._labeller.suggest(_QUESTIONS + len(taken))
-            questions = sorted(suggested, key=lambda core_id: core_id in taken)[:_QUESTIONS]
+            # A core of someone's check must not be answered with the model's class in sight.
+            free = [core_id for core_id in suggested if core_id not in self._checking.values()]
+            questions = sorted(free, key=lambda core_id: core_id in taken)[:_QUESTIONS]
         if questions:
             self._asked[reviewer.lower()] = questions[0]
         return questions

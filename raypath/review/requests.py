@@ -52,7 +52,9 @@ class ClassChange(Signed):
 
 
 class TeachingStep(Signed):
-    step: Literal["ask", "start", "check", "stop"]  # `ask` only learns the answers so far; `stop` ends a check
+    """`ask` only learns the answers so far. `pause` ends the encoding that `start` began, and `stop` ends a check."""
+
+    step: Literal["ask", "start", "pause", "check", "stop"]
 
 
 class Reading(Signed):

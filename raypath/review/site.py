@@ -136,13 +136,14 @@ class Site:
             review = self.review
             if last and last.is_running:
                 return last.state()
-            if self.has_job:
-                raise UsageError("A job is reading these cores for the model. Press Apply when it has ended.")
+            if self._teaching.is_finishing:
+                raise UsageError("Finish is reading these cores. Press Apply when it has ended.")
             if last and last.has_failed and not review.results.is_current():
                 words = last.words
             else:
                 self._require_current(review, query)
                 words = need(review.grids).prepare_job()
+            self._teaching.pause()  # the encoding reads the files that Apply replaces
             self._end_applying()
             self._applying = PageJob(self._start_job, words, partial(slides_done, review.results.folder))
             return self._applying.state()

@@ -14,6 +14,7 @@ from raypath.review.open_review import OpenReview
 from raypath.review.page_job import PageJob, StartJob, slides_done
 from raypath.review.questions import Questions
 from raypath.review.requests import ClassChange, TeachingStep
+from raypath.review.wording import for_the_page
 from raypath.store.dataset import Dataset, open_dataset
 from raypath.store.output import read_run
 
@@ -40,12 +41,19 @@ class Teaching:
 
     @property
     def has_job(self) -> bool:
-        return _is_running(self._encoding) or _is_running(self._finishing)
+        return _is_running(self._encoding) or self.is_finishing
+
+    @property
+    def is_finishing(self) -> bool:
+        return _is_running(self._finishing)
 
     def take(self, review: OpenReview, given: TeachingStep) -> dict[str, Any]:
         """Do the step, and give the state that follows. Raises RaypathError."""
         _require_teachable(review)
         reviewer = given.reviewer
+        origin = {"has_model": self._model is not None}
+        if given.step == "pause":
+            self.pause()
         with self._lock:
             if review is not self._review:
                 self._turn_to(review, reviewer)
@@ -53,19 +61,26 @@ class Teaching:
                 self._start(review, reviewer)
             self._follow_encoding(review, reviewer)
             if not self._questions:
-                return self._state_without_questions()
+                return origin | self._state_without_questions(review)
             if given.step == "check":
                 self._questions.start_check(reviewer)
             elif given.step == "stop":
                 self._questions.stop_check(reviewer)
             state = self._questions.state(reviewer)
-            return {"stage": "ready", "has_results": has_results(review.results.folder)} | state
+            return origin | {"stage": "ready", "has_results": has_results(review.results.folder)} | state
+
+    def pause(self) -> None:
+        """End the encoding, if it runs. The next start goes on with the slides that are left."""
+        with self._lock:
+            if self._encoding:
+                self._encoding.stop()
+            self._encoding = None
 
     def finish(self, review: OpenReview) -> None:
         """Start the job that makes the model and the results, unless it is running. Raises UsageError."""
         _require_teachable(review)
         with self._lock:
-            if _is_running(self._finishing):
+            if self.is_finishing:
                 return
             if self._finishing:
                 self._finishing.close()
@@ -123,14 +138,17 @@ class Teaching:
         if self._questions or self._fault:
             self._end_encoding()
 
-    def _state_without_questions(self) -> dict[str, Any]:
+    def _state_without_questions(self, review: OpenReview) -> dict[str, Any]:
         if self._fault:
             return {"stage": "failed", "lines": [self._fault]}
         if not self._encoding:
-            return {"stage": "off"}
+            was_started = self._was_started(review)
+            had_other_start = bool(review.results.log.entries(_KIND)) and not was_started
+            return {"stage": "off", "was_started": was_started, "had_other_start": had_other_start}
         if self._encoding.is_running:
             return {"stage": "encoding"} | self._encoding.progress()
-        return {"stage": "failed"} | self._encoding.failure()
+        failure = self._encoding.failure()
+        return failure | {"stage": "failed", "lines": [for_the_page(line) for line in failure["lines"]]}
 
     def _load(self, review: OpenReview, reviewer: str) -> None:
         """Make the labeller, if the features are there."""

@@ -7,9 +7,9 @@ from click.testing import CliRunner
 
 import raypath
 from raypath.cli.run import run
-from raypath.review.grids import for_the_page
 from raypath.review.open_review import OpenReview
 from raypath.review.requests import GridEdit
+from raypath.review.wording import for_the_page
 from raypath.tma.assign import _ASK_THE_BLOCK
 from raypath.tma.corrections import read_corrections
 from tests.review.outputs import write_output

@@ -30,8 +30,8 @@ export async function followJob() {
 }
 
 /** How far a job that runs has come. */
-export function jobProgress({ done, slides, doing }, started) {
-  const state = [doing, slides && `${done} of ${count(slides, "slide")} done`].filter(Boolean).join(": ");
+export function jobProgress({ done, slides }, started) {
+  const state = slides && `${done} of ${count(slides, "slide")} done`;
   const time = started !== undefined && ` · ${Math.round((Date.now() - started) / 1000)} s`;
   return [el("p", {}, state || "Starting the job", time), el("progress", slides ? { max: slides, value: done } : {})];
 }

@@ -6,7 +6,7 @@ import { el, surface } from "./dom.js";
 const MOST_RADIUS_PX = 26;
 const DISPUTED = "#b3261e";
 const LEGEND = "Solid: reviewed · Dot: flagged · C: control";
-const LEGEND_OF_TEACHING = "Solid: a person's · Pale: the model's · Dot: in doubt";
+const LEGEND_OF_TEACHING = "Pale: the model's class · Dot: in doubt";
 
 export function classKey(book, name) {
   const index = book.classes.indexOf(name);

@@ -2,7 +2,7 @@
 
 import { post } from "./api.js";
 import { ASK_EVERY_MS, jobFailure, jobProgress } from "./apply.js";
-import { button, count, el, fill, percent } from "./dom.js";
+import { button, count, dialog, el, fill, percent } from "./dom.js";
 import { reporting } from "./faults.js";
 import { finish, resultsLink } from "./finish.js";
 import { clear, notice } from "./notices.js";
@@ -11,6 +11,9 @@ import { allSaved } from "./saving.js";
 const SLOW_MS = 700;
 const WHAT_IT_DOES = "A model learns from each answer, asks for the cores that help it most, and classifies the rest.";
 const FIRST_USE = "The first use downloads a small network. Your slides are sent nowhere.";
+const GOES_ON = "Some slides are not prepared yet, or were cut again. All answers are kept.";
+const OTHER_START = "Teaching last started with another --model, or none. The answers are kept; the checks are not.";
+const BY_HAND = "The cores could not be prepared for teaching. You can still label them by hand.";
 
 export class Teaching {
   root = el("div.teaching", { role: "group", "aria-label": "Teaching" });
@@ -19,6 +22,7 @@ export class Teaching {
   #sent = 0;
   #taken = 0; // the number of the last request whose answer was taken
   #timer = 0;
+  #cause = null; // of the failure that was last told
 
   constructor(book, isPossible) {
     this.book = book;
@@ -84,29 +88,49 @@ export class Teaching {
 
   #render() {
     const state = this.#state;
-    const start = (label) => button("", label, () => this.#press("start"), { className: "primary", title: FIRST_USE });
     const panels = {
-      off: () => [start("Start teaching"), el("small.quiet", {}, WHAT_IT_DOES)],
+      off: () => this.#offer(state),
       encoding: () => [
         el("h3", {}, "Preparing the cores"),
         jobProgress(state),
         el("small.quiet", {}, "This is done once. Label cores meanwhile: the model will learn from them."),
+        button("", "Pause", () => this.#press("pause")),
       ],
-      failed: () => [el("p.warning", {}, "The cores could not be prepared."), jobFailure(state), start("Try again")],
+      failed: () => [el("p.warning", {}, BY_HAND), el("div.below", {}, this.#start("Try again"), detailsButton(state))],
       ready: () => (state.check ? this.#check(state) : this.#progress(state)),
     };
     this.root.classList.toggle("checking", this.isChecking);
     fill(this.root, panels[state.stage]());
+    // The panel is too narrow for the cause, which is the job's last line.
+    const cause = state.stage === "failed" ? state.lines.at(-1) : null;
+    if (!cause) clear("preparing");
+    else if (cause !== this.#cause) notice("preparing", cause, { fault: true });
+    this.#cause = cause;
+  }
+
+  #start(label) {
+    return button("", label, () => this.#press("start"), { className: "primary" });
+  }
+
+  #offer({ has_model, was_started, had_other_start }) {
+    if (was_started) return [this.#start("Go on teaching"), el("small.quiet", {}, GOES_ON)];
+    return [
+      this.#start("Start teaching"),
+      el("small.quiet", {}, WHAT_IT_DOES, " ", has_model ? "It starts from the model that you gave." : FIRST_USE),
+      had_other_start && el("small.warning", {}, OTHER_START),
+    ];
   }
 
   #progress(state) {
-    const { labelled, unlabelled, in_doubt, can_tell } = state;
+    const { labelled, unlabelled, in_doubt, can_tell, has_model, trusts_model } = state;
+    const origin = trusts_model ? "It builds on the model that you gave." : "The model that you gave is set aside: it is often wrong here.";
     const doubt = `${in_doubt.toLocaleString("en")} of the other ${count(unlabelled, "core")} in doubt`;
     const title = "Answer cores drawn at random, to measure how often the model is right";
     return [
       el("h3", {}, `Teaching: ${labelled.toLocaleString("en")} labelled`),
       can_tell ? el("p.doubt", {}, doubt) : el("p.quiet", {}, "The model starts once it has seen two classes."),
       can_tell && accuracy(state),
+      has_model && el("small.quiet", {}, origin),
       el(
         "div.below",
         {},
@@ -130,14 +154,21 @@ export class Teaching {
   }
 }
 
+function detailsButton(failure) {
+  return button("", "Details", () => {
+    const close = button("", "Close", () => node.close());
+    const node = dialog("What the job printed", jobFailure(failure), close);
+  });
+}
+
 /** The interval is rounded outwards, so that it never claims more than was found. */
 function accuracy({ estimate, was_checked }) {
   if (!estimate) {
-    const text = was_checked ? "The model has changed since the last check." : "Check tells how often it is right.";
+    const text = was_checked ? "The model has changed since the last check." : "Its accuracy is not checked yet.";
     return el("p.estimate.quiet", {}, text);
   }
   const { low, high, right } = estimate;
-  const interval = `95% interval ${Math.floor(100 * low)}–${Math.ceil(100 * high)}%`;
-  const basis = `${right} of ${count(estimate.count, "random core")}`;
-  return el("p.estimate", {}, el("b", {}, `${percent(estimate.accuracy)} right`), ` (${interval}), on ${basis}`);
+  const interval = el("span", {}, `95% interval ${Math.floor(100 * low)}–${Math.ceil(100 * high)}%`);
+  const basis = el("small.quiet", {}, `${right} of ${count(estimate.count, "random core")}`);
+  return el("p.estimate", {}, el("b", {}, `${percent(estimate.accuracy)} right`), interval, basis);
 }

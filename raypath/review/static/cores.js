@@ -46,7 +46,7 @@ class CoresView {
     this.map = new CoreMap(book, choose);
     this.comment = new CommentField(book, () => this.render());
     this.progress = el("div.progress");
-    this.bar = el("div.toolbar");
+    this.bar = el("div.toolbar.answering");
     this.facts = el("div.facts");
     this.switcher = el("div.below");
     this.root = el(
