@@ -99,8 +99,14 @@ def seed_store(dataset: Path, encoded: CoreFeatures) -> None:
     print(f"Features: {len(names) / len(encoded.cores):g} tiles to a core, of width {len(spread):,}")
 
 
+def cpu_seconds() -> float:
+    """Of the server and the browser so far."""
+    times = [process.cpu_times() for process in psutil.Process().children(recursive=True)]
+    return sum(used.user + used.system for used in times)
+
+
 def measure_teaching(dataset: Path) -> None:
-    """The next core shows only once the model has learned, and in the same frame as the new colours."""
+    """The next core shows only once the model has learned and the new colours are drawn."""
     shutil.rmtree(dataset / "review", ignore_errors=True)
     with chromium() as browser, command_line(dataset, "--reviewer", "benchmark") as (server, link):
         page = browser.new_page(viewport={"width": 1920, "height": 1080})
@@ -111,21 +117,21 @@ def measure_teaching(dataset: Path) -> None:
         page.get_by_text("Teaching: 0 labelled").wait_for(timeout=300_000)
         print(f"First question after {time.perf_counter() - started:.1f} s")
         page.wait_for_timeout(1000)
-        process = psutil.Process(server.pid)
-        cpu_before = sum(process.cpu_times()[:2])
+        cpu_before = cpu_seconds()
         before = len(page.evaluate("waits"))
         for step in range(1, TEACHING_STEPS + 1):
             page.wait_for_timeout(PAUSE_MS)
             page.keyboard.press(str(1 + true_class(page.get_attribute(".viewer canvas", "data-core"))))
             waits = page.evaluate(f"waited({before + step})")[before:]
             assert page.inner_text(".teaching h3") == f"Teaching: {step} labelled"
-        cpu_ms = 1000 * (sum(process.cpu_times()[:2]) - cpu_before) / TEACHING_STEPS
+        cpu_ms = 1000 * (cpu_seconds() - cpu_before) / TEACHING_STEPS
+        memory_gb = psutil.Process(server.pid).memory_info().rss / 1e9
         print(
             f"Next question and new colours: median {statistics.median(waits):.0f} ms, "
             f"slowest of {TEACHING_STEPS} {max(waits):.0f} ms; {page.inner_text('.doubt')}"
         )
         print(
-            f"The server used {cpu_ms:.0f} ms of CPU to an answer, and holds {process.memory_info().rss / 1e9:.1f} GB"
+            f"Server and browser used {cpu_ms:.0f} ms of CPU to an answer. The server holds {memory_gb:.1f} GB"
         )
 
 

@@ -18,7 +18,7 @@ export class CoreBook {
   history = new History();
   onChange = () => {};
   onUndo = () => {}; // gets the first core that was changed back
-  onNews = () => {}; // of answers or classes, from the server
+  onNews = () => {}; // of answers or classes, from the server. Gets whether a model has anything new to learn
   classes = [];
   named = []; // those of the classes that were named in the page
   isTaught = false;
@@ -44,9 +44,11 @@ export class CoreBook {
     const split = (core) => Number(core.final === SPLIT);
     this.order = order.map((index) => cores[index]).sort((a, b) => split(b) - split(a));
     const takeNews = (news) => {
-      const before = String(this.classes);
+      const classes = () => JSON.stringify([this.classes, news.cores.map(({ core_id }) => this.byId.get(core_id).final)]);
+      const before = classes();
       this.#take(news);
-      if (news.cores.length || String(this.classes) !== before) this.onNews();
+      const hasChanged = classes() !== before;
+      if (hasChanged || news.cores.length) this.onNews(hasChanged);
     };
     this.catchUp = keepUp(() => get("answers", { since: this.#cursor }), takeNews);
   }

@@ -37,7 +37,7 @@ class CoresView {
 
   constructor(book, teaching) {
     const choose = (core) => this.go(core);
-    this.book = Object.assign(book, { onChange: () => this.render(), onUndo: choose, onNews: () => this.takeNews() });
+    this.book = Object.assign(book, { onChange: () => this.render(), onUndo: choose, onNews: (isNew) => this.takeNews(isNew) });
     this.teaching = Object.assign(teaching, { onChange: (isAsked) => this.follow(isAsked) });
     this.filters = new CoreFilters(book, () => this.filter());
     this.list = new List("Queue", (core) => describeCore(book, core), choose);
@@ -124,9 +124,9 @@ class CoresView {
     this.render();
   }
 
-  async takeNews() {
+  async takeNews(isNewToLearn) {
     this.follow();
-    await this.learn();
+    if (isNewToLearn) await this.learn();
   }
 
   async learn() {
