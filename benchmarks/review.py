@@ -130,9 +130,7 @@ def measure_teaching(dataset: Path) -> None:
             f"Next question and new colours: median {statistics.median(waits):.0f} ms, "
             f"slowest of {TEACHING_STEPS} {max(waits):.0f} ms; {page.inner_text('.doubt')}"
         )
-        print(
-            f"Server and browser used {cpu_ms:.0f} ms of CPU to an answer. The server holds {memory_gb:.1f} GB"
-        )
+        print(f"Server and browser used {cpu_ms:.0f} ms of CPU to an answer. The server holds {memory_gb:.1f} GB")
 
 
 def measure(results: Path) -> None:

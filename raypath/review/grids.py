@@ -1,5 +1,6 @@
 """The TMA slides of a review, each as the next run will have it."""
 
+import csv
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -68,6 +69,7 @@ class Grids:
         return {
             "cores": self._shown_cores(slide_id, layout),
             "candidates": [candidate | {"row": from_line(candidate["correction"])} for candidate in record.candidates],
+            "proposal": self._proposal(slide_id),
             "message": for_the_page(record.message),
             "map": self._map_name(slide_id),
             "diameter_mm": layout.diameter_mm,
@@ -157,8 +159,28 @@ class Grids:
             is_inside = 0 <= (correction.x or 0) <= width and 0 <= (correction.y or 0) <= height
             if not is_inside:
                 raise SlideError("That point is outside the slide.")
-        corrected_cores(self._detected(slide_id), corrections)  # raises what the job would
+        corrected_cores(self._layout(slide_id, corrections), corrections)  # raises what the job would
         return changes
+
+    def _layout(self, slide_id: str, corrections: Sequence[Correction]) -> "Layout":
+        """That of the last run, unless the corrections confirm its proposal, and so lay a grid by hand."""
+        from raypath.tma.by_hand import hand_layout
+
+        layout = self._detected(slide_id)
+        if not layout.is_proposal:
+            return layout
+        mpp = max(self._cores.scans.scan(slide_id).mpp_xy)
+        return hand_layout(corrections, layout, mpp, layout.diameter_mm) or layout
+
+    def _proposal(self, slide_id: str) -> list[dict[str, str]]:
+        """The rows that confirm a numbering that is only proposed."""
+        from raypath.tma.by_hand import as_corrections
+
+        layout = self._layout(slide_id, self._in_force(slide_id, self.corrections.current()))
+        if not layout.is_proposal:
+            return []
+        rows = csv.DictReader(as_corrections(layout, "").splitlines())
+        return [to_row(correction) for correction in parsed(slide_id, rows)]
 
     def _in_force(self, slide_id: str, rows: Rows) -> Sequence[Correction]:
         return parsed(slide_id, self.corrections.in_force(slide_id, rows))
@@ -166,7 +188,8 @@ class Grids:
     def _shown_cores(self, slide_id: str, layout: "Layout") -> list[Record]:
         """A core is `pending` if it has changed since the last run. Its `detected` name is empty if it was added."""
         corrections = self._in_force(slide_id, self.corrections.current())
-        detected_names = {(core.x, core.y): core.name for core in corrected_cores(layout, [])}
+        next_layout = self._layout(slide_id, corrections)
+        detected_names = {(core.x, core.y): core.name for core in corrected_cores(next_layout, [])}
         for correction in corrections:
             if correction.x is not None and correction.y is not None:
                 detected_names[correction.x, correction.y] = correction.core or ""
@@ -178,7 +201,7 @@ class Grids:
         results = {(row["x"], row["y"]): row for row in self._cores.slides[slide_id] if row["status"] != "missing"}
 
         shown = []
-        for core in corrected_cores(layout, corrections):
+        for core in corrected_cores(next_layout, corrections):
             before = last_run.get(core.name)
             # Only the results tell what the map gave a core: its patient, and perhaps another status.
             result: Record = {}

@@ -12,6 +12,7 @@ from raypath.review.biopsies import Biopsies
 from raypath.review.blind import KEY_FILE, Blind
 from raypath.review.classes import coloured
 from raypath.review.cores import CORE_RESULTS, Cores
+from raypath.review.finish_job import outdated_notes
 from raypath.review.grids import Grids
 from raypath.review.requests import NewFolder
 from raypath.review.results import Results, open_results
@@ -88,7 +89,7 @@ class OpenReview:
         """What the reviewer should be told, such as which answers were refused and which slides are not shown."""
         notes = []
         if self.verdicts:
-            notes += self.verdicts.notes()
+            notes += self.verdicts.notes() + outdated_notes(self.results)
         if self.grids:
             notes += self.grids.corrections.notes()
         if self.blind:

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from raypath.tma.corrections import MAX_CORRECTIONS
+
 MAX_BODY_BYTES = 1_000_000
 MAX_COMMENT = 2000
 _MAX_NAME = 100
@@ -68,8 +70,8 @@ class SlideEdit(_Strict):
     """Rows of the corrections file, without their slide_id."""
 
     slide_id: str
-    drop: Annotated[list[dict[str, str]], Field(max_length=_MAX_AT_ONCE)] = []
-    put: Annotated[list[dict[str, str]], Field(max_length=_MAX_AT_ONCE)] = []
+    drop: Annotated[list[dict[str, str]], Field(max_length=MAX_CORRECTIONS)] = []
+    put: Annotated[list[dict[str, str]], Field(max_length=MAX_CORRECTIONS)] = []
 
 
 class GridEdit(Signed, SlideEdit):

@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
-from raypath.review.finish_job import finished_folders
 from raypath.review.links import Links, NotYoursError
 from raypath.review.open_review import OpenReview
 from raypath.review.page_job import PageJob, StartJob, slides_done
 from raypath.review.requests import Signature, TeachingStep
 from raypath.review.routes import BLIND_READS, BLIND_WRITES, READS, WRITES, Query, need
 from raypath.review.teaching import Teaching
+from raypath.store.finished import finished_folders
 
 
 class ChangedError(RaypathError):

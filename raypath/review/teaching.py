@@ -9,13 +9,14 @@ from raypath.errors import RaypathError, UsageError
 from raypath.io.files import PathLike, digest
 from raypath.models.bundle import Bundle
 from raypath.review.checks import Checks
-from raypath.review.finish_job import has_results, outcome, start_finishing
+from raypath.review.finish_job import outcome, start_finishing
 from raypath.review.open_review import OpenReview
 from raypath.review.page_job import PageJob, StartJob, slides_done
 from raypath.review.questions import Questions
 from raypath.review.requests import ClassChange, TeachingStep
 from raypath.review.wording import for_the_page
 from raypath.store.dataset import Dataset, open_dataset
+from raypath.store.finished import has_results
 from raypath.store.output import read_run
 
 _KIND = "teaching"

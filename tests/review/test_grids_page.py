@@ -3,6 +3,7 @@ import shlex
 import shutil
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 import raypath
@@ -10,6 +11,7 @@ from raypath.store.manifest import Source
 from tests.review.driving import corrections_of, drag, in_firefox_too, look, on_screen, saving
 from tests.review.outputs import cut, renamed, write_output
 from tests.support.studies import rows, write_rows
+from tests.tma.test_unusual_arrays import assert_patients, draw, run, staggered
 
 MPP = 1.94
 SAVES = re.compile("/grid.version")
@@ -184,3 +186,23 @@ def test_long_ids_are_drawn_whole_and_the_label_is_stored_nowhere(tmp_path, slid
     assert {len(call) for call in drawn} == {3}  # a fourth argument would squeeze the text
     assert label.value.headers["cache-control"] == "no-store"
     assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("setting", ["chromium"], indirect=True)
+def test_the_numbering_of_a_staggered_array_is_confirmed_by_a_button(tmp_path, visit):
+    centres = staggered(0.87, 0.5)
+    Image.fromarray(draw(centres)).save(tmp_path / "s.png")
+    run(tmp_path, centres)
+    page = visit(tmp_path / "out")
+    expect(page.locator(".warning")).to_contain_text("only a proposal. Check the names of the cores, and confirm them.")
+    confirm = page.get_by_role("button", name="Confirm the numbering")
+    confirm.click()
+    expect(confirm).to_have_count(0)
+    saving(page, "u")
+    confirm.click()
+    expect(page.get_by_role("button", name="Apply 48 changes")).to_be_visible()
+    assert run(tmp_path, centres).exit_status == 0
+    assert_patients(tmp_path, centres)
+    page.reload()
+    expect(page.locator(".legend")).to_contain_text("48 present")
+    expect(page.locator(".warning")).to_have_count(0)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -100,6 +103,35 @@ def test_a_check_tells_the_page_no_guess_and_its_scores_follow_a_new_name(datase
     assert state["estimate"]["right"] == state["estimate"]["count"] == 30
     assert state["estimate"]["low"] == pytest.approx(0.025 ** (1 / 30))
     assert sum(guess >= 0 for guess in state["guesses"]) == 11
+
+
+def test_a_check_scores_its_cores_while_another_reviewer_teaches_or_checks(dataset, monkeypatch):
+    monkeypatch.setattr("raypath.review.questions._QUESTIONS", 44)  # so the teacher's would hold the check's core
+    review, questions, _ = taught(dataset)
+    answer(review, "ann", {"b_r02c01": "normal", "b_r03c01": "other"})
+    for reviewer in ("ann", "eve"):
+        questions.start_check(reviewer)
+    for done in range(1, 6):
+        drawn = questions.state("ann")["questions"][0]
+        assert questions.state("eve")["questions"][0] == drawn
+        assert drawn not in questions.state("bob")["questions"]
+        answer(review, "ann", {drawn: "tumor"})
+        assert questions.state("bob")["estimate"]["count"] == done
+        assert [questions.state(name)["check"]["done"] for name in ("ann", "eve")] == [done, done]
+
+
+def test_a_review_that_does_not_teach_loads_no_network_and_starts_no_job(dataset):
+    script = """if True:
+        import sys, pathlib
+        from raypath.review.open_review import OpenReview
+        from raypath.review.requests import TeachingStep
+        from raypath.review.site import Teaching
+
+        review = OpenReview(pathlib.Path(sys.argv[1]))
+        state = Teaching(None, None).take(review, TeachingStep(reviewer="ann", step="ask"))
+        print(state["stage"], *review.notes(), *{"torch", "mlflow", "ray", "huggingface_hub"} & sys.modules.keys())
+    """
+    assert subprocess.check_output([sys.executable, "-c", script, dataset], text=True) == "off\n"
 
 
 def test_a_model_goes_only_with_a_dataset(results):

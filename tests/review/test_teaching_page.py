@@ -1,14 +1,19 @@
 import json
 import re
+import shutil
+import signal
+import subprocess
+from unittest.mock import Mock
 
 import pytest
 from playwright.sync_api import expect
 
 import raypath
+from raypath.models.sources import new_encoder
 from raypath.review import questions
 from raypath.store.columns import pack_columns
-from tests.review.driving import answers_of, expect_core, look, saving
-from tests.review.outputs import write_output
+from tests.review.driving import HTML_ID, answers_of, expect_core, look, saving
+from tests.review.outputs import RECIPE, write_output
 from tests.support.studies import TINY_NETWORK, rows
 from tests.support.tma_maps import write_table
 
@@ -75,7 +80,7 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
         labels[drawn] = labeller.predicted()[drawn]
         give(page, {"normal": "2", "strma": "4"}[labels[drawn]])
         labels[give(page, "1")] = "tumor"
-        expect(panel).to_contain_text("50% right (95% interval 1–99%), on 1 of 2 random cores")
+        expect(panel).to_contain_text("50% right 95% interval 1–99% 1 of 2 random cores", use_inner_text=True)
         give(page, "1")
         expect(panel).to_contain_text("Teaching: 5 labelled")
         saving(page, "u")
@@ -92,7 +97,7 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
     page.keyboard.press("Escape")
     panel.get_by_role("button", name="Stop the check").click()
     expect(panel).to_contain_text("Teaching: 4 labelled")
-    expect(panel).to_contain_text("on 1 of 2 random cores")
+    expect(panel).to_contain_text("1 of 2 random cores")
 
     panel.get_by_role("button", name="Finish").click()
     expect(page.get_by_role("dialog").get_by_role("progressbar")).to_be_visible()
@@ -108,6 +113,61 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
     expect(page.locator("tr.called")).to_be_visible()
     page.get_by_role("link", name="Back to teaching").click()
     expect(panel.get_by_role("link", name="results")).to_be_visible()
+    page.close()
+
+    # The map lay the other way. The results then name the wrong patients, until they are finished again.
+    model = shutil.copytree(out / "finished/model", tmp_path / "theirs")
+    raypath.run_cores(block / "a.svs", out, map=tmp_path / "map.csv", orientation="turned-180", settings=TINY_NETWORK)
+    for folder in (out / "finished/results", out):
+        page = visit(folder)
+        expect(page.get_by_role("alert")).to_contain_text("press Finish again")
+    expect(page.get_by_role("button", name="Go on teaching")).to_be_visible()
+    assert raypath.finish_review(out).notes == []
+    expect(page.get_by_role("alert")).to_be_empty()
+    assert rows(out / "finished/results/cores.csv")[0]["patient_id"] == "P3"
+
+    # With someone else's model, the cores have classes before the first answer.
+    shutil.rmtree(out / "review")
+    page = visit(out, model=model)
+    page.get_by_role("button", name="Start teaching").click()
+    expect(page.get_by_role("group", name="Teaching")).to_contain_text("It builds on the model that you gave.")
+    labeller = raypath.Labeller(out, model)
+    expect_core(page, labeller.suggest()[0])
+    expect(page.locator("dt:text-is('Model') + dd")).to_have_text(labeller.predicted()[shown(page)])
+    expect(page.get_by_role("button", name="stroma", exact=True)).to_be_visible()
+
+
+def test_an_encoding_that_fails_or_runs_holds_up_neither_labelling_nor_apply(tmp_path, slide, visit, monkeypatch):
+    monkeypatch.setattr("timm.create_model", Mock(side_effect=ConnectionError("There is no connection.")))
+    with pytest.raises(raypath.RaypathError) as offline:
+        new_encoder(RECIPE)
+    commands = [["sh", "-c", 'echo "$0"; exit 2', str(offline.value)], ["sleep", "60"], ["sleep", "60"], ["true"]]
+    jobs = []
+
+    def start_job(reviewed, words, printed):
+        jobs.append((words[1], subprocess.Popen(commands[len(jobs)], stdout=printed)))
+        return jobs[-1][1]
+
+    monkeypatch.setattr("raypath.jobs.review._start_job", start_job)
+    monkeypatch.setattr("raypath.review.grids.Grids.prepare_job", lambda grids: ["run", "cores"])
+    folder = write_output(tmp_path / "cores", [slide])
+    page = visit(folder)
+    page.get_by_role("button", name="Start teaching").click()
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("no connection. .* repeat your `raypath run cores`"))
+    name_class(page, HTML_ID[:16])
+    core_id = give(page, "4")
+    assert answers_of(folder) == {core_id: ("=1+1<img_src=x_o", "")}
+    expect(page.get_by_role("option", name=core_id)).to_contain_text("=1+1<img_src=x_o")
+
+    for name in ("Try again", "Pause", "Go on teaching"):
+        page.get_by_role("button", name=name).click()
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+    page.get_by_role("button", name="Grids").click()
+    page.get_by_label("Orientation").select_option("as-mapped")
+    with page.expect_navigation():
+        page.get_by_role("button", name="Apply 1 change").click()
+    stopped = ("embed", -signal.SIGTERM)
+    assert [(name, job.wait()) for name, job in jobs] == [("embed", 2), stopped, stopped, ("cores", 0)]
 
 
 def test_faults_are_filters_and_a_word_of_the_map_becomes_a_class(tmp_path, slide, visit):

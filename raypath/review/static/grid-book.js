@@ -77,6 +77,11 @@ export class GridBook {
     this.#doTo(slide, core, what, edit, { status });
   }
 
+  /** The cores are then as if a person had added each, at its position. */
+  confirmNumbering(slide) {
+    this.#do(slide, "confirming the numbering", () => ({ put: slide.grid.proposal }));
+  }
+
   /** `row` says how the map lies, or is null to say nothing. */
   orient(slide, row) {
     this.#do(slide, row ? `setting ${row.orientation}` : "clearing the orientation", () => oriented(slide, row));

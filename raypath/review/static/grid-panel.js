@@ -87,6 +87,7 @@ export class GridPanel {
       grid && legend(book.cores(slide)),
       grid?.foreign && el("p.warning", {}, FOREIGN),
       grid?.message && el(slide.status === "ok" ? "p.quiet" : "p.warning", {}, grid.message),
+      grid?.proposal.length > 0 && button("", "Confirm the numbering", () => book.confirmNumbering(slide)),
       grid?.candidates.length > 0 && this.#placements(slide, previewed),
       this.#corrections(slide),
     );

@@ -18,6 +18,7 @@ from raypath.store.carried_answers import carry_answers, own_answers
 from raypath.store.columns import pack_columns, unpack_columns, with_columns
 from raypath.store.dataset import Dataset, is_output, open_dataset
 from raypath.store.final_classes import MODEL, class_and_source, patients
+from raypath.store.finished import FINISHED, MODEL_FOLDER, RESULTS_FOLDER, TAUGHT
 from raypath.store.flags import flag_columns
 from raypath.store.output import Output, is_running, read_run
 from raypath.store.patients import lookalike_notes
@@ -26,16 +27,13 @@ from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.classify.prediction import predict_cores
 from raypath.tasks.classify.task import TASK
-from raypath.tasks.classify.taught_model import TAUGHT, Taught, sentences, write_model
+from raypath.tasks.classify.taught_model import Taught, sentences, write_model
 from raypath.tasks.predicting import open_prediction
 from raypath.tasks.problems import with_problems
 from raypath.tasks.task import PredictOptions
 from raypath.tasks.tma_maps import MapOptions
 from raypath.words import EXCLUDE, canonical, command, count
 
-FINISHED = "finished"  # in a dataset, the folder that has the next two unless another is chosen
-MODEL_FOLDER = "model"
-RESULTS_FOLDER = "results"
 _PATIENTS = "patients.csv"
 
 Answers = Mapping[str, Sequence[Record]]  # by core id, each reviewer's answer as the review's log holds it

@@ -17,6 +17,7 @@ from raypath.reports.methods import Run
 from raypath.reports.page import Report, Section
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.dataset import Dataset
+from raypath.store.finished import TAUGHT
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
@@ -28,7 +29,6 @@ from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import MOST_TILES, fit_novelty, sharpness_floor
 from raypath.words import command, count, listed
 
-TAUGHT = "taught"  # the key of run.json that marks both outputs of finishing, and says what was taught
 _MEMBER = "fold1-seed1"
 _HEAD_FILE = f"members/{_MEMBER}.safetensors"
 _VALIDATION_SHARE = 0.2  # of the patients, whose tiles set the limit of novelty
@@ -56,7 +56,12 @@ class Taught:
     def facts(self) -> dict[str, object]:
         """As run.json holds them."""
         check = vars(self.estimate) if self.estimate else None
-        return {"labels": len(self.learned), "from_model": bool(self.start), "check": check}
+        return {
+            "dataset_fingerprint": self.dataset.fingerprint,
+            "labels": len(self.learned),
+            "from_model": bool(self.start),
+            "check": check,
+        }
 
     @property
     def accuracy_words(self) -> str:
