@@ -140,7 +140,8 @@ def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment
     orientation = source.options.get("orientation")
     verdict = source.options.get("verdict")
     # A grid by hand follows from the corrections, so one more of them must not make the others lapse.
-    rows, columns = (0, 0) if layout.by_hand else (layout.rows, layout.columns)
+    # Nor must the rows that confirm a proposal, and so turn it into such a grid.
+    rows, columns = (0, 0) if layout.by_hand or layout.is_proposal else (layout.rows, layout.columns)
     basis = Basis.of(content_digest(source.path), rows, columns, tma_map.mark if tma_map else "")
     try:
         _require_inside(slide, corrections, basis)

@@ -122,7 +122,9 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
         page = visit(folder)
         expect(page.get_by_role("alert")).to_contain_text("press Finish again")
     expect(page.get_by_role("button", name="Go on teaching")).to_be_visible()
-    assert raypath.finish_review(out).notes == []
+    before = json.loads((out / "finished/model/run.json").read_text())["model_uri"]
+    raypath.finish_review(out)
+    assert json.loads((out / "finished/model/run.json").read_text())["model_uri"] != before
     expect(page.get_by_role("alert")).to_be_empty()
     assert rows(out / "finished/results/cores.csv")[0]["patient_id"] == "P3"
 
