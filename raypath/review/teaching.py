@@ -107,7 +107,10 @@ class Teaching:
         self._review = review
         self._questions = None
         self._fault = None
-        if not _is_running(self._encoding) and self._was_started(review):
+        if _is_running(self._encoding):
+            return
+        self._end_encoding()  # if it failed, the job that has run since may have mended the cause
+        if self._was_started(review):
             self._load(review, reviewer)
 
     def _was_started(self, review: OpenReview) -> bool:

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 import raypath
 from raypath.cli import main
 from raypath.jobs import demo
-from tests.support.studies import TINY, rows
+from tests.support.studies import TINY_NETWORK, rows
 
 DOCS = Path(__file__).parents[2] / "docs"
 TINY_SEGMENTER = {
@@ -31,6 +31,9 @@ class Page:
 
     def __init__(self, link):
         self._root = link.replace("?token=", "")
+        self.reload()
+
+    def reload(self):
         self._version = self._ask("overview")["version"]
 
     def get(self, name, **query):
@@ -92,19 +95,26 @@ def follow(ray, tmp_path, monkeypatch):
 def test_my_first_tma(follow, monkeypatch):
     monkeypatch.setattr(demo, "_SLIDES", {"training": (1,), "new": (4,)})  # a job of one slide starts no worker
 
-    def settle_maps(page):
+    def settle_and_teach(page):
         for slide in page.get("grids")["slides"]:
             candidates = page.get("grid", slide=slide["slide_id"])["candidates"]
             chosen = next(one["row"] for one in candidates if one["row"]["orientation"] == "as-mapped")
             page.post("grid", slide_id=slide["slide_id"], put=[chosen])
         # Apply would start a Ray of its own for this very command.
         assert run(shlex.split(page.post("command"))) == 0
-        raypath.export_review("cores")  # the Export button
+        page.reload()
+        raypath.Labeller("cores")  # encodes in this process, as Start teaching would in another
+        true = {core["core_id"]: core["label"] for core in rows(Path("training-labels.csv"))}
+        for step in ["start"] + 9 * ["ask"]:
+            core_id = page.post("teaching", step=step)["questions"][0]
+            page.post("answers", answers=[{"core_id": core_id, "label": true[core_id]}])
+        assert raypath.finish_review("cores").metrics["sources"] == {"review": 10, "model": 18}
 
     def correct_a_core(page):
         page.post("answers", answers=[{"core_id": rows(Path("new-labels.csv"))[0]["core_id"], "label": "tumor"}])
+        page.post("export")
 
-    assert follow("first-tma.md", {"train": TINY | {"folds": 3}}, [settle_maps, correct_a_core]) == ["cores"]
+    assert follow("first-tma.md", {"cores": TINY_NETWORK}, [settle_and_teach, correct_a_core]) == ["cores"]
     for name, folder in (("training", "cores"), ("new", "predictions")):
         found = {core["core_id"]: core for core in rows(Path(folder, "cores.csv")) if core["status"] == "present"}
         true = {core["core_id"]: core["patient_id"] for core in rows(Path(f"{name}-labels.csv"))}

@@ -161,7 +161,10 @@ def test_an_encoding_that_fails_or_runs_holds_up_neither_labelling_nor_apply(tmp
     assert answers_of(folder) == {core_id: ("=1+1<img_src=x_o", "")}
     expect(page.get_by_role("option", name=core_id)).to_contain_text("=1+1<img_src=x_o")
 
-    for name in ("Try again", "Pause", "Go on teaching"):
+    expect(page.get_by_role("button", name="Try again")).to_be_visible()
+    write_output(folder, [slide])  # as the message advises
+    page.reload()
+    for name in ("Go on teaching", "Pause", "Go on teaching"):
         page.get_by_role("button", name=name).click()
     expect(page.get_by_role("button", name="Pause")).to_be_visible()
     page.get_by_role("button", name="Grids").click()
