@@ -81,7 +81,8 @@ def follow(ray, tmp_path, monkeypatch):
             if words[0] == "cd":
                 monkeypatch.chdir(words[1])
                 continue
-            words += [f"--set={key}={json.dumps(value)}" for key, value in settings.get(words[2], {}).items()]
+            of_job = settings.get(words[2], {}) if words[1] == "run" else {}
+            words += [f"--set={key}={json.dumps(value)}" for key, value in of_job.items()]
             if run(words) == NEEDS_REVIEW:
                 unsettled.append(words[2])
         assert not visits

@@ -118,6 +118,7 @@ def test_strange_and_empty_cores_are_flagged(study, tmp_path):
         Image.fromarray(image).save(tmp_path / f"in/{name}.png")
     outcome = raypath.run_predict(tmp_path / "in", tmp_path / "out", model=study / "model", precut=True, slide_mpp=2)
     assert assert_numbers_agree(outcome)["needs_review"] == 6
+    assert outcome.next_command == f"raypath review {tmp_path / 'out'}"
     reasons = {row["core_id"]: row["reason"] for row in rows(tmp_path / "out/cores.csv")}
     assert all("unlike" in reasons[f"strange{seed}"] for seed in range(5))
     assert "nearly empty" in reasons["empty"]

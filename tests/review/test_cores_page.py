@@ -121,7 +121,8 @@ def test_a_key_that_comes_twice_takes_only_what_was_on_screen(two_slides, visit)
 
 def test_no_answer_goes_to_a_core_whose_picture_has_not_come(results, visit):
     page = visit(results)
-    page.route(re.compile("id=a_r01c01"), lambda route: None)  # it never does
+    held = []
+    page.route(re.compile("id=a_r01c01"), lambda route: held.append(route))  # it never does
     page.reload()
     look(page)
     page.get_by_role("button", name="normal").dblclick()
@@ -130,7 +131,9 @@ def test_no_answer_goes_to_a_core_whose_picture_has_not_come(results, visit):
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("the core does not show yet")
     assert [one["core_id"] for one in logged(results)] == ["a_r03c04", "a_r03c03"]
-    page.unroute_all(behavior="ignoreErrors")
+    for route in held:  # one that is left waiting fails whichever test runs when it is collected
+        route.abort()
+    page.unroute_all(behavior="wait")
 
 
 def test_ids_and_comments_that_hold_html_stay_text(tmp_path, slide, predict, visit):

@@ -3,6 +3,7 @@ import re
 import shutil
 import signal
 import subprocess
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -45,7 +46,8 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
     monkeypatch.setattr(questions, "CORES_IN_A_CHECK", 3)
     out = tmp_path / "cores"
     write_table(tmp_path / "map.csv", [[f"P{row} N"] * 4 for row in (1, 2, 3)])
-    raypath.run_cores(block / "a.svs", out, map=tmp_path / "map.csv", orientation="as-mapped", settings=TINY_NETWORK)
+    cut = partial(raypath.run_cores, block / "a.svs", out, map=tmp_path / "map.csv", settings=TINY_NETWORK)
+    assert cut(orientation="as-mapped").next_command == f"raypath review {out}"
 
     with raypath.serve_review(out, reviewer="ann") as review:
         page = visit(review.link)
@@ -117,7 +119,7 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
 
     # The map lay the other way. The results then name the wrong patients, until they are finished again.
     model = shutil.copytree(out / "finished/model", tmp_path / "theirs")
-    raypath.run_cores(block / "a.svs", out, map=tmp_path / "map.csv", orientation="turned-180", settings=TINY_NETWORK)
+    cut(orientation="turned-180")
     for folder in (out / "finished/results", out):
         page = visit(folder)
         expect(page.get_by_role("alert")).to_contain_text("press Finish again")
