@@ -86,7 +86,8 @@ def round_core(four: list[np.ndarray]) -> np.ndarray:
     return np.where(disc[..., None], square, np.uint8(GLASS))
 
 
-def assembled_cores(images: list[np.ndarray], labels: np.ndarray, patients: np.ndarray) -> None:
+def assemble(images: list[np.ndarray], labels: np.ndarray, patients: np.ndarray) -> tuple[list, list, list]:
+    """Round cores, with the numbers of their classes and patients."""
     rng, cores, classes, owners = np.random.default_rng(0), [], [], []
     for patient, label in np.ndindex(patients.max() + 1, 3):
         own, other = (np.flatnonzero((patients == patient) & (labels == wanted)) for wanted in (label, 2))
@@ -95,6 +96,11 @@ def assembled_cores(images: list[np.ndarray], labels: np.ndarray, patients: np.n
             cores.append(round_core([images[number] for number in chosen]))
             classes.append(label)
             owners.append(patient)
+    return cores, classes, owners
+
+
+def assembled_cores(images: list[np.ndarray], labels: np.ndarray, patients: np.ndarray) -> None:
+    cores, classes, owners = assemble(images, labels, patients)
     shared, apart = (encoded(cores, OVERLAPPING, pools_tiles) for pools_tiles in (True, False))
     print(f"\n{len(cores)} assembled cores")
     for name, features, settings in (
@@ -106,12 +112,18 @@ def assembled_cores(images: list[np.ndarray], labels: np.ndarray, patients: np.n
         print(f"{name:48}{cross_validate(features, np.array(classes), np.array(owners), settings):.3f}", flush=True)
 
 
-def main() -> None:
+def real_tiles() -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+    """Images, with the numbers of their classes and patients."""
     folder = real_data() / "colorectal-tiles"
     rows = list(csv.DictReader((folder / "manifest.csv").read_text().splitlines()))
     labels = np.array([DEFAULT.classes.index(row["label"]) for row in rows])
     patients = np.unique([row["patient_id"] for row in rows], return_inverse=True)[1]
     images = [cv2.imread(str(folder / row["path"]), cv2.IMREAD_COLOR_RGB) for row in rows]
+    return images, labels, patients
+
+
+def main() -> None:
+    images, labels, patients = real_tiles()
     for table in sys.argv[1:] or ["tiles", "cores"]:
         {"tiles": single_tiles, "cores": assembled_cores}[table](images, labels, patients)
 
