@@ -13,6 +13,9 @@ from scipy.optimize import minimize
 from raypath.models.heads import Linear, softmax
 
 _PENALTY = 0.005  # on half the squared weights, against the sum of the cores' losses
+# Added for a change of starting weights, over the squared number of labels. Without it the first label, though it
+# agrees with a good model, draws a fifth of the cores to its own class.
+_FIRST_PENALTY = 1.0
 _MOST_STEPS = 50
 _SHARPNESS = 2.0  # of the soft maximum, for each unit of logit
 # A head knows a core by its tiles' mean and highest probabilities. These make that rule like the soft maximum.
@@ -65,6 +68,7 @@ def fit_cores(bags: Bags, targets: np.ndarray, background: int | None, start: np
     """`targets` has each core's probability of each class. The weights are drawn towards `start`, or else zero."""
     shape = bags.tiles.shape[1], targets.shape[1]
     centre = np.zeros(shape) if start is None else start
+    penalty = _PENALTY if start is None else _PENALTY + _FIRST_PENALTY / len(targets) ** 2
     # A tile's lead is over the background or, without one, over the mean of the classes.
     reference = np.full(shape[1], 1 / shape[1]) if background is None else np.eye(shape[1])[background]
     to_leads = np.eye(shape[1]) - reference[:, None]
@@ -73,9 +77,9 @@ def fit_cores(bags: Bags, targets: np.ndarray, background: int | None, start: np
         change = flat.reshape(shape)
         logits, shares = _soft_maximum(bags, bags.logits((centre + change) @ to_leads))
         probabilities = softmax(logits)
-        loss = -(targets * np.log(probabilities + 1e-300)).sum() + _PENALTY / 2 * (change**2).sum()
+        loss = -(targets * np.log(probabilities + 1e-300)).sum() + penalty / 2 * (change**2).sum()
         of_tiles = (shares * bags.for_tiles(probabilities - targets)).astype(np.float32)
-        return loss, (bags.tiles.T @ of_tiles @ to_leads.T + _PENALTY * change).ravel()
+        return loss, (bags.tiles.T @ of_tiles @ to_leads.T + penalty * change).ravel()
 
     best = minimize(
         loss_and_slope, np.zeros(centre.size), jac=True, method="L-BFGS-B", options={"maxiter": _MOST_STEPS}
