@@ -15,7 +15,7 @@ from raypath.tasks.classify.tile_basis import learn_basis
 
 Opinions = Mapping[int, Mapping[str, float]]  # by the numbers of some cores, a model's probability of each class
 
-_TYPICAL_FIRST = 6  # labels, before doubt is asked about
+_TYPICAL_FIRST = 5  # labels, before doubt is asked about
 _HUMILITY = 0.05  # the share of another model's probabilities that is spread evenly, so that a label can overrule it
 _LEAST_TRUST = 0.5  # a model that the labels bear out less is set aside
 # Which class is the background is found by trying each, within these limits, where the recipe's is not among them.
