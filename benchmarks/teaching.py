@@ -1,6 +1,6 @@
 """How well `raypath.Labeller` learns, how honest its estimate is, and how fast it answers.
 
-    python benchmarks/teaching.py FOLDER [labels] [patients] [slips] [models] [interval] [speed]
+    python benchmarks/teaching.py FOLDER [labels] [patients] [slips] [scattered] [models] [interval] [speed]
 
 Without a case it runs all. FOLDER keeps the datasets and their features, so a second run encodes nothing. The teacher
 is a script that answers with the data's own labels. Scores are balanced accuracy on the cores left unlabelled.
@@ -24,7 +24,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.preprocessing import scale
 from teaching_data import Study, starting_model, study
-from threadpoolctl import threadpool_limits
 
 from raypath import Labeller
 
@@ -158,34 +157,59 @@ def slips(work: Path) -> None:
             show(f"{name}, every 20th label wrong{title}", learners, data.truth, BUDGETS[name], slip_every=20)
 
 
+def scattered(work: Path) -> None:
+    """Two classes that form no clusters: the sides of a random plane through the features of colorectal-glands."""
+    data = study(work, "glands")
+    points = scale(np.concatenate(data.features))
+    heights = points @ np.random.default_rng(0).standard_normal(points.shape[1])
+    truth = {core["core_id"]: "above" if height > 0 else "below" for core, height in zip(data.cores, heights, strict=True)}
+    show("scattered classes", (Labeller(data.folder, seed=seed) for seed in SEEDS), truth, (30, 60))
+    show("scattered classes, the plain learner", (PlainLearner(data, seed) for seed in SEEDS), truth, (30, 60))
+
+
 def models(work: Path) -> None:
-    """The model has learned three patients of colorectal-tiles."""
+    """The model has learned three patients of colorectal-tiles. It brings its encoder, so both rows use that one."""
+    model, budgets = starting_model(work), (0, 1, 5, 10, 20, 30)
     for name in ("other patients", "tiled glands"):
-        data = study(work, name)
-        for title, model in (("with the model", starting_model(work)), ("without", None)):
-            labellers = (Labeller(data.folder, model, seed=seed) for seed in SEEDS)
-            show(f"{name}, {title}", labellers, data.truth, (0, 5, 10, 20, 30, 60))
+        data = study(work, name, model)
+        show(f"{name}, with the model", (Labeller(data.folder, model, seed=seed) for seed in SEEDS), data.truth, budgets)
+        without = (Labeller.from_features(data.cores, data.features, seed=seed) for seed in SEEDS)
+        show(f"{name}, without", without, data.truth, budgets)
+
+
+def checked(labeller: Labeller, truth: dict[str, str], budget: int) -> dict[str, float]:
+    """The truth is the accuracy on the cores that are still unlabelled once the checks have been learned."""
+    teach(*forgetting([labeller]), truth, budget)
+    for _ in range(CHECKED):
+        labeller.add({core_id: truth[core_id] for core_id in labeller.check()})
+    estimate, right = labeller.estimate(), are_right(labeller, truth)
+    accuracy = np.mean(list(right.values()))
+    exact = binomtest(estimate.right, estimate.count).proportion_ci()
+    doubtful = labeller.in_doubt()
+    return {
+        "accuracy": accuracy,
+        "estimate": estimate.accuracy,
+        "held": estimate.low <= accuracy <= estimate.high,
+        "flattered": accuracy < estimate.low,
+        "checks counted": estimate.count,
+        "wider than Clopper-Pearson": estimate.high - estimate.low > exact.high - exact.low + 1e-9,
+        "in doubt": len(doubtful) / len(right),
+        "wrong, not in doubt": (len(right) - sum(right.values()) - sum(not right[key] for key in doubtful)) / len(right),
+    }
 
 
 def interval(work: Path) -> None:
-    """The truth is the accuracy on the cores that are still unlabelled once the checks have been learned."""
-    for name, budget in (("tiles", 10), ("tiles", 60), ("glands", 10), ("assembled", 30)):
-        data, held, widths, errors = study(work, name), [], [], []
+    """Means of 100 runs, each with its own patients and seed."""
+    for name, budgets in (("tiles", (10, 30, 60)), ("glands", (10, 20)), ("assembled", (30,))):
+        data, runs = study(work, name), {budget: [] for budget in budgets}
         for seed in range(100):
-            labeller = Labeller.from_features(data.cores, data.features, seed=seed)
-            teach(labeller, data.truth, budget)
-            for _ in range(CHECKED):
-                labeller.add({core_id: data.truth[core_id] for core_id in labeller.check()})
-            estimate, true = labeller.estimate(), np.mean(list(are_right(labeller, data.truth).values()))
-            exact = binomtest(estimate.right, estimate.count).proportion_ci()
-            held.append(estimate.low <= true <= estimate.high)
-            widths.append((estimate.high - estimate.low) / (exact.high - exact.low))
-            errors.append(estimate.accuracy - true)
-        print(
-            f"{name}, checked after {budget} labels: held in {sum(held)} of {len(held)} runs; at most "
-            f"{max(widths):.3f} times Clopper-Pearson's width; the estimate is off by {np.mean(errors):+.3f}",
-            flush=True,
-        )
+            own = some_patients(data, seed)
+            labeller = Labeller.from_features(own.cores, own.features, background="other", seed=seed)
+            for budget in budgets:
+                runs[budget].append(checked(labeller, data.truth, budget))
+        for budget, rows in runs.items():
+            means = "; ".join(f"{key} {np.mean([row[key] for row in rows]):.3f}" for key in rows[0])
+            print(f"{name}, checked after {budget} labels: {means}", flush=True)
 
 
 def cohort(data: Study, size: int) -> Study:
@@ -236,7 +260,7 @@ def speed(work: Path) -> None:
                 print(f"  an answer at {budget:5,} labels: {cpu:4.0f} ms of CPU ({clock:.0f} by the clock)", flush=True)
 
 
-CASES = {case.__name__: case for case in (labels, patients, slips, models, interval, speed)}
+CASES = {case.__name__: case for case in (labels, patients, slips, scattered, models, interval, speed)}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or set(sys.argv[2:]) - set(CASES):
@@ -245,6 +269,5 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
     print("Each score is 'labels: mean of the runs (the worst run)'.")
-    with threadpool_limits(1, "blas"):
-        for case in sys.argv[2:] or CASES:
-            CASES[case](folder)
+    for case in sys.argv[2:] or CASES:
+        CASES[case](folder)

@@ -14,7 +14,7 @@ from common import real_data
 import raypath
 from raypath.io.tables import to_csv
 from raypath.jobs.demo import write_inputs
-from raypath.models.bundle import BUNDLE_FILE
+from raypath.models.bundle import BUNDLE_FILE, read_bundle
 from raypath.store.dataset import open_dataset
 from raypath.tasks.embedding.making import make_features
 
@@ -99,9 +99,9 @@ def cut(work: Path, name: str) -> Path:
 
 
 @cache
-def study(work: Path, name: str) -> Study:
+def study(work: Path, name: str, model: Path | None = None) -> Study:
     folder = cut(work, name)
-    stored = make_features(open_dataset(folder / "cores", "cores"))
+    stored = make_features(open_dataset(folder / "cores", "cores"), model and read_bundle(model))
     truth = {row["core_id"]: row["label"] for row in read_rows(folder / "truth.csv")}
     return Study(folder / "cores", list(stored.cores), stored.by_core(), truth)
 

@@ -25,6 +25,7 @@ from raypath.tracking.registry import open_model
 from raypath.words import EXCLUDE, canonical, count, some
 
 _SURE = 0.8  # a core whose class is less likely than this is in doubt
+_MOST_CLASSES = 100  # time and memory grow with them, and more are likely to be ids
 
 
 class Labeller:
@@ -64,9 +65,14 @@ class Labeller:
         sizes = [len(own) for own in features]
         if not cores or len(sizes) != len(cores) or 0 in sizes:
             raise UsageError(f"Expected the features of one tile or more for each of {count(len(cores), 'core')}.")
+        if len({core["core_id"] for core in cores}) < len(cores):
+            raise UsageError("Several cores have the same core_id. Give each its own.")
+        shapes = {np.shape(own)[1:] for own in features}
+        if len(shapes) > 1 or len(shapes.pop()) != 1:
+            raise UsageError("Expected each core's features in the shape (tiles, width), all of one width.")
         values = np.concatenate(features, dtype=np.float32)
-        if values.ndim != 2 or not np.isfinite(values).all():
-            raise UsageError("Expected each core's features as finite numbers, of shape (tiles, width).")
+        if not np.isfinite(values).all():
+            raise UsageError("Expected the features as finite numbers.")
         labeller = cls.__new__(cls)
         labeller._start(cores, values, np.repeat(np.arange(len(cores)), sizes), opinions or {}, order, background, seed)
         return labeller
@@ -84,7 +90,11 @@ class Labeller:
         self.core_ids: tuple[str, ...] = tuple(core["core_id"] for core in cores)
         self._numbers = {core_id: number for number, core_id in enumerate(self.core_ids)}
         self._require_known(opinions)
-        by_number = {self._numbers[core_id]: opinion for core_id, opinion in opinions.items()}
+        by_number = {
+            self._numbers[core_id]: {canonical(name): probability for name, probability in opinion.items()}
+            for core_id, opinion in opinions.items()
+        }
+        order, background = [canonical(name) for name in order], background and canonical(background)
         rng = np.random.default_rng(seed)
         self._pool = Pool(features, owners, _groups(cores), by_number, order, background, rng)
         self._random_order = np.random.default_rng([seed, 1]).permutation(len(cores))
@@ -118,16 +128,16 @@ class Labeller:
     def add(self, labels: Mapping[str, str | None]) -> None:
         """Learn these. `exclude` is neither learned nor asked again, and None takes a label back.
 
-        Raises UsageError, and changes nothing, if an id is not that of a present core or a label is no name.
+        Raises UsageError, and changes nothing, if an id is not that of a present core, or a label is no class.
         """
         self._require_known(labels)
         names = {core_id: _class_name(core_id, label) for core_id, label in labels.items()}
+        after = {core_id: name for core_id, name in (self._labels | names).items() if name is not None}
+        classes = set(after.values()) - {EXCLUDE}
+        if len(classes) > _MOST_CLASSES:
+            raise UsageError(f"These labels make {len(classes):,} classes. Teach at most {_MOST_CLASSES}.")
         self._score(names)
-        for core_id, name in names.items():
-            if name is None:
-                self._labels.pop(core_id, None)
-            else:
-                self._labels[core_id] = name
+        self._labels = after
         self._learn()
 
     def predicted(self) -> dict[str, str | None]:

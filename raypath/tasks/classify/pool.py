@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from raypath.models.heads import Head
 from raypath.tasks.classify.few_labels import Bags, Fit, core_probabilities, fit_cores, layers_of
@@ -21,6 +22,10 @@ _LEAST_TRUST = 0.5  # a model that the labels bear out less is set aside
 # Which class is the background is found by trying each, within these limits, where the recipe's is not among them.
 _MOST_CLASSES_TRIED, _MOST_CORES_TRIED = 4, 200
 _CLEARLY_BETTER = 0.9  # a background's loss must be under this share of the loss without one
+
+# NumPy and SciPy each bring a BLAS whose threads spin while they wait. With products as small as these, the two starve
+# each other, and an answer takes ten times as long as on one thread.
+_on_one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Pool:
     `groups` has the numbers of each core's slide and patient, as (2, cores). Classes named in `order` come first.
     """
 
+    @_on_one_thread
     def __init__(
         self,
         features: np.ndarray,
@@ -57,6 +63,7 @@ class Pool:
         self._start_classes = self._in_order({name for opinion in opinions.values() for name in opinion})
         self._start = self._imitate(opinions) if opinions else None
 
+    @_on_one_thread
     def learn(self, labels: Mapping[int, str]) -> Classifier:
         """From the classes of some cores, by their numbers."""
         cores = np.array(sorted(labels), int)
@@ -77,6 +84,7 @@ class Pool:
         layers = layers_of(fit, self._bags.has_several)
         return Classifier(classes, core_probabilities(self._bags, *layers), self._basis.head(*layers), trust)
 
+    @_on_one_thread
     def suggest(self, classifier: Classifier, answered: np.ndarray, count: int) -> list[int]:
         """The numbers of up to `count` cores that the mask `answered` leaves."""
         leads = None

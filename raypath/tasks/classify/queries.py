@@ -16,7 +16,7 @@ _CROWDING = 0.25  # a core is worth less by this power of the number of labels t
 _TINY = 1e-12
 
 
-def posterior_root(known: np.ndarray) -> np.ndarray:
+def _posterior_root(known: np.ndarray) -> np.ndarray:
     """The lower Cholesky factor of the weights' precision, once cores with the coordinates `known` are labelled."""
     precision = np.eye(known.shape[1]) + (known.T @ known).astype(np.float64) / _NOISE
     return cho_factor(precision, lower=True)[0]
@@ -41,7 +41,7 @@ def choose(
         rest = rest[np.argsort(leads[rest], kind="stable")]
     candidates, rest = np.split(np.concatenate([witnesses, rest]), [_WITNESSES + _MOST_DOUBTFUL])
 
-    root = posterior_root(coordinates[answered])
+    root = _posterior_root(coordinates[answered])
     whitened = solve_triangular(root, coordinates[candidates].T, lower=True).T.astype(np.float32)
     covariances = whitened @ whitened.T
     doubts = np.ones(len(candidates))
@@ -81,8 +81,8 @@ def trust_in(opinions: np.ndarray, targets: np.ndarray, known: np.ndarray) -> fl
     squares). So a model gets no credit for saying the same of many cores that look alike.
     """
     opinions, targets = (values - values.mean(1, keepdims=True) for values in (opinions, targets))
-    projected = solve_triangular(posterior_root(known), known.T @ opinions, lower=True)
-    explained = solve_triangular(posterior_root(known), known.T @ targets, lower=True)
+    root = _posterior_root(known)
+    projected, explained = (solve_triangular(root, known.T @ values, lower=True) for values in (opinions, targets))
     agreement = (opinions * targets).sum() / _NOISE - (projected * explained).sum() / _NOISE**2
     evidence = (opinions**2).sum() / _NOISE - (projected**2).sum() / _NOISE**2
     return float((agreement + 1) / (evidence + 1))  # as if one label had agreed already

@@ -8,9 +8,9 @@ from scipy.stats import beta
 from raypath.words import EXCLUDE
 
 _TAIL = 0.025  # on each side of a 95% interval
-# A check speaks for the classifier that it scored. Once the chosen labels have grown by more than this factor, that
-# classifier is gone.
-_MOST_GROWTH = 1.2
+# A check speaks for the classifier that it scored. That classifier is gone once the chosen labels have grown by more
+# than the first factor, or all labels by more than the second: the checks teach too, though less for each.
+_MOST_GROWTH_OF_CHOSEN, _MOST_GROWTH_OF_ALL = 1.2, 2.0
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,21 @@ class Estimate:
 
 
 def estimate_accuracy(checks: Sequence[Check], chosen: int) -> Estimate | None:
-    """From the checks that still speak for a classifier with so many `chosen` labels. None if there are none."""
-    counted = [check for check in checks if check.label != EXCLUDE and chosen <= _MOST_GROWTH * check.chosen]
+    """From those `checks`, oldest first, that still speak for a classifier with so many `chosen` labels, if any."""
+    learned = [check for check in checks if check.label != EXCLUDE]
+    early, late = [], []
+    for number, check in enumerate(learned, 1):
+        if chosen <= _MOST_GROWTH_OF_CHOSEN * check.chosen:
+            is_early = chosen + len(learned) > _MOST_GROWTH_OF_ALL * (check.chosen + number)
+            (early if is_early else late).append(check.predicted == check.label)
+    counted = early + late if all(early) else late  # without a mistake, the early ones have taught it little
     if not counted:
         return None
-    right = sum(check.predicted == check.label for check in counted)
-    return Estimate(right / len(counted), *clopper_pearson(right, len(counted)), len(counted), right)
+    right = sum(counted)
+    low, high = clopper_pearson(right, len(counted))
+    if right and right == len(counted) - 1:  # learning the one mistake may have mended the last fault
+        low, high = low + (1 - high), 1.0
+    return Estimate(right / len(counted), low, high, len(counted), right)
 
 
 def clopper_pearson(right: int, count: int) -> tuple[float, float]:
