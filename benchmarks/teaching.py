@@ -162,7 +162,9 @@ def scattered(work: Path) -> None:
     data = study(work, "glands")
     points = scale(np.concatenate(data.features))
     heights = points @ np.random.default_rng(0).standard_normal(points.shape[1])
-    truth = {core["core_id"]: "above" if height > 0 else "below" for core, height in zip(data.cores, heights, strict=True)}
+    truth = {
+        core["core_id"]: "above" if height > 0 else "below" for core, height in zip(data.cores, heights, strict=True)
+    }
     show("scattered classes", (Labeller(data.folder, seed=seed) for seed in SEEDS), truth, (30, 60))
     show("scattered classes, the plain learner", (PlainLearner(data, seed) for seed in SEEDS), truth, (30, 60))
 
@@ -172,7 +174,9 @@ def models(work: Path) -> None:
     model, budgets = starting_model(work), (0, 1, 5, 10, 20, 30)
     for name in ("other patients", "tiled glands"):
         data = study(work, name, model)
-        show(f"{name}, with the model", (Labeller(data.folder, model, seed=seed) for seed in SEEDS), data.truth, budgets)
+        show(
+            f"{name}, with the model", (Labeller(data.folder, model, seed=seed) for seed in SEEDS), data.truth, budgets
+        )
         without = (Labeller.from_features(data.cores, data.features, seed=seed) for seed in SEEDS)
         show(f"{name}, without", without, data.truth, budgets)
 
@@ -185,7 +189,7 @@ def checked(labeller: Labeller, truth: dict[str, str], budget: int) -> dict[str,
     estimate, right = labeller.estimate(), are_right(labeller, truth)
     accuracy = np.mean(list(right.values()))
     exact = binomtest(estimate.right, estimate.count).proportion_ci()
-    doubtful = labeller.in_doubt()
+    doubtful = set(labeller.in_doubt())
     return {
         "accuracy": accuracy,
         "estimate": estimate.accuracy,
@@ -194,7 +198,8 @@ def checked(labeller: Labeller, truth: dict[str, str], budget: int) -> dict[str,
         "checks counted": estimate.count,
         "wider than Clopper-Pearson": estimate.high - estimate.low > exact.high - exact.low + 1e-9,
         "in doubt": len(doubtful) / len(right),
-        "wrong, not in doubt": (len(right) - sum(right.values()) - sum(not right[key] for key in doubtful)) / len(right),
+        "wrong, not in doubt": (len(right) - sum(right.values()) - sum(not right[key] for key in doubtful))
+        / len(right),
     }
 
 

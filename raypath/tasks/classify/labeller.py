@@ -151,14 +151,10 @@ class Labeller:
         """The classifier's own, also for labelled cores, as (`core_ids`, `classes`)."""
         return self._classifier.probabilities.copy()
 
-    def confidence(self) -> dict[str, float]:
-        """How likely each core's class is: 1 for a person's, and 0 until there are two classes to choose from."""
-        return dict(zip(self.core_ids, self._confidence().tolist(), strict=True))
-
     def in_doubt(self) -> list[str]:
-        """The unlabelled cores whose class is unsure, the least sure first."""
-        confidence = self._confidence()
-        doubtful = np.flatnonzero(confidence < _SURE)
+        """The unlabelled cores whose class is unsure, the least sure first. All are, until there are two classes."""
+        confidence = self._classifier.probabilities.max(1) if len(self.classes) > 1 else np.zeros(len(self.core_ids))
+        doubtful = np.flatnonzero(self._unlabelled() & (confidence < _SURE))
         return [self.core_ids[number] for number in doubtful[np.argsort(confidence[doubtful], kind="stable")].tolist()]
 
     def check(self, n: int = 1) -> list[str]:
@@ -239,10 +235,6 @@ class Labeller:
         unlabelled = np.ones(len(self.core_ids), bool)
         unlabelled[[self._numbers[core_id] for core_id in self._labels]] = False
         return unlabelled
-
-    def _confidence(self) -> np.ndarray:
-        of_classifier = self._classifier.probabilities.max(1) if len(self.classes) > 1 else 0.0
-        return np.where(self._unlabelled(), of_classifier, 1.0)
 
 
 def _class_name(core_id: str, label: object) -> str | None:

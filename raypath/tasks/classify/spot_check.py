@@ -40,7 +40,8 @@ class Estimate:
 def estimate_accuracy(checks: Sequence[Check], chosen: int) -> Estimate | None:
     """From those `checks`, oldest first, that still speak for a classifier with so many `chosen` labels, if any."""
     learned = [check for check in checks if check.label != EXCLUDE]
-    early, late = [], []
+    early: list[bool] = []  # whether each was right
+    late: list[bool] = []
     for number, check in enumerate(learned, 1):
         if chosen <= _MOST_GROWTH_OF_CHOSEN * check.chosen:
             is_early = chosen + len(learned) > _MOST_GROWTH_OF_ALL * (check.chosen + number)

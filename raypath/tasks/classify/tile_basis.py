@@ -95,7 +95,7 @@ def _preserving_axes(scores: np.ndarray, axes: np.ndarray, groups: np.ndarray) -
         neighbours = _nearest(scores @ axes.astype(np.float32), groups, count)
         differences = (scores - scores[column] for column in neighbours.T)
         local = sum((own.T @ own).astype(np.float64) for own in differences) / (2 * neighbours.size)
-        local += (_SHRINKAGE * np.diag(local).mean() + _TINY) * np.eye(len(local))
+        local += (_SHRINKAGE * np.diag(local).mean() + _TINY) * np.eye(len(overall))
         ratios, axes = _largest_eigenpairs(overall, _AXES, local)
         # Along such an axis the variance is its ratio, of which 1 is there between neighbours too.
         axes = axes * np.sqrt(1 - 1 / ratios.clip(1))
