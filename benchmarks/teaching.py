@@ -3,7 +3,8 @@
     python benchmarks/teaching.py FOLDER [labels] [patients] [slips] [scattered] [models] [interval] [speed]
 
 Without a case it runs all. FOLDER keeps the datasets and their features, so a second run encodes nothing. The teacher
-is a script that answers with the data's own labels. Scores are balanced accuracy on the cores left unlabelled.
+is a script that answers with the data's own labels. Scores are balanced accuracy on the cores left unlabelled,
+printed as "labels: mean of the runs (the worst run)".
 """
 
 import os
@@ -162,9 +163,8 @@ def scattered(work: Path) -> None:
     data = study(work, "glands")
     points = scale(np.concatenate(data.features))
     heights = points @ np.random.default_rng(0).standard_normal(points.shape[1])
-    truth = {
-        core["core_id"]: "above" if height > 0 else "below" for core, height in zip(data.cores, heights, strict=True)
-    }
+    sides = np.where(heights > 0, "above", "below").tolist()
+    truth = {core["core_id"]: side for core, side in zip(data.cores, sides, strict=True)}
     show("scattered classes", (Labeller(data.folder, seed=seed) for seed in SEEDS), truth, (30, 60))
     show("scattered classes, the plain learner", (PlainLearner(data, seed) for seed in SEEDS), truth, (30, 60))
 
@@ -174,9 +174,8 @@ def models(work: Path) -> None:
     model, budgets = starting_model(work), (0, 1, 5, 10, 20, 30)
     for name in ("other patients", "tiled glands"):
         data = study(work, name, model)
-        show(
-            f"{name}, with the model", (Labeller(data.folder, model, seed=seed) for seed in SEEDS), data.truth, budgets
-        )
+        with_model = (Labeller(data.folder, model, seed=seed) for seed in SEEDS)
+        show(f"{name}, with the model", with_model, data.truth, budgets)
         without = (Labeller.from_features(data.cores, data.features, seed=seed) for seed in SEEDS)
         show(f"{name}, without", without, data.truth, budgets)
 
@@ -198,8 +197,7 @@ def checked(labeller: Labeller, truth: dict[str, str], budget: int) -> dict[str,
         "checks counted": estimate.count,
         "wider than Clopper-Pearson": estimate.high - estimate.low > exact.high - exact.low + 1e-9,
         "in doubt": len(doubtful) / len(right),
-        "wrong, not in doubt": (len(right) - sum(right.values()) - sum(not right[key] for key in doubtful))
-        / len(right),
+        "wrong, not in doubt": sum(not right[core_id] for core_id in right.keys() - doubtful) / len(right),
     }
 
 
@@ -273,6 +271,5 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{folder}/mlflow.db"
-    print("Each score is 'labels: mean of the runs (the worst run)'.")
     for case in sys.argv[2:] or CASES:
         CASES[case](folder)
