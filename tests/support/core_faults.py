@@ -49,7 +49,7 @@ def _band(core: Core, rng: np.random.Generator, width_um: float, wave_um: float 
 
 
 def _fold(way: str, core: Core, rng: np.random.Generator) -> Core:
-    width_um = rng.uniform(30, 110)
+    width_um = rng.uniform(25, max(110, 0.3 * core.radius_um))
     light = core.transmittance
     shifted = np.roll(light, np.round(rng.choice([-1, 1], 2) * rng.uniform(15, 50, 2) / core.mpp).astype(int), (0, 1))
     on_tissue = np.hypot(*core.axes(rng, 0)) < 1.03 * core.radius_um
@@ -90,16 +90,18 @@ def _bubble(way: str, core: Core, rng: np.random.Generator) -> Core:
     paleness = rng.uniform(0.05, 0.2) if way == "faint" else rng.uniform(0.2, 0.6)
     inside = core.blurred(rng.uniform(1, 5)) * np.float32(1 - paleness) + paleness * np.array(core.glass, np.float32)
     painted = core.mixed(inside, depth)
+    if way == "rimless":
+        return painted
     darkness = rng.uniform(0.3, 0.45) if way == "faint" else rng.uniform(0.45, 0.85)
     if way == "soft rim":
         rim = painted.image * (1 - darkness * np.exp(-((depth / rng.uniform(4, 10)) ** 2)))[..., None]
         return painted.mixed(rim, np.full_like(depth, 99))
-    return painted.mixed(painted.image * np.float32(1 - darkness), rng.uniform(2.5, 9) - abs(depth), 1.5)
+    return painted.mixed(painted.image * np.float32(1 - darkness), rng.uniform(2, 16) - abs(depth), 1.5)
 
 
 def _pen(colour: str, way: str, core: Core, rng: np.random.Generator) -> Core:
     ink = np.clip(np.array(INKS[colour]) + rng.uniform(-20, 20) + rng.uniform(-10, 10, 3), 5, 250).astype(np.float32)
-    depth = _band(core, rng, max(50, core.radius_um * rng.uniform(0.15, 0.5)))
+    depth = _band(core, rng, max(35, core.radius_um * rng.uniform(0.08, 0.5)))
     if rng.random() < 0.4:
         depth = max(40, core.radius_um * rng.uniform(0.22, 0.45)) - np.hypot(*core.axes(rng, 0.65))
     if way == "filter":  # a dye, through which the tissue shows
@@ -131,7 +133,7 @@ PAINTERS: dict[str, dict[str, Painter]] = {
         way: partial(_fold, way) for way in ("shifted", "three layers", "dark band", "mirrored", "wavy", "tapering")
     },
     "blur": {way: partial(_blur, way) for way in ("whole", "half", "patch", "lens", "scan stripe")},
-    "bubble": {way: partial(_bubble, way) for way in ("round", "faint", "over the edge", "soft rim", "oval")},
+    "bubble": {way: partial(_bubble, way) for way in ("round", "faint", "over the edge", "soft rim", "oval", "rimless")},
     "pen": {
         f"{way} {colour}": partial(_pen, colour, way)
         for way in ("opaque", "translucent", "filter", "streaky")
