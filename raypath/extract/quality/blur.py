@@ -6,7 +6,7 @@ Stain and contrast cancel out of that comparison. Glass, mucus and colloid have 
 import cv2
 import numpy as np
 
-from raypath.extract.quality.view import View, coarse_px, halved, over, under
+from raypath.extract.quality.view import View, coarse_px, halved, laplacian, over, under
 
 _WINDOW_UM = 56  # holds several nuclei
 _LEAST_FINE_SHARE = 0.28  # of the coarse detail. Tissue in focus has 0.5 to 1.5
@@ -18,12 +18,7 @@ _MOST_STRUCTURE = 60  # or the sharp edge of a lumen in dark tissue would outwei
 
 def blur_mask(view: View) -> np.ndarray:
     window = (coarse_px(_WINDOW_UM),) * 2
-    fine = cv2.boxFilter(halved(halved(_detail(view.grey))), cv2.CV_32F, window)
-    structure = np.minimum(_detail(cv2.cvtColor(view.coarse, cv2.COLOR_RGB2GRAY)), _MOST_STRUCTURE)
+    fine = cv2.boxFilter(halved(halved(laplacian(view.grey))), cv2.CV_32F, window)
+    structure = np.minimum(laplacian(cv2.cvtColor(view.coarse, cv2.COLOR_RGB2GRAY)), _MOST_STRUCTURE)
     coarse = cv2.boxFilter(structure, cv2.CV_32F, window)
     return under(fine - _LEAST_FINE_SHARE * coarse, _NOISE) & over(coarse, _LEAST_STRUCTURE) & view.covered
-
-
-def _detail(grey: np.ndarray) -> np.ndarray:
-    """By how much each pixel differs from its four neighbours together."""
-    return cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))

@@ -25,7 +25,7 @@ _ANGLES = np.linspace(0, 2 * np.pi, 64, endpoint=False)
 _LEAST_IN_VIEW = 0.2  # of a rim's length
 # The longer axis over the shorter, and how much of the rim must then be dark. An oval is more often a gland.
 _ROUND, _DARK_IF_ROUND = 1.15, 0.85
-_OVAL, _DARK_IF_OVAL = 1.5, 0.95
+_OVAL, _DARK_IF_OVAL = 1.5, 0.9
 
 Ellipse = tuple[Sequence[float], Sequence[float], float]  # as OpenCV's: the centre, both axes, degrees
 

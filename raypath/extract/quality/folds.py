@@ -12,7 +12,7 @@ import numpy as np
 from raypath.extract.quality.view import COARSE_MPP, DENSITY, View, halved, over, square, under
 
 SHORTEST_FOLD_UM = 304
-_WIDEST_FOLD_UM = 144
+_WIDEST_FOLD_UM = 208
 _MPP = 2 * COARSE_MPP
 _LENGTH_PX = round(SHORTEST_FOLD_UM / _MPP)
 _WIDEST_PX = round(_WIDEST_FOLD_UM / _MPP)
@@ -22,8 +22,8 @@ _DIRECTIONS = 16
 _NOISE_DENSITY = 0.025
 _LEVELS = 48  # grey levels for each unit of that scale, since bytes are far quicker to filter than floats
 _LOG_DENSITY = np.round(_LEVELS * np.log(1 + DENSITY / _NOISE_DENSITY)).astype(np.uint8)
-_PALE_SHARE = 0.35  # of the tissue counts as equally pale, or a wall between two lumens would be a fold
-_LARGEST_STEP = round(0.6 * _LEVELS)  # a steeper one is no better sign of a fold
+_PALE_SHARE = 0.5  # of the tissue counts as equally pale, or a wall between two lumens would be a fold
+_LARGEST_STEP = round(0.45 * _LEVELS)  # a steeper one is no better sign of a fold
 _LEAST_STEP = 0.16 * _LEVELS  # for an edge's mean step, less its standard deviation along the edge
 
 

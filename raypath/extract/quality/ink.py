@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from raypath.extract.quality.view import DENSITY, View, square
+from raypath.extract.quality.view import DENSITY, View, relative_texture, square
 
 _FAINTEST = 0.9  # density
 _DENSE = 1.5
@@ -28,7 +28,6 @@ _FOREIGN_COLOUR = 0.13
 _OPAQUE = 0.07
 _SMOOTH = 0.12  # packed red cells are rougher
 _ROUGHER = 1.3  # times the core's usual texture: cells add texture, and ink does not
-_NOISE_LEVELS = 15
 
 _SAMPLE_STEP = 3
 _NARROWEST_MARK = cv2.copyMakeBorder(square(3), 1, 1, 1, 1, cv2.BORDER_REPLICATE)  # a disc of 40 µm
@@ -51,8 +50,7 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     if density.max() < _FAINTEST or not in_tissue.any():
         return Ink(np.zeros_like(core), np.zeros_like(core))
     red, green, blue = colour = densities / np.maximum(density, 1e-3)
-    brightness = cv2.cvtColor(palest, cv2.COLOR_RGB2GRAY) + np.float32(_NOISE_LEVELS)
-    texture = cv2.blur(view.texture, (3, 3)) / brightness
+    texture = relative_texture(cv2.blur(view.texture, (3, 3)), palest)
 
     samples = np.sort([plane[sampled][in_tissue] for plane in (*colour, density, texture)])
     *usual_colour, usual_density, usual_texture = samples[:, samples.shape[1] // 2]

@@ -6,13 +6,14 @@ import numpy as np
 from raypath.extract.quality.blur import blur_mask
 from raypath.extract.quality.bubbles import bubble_mask
 from raypath.extract.quality.folds import SHORTEST_FOLD_UM, fold_mask
+from raypath.extract.quality.haze import haze_mask
 from raypath.extract.quality.ink import find_ink
 from raypath.extract.quality.outline import centred_circle, core_mask, enclosing_circle, lost_mask
 from raypath.extract.quality.view import square, view_of
 from raypath.store.schemas import FAULT_COLUMNS, FAULT_SEPARATOR
 
 # `quality` names a fault that affects more than this share of the core.
-LIMITS = {"fold": 0.01, "blur": 0.1, "bubble": 0.01, "pen": 0.02, "lost tissue": 0.1}
+LIMITS = {"fold": 0.01, "blur": 0.1, "bubble": 0.01, "pen": 0.01, "lost tissue": 0.1}
 
 _COARSEST_MPP = 2.5
 _SMALLEST_IMAGE_UM = 64
@@ -49,8 +50,9 @@ def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict
     if mpp <= _COARSEST_MPP:
         blurred = blur_mask(view)
         bubbles = bubble_mask(view)
+        hazy = haze_mask(view)
         ink = find_ink(view, core, blurred)
-        masks |= {"bubble": bubbles, "pen": ink.mask, "blur": blurred & ~(bubbles | ink.mask)}
+        masks |= {"bubble": bubbles | hazy, "pen": ink.mask, "blur": blurred & ~(bubbles | ink.mask)}
         if longer_um >= SHORTEST_FOLD_UM:
             other_bands = cv2.dilate(bubbles | ink.certain, square(7))  # with their soft edges
             masks["fold"] = fold_mask(view, core & ~other_bands)

@@ -22,6 +22,7 @@ _FINE_GRAIN = 2  # glass has about so many times the texture that it has on an o
 # In grey levels. Pale immunostained stroma is hardly darker than glass, but has texture.
 _MIN_DARKNESS = 7
 _MIN_TEXTURE = 4
+_NOISE_LEVELS = 15  # keep noise in black from counting as texture
 
 # The natural logarithm of how much light each grey level has lost. The offset keeps noise in black from counting.
 DENSITY = -np.log((np.arange(256, dtype=np.float32) + 3) / 258)
@@ -73,6 +74,16 @@ def _corners(image: np.ndarray) -> np.ndarray:
 def halved(image: np.ndarray) -> np.ndarray:
     height, width = (side // 2 for side in image.shape[:2])
     return cv2.resize(image[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+
+
+def laplacian(grey: np.ndarray) -> np.ndarray:
+    """By how much each pixel differs from its four neighbours together."""
+    return cv2.convertScaleAbs(cv2.Laplacian(grey, cv2.CV_16S))
+
+
+def relative_texture(texture: np.ndarray, image: np.ndarray) -> np.ndarray:
+    """As a share of the RGB image's brightness, so that a dark tissue is not taken for a smooth one."""
+    return texture / (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) + np.float32(_NOISE_LEVELS))
 
 
 def over(values: np.ndarray, limit: float) -> np.ndarray:
