@@ -31,7 +31,7 @@ def resampled(image: np.ndarray, mpp: float, new_mpp: float) -> np.ndarray:
     return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
 
 
-def _manifest(name: str) -> list[dict]:
+def manifest(name: str) -> list[dict]:
     folder = real_data() / name
     with (folder / "manifest.csv").open() as file:
         return [row | {"path": folder / row["path"]} for row in csv.DictReader(file)]
@@ -56,7 +56,7 @@ def _punched(tissue: np.ndarray, radius_um: float, rng: np.random.Generator, **g
 
 
 def cores(rng: np.random.Generator) -> Iterator[tuple[str, Core]]:
-    for row in _manifest("ihc-her2"):
+    for row in manifest("ihc-her2"):
         image = _read(row["path"], float(row["mpp"]))
         glass = tuple(np.median(image[:100, :100], (0, 1)))
         whole = Core(image, MPP, 560, glass)
@@ -79,7 +79,7 @@ def cores(rng: np.random.Generator) -> Iterator[tuple[str, Core]]:
 
 def _paved_cores(rng: np.random.Generator) -> Iterator[tuple[str, Core]]:
     kinds: dict[str, dict[str, list]] = defaultdict(lambda: defaultdict(list))
-    for row in _manifest("colorectal-tiles"):
+    for row in manifest("colorectal-tiles"):
         if row["tissue"] != "empty":
             kinds[row["patient_id"]][row["tissue"]].append(row)
     for of_patient in kinds.values():
@@ -91,7 +91,7 @@ def _paved_cores(rng: np.random.Generator) -> Iterator[tuple[str, Core]]:
                 "paved with two tissues",
                 _punched(_with_island(_paved(common[number - 1], rng), tissue, rng), 300, rng),
             )
-    glands = _manifest("colorectal-glands")
+    glands = manifest("colorectal-glands")
     for label in ("tumor", "normal") * 5:
         rows = [row for row in glands if row["label"] == label]
         patient = rows[rng.integers(len(rows))]["patient_id"]
@@ -99,7 +99,7 @@ def _paved_cores(rng: np.random.Generator) -> Iterator[tuple[str, Core]]:
         yield "paved with one case's glands", _punched(_paved(of_one, rng), 300, rng)
         yield "paved with many cases' glands", _punched(_paved(rows, rng), 300, rng)
     for _ in range(4):
-        yield "paved with Ki-67", _punched(_paved(_manifest("ihc-ki67"), rng), 300, rng)
+        yield "paved with Ki-67", _punched(_paved(manifest("ihc-ki67"), rng), 300, rng)
 
 
 def _with_island(tissue: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -112,7 +112,7 @@ def _with_island(tissue: np.ndarray, other: np.ndarray, rng: np.random.Generator
 
 def _counterstained_lymphocytes(glass: tuple, rng: np.random.Generator) -> np.ndarray:
     """As haematoxylin alone would show them."""
-    red = _paved([row for row in _manifest("colorectal-tiles") if row["tissue"] == "lympho"], rng)[..., :1]
+    red = _paved([row for row in manifest("colorectal-tiles") if row["tissue"] == "lympho"], rng)[..., :1]
     absorbed = rng.uniform(0.6, 1) * np.array([1, rng.uniform(0.7, 1), rng.uniform(0.3, 0.5)])
     return ((red / 255) ** absorbed * glass).astype(np.uint8)
 
@@ -129,7 +129,7 @@ def _paved(rows: list[dict], rng: np.random.Generator) -> np.ndarray:
 def fields(rng: np.random.Generator, most: int) -> Iterator[tuple[str, Core]]:
     """Squares with no glass around them, as they are."""
     for name in ("colorectal-tiles", "colorectal-glands", "ihc-ki67"):
-        rows = _manifest(name)
+        rows = manifest(name)
         for number in rng.permutation(len(rows))[:most]:
             image = _read(rows[number]["path"], float(rows[number]["mpp"]))
             yield f"single {name}", Core(image, MPP, len(image) * MPP / 2)

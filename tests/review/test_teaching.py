@@ -44,7 +44,11 @@ def test_a_misspelt_class_takes_everyones_answers_to_its_new_name(dataset):
     answer(review, "ann", {"b_r01c01": "strma", "b_r01c02": "tumr"})
     answer(review, "bob", {"b_r01c02": "tumor"})
     cursor = review.verdicts.since(0)["cursor"]
-    for old, new, cause in [("strma", None, "Some answers"), ("tumor", "cancer", "recipe"), (None, "Exclude", "called")]:
+    for old, new, cause in [
+        ("strma", None, "Some answers"),
+        ("tumor", "cancer", "recipe"),
+        (None, "Exclude", "called"),
+    ]:
         with pytest.raises(UsageError, match=cause):
             change(review, old, new)
     for old, new in [("strma", "stroma"), ("tumr", "tumor"), ("spare", None)] * 2:  # a request may come twice

@@ -66,7 +66,7 @@ def _fold(way: str, core: Core, rng: np.random.Generator) -> Core:
 
 
 def _blur(way: str, core: Core, rng: np.random.Generator) -> Core:
-    sigma_um = rng.uniform(2.5, 8)
+    sigma_um = 2.5 * 6 ** rng.random()  # up to 15
     soft = core.blurred(sigma_um)
     if way == "lens":  # true defocus spreads a point over a disc
         side = round(4 * sigma_um / core.mpp) | 1
@@ -133,7 +133,9 @@ PAINTERS: dict[str, dict[str, Painter]] = {
         way: partial(_fold, way) for way in ("shifted", "three layers", "dark band", "mirrored", "wavy", "tapering")
     },
     "blur": {way: partial(_blur, way) for way in ("whole", "half", "patch", "lens", "scan stripe")},
-    "bubble": {way: partial(_bubble, way) for way in ("round", "faint", "over the edge", "soft rim", "oval", "rimless")},
+    "bubble": {
+        way: partial(_bubble, way) for way in ("round", "faint", "over the edge", "soft rim", "oval", "rimless")
+    },
     "pen": {
         f"{way} {colour}": partial(_pen, colour, way)
         for way in ("opaque", "translucent", "filter", "streaky")

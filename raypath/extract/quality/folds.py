@@ -4,18 +4,27 @@ A fold has two nearly straight edges, with the same step in density all along ea
 lymphocytes can be as dark, but its edges wander and its step varies.
 """
 
+from dataclasses import dataclass
 from functools import lru_cache
 
 import cv2
 import numpy as np
 
-from raypath.extract.quality.view import COARSE_MPP, DENSITY, View, halved, over, square, under
+from raypath.extract.quality.view import DENSITY, View, halved, over, square, under
 
-SHORTEST_FOLD_UM = 304
-_WIDEST_FOLD_UM = 208
-_MPP = 2 * COARSE_MPP
-_LENGTH_PX = round(SHORTEST_FOLD_UM / _MPP)
-_WIDEST_PX = round(_WIDEST_FOLD_UM / _MPP)
+
+@dataclass(frozen=True)
+class _Band:
+    """In pixels of half the coarse scale, 16 µm."""
+
+    length_px: int
+    widest_px: int
+    least_step: float  # in log density: an edge's mean step, less its standard deviation along the edge
+
+
+# A band is about twice as long as it may be wide, which an island is not. A longer edge is less often chance.
+_BANDS = (_Band(15, 7, 0.22), _Band(21, 11, 0.15), _Band(27, 15, 0.11))
+_SMALL_CORE_PX = 55  # 0.8 mm with its margin. A larger core holds too many short bands by chance
 _DIRECTIONS = 16
 
 # On a logarithmic scale a second layer adds the same 0.69, be the stain pale or strong.
@@ -24,7 +33,6 @@ _LEVELS = 48  # grey levels for each unit of that scale, since bytes are far qui
 _LOG_DENSITY = np.round(_LEVELS * np.log(1 + DENSITY / _NOISE_DENSITY)).astype(np.uint8)
 _PALE_SHARE = 0.5  # of the tissue counts as equally pale, or a wall between two lumens would be a fold
 _LARGEST_STEP = round(0.45 * _LEVELS)  # a steeper one is no better sign of a fold
-_LEAST_STEP = 0.16 * _LEVELS  # for an edge's mean step, less its standard deviation along the edge
 
 
 def fold_mask(view: View, core: np.ndarray) -> np.ndarray:
@@ -36,21 +44,27 @@ def fold_mask(view: View, core: np.ndarray) -> np.ndarray:
     rank = int(_PALE_SHARE * of_tissue.size)
     pale = np.partition(of_tissue, rank)[rank]
     excess = np.maximum(density, pale) - pale
+    inside = cv2.erode(over(halved(core), 127), square(3))
+    bands = _BANDS if max(excess.shape) <= _SMALL_CORE_PX else _BANDS[1:]
+    found = np.bitwise_or.reduce([_bands_in(excess, inside, band) for band in bands])
+    return cv2.resize(found, core.shape[::-1], interpolation=cv2.INTER_NEAREST)
+
+
+def _bands_in(excess: np.ndarray, inside: np.ndarray, band: _Band) -> np.ndarray:
     # Keeping only what is narrow drops islands, as of lymphocytes. The outside is made one, and takes with it any
     # strip along the rim, whose edge against the glass proves nothing.
-    inside = cv2.erode(over(halved(core), 127), square(3))
-    narrow = cv2.morphologyEx(excess | ~inside, cv2.MORPH_TOPHAT, square(_WIDEST_PX)) & inside
+    narrow = cv2.morphologyEx(excess | ~inside, cv2.MORPH_TOPHAT, square(band.widest_px)) & inside
 
     places = _turned_places(*narrow.shape)
-    middles = _level_bands(cv2.remap(narrow, *places, cv2.INTER_LINEAR))
+    middles = _level_bands(cv2.remap(narrow, *places, cv2.INTER_LINEAR), band)
     if not cv2.countNonZero(middles):
-        return np.zeros_like(core)
-    bands = cv2.dilate(middles, np.ones((1, _LENGTH_PX), np.uint8)) > 0
+        return np.zeros_like(narrow)
+    bands = cv2.dilate(middles, np.ones((1, band.length_px), np.uint8)) > 0
     x, y = (np.round(place[bands]).astype(int) for place in places)
     height, width = narrow.shape
     found = np.zeros_like(narrow)
     found[y.clip(0, height - 1), x.clip(0, width - 1)] = 255
-    return cv2.resize(found & over(narrow, 0), core.shape[::-1], interpolation=cv2.INTER_NEAREST)
+    return found & over(narrow, 0)
 
 
 @lru_cache(maxsize=2)
@@ -60,24 +74,24 @@ def _turned_places(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     A band in any direction is nearly level in one of them. The gaps between them are too wide for a band to span.
     """
     side = max(height, width)
-    across, down = np.arange(side), np.arange(side + _WIDEST_PX)[:, None]
+    across, down = np.arange(side), np.arange(side + _BANDS[-1].widest_px)[:, None]
     upright = across + 1j * down - (1 + 1j) * (side - 1) / 2
     turns = np.exp(1j * np.pi * np.arange(_DIRECTIONS) / _DIRECTIONS)
     places = np.vstack([upright * turn for turn in turns]) + complex(width - 1, height - 1) / 2
     return places.real.astype(np.float32), places.imag.astype(np.float32)
 
 
-def _level_bands(density: np.ndarray) -> np.ndarray:
+def _level_bands(density: np.ndarray, band: _Band) -> np.ndarray:
     """The mask of the middles of horizontal bands: pixels with a rising edge above and a falling edge below."""
     step = np.clip(cv2.Sobel(density, cv2.CV_16S, 0, 1, ksize=1), -_LARGEST_STEP, _LARGEST_STEP)
     mean, mean_square = (
-        cv2.boxFilter(values, cv2.CV_32F, (_LENGTH_PX, 1), borderType=cv2.BORDER_CONSTANT)
+        cv2.boxFilter(values, cv2.CV_32F, (band.length_px, 1), borderType=cv2.BORDER_CONSTANT)
         for values in (step, step * step)
     )
     deviation = np.sqrt(np.abs(mean_square - mean * mean))
-    rises = over(mean - deviation, _LEAST_STEP)
-    falls = under(mean + deviation, -_LEAST_STEP)
-    column = np.ones((_WIDEST_PX, 1), np.uint8)
-    below_a_rise = cv2.dilate(rises, column, anchor=(0, _WIDEST_PX - 1))
+    rises = over(mean - deviation, band.least_step * _LEVELS)
+    falls = under(mean + deviation, -band.least_step * _LEVELS)
+    column = np.ones((band.widest_px, 1), np.uint8)
+    below_a_rise = cv2.dilate(rises, column, anchor=(0, band.widest_px - 1))
     far_edges = falls & below_a_rise
     return below_a_rise & cv2.dilate(far_edges, column, anchor=(0, 0))

@@ -9,11 +9,10 @@ import cv2
 import numpy as np
 from scipy import fft
 
-from raypath.extract.quality.view import COARSE_MPP, DENSITY, View, halved, laplacian, relative_texture
+from raypath.extract.quality.view import DENSITY, View, halved, laplacian, relative_texture
 
 _ZOOM = 2  # circles are sought at half the coarse scale, which also forgives a slightly oval one
 _RADII_PX = np.arange(4, 26)  # 64 to 400 µm
-SMALLEST_HAZE_UM = 2 * _RADII_PX[0] * _ZOOM * COARSE_MPP
 _NOISE_TEXTURE = 2  # grey levels
 _CLEAR_SLOPE = 0.15  # of the logarithm of texture. A steeper one counts for little more
 _LEAST_SCORE = 2  # by chance, sections reach about 1.8

@@ -18,11 +18,16 @@ _FAINTEST = 0.9  # density
 _DENSE = 1.5
 _DARK_GREY = 4
 _BLACK = 6.5  # no single section is so dense
+_LAYERS_IN_A_FOLD = 3
 _DENSER = 2.5  # times the core's usual density
 
 # How much of a colour differs from the core's usual one.
 _OTHER_COLOUR = 0.07
 _FOREIGN_COLOUR = 0.13
+
+# Thin black ink adds about the same density to each channel of the core's usual colour, whatever that is.
+_GREY_FILM = 0.8  # in each channel
+_NEUTRAL = 0.7  # the least channel's over the most's
 
 # Texture, as a share of the brightness. Sections in focus have 0.1 to 0.4.
 _OPAQUE = 0.07
@@ -69,9 +74,15 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     translucent |= is_cool & is_dense & (difference > _FOREIGN_COLOUR)
     translucent |= is_red & has_other_colour & (texture < _SMOOTH)
     translucent |= is_cool & (density > _BLACK)
+    added = densities - usual_density * np.array(usual_colour)[:, None, None]
+    translucent |= added.min(axis=0) > np.maximum(_GREY_FILM, _NEUTRAL * added.max(axis=0))
     translucent &= texture < max(_ROUGHER * usual_texture, _SMOOTH)
     opaque = (texture < _OPAQUE) & is_dense & (is_cool | is_red | has_other_colour) & (blurred == 0)
     ink = (translucent | opaque) & (density > _FAINTEST)
     mask = cv2.morphologyEx(ink * np.uint8(255), cv2.MORPH_OPEN, _NARROWEST_MARK)
+    is_plain_ink = ink & ((opaque & has_other_colour) | (is_blue & (difference > _FOREIGN_COLOUR)))
+    mask |= cv2.morphologyEx(is_plain_ink * np.uint8(255), cv2.MORPH_OPEN, square(3))  # so a thinner line counts
     is_certain = is_blue | is_red | (difference > _FOREIGN_COLOUR) | (opaque & (density > _DARK_GREY))
+    if _LAYERS_IN_A_FOLD * usual_density > _BLACK:  # a fold in such dark tissue is as black as ink
+        is_certain &= density < _BLACK
     return Ink(mask, mask * is_certain)

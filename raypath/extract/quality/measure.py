@@ -5,20 +5,25 @@ import numpy as np
 
 from raypath.extract.quality.blur import blur_mask
 from raypath.extract.quality.bubbles import bubble_mask
-from raypath.extract.quality.folds import SHORTEST_FOLD_UM, fold_mask
+from raypath.extract.quality.folds import fold_mask
 from raypath.extract.quality.haze import haze_mask
 from raypath.extract.quality.ink import find_ink
 from raypath.extract.quality.outline import centred_circle, core_mask, enclosing_circle, lost_mask
-from raypath.extract.quality.view import square, view_of
+from raypath.extract.quality.view import View, square, view_of, wider_than
 from raypath.store.schemas import FAULT_COLUMNS, FAULT_SEPARATOR
 
 # `quality` names a fault that affects more than this share of the core.
-LIMITS = {"fold": 0.01, "blur": 0.1, "bubble": 0.01, "pen": 0.01, "lost tissue": 0.1}
+LIMITS = {"fold": 0.005, "blur": 0.1, "bubble": 0.01, "pen": 0.01, "lost tissue": 0.1}
 
-_COARSEST_MPP = 2.5
+_COARSEST_TEXTURE_MPP = 2.5  # coarser pixels hide nuclei, by which all but lost tissue is judged
+_COARSEST_OUTLINE_MPP = 25
+_WIDER_THAN_A_RIM_UM = 56
 _SMALLEST_IMAGE_UM = 64
-_LARGEST_IMAGE_UM = 11_000
-_SMALLEST_CORE_UM = 300  # a smaller precut image is a tile, in which a lumen would count as lost tissue
+_SMALLEST_FOR_BUBBLES_UM = 160  # twice the smallest bubble
+_LARGEST_IMAGE_UM = 11_100  # a core of 10 mm, with its margin
+_SMALLEST_CORE_UM = (
+    300  # a smaller precut image is a tile, in which a lumen would count as lost tissue and no fold fits
+)
 
 
 def quality_of(image: np.ndarray, mpp: float, diameter_um: float | None = None) -> dict[str, float | str | None]:
@@ -34,10 +39,10 @@ def quality_of(image: np.ndarray, mpp: float, diameter_um: float | None = None) 
 
 def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict[str, float]:
     shorter_um, longer_um = sorted(side * mpp for side in image.shape[:2])
-    if shorter_um < _SMALLEST_IMAGE_UM or longer_um > _LARGEST_IMAGE_UM:
+    is_core = diameter_um is not None or shorter_um >= _SMALLEST_CORE_UM
+    if shorter_um < _SMALLEST_IMAGE_UM or longer_um > _LARGEST_IMAGE_UM or mpp > _COARSEST_OUTLINE_MPP:
         return {}
     view = view_of(image, mpp)
-    is_core = diameter_um is not None or shorter_um >= _SMALLEST_CORE_UM
     if diameter_um is not None:
         rim = centred_circle(view, diameter_um / shorter_um * min(view.covered.shape))
     else:
@@ -47,14 +52,22 @@ def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict
     masks = {}
     if is_core:
         masks["lost tissue"] = lost_mask(view, rim)
-    if mpp <= _COARSEST_MPP:
-        blurred = blur_mask(view)
-        bubbles = bubble_mask(view)
-        hazy = haze_mask(view)
-        ink = find_ink(view, core, blurred)
-        masks |= {"bubble": bubbles | hazy, "pen": ink.mask, "blur": blurred & ~(bubbles | ink.mask)}
-        if longer_um >= SHORTEST_FOLD_UM:
-            other_bands = cv2.dilate(bubbles | ink.certain, square(7))  # with their soft edges
-            masks["fold"] = fold_mask(view, core & ~other_bands)
+    if mpp <= _COARSEST_TEXTURE_MPP:
+        masks |= _masks_from_texture(view, core, shorter_um)
     area = cv2.countNonZero(core)
     return {fault: round(cv2.countNonZero(mask & core) / area, 3) for fault, mask in masks.items()}
+
+
+def _masks_from_texture(view: View, core: np.ndarray, side_um: float) -> dict[str, np.ndarray]:
+    """A bubble's rim is as dark as ink or a fold, and ink and bubbles hide detail. Each place gets one name if it can."""
+    blurred = blur_mask(view)
+    rimmed = bubble_mask(view)
+    ink = find_ink(view, core, blurred)
+    pen = (ink.mask & ~rimmed) | wider_than(ink.mask, _WIDER_THAN_A_RIM_UM)
+    masks = {"pen": pen, "blur": blurred & ~(rimmed | ink.mask)}
+    if side_um >= _SMALLEST_FOR_BUBBLES_UM:
+        masks["bubble"] = rimmed | haze_mask(view)
+    if side_um >= _SMALLEST_CORE_UM:
+        other_bands = cv2.dilate(rimmed | ink.certain, square(7))  # with their soft edges
+        masks["fold"] = fold_mask(view, core & ~other_bands)
+    return masks
