@@ -46,6 +46,9 @@ def test_slides_and_their_dataset_give_the_same_results_whatever_the_labels(stud
         assert (row["decision"] == "uncertain") == ("expected tumor" in row["reason"]) == (row["predicted"] != "tumor")
     table = pq.read_table(tmp_path / "direct/cores.parquet")
     assert table.column_names == list(direct[0])
+    assert table["blur_fraction"].null_count == len(direct)  # only `run cores` spends time on quality
+    measured = [float(row["blur_fraction"]) for row in rows(tmp_path / "cores/cores.csv")]
+    assert pq.read_table(tmp_path / "stored/cores.parquet")["blur_fraction"].to_pylist() == measured
     assert table["ward"].to_pylist() == [row["ward"] for row in direct]
     (feature,) = json.loads((tmp_path / "direct/geojson/N1-1.geojson").read_text())["features"]
     assert feature["properties"]["classification"]["name"] == "normal"

@@ -23,7 +23,7 @@ class _Band:
 
 
 # A band is about twice as long as it may be wide, which an island is not. A longer edge is less often chance.
-_BANDS = (_Band(15, 7, 0.22), _Band(21, 11, 0.15), _Band(27, 15, 0.11))
+_BANDS = (_Band(15, 7, 0.19), _Band(21, 11, 0.13), _Band(27, 15, 0.095))
 _SMALL_CORE_PX = 55  # 0.8 mm with its margin. A larger core holds too many short bands by chance
 _DIRECTIONS = 16
 
@@ -31,7 +31,7 @@ _DIRECTIONS = 16
 _NOISE_DENSITY = 0.025
 _LEVELS = 48  # grey levels for each unit of that scale, since bytes are far quicker to filter than floats
 _LOG_DENSITY = np.round(_LEVELS * np.log(1 + DENSITY / _NOISE_DENSITY)).astype(np.uint8)
-_PALE_SHARE = 0.5  # of the tissue counts as equally pale, or a wall between two lumens would be a fold
+_FAT = 1.0 * _LEVELS  # so far below the densest third of the tissue lie fat and the edges of lumens
 _LARGEST_STEP = round(0.45 * _LEVELS)  # a steeper one is no better sign of a fold
 
 
@@ -41,13 +41,19 @@ def fold_mask(view: View, core: np.ndarray) -> np.ndarray:
     of_tissue = density[halved(core & view.covered) == 255]
     if not of_tissue.size:
         return np.zeros_like(core)
-    rank = int(_PALE_SHARE * of_tissue.size)
-    pale = np.partition(of_tissue, rank)[rank]
-    excess = np.maximum(density, pale) - pale
+    usual = _usual_density(of_tissue)
+    excess = np.maximum(density, usual) - usual  # or a wall between two lumens would be a fold
     inside = cv2.erode(over(halved(core), 127), square(3))
     bands = _BANDS if max(excess.shape) <= _SMALL_CORE_PX else _BANDS[1:]
     found = np.bitwise_or.reduce([_bands_in(excess, inside, band) for band in bands])
     return cv2.resize(found, core.shape[::-1], interpolation=cv2.INTER_NEAREST)
+
+
+def _usual_density(of_tissue: np.ndarray) -> np.uint8:
+    """The median of the solid tissue. That of all would make a fold of a septum in fat."""
+    ordered = np.sort(of_tissue, kind="stable")
+    solid = ordered[ordered > ordered[2 * len(ordered) // 3] - _FAT]
+    return solid[len(solid) // 2]
 
 
 def _bands_in(excess: np.ndarray, inside: np.ndarray, band: _Band) -> np.ndarray:

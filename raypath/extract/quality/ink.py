@@ -69,6 +69,7 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     is_cool = (red > 0.26) & (green < 0.46)  # any of those, mixed with eosin
     is_red = (red < 0.18) & (green > 0.40) & (blue > 0.35)  # DAB absorbs less green, and eosin less blue
     is_pure_red = is_red & (red < 0.09)  # purer than blood
+    is_eosin = (red < 0.26) & (green > 0.46) & (blue <= 0.35)
 
     translucent = stands_out & (is_blue | (is_grey & is_dense) | is_pure_red)
     translucent |= is_cool & is_dense & (difference > _FOREIGN_COLOUR)
@@ -78,10 +79,11 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     translucent |= added.min(axis=0) > np.maximum(_GREY_FILM, _NEUTRAL * added.max(axis=0))
     translucent &= texture < max(_ROUGHER * usual_texture, _SMOOTH)
     opaque = (texture < _OPAQUE) & is_dense & (is_cool | is_red | has_other_colour) & (blurred == 0)
+    opaque &= ~is_eosin  # colloid and secretions are as even as ink
     ink = (translucent | opaque) & (density > _FAINTEST)
     mask = cv2.morphologyEx(ink * np.uint8(255), cv2.MORPH_OPEN, _NARROWEST_MARK)
-    is_plain_ink = ink & ((opaque & has_other_colour) | (is_blue & (difference > _FOREIGN_COLOUR)))
-    mask |= cv2.morphologyEx(is_plain_ink * np.uint8(255), cv2.MORPH_OPEN, square(3))  # so a thinner line counts
+    is_unmistakable = ink & ((opaque & has_other_colour) | (is_blue & (difference > _FOREIGN_COLOUR)))
+    mask |= cv2.morphologyEx(is_unmistakable * np.uint8(255), cv2.MORPH_OPEN, square(3))  # so a thinner line counts
     is_certain = is_blue | is_red | (difference > _FOREIGN_COLOUR) | (opaque & (density > _DARK_GREY))
     if _LAYERS_IN_A_FOLD * usual_density > _BLACK:  # a fold in such dark tissue is as black as ink
         is_certain &= density < _BLACK

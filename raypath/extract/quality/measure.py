@@ -39,10 +39,10 @@ def quality_of(image: np.ndarray, mpp: float, diameter_um: float | None = None) 
 
 def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict[str, float]:
     shorter_um, longer_um = sorted(side * mpp for side in image.shape[:2])
-    is_core = diameter_um is not None or shorter_um >= _SMALLEST_CORE_UM
     if shorter_um < _SMALLEST_IMAGE_UM or longer_um > _LARGEST_IMAGE_UM or mpp > _COARSEST_OUTLINE_MPP:
         return {}
     view = view_of(image, mpp)
+    is_core = diameter_um is not None or shorter_um >= _SMALLEST_CORE_UM
     if diameter_um is not None:
         rim = centred_circle(view, diameter_um / shorter_um * min(view.covered.shape))
     else:
@@ -59,7 +59,7 @@ def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict
 
 
 def _masks_from_texture(view: View, core: np.ndarray, side_um: float) -> dict[str, np.ndarray]:
-    """A bubble's rim is as dark as ink or a fold, and ink and bubbles hide detail. Each place gets one name if it can."""
+    """One fault is kept from passing for another: a bubble's rim is as dark as ink, and both hide detail."""
     blurred = blur_mask(view)
     rimmed = bubble_mask(view)
     ink = find_ink(view, core, blurred)
