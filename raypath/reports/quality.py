@@ -40,7 +40,7 @@ def _pictures(examples: Sequence[tuple[Record, str]], ledger: Ledger, mpp: float
     """Of cores with their captions. No other image is read."""
     slide_ids = {core["slide_id"] for core, _ in examples}
     core_ids = {core["core_id"] for core, _ in examples}
-    images = {}
+    images: dict[str, bytes] = {}
     for shard, slides in ledger.shards():
         if any(slide.slide_id in slide_ids for slide in slides):
             stored = enumerate(read_shard(shard, without=["image"]))

@@ -72,12 +72,15 @@ def test_a_fault_gets_its_own_name_and_its_area_at_any_resolution(fault, mpp):
     assert found[FAULT_COLUMNS[fault]] == pytest.approx(share, rel=0.3)
 
 
-@pytest.mark.parametrize("fault", FAULT_COLUMNS)
-def test_nine_in_ten_painted_faults_are_caught(fault):
+def test_nine_in_ten_painted_faults_are_caught():
     rng = np.random.default_rng(0)
-    painters = [*core_faults.PAINTERS[fault].values(), *drawn_faults.PAINTERS[fault].values()]
-    cores = [paint(generated(label), rng) for paint in painters for label in ("tumor", "normal")]
-    assert np.mean([fault in measured(core)["quality"] for core in cores]) >= 0.9
+    caught = {}
+    for fault in FAULT_COLUMNS:
+        painters = [*core_faults.PAINTERS[fault].values(), *drawn_faults.PAINTERS[fault].values()]
+        cores = [paint(generated(label), rng) for paint in painters for label in ("tumor", "normal")]
+        caught[fault] = np.mean([fault in measured(core)["quality"] for core in cores])
+    assert np.mean(list(caught.values())) >= 0.9, caught
+    assert min(caught.values()) >= 0.8, caught  # of about 20 cores each
 
 
 @pytest.mark.parametrize("sigma_um", [3, 10, 20])

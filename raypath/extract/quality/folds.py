@@ -4,6 +4,7 @@ A fold has two nearly straight edges, with the same step in density all along ea
 lymphocytes can be as dark, but its edges wander and its step varies.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,11 +20,12 @@ class _Band:
 
     length_px: int
     widest_px: int
-    least_step: float  # in log density: an edge's mean step, less its standard deviation along the edge
+    least_step: float  # in log density, as `_between_edges` or `_along_ridges` measures it
 
 
 # A band is about twice as long as it may be wide, which an island is not. A longer edge is less often chance.
 _BANDS = (_Band(15, 7, 0.19), _Band(21, 11, 0.13), _Band(27, 15, 0.095))
+_RIDGE = _Band(29, 10, 0.28)
 _SMALL_CORE_PX = 55  # 0.8 mm with its margin. A larger core holds too many short bands by chance
 _DIRECTIONS = 16
 
@@ -45,7 +47,9 @@ def fold_mask(view: View, core: np.ndarray) -> np.ndarray:
     excess = np.maximum(density, usual) - usual  # or a wall between two lumens would be a fold
     inside = cv2.erode(over(halved(core), 127), square(3))
     bands = _BANDS if max(excess.shape) <= _SMALL_CORE_PX else _BANDS[1:]
-    found = np.bitwise_or.reduce([_bands_in(excess, inside, band) for band in bands])
+    found = _bands_in(excess, inside, _RIDGE, _along_ridges)
+    for band in bands:
+        found |= _bands_in(excess, inside, band, _between_edges)
     return cv2.resize(found, core.shape[::-1], interpolation=cv2.INTER_NEAREST)
 
 
@@ -56,13 +60,15 @@ def _usual_density(of_tissue: np.ndarray) -> np.uint8:
     return solid[len(solid) // 2]
 
 
-def _bands_in(excess: np.ndarray, inside: np.ndarray, band: _Band) -> np.ndarray:
+def _bands_in(
+    excess: np.ndarray, inside: np.ndarray, band: _Band, find_middles: Callable[[np.ndarray, _Band], np.ndarray]
+) -> np.ndarray:
     # Keeping only what is narrow drops islands, as of lymphocytes. The outside is made one, and takes with it any
     # strip along the rim, whose edge against the glass proves nothing.
     narrow = cv2.morphologyEx(excess | ~inside, cv2.MORPH_TOPHAT, square(band.widest_px)) & inside
 
     places = _turned_places(*narrow.shape)
-    middles = _level_bands(cv2.remap(narrow, *places, cv2.INTER_LINEAR), band)
+    middles = find_middles(cv2.remap(narrow, *places, cv2.INTER_LINEAR), band)
     if not cv2.countNonZero(middles):
         return np.zeros_like(narrow)
     bands = cv2.dilate(middles, np.ones((1, band.length_px), np.uint8)) > 0
@@ -87,8 +93,19 @@ def _turned_places(height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
     return places.real.astype(np.float32), places.imag.astype(np.float32)
 
 
-def _level_bands(density: np.ndarray, band: _Band) -> np.ndarray:
-    """The mask of the middles of horizontal bands: pixels with a rising edge above and a falling edge below."""
+def _along_ridges(density: np.ndarray, band: _Band) -> np.ndarray:
+    """The middles of horizontal bands that are dense for most of their length, though lumens break their edges."""
+    limited = np.minimum(density, _LARGEST_STEP)
+    mean = cv2.boxFilter(limited, cv2.CV_32F, (band.length_px, 1), borderType=cv2.BORDER_CONSTANT)
+    above_both_sides = cv2.morphologyEx(mean, cv2.MORPH_TOPHAT, np.ones((band.widest_px, 1), np.uint8))
+    return over(above_both_sides, band.least_step * _LEVELS)
+
+
+def _between_edges(density: np.ndarray, band: _Band) -> np.ndarray:
+    """The middles of horizontal bands with a rising edge above and a falling edge below.
+
+    An edge's step is its mean along the band, less its standard deviation.
+    """
     step = np.clip(cv2.Sobel(density, cv2.CV_16S, 0, 1, ksize=1), -_LARGEST_STEP, _LARGEST_STEP)
     mean, mean_square = (
         cv2.boxFilter(values, cv2.CV_32F, (band.length_px, 1), borderType=cv2.BORDER_CONSTANT)
@@ -98,6 +115,6 @@ def _level_bands(density: np.ndarray, band: _Band) -> np.ndarray:
     rises = over(mean - deviation, band.least_step * _LEVELS)
     falls = under(mean + deviation, -band.least_step * _LEVELS)
     column = np.ones((band.widest_px, 1), np.uint8)
-    below_a_rise = cv2.dilate(rises, column, anchor=(0, band.widest_px - 1))
+    below_a_rise: np.ndarray = cv2.dilate(rises, column, anchor=(0, band.widest_px - 1))
     far_edges = falls & below_a_rise
     return below_a_rise & cv2.dilate(far_edges, column, anchor=(0, 0))

@@ -81,7 +81,7 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     opaque = (texture < _OPAQUE) & is_dense & (is_cool | is_red | has_other_colour) & (blurred == 0)
     opaque &= ~is_eosin  # colloid and secretions are as even as ink
     ink = (translucent | opaque) & (density > _FAINTEST)
-    mask = cv2.morphologyEx(ink * np.uint8(255), cv2.MORPH_OPEN, _NARROWEST_MARK)
+    mask: np.ndarray = cv2.morphologyEx(ink * np.uint8(255), cv2.MORPH_OPEN, _NARROWEST_MARK)
     is_unmistakable = ink & ((opaque & has_other_colour) | (is_blue & (difference > _FOREIGN_COLOUR)))
     mask |= cv2.morphologyEx(is_unmistakable * np.uint8(255), cv2.MORPH_OPEN, square(3))  # so a thinner line counts
     is_certain = is_blue | is_red | (difference > _FOREIGN_COLOUR) | (opaque & (density > _DARK_GREY))

@@ -8,7 +8,7 @@ from raypath.extract.quality.bubbles import bubble_mask
 from raypath.extract.quality.folds import fold_mask
 from raypath.extract.quality.haze import haze_mask
 from raypath.extract.quality.ink import find_ink
-from raypath.extract.quality.outline import centred_circle, core_mask, enclosing_circle, lost_mask
+from raypath.extract.quality.outline import Circle, centred_circle, core_mask, enclosing_circle, lost_mask
 from raypath.extract.quality.view import View, square, view_of, wider_than
 from raypath.store.schemas import FAULT_COLUMNS, FAULT_SEPARATOR
 
@@ -43,6 +43,7 @@ def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict
         return {}
     view = view_of(image, mpp)
     is_core = diameter_um is not None or shorter_um >= _SMALLEST_CORE_UM
+    rim: Circle | None
     if diameter_um is not None:
         rim = centred_circle(view, diameter_um / shorter_um * min(view.covered.shape))
     else:
@@ -68,6 +69,6 @@ def _masks_from_texture(view: View, core: np.ndarray, side_um: float) -> dict[st
     if side_um >= _SMALLEST_FOR_BUBBLES_UM:
         masks["bubble"] = rimmed | haze_mask(view)
     if side_um >= _SMALLEST_CORE_UM:
-        other_bands = cv2.dilate(rimmed | ink.certain, square(7))  # with their soft edges
+        other_bands: np.ndarray = cv2.dilate(rimmed | ink.certain, square(7))  # with their soft edges
         masks["fold"] = fold_mask(view, core & ~other_bands)
     return masks

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from raypath.extract.quality.view import COARSE_MPP, View, coarse_px, square, wider_than
+from raypath.extract.quality.view import View, coarse_px, square, wider_than
 
 _SPECK_UM = 40
 _FIELD_COVER = 0.5  # of an image's border. Tissue along more of it was cut square, and shows no core's rim
@@ -47,6 +47,6 @@ def core_mask(view: View, rim: Circle | None, share_of_radius: float = 1) -> np.
 
 def lost_mask(view: View, rim: Circle | None) -> np.ndarray:
     """Wide stretches of bare glass within the rim."""
-    bare = cv2.medianBlur(~view.covered, 3)  # less dust
+    bare: np.ndarray = cv2.medianBlur(~view.covered, 3)  # less dust
     wide = wider_than(bare & core_mask(view, rim, _SURE_RADIUS), _WIDEST_LUMEN_UM)
     return bare & cv2.dilate(wide, square(coarse_px(_WIDEST_LUMEN_UM)))
