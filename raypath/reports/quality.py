@@ -25,14 +25,14 @@ def quality_section(cores: Sequence[Record], ledger: Ledger, mpp: float) -> Sect
     for fault, column in FAULT_COLUMNS.items():
         flagged = [core for core in faulty if fault in core["quality"].split(FAULT_SEPARATOR)]
         checked = sum(core[column] is not None for core in measured)
-        rows.append({"fault": fault, "cores": len(flagged), "cores checked": checked})
+        rows.append({"Fault": fault, "cores": len(flagged), "cores checked": checked})
         for core in sorted(flagged, key=lambda core: -core[column])[:_EXAMPLES_OF_A_FAULT]:
             examples.append((core, f"{core['core_id']}: {fault}, {core[column]:.0%}"))
 
-    text = f"Flagged in the `quality` column of cores.csv: {len(faulty):,} of {count(len(measured), 'core')}."
+    text = f"Flagged in the quality column of cores.csv: {len(faulty):,} of {count(len(measured), 'core')}."
     if len(measured) < len(present):
         unmeasured = count(len(present) - len(measured), "core")
-        text += f" Not checked, being too small, too large or cut by an earlier version: {unmeasured}."
+        text += f" Not checked, being too small, large or coarse, or cut by an earlier version: {unmeasured}."
     return Section("Quality", text, _pictures(examples, ledger, mpp), rows, small=True, table_first=True)
 
 

@@ -100,6 +100,12 @@ def test_a_precut_core_is_measured_against_its_own_rim():
     assert quality_of(roomy, MPP)["lost_fraction"] == pytest.approx(share, abs=0.05)
 
 
+def test_a_stroke_that_leaves_a_precut_core_is_not_taken_for_its_rim():
+    roomy = cv2.copyMakeBorder(generated("normal").image, 90, 90, 90, 90, cv2.BORDER_CONSTANT, value=GLASS)
+    cv2.line(roomy, (250, 250), (500, 150), (20, 120, 70), 40)
+    assert quality_of(roomy, MPP)["quality"] == "pen"
+
+
 @pytest.mark.parametrize(
     ("side_um", "mpp", "diameter_um", "faults"),
     [
@@ -187,7 +193,7 @@ def test_the_report_counts_each_fault_and_shows_the_worst_cores(cores, output):
     section = quality_section(cores, ledger, MPP)
     assert "1 of 2 cores" in section.text
     assert "Not checked" in section.text
-    assert {row["fault"] for row in section.rows if row["cores"]} == {"pen", "lost tissue"}
+    assert {row["Fault"] for row in section.rows if row["cores"]} == {"pen", "lost tissue"}
     assert [picture.caption.split(",")[0] for picture in section.pictures] == ["faulty: pen", "faulty: lost tissue"]
 
 

@@ -48,13 +48,15 @@ def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict
         rim = centred_circle(view, diameter_um / shorter_um * min(view.covered.shape))
     else:
         rim = enclosing_circle(view.covered) if is_core else None
-    core = core_mask(view, rim)
 
     masks = {}
+    if mpp <= _COARSEST_TEXTURE_MPP:
+        masks = _masks_from_texture(view, core_mask(view, rim), shorter_um)
+        if rim and diameter_um is None and masks["pen"].any():  # a stroke that leaves the core has widened its rim
+            rim = enclosing_circle(view.covered & ~_with_soft_edges(masks["pen"])) or rim
     if is_core:
         masks["lost tissue"] = lost_mask(view, rim)
-    if mpp <= _COARSEST_TEXTURE_MPP:
-        masks |= _masks_from_texture(view, core, shorter_um)
+    core = core_mask(view, rim)
     area = cv2.countNonZero(core)
     return {fault: round(cv2.countNonZero(mask & core) / area, 3) for fault, mask in masks.items()}
 
@@ -69,6 +71,9 @@ def _masks_from_texture(view: View, core: np.ndarray, side_um: float) -> dict[st
     if side_um >= _SMALLEST_FOR_BUBBLES_UM:
         masks["bubble"] = rimmed | haze_mask(view)
     if side_um >= _SMALLEST_CORE_UM:
-        other_bands: np.ndarray = cv2.dilate(rimmed | ink.certain, square(7))  # with their soft edges
-        masks["fold"] = fold_mask(view, core & ~other_bands)
+        masks["fold"] = fold_mask(view, core & ~_with_soft_edges(rimmed | ink.certain))
     return masks
+
+
+def _with_soft_edges(mask: np.ndarray) -> np.ndarray:
+    return cv2.dilate(mask, square(7))
