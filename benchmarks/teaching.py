@@ -161,7 +161,7 @@ def slips(work: Path) -> None:
 def scattered(work: Path) -> None:
     """Two classes that form no clusters: the sides of a random plane through the features of colorectal-glands."""
     data = study(work, "glands")
-    points = scale(np.concatenate(data.features))
+    points = scale(np.concatenate(data.features, dtype=float))
     heights = points @ np.random.default_rng(0).standard_normal(points.shape[1])
     sides = np.where(heights > 0, "above", "below").tolist()
     truth = {core["core_id"]: side for core, side in zip(data.cores, sides, strict=True)}
