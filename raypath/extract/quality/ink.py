@@ -12,23 +12,27 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from raypath.extract.quality.view import DENSITY, View, square
+from raypath.extract.quality.view import DENSITY, View, relative_texture, square
 
 _FAINTEST = 0.9  # density
 _DENSE = 1.5
 _DARK_GREY = 4
 _BLACK = 6.5  # no single section is so dense
+_LAYERS_IN_A_FOLD = 3
 _DENSER = 2.5  # times the core's usual density
 
 # How much of a colour differs from the core's usual one.
 _OTHER_COLOUR = 0.07
 _FOREIGN_COLOUR = 0.13
 
+# Thin black ink adds about the same density to each channel of the core's usual colour, whatever that is.
+_GREY_FILM = 0.8  # in each channel
+_NEUTRAL = 0.7  # the least channel's over the most's
+
 # Texture, as a share of the brightness. Sections in focus have 0.1 to 0.4.
 _OPAQUE = 0.07
 _SMOOTH = 0.12  # packed red cells are rougher
 _ROUGHER = 1.3  # times the core's usual texture: cells add texture, and ink does not
-_NOISE_LEVELS = 15
 
 _SAMPLE_STEP = 3
 _NARROWEST_MARK = cv2.copyMakeBorder(square(3), 1, 1, 1, 1, cv2.BORDER_REPLICATE)  # a disc of 40 µm
@@ -51,8 +55,7 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     if density.max() < _FAINTEST or not in_tissue.any():
         return Ink(np.zeros_like(core), np.zeros_like(core))
     red, green, blue = colour = densities / np.maximum(density, 1e-3)
-    brightness = cv2.cvtColor(palest, cv2.COLOR_RGB2GRAY) + np.float32(_NOISE_LEVELS)
-    texture = cv2.blur(view.texture, (3, 3)) / brightness
+    texture = relative_texture(cv2.blur(view.texture, (3, 3)), palest)
 
     samples = np.sort([plane[sampled][in_tissue] for plane in (*colour, density, texture)])
     *usual_colour, usual_density, usual_texture = samples[:, samples.shape[1] // 2]
@@ -66,14 +69,22 @@ def find_ink(view: View, core: np.ndarray, blurred: np.ndarray) -> Ink:
     is_cool = (red > 0.26) & (green < 0.46)  # any of those, mixed with eosin
     is_red = (red < 0.18) & (green > 0.40) & (blue > 0.35)  # DAB absorbs less green, and eosin less blue
     is_pure_red = is_red & (red < 0.09)  # purer than blood
+    is_eosin = (red < 0.26) & (green > 0.46) & (blue <= 0.35)
 
     translucent = stands_out & (is_blue | (is_grey & is_dense) | is_pure_red)
     translucent |= is_cool & is_dense & (difference > _FOREIGN_COLOUR)
     translucent |= is_red & has_other_colour & (texture < _SMOOTH)
     translucent |= is_cool & (density > _BLACK)
+    added = densities - usual_density * np.array(usual_colour)[:, None, None]
+    translucent |= added.min(axis=0) > np.maximum(_GREY_FILM, _NEUTRAL * added.max(axis=0))
     translucent &= texture < max(_ROUGHER * usual_texture, _SMOOTH)
     opaque = (texture < _OPAQUE) & is_dense & (is_cool | is_red | has_other_colour) & (blurred == 0)
+    opaque &= ~is_eosin  # colloid and secretions are as even as ink
     ink = (translucent | opaque) & (density > _FAINTEST)
-    mask = cv2.morphologyEx(ink * np.uint8(255), cv2.MORPH_OPEN, _NARROWEST_MARK)
+    mask: np.ndarray = cv2.morphologyEx(ink * np.uint8(255), cv2.MORPH_OPEN, _NARROWEST_MARK)
+    is_unmistakable = ink & ((opaque & has_other_colour) | (is_blue & (difference > _FOREIGN_COLOUR)))
+    mask |= cv2.morphologyEx(is_unmistakable * np.uint8(255), cv2.MORPH_OPEN, square(3))  # so a thinner line counts
     is_certain = is_blue | is_red | (difference > _FOREIGN_COLOUR) | (opaque & (density > _DARK_GREY))
+    if _LAYERS_IN_A_FOLD * usual_density > _BLACK:  # a fold in such dark tissue is as black as ink
+        is_certain &= density < _BLACK
     return Ink(mask, mask * is_certain)
