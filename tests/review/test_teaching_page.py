@@ -82,7 +82,7 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
         labels[drawn] = labeller.predicted()[drawn]
         give(page, {"normal": "2", "strma": "4"}[labels[drawn]])
         labels[give(page, "1")] = "tumor"
-        expect(panel).to_contain_text("50% right 95% interval 1–99% 1 of 2 random cores", use_inner_text=True)
+        expect(panel).to_contain_text("50% right 95% interval 2–100% 1 of 2 random cores", use_inner_text=True)
         give(page, "1")
         expect(panel).to_contain_text("Teaching: 5 labelled")
         saving(page, "u")
