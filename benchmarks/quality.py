@@ -42,7 +42,7 @@ def faults(options: argparse.Namespace) -> None:
     material = islice(chain(cores(rng), fields(rng, _FIELDS_OF_A_KIND)), 0, None, options.every)
     for number, (source, core) in enumerate(material):
         kind = "fields" if source.startswith("single") else "cores"
-        is_flagged = bool(_quality(source, core, options.mpp)["quality"])
+        is_flagged = bool(_quality(source, core, options.mpp)["quality_flags"])
         for group in ("all", source):
             results[kind, "clean", "flagged", group].append(is_flagged)
         if kind == "fields" and number % _PAINTED_FIELDS:
@@ -69,7 +69,7 @@ def _painted(source: str, core: core_faults.Core, rng: np.random.Generator, mpp:
         for fault, ways in of_painter.items():
             if clean[FAULT_COLUMNS[fault]] is not None:
                 way = rng.choice(list(ways))
-                yield painter, fault, way, _quality(source, ways[way](core, rng), mpp)["quality"]
+                yield painter, fault, way, _quality(source, ways[way](core, rng), mpp)["quality_flags"]
 
 
 def _quality(source: str, core: core_faults.Core, mpp: float) -> dict:

@@ -40,7 +40,7 @@ class CoreOptions:
 
 
 def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int, *, quality: bool = False) -> Steps:
-    """Yields the row of each core, with its image and perhaps its `quality`, and returns the slide's result."""
+    """Yields the row of each core, with its image and perhaps its `quality_flags`, and returns the slide's result."""
     with source.open() as slide:
         if not options.detect_only:
             slide.check_resolution(recipe.mpp)

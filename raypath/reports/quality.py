@@ -16,14 +16,14 @@ _EXAMPLES_OF_A_FAULT = 2
 def quality_section(cores: Sequence[Record], ledger: Ledger, mpp: float) -> Section:
     """How many present cores have each fault, with the worst of them. It is empty if none was measured."""
     present = [core for core in cores if core["status"] == "present"]
-    measured = [core for core in present if core.get("quality") is not None]
+    measured = [core for core in present if core.get("quality_flags") is not None]
     if not measured:
         return Section("Quality")
-    faulty = [core for core in measured if core["quality"]]
+    faulty = [core for core in measured if core["quality_flags"]]
     rows = []
     examples = []
     for fault, column in FAULT_COLUMNS.items():
-        flagged = [core for core in faulty if fault in core["quality"].split(FAULT_SEPARATOR)]
+        flagged = [core for core in faulty if fault in core["quality_flags"].split(FAULT_SEPARATOR)]
         checked = sum(core[column] is not None for core in measured)
         rows.append({"Fault": fault, "cores": len(flagged), "cores checked": checked})
         for core in sorted(flagged, key=lambda core: -core[column])[:_EXAMPLES_OF_A_FAULT]:

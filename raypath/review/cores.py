@@ -137,7 +137,9 @@ class Cores:
             core |= {name: row.get(name) if self.predicted else None for name in _OF_MODEL}
             core["label"] = spelling(row.get(label_column) or "") or None
             core |= {name: None if row[name] in ("", None) else float(row[name]) for name in self._faults.values()}
-            core["faults"] = row["quality"].split(FAULT_SEPARATOR) if self._faults and row["quality"] else []
+            core["faults"] = (
+                row["quality_flags"].split(FAULT_SEPARATOR) if self._faults and row["quality_flags"] else []
+            )
             cores.append(core)
         return cores
 
@@ -179,7 +181,7 @@ class Cores:
 
 
 def _fault_columns(recipe: Recipe | None, columns: Collection[str]) -> dict[str, str]:
-    """The column of each fault. Older jobs measured none, and there a column `quality` is the user's own."""
+    """The column of each fault. Older jobs measured none."""
     ours = quality_columns(recipe).names
     if not all(name in columns for name in ours):
         return {}

@@ -41,7 +41,7 @@ def with_columns(ours: dict[str, Any], theirs: Mapping[str, str]) -> dict[str, A
     for name, value in theirs.items():
         free_name = name
         if name in ours and name not in KNOWN_COLUMNS:
-            while free_name in row or free_name in theirs:  # the user may have an `input_quality` too
+            while free_name in row or free_name in theirs:  # the user may have an `input_status` too
                 free_name = f"input_{free_name}"
         row[free_name] = value
     return row

@@ -42,7 +42,7 @@ _PLACE = [
     (name, pa.float64()) for name in ("image_x", "image_y", "scale_x", "scale_y", "bounds_x", "bounds_y", "slide_mpp")
 ]
 MAP_COLUMNS = pa.schema([("map_row", pa.int32()), ("map_column", pa.int32())])
-# Each fault as `quality` names it, and the column with the share of the core that it affects.
+# Each fault as `quality_flags` names it, and the column with the share of the core that it affects.
 FAULT_COLUMNS = {
     "fold": "fold_fraction",
     "blur": "blur_fraction",
@@ -51,8 +51,8 @@ FAULT_COLUMNS = {
     "lost tissue": "lost_fraction",
 }
 FAULT_SEPARATOR = "; "
-# Null where a core was not measured; a clean core's `quality` is "". Older shards lack these columns.
-QUALITY_COLUMNS = pa.schema([*((name, pa.float64()) for name in FAULT_COLUMNS.values()), ("quality", _TEXT)])
+# Null where a core was not measured; a clean core's `quality_flags` is "". Older shards lack these columns.
+QUALITY_COLUMNS = pa.schema([*((name, pa.float64()) for name in FAULT_COLUMNS.values()), ("quality_flags", _TEXT)])
 _CORE_DETAILS = [*CORE_COLUMNS, ("mapped", pa.bool_()), *MAP_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
 CORES = pa.schema([*_CORE_DETAILS, *QUALITY_COLUMNS, ("image", pa.binary())])
 FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary()), ("sharpness", pa.float64())])

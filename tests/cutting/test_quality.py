@@ -59,7 +59,7 @@ def with_fault(fault):
 
 @pytest.mark.parametrize("label", LABELS)
 def test_clean_generated_cores_have_no_fault(label):
-    assert [measured(generated(label, seed))["quality"] for seed in range(4)] == [""] * 4
+    assert [measured(generated(label, seed))["quality_flags"] for seed in range(4)] == [""] * 4
 
 
 @pytest.mark.parametrize("fault", FAULT_COLUMNS)
@@ -68,7 +68,7 @@ def test_a_fault_gets_its_own_name_and_its_area_at_any_resolution(fault, mpp):
     core, share = with_fault(fault)
     image = cv2.resize(core.image, None, fx=MPP / mpp, fy=MPP / mpp, interpolation=cv2.INTER_LANCZOS4)
     found = quality_of(image, mpp, 600)
-    assert fault in found["quality"].split("; ")
+    assert fault in found["quality_flags"].split("; ")
     assert found[FAULT_COLUMNS[fault]] == pytest.approx(share, rel=0.3)
 
 
@@ -78,7 +78,7 @@ def test_nine_in_ten_painted_faults_are_caught():
     for fault in FAULT_COLUMNS:
         painters = [*core_faults.PAINTERS[fault].values(), *drawn_faults.PAINTERS[fault].values()]
         cores = [paint(generated(label), rng) for paint in painters for label in ("tumor", "normal")]
-        caught[fault] = np.mean([fault in measured(core)["quality"] for core in cores])
+        caught[fault] = np.mean([fault in measured(core)["quality_flags"] for core in cores])
     assert np.mean(list(caught.values())) >= 0.9, caught
     assert min(caught.values()) >= 0.8, caught  # of about 20 cores each
 
@@ -91,7 +91,7 @@ def test_blur_is_caught_however_strong(sigma_um):
 
 def test_a_round_pool_of_colloid_is_no_bubble_pen_or_blur():
     pool = generated("tumor").mixed(np.array([215, 110, 175]), 130 - FROM_MIDDLE_UM)
-    assert measured(pool)["quality"] == ""
+    assert measured(pool)["quality_flags"] == ""
 
 
 def test_a_precut_core_is_measured_against_its_own_rim():
@@ -103,7 +103,7 @@ def test_a_precut_core_is_measured_against_its_own_rim():
 def test_a_stroke_that_leaves_a_precut_core_is_not_taken_for_its_rim():
     roomy = cv2.copyMakeBorder(generated("normal").image, 90, 90, 90, 90, cv2.BORDER_CONSTANT, value=GLASS)
     cv2.line(roomy, (250, 250), (500, 150), (20, 120, 70), 40)
-    assert quality_of(roomy, MPP)["quality"] == "pen"
+    assert quality_of(roomy, MPP)["quality_flags"] == "pen"
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_what_cannot_be_measured_is_empty(side_um, mpp, diameter_um, faults):
     image = cv2.resize(generated("normal").image, (round(side_um / mpp),) * 2)
     found = quality_of(image, mpp, diameter_um)
     assert {fault for fault, column in FAULT_COLUMNS.items() if found[column] is not None} == faults
-    assert (found["quality"] is None) == (not faults)
+    assert (found["quality_flags"] is None) == (not faults)
 
 
 def test_any_image_gives_fractions_and_no_warning():
@@ -143,11 +143,11 @@ def test_real_cores_are_clean_until_a_fault_is_painted(real_data):
     caught = []
     for row in rows(real_data / "ihc-her2/manifest.csv"):
         image = np.asarray(Image.open(real_data / "ihc-her2" / row["path"]).reduce(4))
-        assert quality_of(image, MPP)["quality"] == ""
+        assert quality_of(image, MPP)["quality_flags"] == ""
         core = Core(image, MPP, 560, tuple(np.median(image[:50, :50], (0, 1))))
         for fault, ways in core_faults.PAINTERS.items():
             painted = ways[rng.choice(list(ways))](core, rng)
-            caught.append(fault in quality_of(painted.image, MPP)["quality"])
+            caught.append(fault in quality_of(painted.image, MPP)["quality_flags"])
     assert np.mean(caught) >= 0.9
 
 
@@ -155,7 +155,7 @@ def test_real_cores_are_clean_until_a_fault_is_painted(real_data):
 def test_real_fields_are_seldom_flagged(real_data, name):
     table = rows(real_data / name / "manifest.csv")
     flags = [
-        bool(quality_of(np.asarray(Image.open(real_data / name / row["path"])), float(row["mpp"]))["quality"])
+        bool(quality_of(np.asarray(Image.open(real_data / name / row["path"])), float(row["mpp"]))["quality_flags"])
         for row in table[:: 1 + len(table) // 100]
     ]
     assert np.mean(flags) <= 0.05
@@ -202,8 +202,8 @@ def test_tables_hold_the_columns_beside_the_users_own(cores, output, tmp_path):
     no_result = dict.fromkeys(set(results_schema(RECIPE).names) - set(CORES.names))
     write_cores(output, [no_result | core for core in (*cores, older)], RECIPE)
     table = pq.read_table(tmp_path / "out/cores.parquet")
-    assert table["quality"].to_pylist() == ["pen; lost tissue", "", None, None]
+    assert table["quality_flags"].to_pylist() == ["pen; lost tissue", "", None, None]
     assert table["pen_fraction"].to_pylist() == [pytest.approx(1 / 9, abs=0.02), 0, None, None]
     written = rows(tmp_path / "out/cores.csv")
     assert [row["fold_fraction"] for row in written] == ["0.0", "0.0", "", ""]
-    assert written[1]["input_quality"] == "good"
+    assert written[1]["quality"] == "good"

@@ -30,7 +30,7 @@ def test_cores_are_named_by_their_place_and_tiles_show_that_place(tmp_path):
         assert row["status"] == ("present" if core.label else "missing")
         assert np.hypot(float(row["x"]) - core.x, float(row["y"]) - core.y) * 0.97 < (40 if core.label else 120)
         assert float(row["diameter_mm"]) == pytest.approx(0.6, rel=0.07)
-        assert (row["quality"], row["lost_fraction"]) == ("", "0.0" if core.label else "")
+        assert (row["quality_flags"], row["lost_fraction"]) == ("", "0.0" if core.label else "")
     tiles = list(raypath.iter_tiles(tmp_path / "out"))
     assert {tile.core_id for tile in tiles} == {row["core_id"] for row in found if row["status"] == "present"}
     with raypath.open_slide(tmp_path / "tma.tiff") as slide:

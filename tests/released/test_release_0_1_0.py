@@ -59,7 +59,7 @@ def test_the_models_give_the_same_results_and_still_know_their_patients(ray, sto
         names = ("patient_id", "predicted", "decision", "exposure", "members")
         assert [new[old["core_id"]][name] for name in names] == [old[name] for name in names]
         assert float(new[old["core_id"]]["ps_tumor"]) == pytest.approx(float(old["ps_tumor"]), abs=0.01)
-    assert {(row["quality"], row["fold_fraction"]) for row in new.values()} == {("", "")}
+    assert {(row["quality_flags"], row["fold_fraction"]) for row in new.values()} == {("", "")}
     raypath.run_predict(stored / "tiles", tmp_path / "regions", model=stored / "paper")
     assert_same_rows(tmp_path / "regions/scores.csv", stored / "paper/cv/scores.csv")
 

@@ -181,10 +181,10 @@ def test_faults_are_filters_and_a_word_of_the_map_becomes_a_class(tmp_path, slid
     source, cores, result = slide
     clean = dict.fromkeys(("fold_fraction", "blur_fraction", "bubble_fraction", "pen_fraction", "lost_fraction"), 0.0)
     faults = {
-        "a_r02c03": {"quality": "fold; lost tissue", "fold_fraction": 0.12, "lost_fraction": 0.4},
-        "a_r03c01": {"quality": "fold", "fold_fraction": 0.2},
+        "a_r02c03": {"quality_flags": "fold; lost tissue", "fold_fraction": 0.12, "lost_fraction": 0.4},
+        "a_r03c01": {"quality_flags": "fold", "fold_fraction": 0.2},
     }
-    cores = [core | clean | {"quality": ""} | faults.get(core["core_id"], {}) for core in cores]
+    cores = [core | clean | {"quality_flags": ""} | faults.get(core["core_id"], {}) for core in cores]
     cores = [core | pack_columns({"expected_label": "liver"}) for core in cores]
     folder = write_output(tmp_path / "cores", [(source, cores, result)])
     page = visit(folder)

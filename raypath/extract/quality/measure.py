@@ -12,7 +12,7 @@ from raypath.extract.quality.outline import Circle, centred_circle, core_mask, e
 from raypath.extract.quality.view import View, square, view_of, wider_than
 from raypath.store.schemas import FAULT_COLUMNS, FAULT_SEPARATOR
 
-# `quality` names a fault that affects more than this share of the core.
+# `quality_flags` names a fault that affects more than this share of the core.
 LIMITS = {"fold": 0.005, "blur": 0.1, "bubble": 0.01, "pen": 0.01, "lost tissue": 0.1}
 
 _COARSEST_TEXTURE_MPP = 2.5  # coarser pixels hide nuclei, by which all but lost tissue is judged
@@ -21,20 +21,19 @@ _WIDER_THAN_A_RIM_UM = 56
 _SMALLEST_IMAGE_UM = 64
 _SMALLEST_FOR_BUBBLES_UM = 160  # twice the smallest bubble
 _LARGEST_IMAGE_UM = 11_100  # a core of 10 mm, with its margin
-_SMALLEST_CORE_UM = (
-    300  # a smaller precut image is a tile, in which a lumen would count as lost tissue and no fold fits
-)
+# A smaller precut image is a tile, in which a lumen would count as lost tissue and no fold fits.
+_SMALLEST_CORE_UM = 300
 
 
 def quality_of(image: np.ndarray, mpp: float, diameter_um: float | None = None) -> dict[str, float | str | None]:
     """For an RGB image with a core of this diameter in its middle; or, with none, for a precut core or a field.
 
-    A fraction is None where the image is too coarse or too small to tell, and `quality` is None if they all are.
+    A fraction is None where the image is too coarse or too small to tell. So are the flags, if they all are.
     """
     fractions = _fractions(image, mpp, diameter_um)
     columns = {column: fractions.get(fault) for fault, column in FAULT_COLUMNS.items()}
     faults = [fault for fault in FAULT_COLUMNS if fractions.get(fault, 0) > LIMITS[fault]]
-    return {**columns, "quality": FAULT_SEPARATOR.join(faults) if fractions else None}
+    return {**columns, "quality_flags": FAULT_SEPARATOR.join(faults) if fractions else None}
 
 
 def _fractions(image: np.ndarray, mpp: float, diameter_um: float | None) -> dict[str, float]:
