@@ -11,11 +11,11 @@ from raypath.review.open_review import OpenReview
 from raypath.review.teaching import checks_of, require_same_start
 from raypath.runtime.job import Outcome
 from raypath.store.dataset import open_dataset
+from raypath.tasks.classify.finishing import require_enough_labels
 from raypath.tasks.classify.labeller import Labeller
 from raypath.tasks.classify.starting_model import encoding_model
 from raypath.tasks.embedding.making import make_features
 from raypath.tracking.registry import open_model
-from raypath.words import EXCLUDE, command, some
 
 
 def finish(review: OpenReview, out: PathLike | None, model: PathLike | None, tracking_uri: str | None) -> Outcome:
@@ -34,12 +34,7 @@ def finish(review: OpenReview, out: PathLike | None, model: PathLike | None, tra
     with log.writing() if os.access(log.folder, os.W_OK) else nullcontext():
         labels, answers = peoples_labels(review.cores, review.verdicts), review.verdicts.answers()
         scores = checks.scores()
-    classes = set(labels.values()) - {EXCLUDE}
-    if not start and len(classes) < 2:  # before all cores are encoded
-        raise UsageError(
-            f"{folder}: a model needs labels of two classes or more, but there is {some(classes) or 'none'}. "
-            f"Give some in the page: {command('review', folder)}"
-        )
+    require_enough_labels(labels)  # before all cores are encoded
 
     dataset = open_dataset(folder, "cores")
     make_features(dataset, encoding_model(dataset, start), tracking_uri=tracking_uri)  # a Labeller takes no such URI

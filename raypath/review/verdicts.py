@@ -1,6 +1,5 @@
 """Reviewers' answers on cores, and the class that follows from them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -9,8 +8,7 @@ from raypath.errors import UsageError
 from raypath.review.classes import Classes, coloured
 from raypath.review.cores import Cores
 from raypath.review.requests import ClassChange, CoreAnswers
-from raypath.store.columns import scan_mark
-from raypath.store.review_log import CORE_ANSWER, Log
+from raypath.store.review_log import CORE_ANSWER, Log, why_another_core
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, count, nearest, some
 
@@ -169,14 +167,13 @@ class Verdicts:
         core = self._cores.rows.get(entry["core_id"])
         if core is None or core["status"] == "missing":
             return _NO_CORE
-        if math.dist((core["x"], core["y"]), (entry["x"], entry["y"])) > entry["radius_px"] / 2:
-            return "that id now means a core in another place"
+        mark = self._cores.scan_mark(core)
+        cause = why_another_core(entry, core, mark)
+        if cause:
+            return cause
         if entry["label"] not in (None, EXCLUDE, *self._classes.names):
             return f"{entry['label']} is no longer a class"
-        mark = self._cores.scan_mark(core)
-        if not mark:
-            return None if entry["time"] >= self._started else _UNCHECKED
-        return None if mark == scan_mark(entry["slide_digest"]) else "that id now means a core of another scan"
+        return None if mark or entry["time"] >= self._started else _UNCHECKED
 
 
 def _refusal_notes(refused: list[Record], advice: str) -> list[str]:

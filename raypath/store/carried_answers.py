@@ -36,6 +36,14 @@ def own_answers(log: Log) -> list[Record]:
     return [entry for entry in _last_entries(log).values() if not entry.get(_CARRIED)]
 
 
+def holding_answers(log: Log) -> dict[str, list[Record]]:
+    """By core id, each reviewer's last answer, whether carried or given here."""
+    by_core = defaultdict(list)
+    for (core_id, _), entry in _last_entries(log).items():
+        by_core[core_id].append(entry)
+    return dict(by_core)
+
+
 def _last_entries(log: Log) -> dict[tuple[str, str], Record]:
     return {_key(entry): entry for entry in log.entries(CORE_ANSWER)}
 

@@ -16,6 +16,7 @@ from raypath.io.tables import Row, read_table
 from raypath.slides.files import slide_name
 from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
+from raypath.store.final_classes import MODEL
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import read_run
@@ -86,10 +87,9 @@ def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, 
     else:
         known = {core.get("patient_id") or "" for core in cores}
         # In a manifest of single cores, the slide's id is the core's.
-        rows = [
-            (_core_id(row, column), tidy_columns(row.cells), _origin(row))
-            for row in read_table(path, ("core_id", "slide_id", "path"), column, known_ids=known)
-        ]
+        table = read_table(path, ("core_id", "slide_id", "path"), column, known_ids=known)
+        _refuse_guesses(table, column, path)
+        rows = [(_core_id(row, column), tidy_columns(row.cells), _origin(row)) for row in table]
     labels: Labels = {}
     for core_id, cells, origin in rows:
         if cells.get(column):
@@ -102,6 +102,20 @@ def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, 
     if not labels:
         raise UsageError(f"{path} holds no labels. Fill in its {column} column.")
     return labels
+
+
+def _refuse_guesses(table: Sequence[Row], column: str, path: Path) -> None:
+    """Raises UsageError if the labels are the `final_class` of a table of results, and a model gave some of them."""
+    guesses = 0
+    for row in table:
+        is_final_class = column == "final_class" or "final_class" not in row.cells  # as it is, or renamed
+        if is_final_class and SCAN_MARK in row.cells and row["source"] == MODEL and row[column]:
+            guesses += 1
+    if guesses:
+        raise UsageError(
+            f"{path}: the source of {count(guesses, 'label')} is `{MODEL}`, and a model's classes are no truth. "
+            "Give the labels.csv of `raypath review DIR --export`, which holds only what people said."
+        )
 
 
 def _said(entry: Mapping[str, Any]) -> str:

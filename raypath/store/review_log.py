@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import threading
 from collections import defaultdict
@@ -14,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from raypath.errors import RaypathError, UsageError
+from raypath.store.columns import scan_mark
 from raypath.store.shards import Record
 from raypath.words import count
 
@@ -102,6 +104,15 @@ class Log:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             if text.strip():
                 self._torn += 1
+
+
+def why_another_core(answer: Record, core: Record, mark: str | None) -> str | None:
+    """Why `core` is not the one that was answered under its id. `mark` is its scan's, if that is known."""
+    if math.dist((core["x"], core["y"]), (answer["x"], answer["y"])) > answer["radius_px"] / 2:
+        return "that id now means a core in another place"
+    if mark and mark != scan_mark(answer["slide_digest"]):
+        return "that id now means a core of another scan"
+    return None
 
 
 def _sync_folders(*folders: Path) -> None:

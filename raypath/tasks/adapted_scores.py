@@ -38,6 +38,8 @@ def score_adapted(job: Job, study: Study, training: Training, bundle: Bundle, tr
 def _caveats(study: Study) -> list[str]:
     scored = study.scored
     sentences = []
+    if study.parent and not study.parent.seen.complete:
+        sentences.append("The first model may have learned from these patients, and then the score is too good.")
     patients = len(np.unique(group_patients(study.rows)[scored]))
     if patients < _ENOUGH_PATIENTS:
         sentences.append(

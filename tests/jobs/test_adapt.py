@@ -85,6 +85,7 @@ def test_a_shared_model_is_adapted_with_fewer_classes_and_two_files_of_labels(st
     assert called(tmp_path / "model", [core_image("tumor", 1), second_site("normal", 2)]) == ["tumor", "normal"]
     assert raypath.load_model(tmp_path / "model").classes == ("normal", "tumor")
     # P00 is among these, and the file cannot tell.
+    assert "then the score is too good" in result.output
     assert {core["exposure"] for core in rows(tmp_path / "model/cv/cores.csv")} == {"unknown"}
     with zipfile.ZipFile(raypath.export_model(tmp_path / "model", tmp_path / "second.zip")) as archive:
         seen = json.loads(archive.read("bundle.json"))["seen"]

@@ -13,6 +13,7 @@ from raypath.review.open_review import OpenReview
 from raypath.review.requests import ClassChange, CoreAnswers, TeachingStep
 from raypath.review.teaching import Teaching
 from raypath.store.carried_answers import carry_answers, own_answers
+from raypath.store.labels import read_labels
 from raypath.store.review_log import CORE_ANSWER, Log
 from tests.support.studies import CLASSES, TINY_NETWORK, core_image, rows, write_cores, write_rows
 
@@ -68,6 +69,16 @@ def test_a_labeller_finishes_as_the_ordinary_model_whose_classes_it_showed(datas
     assert "accuracy is unknown" in outcome.summary
     assert "%" not in outcome.summary
 
+    # A model's classes pass for no truth, and without labels it cannot be finished with its flags lifted.
+    renamed = [dict(row) for row in results.values()]
+    for row in renamed:
+        row["label"] = row.pop("final_class")
+    with pytest.raises(raypath.UsageError, match="the source of 17 labels is `model`"):
+        raypath.run_train(dataset, tmp_path / "circular", labels=write_rows(tmp_path / "renamed.csv", renamed))
+    assert len(read_labels(tmp_path / "out/results/cores.csv")) == len(labels)
+    with pytest.raises(raypath.UsageError, match="run predict"):
+        raypath.Labeller(dataset, model).finish(tmp_path / "untaught")
+
     uri = json.loads((model / "run.json").read_text())["model_uri"]
     loaded = raypath.load_model(uri)
     images = [core_image(label, seed) for seed, label in enumerate(CLASSES, 500)]
@@ -115,6 +126,8 @@ def test_a_review_finishes_twice_and_loses_no_answer(dataset):
     raypath.finish_review(dataset)
     assert json.loads((dataset / "finished/model/run.json").read_text())["metrics"]["cores"] == 6
     assert (results / "notes.txt").read_text() == "mine"
+    second = by_id(results / "cores.csv")
+    assert (second[late]["final_class"], second[late]["source"]) == ("normal", "review")
     raypath.export_review(results)
     labels = {core_id: row["label"] for core_id, row in by_id(results / "review/labels.csv").items()}
     assert labels.pop(asked)
@@ -127,6 +140,9 @@ def test_a_review_finishes_twice_and_loses_no_answer(dataset):
         later: "tumor",
     }
     assert by_id(results / "review/final.csv")["A1-0"]["comments"] == "Ann: clear"
+
+    final = by_id(results / "review/final.csv")
+    assert all(row[key] == final[name][key] for name, row in second.items() for key in ("final_class", "source"))
 
     model = (dataset / "finished/model/bundle.json").read_bytes()
     (results / "cores.csv").write_text("edited")

@@ -241,6 +241,21 @@ def test_a_check_is_scored_before_it_is_learned_and_follows_its_label(taught):
     assert again.estimate() == labeller.estimate()
 
 
+def test_passing_over_a_drawn_core_does_not_flatter_the_estimate(taught):
+    labeller, truth = taught
+    first, hard, *rest = labeller.check(5)
+    labeller.add({hard: None} | {core_id: truth[core_id] for core_id in (*rest, first)})
+    assert labeller.estimate().count == 1
+    labeller.add({hard: "stroma"})
+    assert (labeller.estimate().right, labeller.estimate().count) == (4, 5)
+
+    labeller.check(3)
+    labeller.add({rest[-1]: None})  # taken back in the middle of a check, it comes before those that wait
+    assert labeller.check() == rest[-1:]
+    labeller.add({rest[-1]: truth[rest[-1]]})
+    assert labeller.estimate().count == 5
+
+
 def test_chosen_cores_are_never_scored_and_many_of_them_end_the_estimate(taught):
     labeller, truth = taught
     labeller.add({core_id: truth[core_id] for core_id in labeller.check(5)})

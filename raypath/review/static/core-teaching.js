@@ -13,6 +13,7 @@ const WHAT_IT_DOES = "A model learns from each answer, asks for the cores that h
 const FIRST_USE = "The first use downloads a small network. Your slides are sent nowhere.";
 const GOES_ON = "Some slides are not prepared yet, or were cut again. All answers are kept.";
 const OTHER_START = "Teaching last started with another --model, or none. The answers are kept; the checks are not.";
+const TOO_EARLY = "Give cores of two classes first";
 const BY_HAND = "The cores could not be prepared for teaching. You can still label them by hand.";
 
 export class Teaching {
@@ -122,7 +123,7 @@ export class Teaching {
   }
 
   #progress(state) {
-    const { labelled, unlabelled, in_doubt, can_tell, has_model, trusts_model } = state;
+    const { labelled, unlabelled, in_doubt, can_tell, can_finish, has_model, trusts_model } = state;
     const origin = trusts_model ? "It builds on the model that you gave." : "The model that you gave is set aside: it is often wrong here.";
     const doubt = `${in_doubt.toLocaleString("en")} of the other ${count(unlabelled, "core")} in doubt`;
     const title = "Answer cores drawn at random, to measure how often the model is right";
@@ -135,7 +136,7 @@ export class Teaching {
         "div.below",
         {},
         button("", "Check", () => this.#press("check"), { disabled: !can_tell || !unlabelled, title }),
-        button("", "Finish", () => this.#finish(), { disabled: !can_tell }),
+        button("", "Finish", () => this.#finish(), { disabled: !can_finish, title: can_finish ? "" : TOO_EARLY }),
       ),
       state.has_results && resultsLink("a", "The results of the last Finish"),
     ];

@@ -14,15 +14,15 @@ from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.recipes.schema import UNCERTAIN
 from raypath.runtime.job import Destination, Outcome
-from raypath.store.carried_answers import carry_answers, own_answers
-from raypath.store.columns import pack_columns, unpack_columns, with_columns
+from raypath.store.carried_answers import carry_answers, holding_answers, own_answers
+from raypath.store.columns import pack_columns, scan_mark, unpack_columns, with_columns
 from raypath.store.dataset import Dataset, is_output, open_dataset
 from raypath.store.final_classes import MODEL, class_and_source, patients
 from raypath.store.finished import FINISHED, MODEL_FOLDER, RESULTS_FOLDER, TAUGHT
 from raypath.store.flags import flag_columns
 from raypath.store.output import Output, is_running, read_run
 from raypath.store.patients import lookalike_notes
-from raypath.store.review_log import Log
+from raypath.store.review_log import Log, why_another_core
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.classify.prediction import predict_cores
@@ -32,7 +32,7 @@ from raypath.tasks.predicting import open_prediction
 from raypath.tasks.problems import with_problems
 from raypath.tasks.task import PredictOptions
 from raypath.tasks.tma_maps import MapOptions
-from raypath.words import EXCLUDE, canonical, command, count
+from raypath.words import EXCLUDE, canonical, command, count, some
 
 _PATIENTS = "patients.csv"
 
@@ -53,6 +53,20 @@ def finish(taught: Taught, out: PathLike | None, answers: Answers, tracking_uri:
     model = write_model(taught, Destination(folder / MODEL_FOLDER, True, None, tracking_uri))
     where = Destination(folder / RESULTS_FOLDER, True, None, tracking_uri)
     return _write_results(taught, read_bundle(model.out), answers, where, model.notes)
+
+
+def require_enough_labels(labels: Mapping[str, str]) -> None:
+    """Raises UsageError unless people have given two classes.
+
+    A starting model does not make up for them: a taught model takes the dataset as familiar, so finishing would only
+    lift the flags from the first model's mistakes.
+    """
+    classes = set(labels.values()) - {EXCLUDE}
+    if len(classes) < 2:
+        raise UsageError(
+            f"A taught model needs labels of two classes or more, but there is {some(classes) or 'none'}. "
+            "Label more cores. To use someone else's model as it is, give it to `raypath run predict`."
+        )
 
 
 def _require_same_cores(dataset: Dataset) -> None:
@@ -93,14 +107,14 @@ def _write_results(
         # A review refuses answers with a class that its run lacks, as the model lacks one that was always outvoted.
         answered = {answer["label"] for answer in (*given, *own_answers(log))}
         job.run["labels"] = sorted(answered - {None, EXCLUDE, *recipe.classes})
-        marked = partial(_marked, taught.labels, answers, recipe.label_column)
+        if given or log.path.exists():
+            carry_answers(given, log)
+        marked = partial(_marked, taught.labels, holding_answers(log), recipe.label_column)
         predicted = predict_cores(job, bundle, sources, options, marked)
 
         people = patients(predicted.rows, recipe.classes, recipe)
         if people:
             job.output.write(_PATIENTS, to_csv(people))
-        if given or log.path.exists():
-            carry_answers(given, log)
         present = [core for core in predicted.rows if core["status"] == "present"]
         job.metrics["sources"] = Counter(core["source"] for core in present)
         job.notes += [*notes, *lookalike_notes(predicted.rows)]
@@ -111,7 +125,7 @@ def _write_results(
 def _marked(labels: Mapping[str, str], answers: Answers, label_column: str, core: Record) -> Record:
     """A core's result with its `final_class` and `source`. A label from no review counts as the input's."""
     columns = unpack_columns(core)
-    votes = [answer for answer in answers.get(core["core_id"], ()) if answer["label"]]
+    votes = [answer for answer in answers.get(core["core_id"], ()) if answer["label"] and _is_of(answer, core)]
     if core["core_id"] in labels and not votes:
         columns[label_column] = labels[core["core_id"]]
     final_class, source = class_and_source(core | {"label": canonical(columns.get(label_column, ""))}, votes)
@@ -119,6 +133,11 @@ def _marked(labels: Mapping[str, str], answers: Answers, label_column: str, core
     if source not in (None, MODEL) and final_class != UNCERTAIN:
         core = core | flag_columns([])  # a person has looked
     return core | marks | pack_columns(with_columns(marks, columns))
+
+
+def _is_of(answer: Record, core: Record) -> bool:
+    """An answer that was given on earlier results may be of a core that has been cut again since."""
+    return core["status"] != "missing" and not why_another_core(answer, core, scan_mark(core["slide_digest"]))
 
 
 def _finding(taught: Taught, present: Sequence[Record]) -> str:

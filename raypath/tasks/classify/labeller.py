@@ -15,7 +15,7 @@ from raypath.runtime.job import Outcome
 from raypath.store.dataset import open_dataset
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
-from raypath.tasks.classify.finishing import Answers, finish
+from raypath.tasks.classify.finishing import Answers, finish, require_enough_labels
 from raypath.tasks.classify.pool import Pool
 from raypath.tasks.classify.spot_check import Check, Estimate, estimate_accuracy
 from raypath.tasks.classify.starting_model import encoding_model, opinions_of
@@ -98,9 +98,11 @@ class Labeller:
         rng = np.random.default_rng(seed)
         self._pool = Pool(features, owners, _groups(cores), by_number, order, background, rng)
         self._random_order = np.random.default_rng([seed, 1]).permutation(len(cores))
+        self._random_places = np.argsort(self._random_order)
         self._labels: dict[str, str] = {}
         self._checks: dict[str, Check] = {}
-        self._drawn: set[str] = set()  # by `check`, and not yet answered
+        # The cores of `check` that do not count yet, in the random order. One that is unanswered has None.
+        self._drawn: dict[str, Check | None] = {}
         self._learn()
 
     @property
@@ -122,7 +124,8 @@ class Labeller:
         """The ids of up to `n` unlabelled cores that are best labelled next. Asking again gives the same ones."""
         numbers = self._pool.suggest(self._classifier, ~self._unlabelled(), max(n, 0))
         chosen = [self.core_ids[number] for number in numbers]
-        self._drawn.difference_update(chosen)  # a check was left unfinished, and their answers are not random ones
+        if self._drawn.keys() & chosen:  # a check was left unfinished, and the answers to come are not random ones
+            self._drawn.clear()
         return chosen
 
     def add(self, labels: Mapping[str, str | None]) -> None:
@@ -130,8 +133,10 @@ class Labeller:
 
         Raises UsageError, and changes nothing, if an id is not that of a present core, or a label is no class.
         """
-        self._require_known(labels)
-        names = {core_id: _class_name(core_id, label) for core_id, label in labels.items()}
+        if not hasattr(labels, "items"):
+            raise UsageError(f"Expected the labels as {{core_id: label}}, but got a {type(labels).__name__}.")
+        self._require_known(labels.keys())
+        names = {str(core_id): _class_name(core_id, label) for core_id, label in labels.items()}
         after = {core_id: name for core_id, name in (self._labels | names).items() if name is not None}
         classes = set(after.values()) - {EXCLUDE}
         if len(classes) > _MOST_CLASSES:
@@ -160,14 +165,16 @@ class Labeller:
     def check(self, n: int = 1) -> list[str]:
         """Up to `n` unlabelled cores, drawn at random. `add` scores each before it learns it.
 
-        They are given again until they are answered, since passing over hard ones would flatter the estimate.
+        Passing over hard ones would flatter the estimate. So each is given again until it is answered, and those
+        after it count only then.
         Raises UsageError while there is no class to score.
         """
         if not self.classes:
             raise UsageError("There is nothing to check yet. Label some cores from suggest() first.")
         waiting = self._random_order[self._unlabelled()[self._random_order]]
         drawn = [self.core_ids[number] for number in waiting[: max(n, 0)].tolist()]
-        self._drawn.update(drawn)
+        in_order = sorted({*self._drawn, *drawn}, key=lambda core_id: self._random_places[self._numbers[core_id]])
+        self._drawn = {core_id: self._drawn.get(core_id) for core_id in in_order}
         return drawn
 
     def estimate(self) -> Estimate | None:
@@ -200,10 +207,11 @@ class Labeller:
         """Write the model to `out`/model and register it, and every core's class to `out`/results.
 
         `out` is `finished` in the dataset unless given. `answers` are a review's, from which the labels came.
-        Raises UsageError until there are two classes.
+        Raises UsageError until the labels have two classes.
         """
         if not self._taught:
             raise UsageError("This labeller has no dataset. Make it with raypath.Labeller(DATASET).")
+        require_enough_labels(self._labels)
         taught = self._taught(self.head(), self.classes, self.labels, self.estimate(), _SURE)
         return finish(taught, out, answers or {}, tracking_uri)
 
@@ -215,21 +223,35 @@ class Labeller:
     def _score(self, names: Mapping[str, str | None]) -> None:
         chosen = self._chosen()
         for core_id, name in names.items():
-            if name is None:
+            if core_id in self._drawn:
+                self._drawn[core_id] = self._scored(core_id, name, chosen)
+            elif name is None:
                 self._checks.pop(core_id, None)
             elif core_id in self._checks:
                 self._checks[core_id] = replace(self._checks[core_id], label=name)
-            elif core_id in self._drawn and self.classes:
-                predicted = self.classes[self._classifier.probabilities[self._numbers[core_id]].argmax()]
-                self._checks[core_id] = Check(core_id, predicted, name, chosen)
-            self._drawn.discard(core_id)
+        for core_id, check in list(self._drawn.items()):
+            if check is None:
+                break
+            self._checks[core_id] = check
+            del self._drawn[core_id]
+
+    def _scored(self, core_id: str, name: str | None, chosen: int) -> Check | None:
+        """A drawn core's check. A corrected answer keeps the class from before the first one was learned."""
+        if name is None or not self.classes:
+            return None
+        earlier = self._drawn[core_id]
+        if earlier:
+            return replace(earlier, label=name)
+        predicted = self.classes[self._classifier.probabilities[self._numbers[core_id]].argmax()]
+        return Check(core_id, predicted, name, chosen)
 
     def _learn(self) -> None:
         taught = {self._numbers[core_id]: name for core_id, name in self._labels.items() if name != EXCLUDE}
         self._classifier = self._pool.learn(taught)
 
     def _chosen(self) -> int:
-        return sum(name != EXCLUDE and core_id not in self._checks for core_id, name in self._labels.items())
+        random = self._checks.keys() | self._drawn.keys()
+        return sum(name != EXCLUDE and core_id not in random for core_id, name in self._labels.items())
 
     def _unlabelled(self) -> np.ndarray:
         unlabelled = np.ones(len(self.core_ids), bool)

@@ -1,5 +1,6 @@
 """Make an ordinary model of a classifier that was taught one answer at a time."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -69,9 +70,10 @@ class Taught:
         check = self.estimate
         if not check:
             return "Its accuracy is unknown: no check on random cores speaks for it."
+        low, high = math.floor(100 * check.low), math.ceil(100 * check.high)  # outwards, as the page does
         return (
-            f"In a check on random cores, {check.right} of {check.count} were right, so about {check.accuracy:.0%} "
-            f"of the model's classes in this dataset are (95% interval {check.low:.0%} to {check.high:.0%})."
+            f"In a check on random cores, {check.right} of {check.count} were right. So the model's accuracy in this "
+            f"dataset is about {check.accuracy:.0%} (95% interval {low}% to {high}%)."
         )
 
 
