@@ -8,7 +8,6 @@ from raypath.review.checks import CORES_IN_A_CHECK, Checks
 from raypath.review.cores import Cores
 from raypath.review.exports import peoples_labels
 from raypath.review.verdicts import Verdicts
-from raypath.words import EXCLUDE
 
 if TYPE_CHECKING:
     from raypath.tasks.classify.labeller import Labeller
@@ -58,7 +57,7 @@ class Questions:
             "in_doubt": len(doubtful),
             "trusts_model": self._labeller.trust > 0,
             "can_tell": self._can_tell_classes_apart(),
-            "can_finish": len(set(labels.values()) - {EXCLUDE}) > 1,
+            "can_finish": self._labeller.can_finish,
             "check": {"done": checked, "cores": CORES_IN_A_CHECK} if is_checking else None,
             "estimate": asdict(estimate) if estimate else None,
             "was_checked": bool(self._labeller.checks),

@@ -90,6 +90,15 @@ def test_a_labeller_finishes_as_the_ordinary_model_whose_classes_it_showed(datas
         raypath.run_evaluate(outcome.out, tmp_path / "scores", truth=truth)
 
 
+def test_a_model_that_was_taught_without_patients_calls_nobody_unseen(unlabelled, tmp_path):
+    images = sorted((unlabelled.parent / "images").glob("A1-*.png"))
+    raypath.run_cores(images, tmp_path / "cores", precut=True, slide_mpp=2, mpp=2, size=48, settings=TINY_NETWORK)
+    labeller = raypath.Labeller(tmp_path / "cores")
+    labeller.add({"A1-0": "tumor", "A1-1": "normal"})
+    exposures = [row["exposure"] for row in rows(labeller.finish().out / "cores.csv")]
+    assert exposures == ["trained"] * 2 + ["unknown"] * 4
+
+
 def test_a_review_finishes_twice_and_loses_no_answer(dataset):
     results = dataset / "finished/results"
     with closing(OpenReview(dataset)) as review:

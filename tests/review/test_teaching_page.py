@@ -135,6 +135,7 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
     page = visit(out, model=model)
     page.get_by_role("button", name="Start teaching").click()
     expect(page.get_by_role("group", name="Teaching")).to_contain_text("It builds on the model that you gave.")
+    expect(page.get_by_role("button", name="Finish", exact=True)).to_be_disabled()
     labeller = raypath.Labeller(out, model)
     expect_core(page, labeller.suggest()[0])
     expect(page.locator("dt:text-is('Model') + dd")).to_have_text(labeller.predicted()[shown(page)])

@@ -32,7 +32,7 @@ from raypath.tasks.predicting import open_prediction
 from raypath.tasks.problems import with_problems
 from raypath.tasks.task import PredictOptions
 from raypath.tasks.tma_maps import MapOptions
-from raypath.words import EXCLUDE, canonical, command, count, some
+from raypath.words import EXCLUDE, canonical, command, count
 
 _PATIENTS = "patients.csv"
 
@@ -55,16 +55,21 @@ def finish(taught: Taught, out: PathLike | None, answers: Answers, tracking_uri:
     return _write_results(taught, read_bundle(model.out), answers, where, model.notes)
 
 
-def require_enough_labels(labels: Mapping[str, str]) -> None:
-    """Raises UsageError unless people have given two classes.
+def has_enough_labels(labels: Mapping[str, str]) -> bool:
+    """Whether people have given two classes.
 
     A starting model does not make up for them: a taught model takes the dataset as familiar, so finishing would only
     lift the flags from the first model's mistakes.
     """
-    classes = set(labels.values()) - {EXCLUDE}
-    if len(classes) < 2:
+    return len(set(labels.values()) - {EXCLUDE}) > 1
+
+
+def require_enough_labels(labels: Mapping[str, str]) -> None:
+    """Raises UsageError."""
+    if not has_enough_labels(labels):
+        found = next((name for name in labels.values() if name != EXCLUDE), "none")
         raise UsageError(
-            f"A taught model needs labels of two classes or more, but there is {some(classes) or 'none'}. "
+            f"A taught model needs labels of two classes or more, but there is {found}. "
             "Label more cores. To use someone else's model as it is, give it to `raypath run predict`."
         )
 

@@ -15,7 +15,7 @@ from raypath.runtime.job import Outcome
 from raypath.store.dataset import open_dataset
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
-from raypath.tasks.classify.finishing import Answers, finish, require_enough_labels
+from raypath.tasks.classify.finishing import Answers, finish, has_enough_labels, require_enough_labels
 from raypath.tasks.classify.pool import Pool
 from raypath.tasks.classify.spot_check import Check, Estimate, estimate_accuracy
 from raypath.tasks.classify.starting_model import encoding_model, opinions_of
@@ -119,6 +119,10 @@ class Labeller:
     def trust(self) -> float:
         """The weight of the starting model: 1 at first, and 0 once the labels have overruled it, or without one."""
         return self._classifier.trust
+
+    @property
+    def can_finish(self) -> bool:
+        return has_enough_labels(self._labels)
 
     def suggest(self, n: int = 1) -> list[str]:
         """The ids of up to `n` unlabelled cores that are best labelled next. Asking again gives the same ones."""

@@ -96,6 +96,8 @@ def write_model(taught: Taught, where: Destination) -> Outcome:
 
         member = Member(_MEMBER, MAIN, 0, 0, features.encoder.spec, FROZEN_ENCODER, _HEAD_FILE)
         seen = taught.start.seen.with_all(learned) if taught.start else Seen.of([learned], [[]])
+        if not all(map(patient_of, learned)):  # as before a map is settled. Another section may hold their patients
+            seen = replace(seen, complete=False)
         softest = sharpness_floor(features.sharpness, [core["tissue_fraction"] for core in features.cores])
         bundle = save_bundle(job, Bundle(job.output.folder.absolute(), recipe, [member], seen, softest))
         job.metrics |= {"members": 1, "cores": len(learned)}
