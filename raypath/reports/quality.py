@@ -29,7 +29,7 @@ def quality_section(cores: Sequence[Record], ledger: Ledger, mpp: float) -> Sect
         for core in sorted(flagged, key=lambda core: -core[column])[:_EXAMPLES_OF_A_FAULT]:
             examples.append((core, f"{core['core_id']}: {fault}, {core[column]:.0%}"))
 
-    text = f"Flagged in the quality column of cores.csv: {len(faulty):,} of {count(len(measured), 'core')}."
+    text = f"Flagged in quality_flags of cores.csv: {len(faulty):,} of {count(len(measured), 'core')}."
     if len(measured) < len(present):
         unmeasured = count(len(present) - len(measured), "core")
         text += f" Not checked, being too small, large or coarse, or cut by an earlier version: {unmeasured}."
