@@ -137,9 +137,8 @@ class Cores:
             core |= {name: row.get(name) if self.predicted else None for name in _OF_MODEL}
             core["label"] = spelling(row.get(label_column) or "") or None
             core |= {name: None if row[name] in ("", None) else float(row[name]) for name in self._faults.values()}
-            core["faults"] = (
-                row["quality_flags"].split(FAULT_SEPARATOR) if self._faults and row["quality_flags"] else []
-            )
+            flags = row["quality_flags"] if self._faults else ""
+            core["faults"] = flags.split(FAULT_SEPARATOR) if flags else []
             cores.append(core)
         return cores
 

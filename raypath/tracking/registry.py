@@ -12,7 +12,7 @@ from raypath.errors import UsageError
 from raypath.inference.members import require_whole
 from raypath.io.files import PathLike, as_path, content_digest, digest, stamp
 from raypath.models.archive import unpack_archive
-from raypath.models.bundle import Bundle, read_bundle
+from raypath.models.bundle import BUNDLE_FILE, Bundle, read_bundle
 from raypath.tracking.delivery import ALIAS, MODEL_FOLDER
 from raypath.tracking.runs import Run
 from raypath.tracking.stores import connect, resolve_uri, without_password
@@ -45,6 +45,8 @@ def _find_model(model: PathLike, tracking_uri: str | None) -> Bundle:
     if str(model).startswith("models:"):
         return _registered(str(model), tracking_uri)
     path = as_path(model)
+    if not (path / BUNDLE_FILE).is_file() and (path / MODEL_FOLDER / BUNDLE_FILE).is_file():
+        raise UsageError(f"{path} is no model, but it holds one. Give {path / MODEL_FOLDER}.")
     if not path.is_file():
         return read_bundle(path)
     return read_bundle(_cached(digest([content_digest(path), stamp(path)]), partial(unpack_archive, path)))

@@ -124,6 +124,8 @@ def test_a_review_finishes_twice_and_loses_no_answer(dataset):
 
     (outline,) = json.loads((results / "geojson/A1-2.geojson").read_text())["features"]
     assert outline["properties"]["metadata"]["source"] == "review"
+    with pytest.raises(raypath.UsageError, match=r"holds one\. Give .*finished/model"):
+        raypath.load_model(dataset / "finished")
     with zipfile.ZipFile(raypath.export_model(dataset / "finished/model", dataset.parent / "model.zip")) as archive:
         assert "random cores" in archive.read(CARD_FILE).decode()
 

@@ -187,6 +187,13 @@ def test_one_core(tiles):
     assert labeller.suggest(5) == labeller.check() == labeller.in_doubt() == []
 
 
+def test_cores_of_a_class_that_two_labels_have_not_shown_are_in_doubt():
+    cores, features, truth = study()
+    labeller = raypath.Labeller.from_features(cores, features)
+    labeller.add({core_id: truth[core_id] for core_id in ("c0", "c1")})
+    assert {core_id for core_id, name in truth.items() if name == truth["c2"]} <= set(labeller.in_doubt())
+
+
 def test_one_class_is_given_to_all_but_leaves_them_in_doubt_and_makes_no_model():
     cores, features, truth = study()
     labeller = teach(raypath.Labeller.from_features(cores, features), dict.fromkeys(truth, "tumor"), 10, 5)

@@ -25,6 +25,7 @@ from raypath.tracking.registry import open_model
 from raypath.words import EXCLUDE, canonical, count, some
 
 _SURE = 0.8  # a core whose class is less likely than this is in doubt
+_FEWEST_TO_BE_SURE = 10  # labels. With fewer, a whole class may be unseen, and its cores surely called another
 _MOST_CLASSES = 100  # time and memory grow with them, and more are likely to be ids
 
 
@@ -161,9 +162,10 @@ class Labeller:
         return self._classifier.probabilities.copy()
 
     def in_doubt(self) -> list[str]:
-        """The unlabelled cores whose class is unsure, the least sure first. All are, until there are two classes."""
+        """The unlabelled cores whose class is unsure, the least sure first. All are, until ten have two classes."""
         confidence = self._classifier.probabilities.max(1) if len(self.classes) > 1 else np.zeros(len(self.core_ids))
-        doubtful = np.flatnonzero(self._unlabelled() & (confidence < _SURE))
+        is_unsure = confidence < _SURE if self._can_be_sure() else True
+        doubtful = np.flatnonzero(self._unlabelled() & is_unsure)
         return [self.core_ids[number] for number in doubtful[np.argsort(confidence[doubtful], kind="stable")].tolist()]
 
     def check(self, n: int = 1) -> list[str]:
@@ -216,7 +218,8 @@ class Labeller:
         if not self._taught:
             raise UsageError("This labeller has no dataset. Make it with raypath.Labeller(DATASET).")
         require_enough_labels(self._labels)
-        taught = self._taught(self.head(), self.classes, self.labels, self.estimate(), _SURE)
+        min_confidence = _SURE if self._can_be_sure() else 1.0
+        taught = self._taught(self.head(), self.classes, self.labels, self.estimate(), min_confidence)
         return finish(taught, out, answers or {}, tracking_uri)
 
     def _require_known(self, core_ids: Iterable[str]) -> None:
@@ -252,6 +255,9 @@ class Labeller:
     def _learn(self) -> None:
         taught = {self._numbers[core_id]: name for core_id, name in self._labels.items() if name != EXCLUDE}
         self._classifier = self._pool.learn(taught)
+
+    def _can_be_sure(self) -> bool:
+        return sum(name != EXCLUDE for name in self._labels.values()) >= _FEWEST_TO_BE_SURE
 
     def _chosen(self) -> int:
         random = self._checks.keys() | self._drawn.keys()
