@@ -37,7 +37,8 @@ _EXPOSURE_NOTES = {
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
     TRAINED: "from patients that every member was trained on. `run evaluate` refuses them.",
     UNKNOWN: "with the exposure `unknown`: the model cannot tell whether it has learned from their patients. It, or "
-    "a model that it was adapted from, was exported, or its key is in neither its `train` folder nor your key folder.",
+    "a model that it was adapted from, was exported or was taught on cores without a patient, or its key is in neither "
+    "its `train` folder nor your key folder.",
 }
 
 
@@ -93,11 +94,11 @@ def run_predict(
         predicted = task.predict(job, bundle, sources, options)
 
         job.notes += _model_notes(bundle, predicted.rows, task.noun)
-        if job.metrics.get("needs_review"):
-            job.notes.append(f"To look at what is flagged: {command('review', out)}")
         job.mlflow.log_tags({"model": job.without_ids(model)})
         report = replace(with_problems(predicted.report, job), describe=task.methods)
         next_step = command("run", "evaluate", out, "--truth", task.truth_example, "--out", job.beside("evaluation"))
+        if job.metrics.get("needs_review"):
+            next_step = command("review", out)
         return job.finish(report, next_step, per_second=["slides", f"{task.noun}s"])
 
 

@@ -16,23 +16,23 @@ _EXAMPLES_OF_A_FAULT = 2
 def quality_section(cores: Sequence[Record], ledger: Ledger, mpp: float) -> Section:
     """How many present cores have each fault, with the worst of them. It is empty if none was measured."""
     present = [core for core in cores if core["status"] == "present"]
-    measured = [core for core in present if core.get("quality") is not None]
+    measured = [core for core in present if core.get("quality_flags") is not None]
     if not measured:
         return Section("Quality")
-    faulty = [core for core in measured if core["quality"]]
+    faulty = [core for core in measured if core["quality_flags"]]
     rows = []
     examples = []
     for fault, column in FAULT_COLUMNS.items():
-        flagged = [core for core in faulty if fault in core["quality"].split(FAULT_SEPARATOR)]
+        flagged = [core for core in faulty if fault in core["quality_flags"].split(FAULT_SEPARATOR)]
         checked = sum(core[column] is not None for core in measured)
-        rows.append({"fault": fault, "cores": len(flagged), "cores checked": checked})
+        rows.append({"Fault": fault, "cores": len(flagged), "cores checked": checked})
         for core in sorted(flagged, key=lambda core: -core[column])[:_EXAMPLES_OF_A_FAULT]:
             examples.append((core, f"{core['core_id']}: {fault}, {core[column]:.0%}"))
 
-    text = f"Flagged in the `quality` column of cores.csv: {len(faulty):,} of {count(len(measured), 'core')}."
+    text = f"Flagged in quality_flags of cores.csv: {len(faulty):,} of {count(len(measured), 'core')}."
     if len(measured) < len(present):
         unmeasured = count(len(present) - len(measured), "core")
-        text += f" Not checked, being too small, too large or cut by an earlier version: {unmeasured}."
+        text += f" Not checked, being too small, large or coarse, or cut by an earlier version: {unmeasured}."
     return Section("Quality", text, _pictures(examples, ledger, mpp), rows, small=True, table_first=True)
 
 
@@ -40,7 +40,7 @@ def _pictures(examples: Sequence[tuple[Record, str]], ledger: Ledger, mpp: float
     """Of cores with their captions. No other image is read."""
     slide_ids = {core["slide_id"] for core, _ in examples}
     core_ids = {core["core_id"] for core, _ in examples}
-    images = {}
+    images: dict[str, bytes] = {}
     for shard, slides in ledger.shards():
         if any(slide.slide_id in slide_ids for slide in slides):
             stored = enumerate(read_shard(shard, without=["image"]))

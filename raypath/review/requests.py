@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from raypath.tma.corrections import MAX_CORRECTIONS
+
 MAX_BODY_BYTES = 1_000_000
 MAX_COMMENT = 2000
 _MAX_NAME = 100
@@ -52,7 +54,9 @@ class ClassChange(Signed):
 
 
 class TeachingStep(Signed):
-    step: Literal["ask", "start", "check", "stop"]  # `ask` only learns the answers so far; `stop` ends a check
+    """`ask` only learns the answers so far. `pause` ends the encoding that `start` began, and `stop` ends a check."""
+
+    step: Literal["ask", "start", "pause", "check", "stop"]
 
 
 class Reading(Signed):
@@ -66,8 +70,8 @@ class SlideEdit(_Strict):
     """Rows of the corrections file, without their slide_id."""
 
     slide_id: str
-    drop: Annotated[list[dict[str, str]], Field(max_length=_MAX_AT_ONCE)] = []
-    put: Annotated[list[dict[str, str]], Field(max_length=_MAX_AT_ONCE)] = []
+    drop: Annotated[list[dict[str, str]], Field(max_length=MAX_CORRECTIONS)] = []
+    put: Annotated[list[dict[str, str]], Field(max_length=MAX_CORRECTIONS)] = []
 
 
 class GridEdit(Signed, SlideEdit):
