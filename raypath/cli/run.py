@@ -104,10 +104,12 @@ _study = _all(
 
 
 def _with_all_labels(options: dict[str, Any]) -> dict[str, Any]:
-    """In `--labels a.csv b.csv`, Click takes the second table for a DATASET. But a dataset is never a file."""
+    """In `--labels a.csv b.csv`, Click takes the second table for a DATASET. The first may be a manifest."""
     from raypath.io.files import as_path
+    from raypath.io.tables import TABLE_SUFFIXES
 
-    tables = [path for path in options["datasets"] if options["labels"] and as_path(path).is_file()]
+    others = options["datasets"][1:] if options["labels"] else []
+    tables = [path for path in others if as_path(path).suffix.lower() in TABLE_SUFFIXES and as_path(path).is_file()]
     datasets = [path for path in options["datasets"] if path not in tables]
     return options | {"datasets": datasets, "labels": [*options["labels"], *tables]}
 

@@ -1,5 +1,6 @@
 """Run encoders on views of cores: their pixels as they are, or with random changes. It all goes in batches."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -42,6 +43,12 @@ def first_views(views: Sequence[View], tiles: range) -> Sequence[View]:
     if tiles_so_far[-1] < tiles.start:
         return []
     return views[: 1 + int(np.count_nonzero(tiles_so_far < tiles.stop))]
+
+
+def spread_views(views: Sequence[View], tiles: int) -> Sequence[View]:
+    """Some from all over `views`, which hold about so many tiles. The first ones alone may be a slide's empty edge."""
+    share = min(1, tiles / sum(view.pixels.tiles for view in views))
+    return [views[round(number)] for number in np.linspace(0, len(views) - 1, math.ceil(share * len(views)))]
 
 
 def encode_views(encoders: Sequence[Encoder], views: Sequence[View]) -> list[Array]:

@@ -15,6 +15,7 @@ from raypath.store.dataset import NOT_CUT
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs, as_paths
 from raypath.tasks import footprints
+from raypath.tasks.embedding.importing import as_datasets
 from raypath.tasks.members import begin_study
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.tasks.study import median_core_px, open_study
@@ -40,7 +41,7 @@ def run_tune(
     """Write the recipe with the least validation loss. The samples of fold 1 are left for `train` to test it on."""
     if not 1 <= trials <= MAX_TRIALS:
         raise UsageError(f"--trials is {trials}. Give a number from 1 to {MAX_TRIALS}.")
-    study = open_study("tune", datasets, labels, recipe, settings)
+    study = open_study("tune", as_datasets(datasets, tracking_uri), labels, recipe, settings)
     chosen, split = study.recipe, study.split
     used = np.flatnonzero(split.parts > 0) if split.has_test else np.arange(len(study.samples))
     samples = [study.samples[index] for index in used.tolist()]

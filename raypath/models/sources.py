@@ -186,8 +186,10 @@ def _from_timm(
         body = timm.create_model(source, pretrained=network.pretrained, **with_layers(arguments))
     stages = list(network.stages) if network.stages else None
     pooling: str = network.pooling
-    if pooling == "auto" and not stages and not decoder and _hides_class_token(body):
+    if pooling in ("auto", "published") and not stages and not decoder and _hides_class_token(body):
         pooling = CLASS_TOKEN_AND_MEAN
+    elif pooling == "published":
+        pooling = "stages" if stages else "native"
     given: dict[str, Any] = _given_scaling(network) | dropout | decoder
     spec = NetworkSpec("timm", architecture=architecture, arguments=arguments, pooling=pooling, stages=stages, **given)
     return spec, wrap_timm(body, spec)

@@ -23,6 +23,7 @@ BY_NAME = ""
 ANY_ENDING = "*"  # ends a recorded name that stands for all names that start so
 # Only parts of these files are hashed: any change moves bytes all over them, and they are slow to read whole.
 _SAMPLED = (".parquet", ".safetensors")
+_HASHED_AT_ONCE = 1 << 24
 _PARQUET_ENDING = b"PAR1"
 
 
@@ -32,18 +33,15 @@ class InTheWayError(UsageError):
 
 def checksum(name: str, content: bytes | Path) -> str:
     """The size and a hash of the file `name`, from the bytes that it is to have or from the file itself."""
-    is_sampled = name.endswith(_SAMPLED)
-    if isinstance(content, bytes):
-        size = len(content)
-        hashed = sampled_bytes(io.BytesIO(content), size) if is_sampled else content
-    else:
-        size = content.stat().st_size
-        if is_sampled:
-            with content.open("rb") as file:
-                hashed = sampled_bytes(file, size)
+    size = len(content) if isinstance(content, bytes) else content.stat().st_size
+    with io.BytesIO(content) if isinstance(content, bytes) else content.open("rb") as file:
+        if name.endswith(_SAMPLED):
+            hashed = hashlib.sha256(sampled_bytes(file, size))
         else:
-            hashed = content.read_bytes()
-    return f"{size}:{hashlib.sha256(hashed).hexdigest()[:24]}"
+            hashed = hashlib.sha256()
+            while part := file.read(_HASHED_AT_ONCE):
+                hashed.update(part)
+    return f"{size}:{hashed.hexdigest()[:24]}"
 
 
 class Written:

@@ -3,6 +3,7 @@ import os
 import shutil
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -52,7 +53,7 @@ def test_a_row_has_the_features_of_the_pixels_at_its_place(tmp_path):
     Image.fromarray(image).save(tmp_path / "a.png")
     cut(write_rows(tmp_path / "list.csv", [{"path": "a.png", "mpp": 1}]), tmp_path / "cores")
     settings = TINY_NETWORK | {"stride": 32, "network.stages": None, "network.pooling": "native"}
-    outcome = raypath.run_embed(tmp_path / "cores", tmp_path / "out", settings=settings)
+    outcome = raypath.run_embed(tmp_path / "cores", tmp_path / "out", settings=settings, hdf5=True)
     tiles = pq.read_table(tmp_path / "out/shards").to_pylist()
     assert outcome.metrics["tiles"] == len(tiles) == 4
     assert {(tile["x"], tile["y"]) for tile in tiles} == {(0, 0), (64, 0), (0, 64), (64, 64)}
@@ -63,6 +64,9 @@ def test_a_row_has_the_features_of_the_pixels_at_its_place(tmp_path):
         pixels = np.stack([slide.read(tile["x"], tile["y"], 48, 48, 2) for tile in tiles])
         expected = network(torch.from_numpy(pixels)).numpy()
     np.testing.assert_allclose([tile["features"] for tile in tiles], expected, atol=1e-4)
+    with h5py.File(tmp_path / "out/h5/a.h5") as file:
+        assert list(file["core_ids"].asstr()) == raypath.read_features(tmp_path / "out").core_ids == ["a"] * 4
+        assert (file["coords"].attrs["patch_size_level0"], file["coords"].attrs["level0_width"]) == (96, 160)
     # It is found although it is not in the dataset, which was left as it was.
     assert find_features(open_dataset(tmp_path / "cores", "cores"), settings=settings).folder == tmp_path / "out"
     assert not (tmp_path / "cores/features").exists()
@@ -174,12 +178,12 @@ def test_wrong_calls_are_refused_before_anything_is_written(study, encoded, tmp_
     coarser = {"precut": True, "slide_mpp": 2, "mpp": 4}
     raypath.run_cores(study / "images/P00-0.png", tmp_path / "coarser", **coarser)
     for given, options, message in [
-        (study / "images", {}, "is no dataset"),
+        (encoded, {"settings": {"tissue.method": "none"}}, "cores are found already"),
         (study / "model", {}, "Give one of `run cores`"),
         ([encoded, study / "cores"], {}, "takes one dataset"),
         (encoded, {"settings": {"training.ridge": 1}}, "`run embed` does not read it"),
         (encoded, {"settings": {"network.frozen": False}}, "one frozen encoder"),
-        (encoded, {"settings": TINY_NETWORK | {"stride": 200}, "model": study / "model"}, "Leave out --set"),
+        (encoded, {"settings": TINY_NETWORK | {"stride": 200}, "model": study / "model"}, "A model fixes"),
         (tmp_path / "coarser", {"model": study / "model"}, r"but the model is at 2\.0"),
     ]:
         with pytest.raises(raypath.UsageError, match=message):

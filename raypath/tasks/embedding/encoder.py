@@ -13,7 +13,6 @@ from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import Settings, draft_recipe, require_consistent, task_recipe
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import Dataset
-from raypath.store.output import read_run
 from raypath.store.shards import Record
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.study import median_core_px
@@ -96,7 +95,7 @@ def named_encoder(recipe: Recipe, cores: Sequence[Record] = ()) -> tuple[FrozenE
 
 def dataset_encoder(dataset: Dataset) -> FrozenEncoder | None:
     """That of an `embed` dataset, whose weights are its ENCODER_FILE. None if it came from someone else's files."""
-    stated = read_run(dataset.folder, "embed")["encoder"]
+    stated = dataset.encoder or {}
     if "spec" not in stated:
         return None
     return FrozenEncoder(dataset.recipe, NetworkSpec(**stated["spec"]), stated["weights_digest"])

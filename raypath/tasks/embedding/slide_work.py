@@ -8,11 +8,13 @@ import numpy as np
 
 from raypath.extract.tiles import stream_tiles
 from raypath.extract.work import Rows, SlideResult, Steps, Work
-from raypath.inference.features import FeatureEncoder
+from raypath.inference.agreement import tiles_agree
+from raypath.inference.features import FeatureEncoder, FewerBits
 from raypath.inference.views import View
 from raypath.models.inputs import CorePixels, sharpness
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
+from raypath.runtime.job import Job
 from raypath.runtime.plan import Networks
 from raypath.store.dataset import stored_details, stored_rows
 from raypath.store.manifest import Source
@@ -23,14 +25,19 @@ _PIXELS = "pixels"  # the key under which a row carries its tile to the network
 
 
 def feature_steps(
-    recipe: Recipe, spec: NetworkSpec, weights: Path, exact: bool = False
+    recipe: Recipe, spec: NetworkSpec, weights: Path, exact: bool = False, verdicts: Path | None = None
 ) -> tuple[Work, Callable[[int], Networks]]:
     """The `work` and `networks` of a Plan. A `finish` gets the rows of `schemas.tile_features`.
 
     The slide's result has the `details` of `run tile`; and, from a slide file, its facts and overlay.
-    A `tile` dataset must have the recipe's resolution and tile size.
+    A `tile` dataset must have the recipe's resolution and tile size. `verdicts` is as in FewerBits.
     """
-    return partial(_read_tiles, recipe), partial(_SlideEncoder, spec, weights.absolute(), exact=exact)
+    fewer_bits = FewerBits(not exact, tiles_agree, verdicts)
+    return partial(_read_tiles, recipe), partial(_SlideEncoder, spec, weights.absolute(), fewer_bits=fewer_bits)
+
+
+def verdicts_of(job: Job) -> Path:
+    return job.output.private.absolute() / "precisions"
 
 
 def _read_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
