@@ -181,10 +181,10 @@ class Head:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """As its file holds it."""
-        arrays = _named(self.tiles) | _named(self.landmarks)
-        arrays |= _named(self.cores, _CORE) | _named(self.novelty, _NOVELTY)
+        arrays = named_arrays(self.tiles) | named_arrays(self.landmarks)
+        arrays |= named_arrays(self.cores, _CORE) | named_arrays(self.novelty, _NOVELTY)
         for number, site in enumerate(self.sites):
-            arrays |= _named(site, _SITE.format(number))
+            arrays |= named_arrays(site, _SITE.format(number))
         if self.of_capsules:
             arrays[_CAPSULES] = np.ones(1)
         arrays |= {_ERROR + name: np.array([error]) for name, error in self.precisions.errors.items()}
@@ -193,13 +193,13 @@ class Head:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Head":
         errors = {name: error[0] for name, error in _starting_with(arrays, _ERROR).items()}
-        sites = (_part(Novelty, _starting_with(arrays, _SITE.format(number))) for number in count())
+        sites = (from_named_arrays(Novelty, arrays, _SITE.format(number)) for number in count())
         return cls(
-            _part(Linear, arrays),
-            _part(Landmarks, arrays),
+            from_named_arrays(Linear, arrays),
+            from_named_arrays(Landmarks, arrays),
             _CAPSULES in arrays,
-            _part(Linear, _starting_with(arrays, _CORE)),
-            _part(Novelty, _starting_with(arrays, _NOVELTY)),
+            from_named_arrays(Linear, arrays, _CORE),
+            from_named_arrays(Novelty, arrays, _NOVELTY),
             Precisions(errors, _starting_with(arrays, _RANGE)),
             list(takewhile(bool, sites)),
         )
@@ -208,10 +208,10 @@ class Head:
 def _moved(part: Any, features: Array) -> Any:
     if part is None:
         return None
-    return replace(part, **{name: beside(features, values) for name, values in _named(part).items()})
+    return replace(part, **{name: beside(features, values) for name, values in named_arrays(part).items()})
 
 
-def _named(part: Any, prefix: str = "") -> dict[str, np.ndarray]:
+def named_arrays(part: Any, prefix: str = "") -> dict[str, np.ndarray]:
     arrays = {prefix + declared.name: getattr(part, declared.name) for declared in fields(part)} if part else {}
     return {name: values for name, values in arrays.items() if values is not None}
 
@@ -220,8 +220,9 @@ def _starting_with(arrays: Arrays, prefix: str) -> dict[str, np.ndarray]:
     return {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
 
 
-def _part(kind: Any, arrays: Arrays) -> Any:
-    """None if the head has no such part."""
+def from_named_arrays(kind: Any, arrays: Arrays, prefix: str = "") -> Any:
+    """The dataclass that `named_arrays` has stored, or None if the head has no such part."""
+    arrays = _starting_with(arrays, prefix)
     if any(declared.default is MISSING and declared.name not in arrays for declared in fields(kind)):
         return None
     return kind(**{declared.name: arrays.get(declared.name) for declared in fields(kind)})

@@ -1,0 +1,2 @@
+description: A diagnosis for each slide, learned from the slides' labels alone
+task: diagnose

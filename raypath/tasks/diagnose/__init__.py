@@ -1,0 +1,1 @@
+"""A diagnosis for each slide, from the features of its tiles."""
