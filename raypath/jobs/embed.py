@@ -1,7 +1,6 @@
 """`raypath run embed`: slides, or a dataset of their tiles or cores, to the features of each tile."""
 
 from raypath.errors import UsageError
-from raypath.inference.members import require_whole
 from raypath.io.files import PathLike
 from raypath.recipes.load import Settings, with_geometry
 from raypath.recipes.unused import require_used
@@ -45,8 +44,6 @@ def run_embed(
     if datasets and slide_mpp:
         raise UsageError("The input is a dataset, which is cut already. Leave out --slide-mpp.")
     trained = open_model(model, tracking_uri) if model else None
-    if trained:
-        require_whole(trained)
 
     if any(dataset.job == "cores" for dataset in datasets):
         cores, *others = datasets
