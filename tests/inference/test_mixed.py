@@ -34,7 +34,7 @@ def untrained(name, **settings):
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_convnext", "test_vit"])
-@pytest.mark.parametrize("pooling", ["published", "auto"])
+@pytest.mark.parametrize("pooling", ["native", "auto"])
 def test_the_mixed_copy_computes_what_the_network_does_and_leaves_it_alone(name, pooling, monkeypatch):
     _, network = untrained(name, **{"network.pooling": pooling})
     expected = answers(network, TILES[:4])

@@ -6,6 +6,7 @@ The twins' configurations and the loaders are written out here from the cards, a
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -34,6 +35,7 @@ from raypath.recipes.load import load_recipe, with_encoder_geometry
 from raypath.recipes.schema import Recipe
 from raypath.reports.methods import methods
 from raypath.reports.model_card import model_card
+from raypath.tasks.embedding.slide_recipe import slide_recipe
 
 TILES = torch.randint(0, 256, (2, 224, 224, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -46,6 +48,7 @@ UNI2 = {"img_size": 224, "patch_size": 14, "depth": 24, "num_heads": 24, "embed_
 UNI2 |= {"mlp_ratio": 2.66667 * 2, "no_embed_class": True, "reg_tokens": 8, "dynamic_img_size": True} | SWIGLU
 GIGAPATH = {"img_size": 224, "patch_size": 16, "embed_dim": 1536, "depth": 40, "num_heads": 24, "init_values": 1e-5}
 GIGAPATH |= {"mlp_ratio": 5.33334}
+COMMIT = "0" * 40
 DYNAMIC = {"dynamic_img_size": True}
 
 
@@ -144,8 +147,10 @@ def test_a_model_gives_its_cards_features_and_again_once_stored(name, tmp_path, 
     assert_same(encoder(TILES), expected)
     assert spec.width == expected.shape[1]
 
-    (tmp_path / "stored").write_bytes(to_bytes(encoder))
-    monkeypatch.setattr(encoders, "_LARGE_BYTES", 0)  # as the real one is loaded
+    as_if_small = to_bytes(encoder)
+    monkeypatch.setattr(encoders, "_LARGE_BYTES", 0)  # as the real one is stored and loaded
+    assert to_bytes(encoder) == as_if_small
+    (tmp_path / "stored").write_bytes(as_if_small)
     stored = NetworkSpec(**json.loads(json.dumps(spec.to_json())))
     assert_same(load_encoder(stored, tmp_path / "stored")(TILES), expected)
 
@@ -201,7 +206,7 @@ def test_kaikos_own_file_of_the_large_model_has_dinov2s_keys(tmp_path):
 @pytest.mark.parametrize(
     ("named", "given", "message"),
     [
-        ("Virchow", "Virchow2", "other shapes|no place for"),
+        ("Virchow", "Virchow2", "other shapes than Virchow"),
         ("kaiko-vits16", "kaiko-vits8", "other shapes than kaiko-vits16 for patch_embed"),
         ("kaiko-vits16", "UNI", "no place for: blocks.0.ls1"),
         ("UNI", "kaiko-vits16", "no weights for blocks.0.ls1"),
@@ -309,10 +314,14 @@ def test_a_tiles_last_pixels_are_seen_or_else_noted(tmp_path):
         assert ("network.input_size=28" in encoder_notes(recipe, spec, encoder)[-1]) == is_cropped
 
 
-def test_native_pooling_is_the_class_token_alone(tmp_path):
-    expected = timm_twin("Virchow2", tmp_path)
-    _, encoder = new_encoder(recipe_with(encoder="Virchow2", weights=str(tmp_path), pooling="native"))
-    assert_same(encoder(TILES), expected[:, : TINY["embed_dim"]])
+@pytest.mark.parametrize("name", ["Virchow2", "Midnight"])
+def test_native_pooling_is_the_cards_and_the_class_token_can_be_had_alone(name, tmp_path):
+    both = twin(name, tmp_path)
+    for pooling, expected in (("native", both), ("class_token", both.chunk(2, 1)[0])):
+        _, encoder = new_encoder(recipe_with(encoder=name, weights=str(tmp_path), pooling=pooling))
+        assert_same(encoder(TILES), expected)
+    with pytest.raises(UsageError, match="has no class token"):
+        new_encoder(recipe_with(encoder="test_resnet", pretrained=False, pooling="class_token"))
 
 
 def test_a_segmenter_takes_a_model_whose_patches_fit_its_windows():
@@ -323,7 +332,7 @@ def test_a_segmenter_takes_a_model_whose_patches_fit_its_windows():
     spec, network = segmenter("UNI")
     probabilities, _ = network(TILES[:, :96, :64])
     assert probabilities.shape[2:] == (96 // spec.stride, 64 // spec.stride)
-    with pytest.raises(UsageError, match="Virchow cannot be a segmenter's encoder.*UNI"):
+    with pytest.raises(UsageError, match=r"Virchow cannot be a segmenter's encoder.*UNI"):
         segmenter("Virchow")
 
 
@@ -337,15 +346,17 @@ def test_a_segmenter_takes_a_model_whose_patches_fit_its_windows():
         ("beit_base_patch16_224", {}),
     ],
 )
-def test_a_plain_transformers_features_begin_with_its_class_token(architecture, arguments):
-    spec, encoder = new_encoder(recipe_with(encoder=architecture, pretrained=False, arguments=TINY | arguments))
+@pytest.mark.parametrize("pooling", ["auto", "native"])
+def test_a_plain_transformers_features_begin_with_its_class_token(architecture, arguments, pooling):
+    network = {"encoder": architecture, "pretrained": False, "arguments": TINY | arguments, "pooling": pooling}
+    spec, encoder = new_encoder(recipe_with(**network))
     body = encoder.body
     class_token = body.fc_norm(body.forward_features(encoder.normalise(TILES))[:, 0])
     assert_same(encoder(TILES)[:, : TINY["embed_dim"]], class_token)
     if arguments.get("global_pool") == "avg":
         own = body(encoder.normalise(TILES))
         assert_same(encoder(TILES)[:, TINY["embed_dim"] :], own)
-        earlier = build_encoder(NetworkSpec(**spec.to_json() | {"pooling": "auto"})).eval()  # as 0.1.0 stored it
+        earlier = build_encoder(NetworkSpec(**spec.to_json() | {"pooling": pooling})).eval()  # as 0.1.0 stored it
         earlier.load_state_dict(encoder.state_dict())
         assert_same(earlier(TILES), own)
 
@@ -360,15 +371,17 @@ def test_a_transformer_without_a_class_token_gives_its_mean_token(tmp_path):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A hub on loopback. It serves the files below `folder`, unless there is a `refusal`: a status and an error code."""
+    """A hub on loopback. It serves the files below `folder`, unless there is a `refusal`: a status and its code."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            file = server.folder / self.path.replace("/resolve/main", "").lstrip("/")
-            status, code = server.refusal or ((200, "") if file.is_file() else (404, "EntryNotFound"))
-            content = file.read_bytes() if status == 200 else b""
+            file = server.folder / re.sub(r"/resolve/\w+", "", self.path).lstrip("/")
+            content = file.read_bytes() if file.is_file() else b""
+            if self.path.startswith("/api/models/"):
+                content = json.dumps({"id": "", "sha": COMMIT}).encode()
+            status, code = server.refusal or ((200, "") if content else (404, "EntryNotFound"))
             self.send_response(status)
-            headers = {"X-Error-Code": code, "X-Repo-Commit": "0" * 40, "ETag": hashlib.sha256(content).hexdigest()}
+            headers = {"X-Error-Code": code, "X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(content).hexdigest()}
             for key, value in (headers | {"Content-Length": str(len(content))}).items():
                 self.send_header(key, value)
             self.end_headers()
@@ -385,6 +398,7 @@ def hub(tmp_path, monkeypatch):
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)  # a client that keeps its first address
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
@@ -394,14 +408,16 @@ def hub(tmp_path, monkeypatch):
     server.server_close()
 
 
-def test_a_model_is_downloaded_by_name_and_then_needs_no_network(hub, monkeypatch):
-    expected = timm_twin("UNI2-h", hub.folder / "MahmoodLab/UNI2-h")
-    assert_same(new_encoder(recipe_with(encoder="uni2-h"))[1](TILES), expected)
+@pytest.mark.parametrize("hub_id", ["MahmoodLab/UNI2-h", "owkin/phikon-v2"])
+def test_a_model_is_downloaded_by_name_and_then_needs_no_network(hub_id, hub, monkeypatch):
+    name = recipe_with(encoder=hub_id).network.encoder
+    expected = twin(name, hub.folder / hub_id)
+    assert_same(new_encoder(recipe_with(encoder=name))[1](TILES), expected)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert_same(new_encoder(recipe_with(encoder="uni2-h"))[1](TILES), expected)
-    for name in ("Virchow", "Phikon"):
+    assert_same(new_encoder(recipe_with(encoder=name))[1](TILES), expected)
+    for other in ("Virchow", "Phikon"):
         with pytest.raises(UsageError, match=r"offline.*network\.weights=FOLDER"):
-            new_encoder(recipe_with(encoder=name))
+            new_encoder(recipe_with(encoder=other))
 
 
 @pytest.mark.parametrize(
@@ -469,3 +485,9 @@ def test_recipe_list_shows_the_models_without_importing_pytorch():
     assert lines.keys() >= IN_TIMM.keys() | IN_TRANSFORMERS.keys()
     assert "CC BY-NC-ND 4.0; gated" in lines["UNI2-h"]
     assert "torch" not in ended.stderr.split()
+
+
+def test_slides_are_cut_into_the_models_own_tiles():
+    recipe = slide_recipe(["network.encoder=uni"])
+    assert (recipe.mpp, recipe.size, recipe.stride, recipe.input_size) == (0.5, 256, 256, 224)
+    assert slide_recipe(["network.encoder=uni", "size=512"]).size == 512

@@ -11,7 +11,8 @@ from raypath.tasks.networks import require_weights_files
 
 # docs/features.md compares the encoders that need no login.
 _DEFAULT_NETWORK = {"network.encoder": "tf_efficientnet_b0.ns_jft_in1k", "network.pooling": "auto"}
-_USUAL = {"name": "embed", "description": "", "mpp": 0.5, "size": 224, "network.pooling": "published"}
+# An encoder that is named gives its own features, as those who know it from other tools expect.
+_USUAL = {"name": "embed", "description": "", "mpp": 0.5, "size": 224, "network.pooling": "native"}
 _OF_TILES = ("mpp", "size", "stride", "tissue")
 _OF_CORES = ("overlap", "downsample", "gamma_correction")
 
@@ -22,6 +23,8 @@ def slide_recipe(settings: Settings, tiled: Dataset | None = None) -> Recipe:
     for key in given.keys() & _OF_CORES:
         raise UsageError(f"{key} is a setting for datasets of cores. For slides, give --mpp, --size and --stride.")
     network: dict[str, Any] = {} if "network.encoder" in given else dict(_DEFAULT_NETWORK)
+    if "network.stages" in given:
+        network["network.pooling"] = "stages"
     tiles = tiled.recipe.pick(*_OF_TILES) if tiled else {}
     usual = draft_recipe("tiles", _USUAL)
     recipe = draft_recipe(usual, with_encoder_geometry(usual, network | flatten(tiles) | given))
