@@ -1,6 +1,6 @@
 """Changes that another scanner or another day's stain makes, and that leave a tile's class as it is.
 
-They are made with Pillow, OpenCV and scikit-image, and share no code with the training's own.
+They are made with Pillow, OpenCV and NumPy, and share no code with the training's own.
 """
 
 import io
@@ -10,9 +10,17 @@ from functools import reduce
 import cv2
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
-from skimage import color, exposure, util
 
 Change = Callable[[np.ndarray], np.ndarray]
+
+# Optical densities of haematoxylin, eosin and a third colour in red, green and blue.
+RUIFROK = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+_OTHER_DYES = np.array([[0.5626, 0.7201, 0.4062], [0.2159, 0.8012, 0.5581]])  # usual with Macenko's normalisation
+MACENKO = np.vstack([_OTHER_DYES, np.cross(*_OTHER_DYES)])
+
+
+def as_bytes(values: np.ndarray) -> np.ndarray:
+    return values.clip(0, 255).round().astype(np.uint8)
 
 
 def in_pillow(change: Callable[[Image.Image], Image.Image]) -> Change:
@@ -40,15 +48,19 @@ def sharpened(percent: int) -> Change:
     return filtered(ImageFilter.UnsharpMask(radius=1, percent=percent, threshold=0))
 
 
-def stained(haematoxylin: float, eosin: float) -> Change:
+def stained(haematoxylin: float, eosin: float, dyes: np.ndarray = RUIFROK, least_amount: float = -np.inf) -> Change:
     """By colour deconvolution, with what neither stain explains left as it is."""
-    mixing = color.hed_from_rgb @ np.diag([haematoxylin, eosin, 1]) @ color.rgb_from_hed
-    return lambda image: util.img_as_ubyte(np.exp(np.log(np.maximum(image, 1) / 255) @ mixing).clip(0, 1))
+
+    def restained(image: np.ndarray) -> np.ndarray:
+        amounts = -np.log(np.maximum(image, 1) / 255) @ np.linalg.inv(dyes)
+        return as_bytes(255 * np.exp(-(amounts.clip(least_amount) * [haematoxylin, eosin, 1]) @ dyes))
+
+    return restained
 
 
 def remixed(haematoxylin: float, eosin: float) -> Change:
-    """scikit-image drops negative amounts of a stain, which shifts the hue too."""
-    return lambda image: util.img_as_ubyte(color.hed2rgb(color.rgb2hed(image) * [haematoxylin, eosin, 1]))
+    """Without negative amounts of a stain, as scikit-image's `rgb2hed` does it. That shifts the hue too."""
+    return stained(haematoxylin, eosin, least_amount=0)
 
 
 def lit(red: float, green: float, blue: float) -> Change:
@@ -56,7 +68,7 @@ def lit(red: float, green: float, blue: float) -> Change:
 
 
 def with_gamma(gamma: float) -> Change:
-    return lambda image: exposure.adjust_gamma(image, gamma)
+    return lambda image: cv2.LUT(image, as_bytes(255 * np.linspace(0, 1, 256) ** gamma))
 
 
 def scanned_coarser(factor: float) -> Change:
@@ -82,7 +94,7 @@ def enhanced(kind: type, factor: float) -> Change:
 
 
 def noisy(grey_levels: float) -> Change:
-    return lambda image: util.img_as_ubyte(util.random_noise(image, rng=int(image.sum()), var=(grey_levels / 255) ** 2))
+    return lambda image: as_bytes(np.random.default_rng(int(image.sum())).normal(image, grey_levels))
 
 
 def in_turn(*changes: Change) -> Change:
@@ -117,6 +129,8 @@ HELD_OUT: dict[str, Change] = {
     "Pillow's SHARPEN": filtered(ImageFilter.SHARPEN),
     "both stains x 1.6": stained(1.6, 1.6),
     "haematoxylin x 1.5, eosin x 0.6, remixed": remixed(1.5, 0.6),
+    "other dyes: haematoxylin x 1.5, eosin x 0.6": stained(1.5, 0.6, MACENKO),
+    "other dyes: haematoxylin x 0.6, eosin x 1.5": stained(0.6, 1.5, MACENKO),
     "a cool lamp, 12%": lit(0.88, 1, 1.12),
     "a lamp 12% brighter": lit(1.12, 1.12, 1.12),
     "saturation x 0.7": enhanced(ImageEnhance.Color, 0.7),
