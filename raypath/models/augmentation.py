@@ -29,9 +29,13 @@ def augment(images: torch.Tensor, changes: Changes, size_px: int | None = None) 
         planes = _restain(planes, arrays["stain"])
     if "colour" in arrays:
         planes = _recolour(planes, arrays["colour"], arrays.get("of_mean"))
+    if _is_needed(arrays.get("coarseness")):
+        planes = _coarsen(planes, arrays["coarseness"])
     if "blur" in arrays:
         planes = _refocus(planes, arrays["blur"], arrays.get("sharpness"))
-    if "compression" in arrays:
+    if _is_needed(arrays.get("noise")):
+        planes.addcmul_(_grain(planes.shape[1:], planes.device), arrays["noise"][:, None, None, None])
+    if _is_needed(arrays.get("compression")):
         planes = compress(planes.clamp_(0, _WHITE), arrays["compression"])
     return _as_images(planes)
 
@@ -65,6 +69,11 @@ def _resize_weights(old_px: int, new_px: int, device: torch.device) -> torch.Ten
 def _beside(images: torch.Tensor, array: Array) -> torch.Tensor:
     """On the images' device. Only on CUDA is it safe not to wait for the copy."""
     return torch.as_tensor(array).to(images.device, non_blocking=images.is_cuda)
+
+
+def _is_needed(strengths: torch.Tensor | None) -> bool:
+    """A CPU's batches are small, so a step often has nothing to do. On another device, to look would be to wait."""
+    return strengths is not None and (not strengths.is_cpu or bool(strengths.any()))
 
 
 def _as_images(planes: torch.Tensor) -> torch.Tensor:
@@ -120,6 +129,18 @@ def _recolour(planes: torch.Tensor, colour: torch.Tensor, of_mean: torch.Tensor 
     return _mix(planes, colour[..., :3], offset).clamp_(0, _WHITE)
 
 
+def _coarsen(planes: torch.Tensor, coarseness: torch.Tensor) -> torch.Tensor:
+    halved = functional.avg_pool2d(planes, 2, ceil_mode=True)
+    enlarged = functional.interpolate(halved, scale_factor=2, mode="bicubic")
+    return planes.lerp_(enlarged[..., : planes.shape[2], : planes.shape[3]], coarseness[:, None, None, None])
+
+
+@cache  # without a limit, since a CUDA graph may hold the address of one
+def _grain(shape: torch.Size, device: torch.device) -> torch.Tensor:
+    """All images get one pattern of noise, so that batches change nothing. Their tissue lies elsewhere under it."""
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(shape, np.float32)).to(device)
+
+
 def _refocus(planes: torch.Tensor, blur: torch.Tensor, sharpness: torch.Tensor | None) -> torch.Tensor:
     """Each image has its own kernel. To sum shifted copies is several times as fast as a grouped convolution."""
     taps = blur.shape[1]
@@ -132,4 +153,4 @@ def _refocus(planes: torch.Tensor, blur: torch.Tensor, sharpness: torch.Tensor |
             blurred.addcmul_(copy, weight)
     if sharpness is None:
         return blurred
-    return blurred.lerp_(planes, sharpness[:, None, None, None])
+    return blurred.lerp_(planes, sharpness.reshape(len(planes), -1, 1, 1))

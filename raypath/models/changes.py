@@ -30,17 +30,24 @@ _PAPERS_ZOOM = 0.1  # from 0.9 to 1.1 times
 _SHIFT = 0.1  # of the image's side
 _BLUR_OFFSETS_PX = np.arange(-3, 4)  # to about three times the widest blur's sigma
 _RTS_NUMBERS = 9  # stored models' answers depend on this count, and on the order in which `_jitter` takes them
-_TRAINING_NUMBERS = 24  # enough for any kind
+_TRAINING_NUMBERS = 24  # enough for any kind but the next
+_SCANNER_NUMBERS = 40
 
 # What `scanner` changes. Each range reaches a little past what still counts as harmless.
 _SCANNER_LOG_ZOOM = 0.15
 _STAIN_GAINS = (0.45, 1.7)  # of haematoxylin and of eosin
 _DAB_GAINS = (0.8, 1.25)  # narrower, since the amount of DAB may be what sets a class
+# How far the optical densities of haematoxylin and eosin may lie from `STAINS`: a scanned eosin is often much redder.
+_DYE_SHIFTS = ([[-0.15, -0.1, -0.1], [-0.05, -0.25, -0.05]], [[0.1, 0.1, 0.2], [0.2, 0.0, 0.55]])
 _LAMP_GAINS = (0.86, 1.14)  # of red, green and blue
 _GAMMAS = (0.77, 1.3)
 _BLURS_PX = (0.6, 1.1)
 # The share of views up to each `sharpness`. Placing an image softens it, so from 1 to 2 it is about as it was.
 _SHARPNESS_BY_SHARE = {0.0: 0, 0.2: 0, 0.35: 1, 0.7: 2, 1.0: 4}
+_COLOUR_DETAIL = 0.6  # how far the sharpness of red, green and blue may differ. A finer scan keeps more such detail
+_COARSE_SHARE = 0.15  # of views, which are scanned at half the resolution
+_NOISY_SHARE = 0.25
+_MOST_NOISE = 5  # grey levels
 _COMPRESSIONS = (0.2, 1.0)  # JPEG's qualities 90 and 50
 _COLOUR_SHARE = 0.6  # of views, which get each change of colour
 
@@ -53,8 +60,10 @@ class Changes:
     `stain` (n, 3, 4) is an affine map of the optical densities of red, green and blue.
     `colour` (n, 3, 4) is an affine map of their values, from 0 to 255.
     `of_mean` (n, 3) weighs the image's mean red, green and blue before `colour`. The sum is added to every value.
+    `coarseness` (n) is 1 for an image that was scanned at half the resolution, and 0 for the image as it is.
     `blur` (n, taps) is a kernel for both axes.
-    `sharpness` (n) is 0 for the blurred image, 1 for the image before `blur`, and more for a sharper one.
+    `sharpness` (n), or (n, 3) by colour, is 0 for the blurred image, 1 for that before `blur`, and more to sharpen it.
+    `noise` (n) is the standard deviation of a sensor's noise, in grey levels.
     `compression` (n) multiplies the steps in which JPEG rounds at quality 50. At 0 the image is not compressed.
     Past its edge an image is `mirrored`, or else white. Unless its placement is `cubic`, it comes out a little softer.
     """
@@ -66,6 +75,8 @@ class Changes:
     blur: "Array | None" = None
     sharpness: "Array | None" = None
     compression: "Array | None" = None
+    coarseness: "Array | None" = None
+    noise: "Array | None" = None
     mirrored: bool = True
     cubic: bool = False
 
@@ -99,11 +110,11 @@ def is_cubic(kind: str) -> bool:
 
 def draw_for_tiles(kind: str, size_px: int, generators: Generators) -> Changes:
     """A classifier's `training.augmentation`, for square tiles."""
-    if kind not in (SCANNER, "nguyen", "stain"):
+    if kind == SCANNER:
+        return _in_float32(_scanned_again(_Numbers(generators, _SCANNER_NUMBERS), size_px))
+    if kind not in ("nguyen", "stain"):
         return draw_for_crops(kind, size_px, generators)
     numbers = _Numbers(generators, _TRAINING_NUMBERS)
-    if kind == SCANNER:
-        return _in_float32(_scanned_again(numbers, size_px))
     if kind == "nguyen":
         flips = _about_centre(_diagonal(numbers.signs(2)), size_px)
         changes = _jitter(numbers, size_px)
@@ -156,14 +167,14 @@ class _Numbers:
     def several(self, count: int, low: float, high: float) -> np.ndarray:
         return np.column_stack([self.uniform(low, high) for _ in range(count)])
 
-    def coin(self) -> np.ndarray:
-        return self.uniform(0, 1) < 0.5
+    def coin(self, share: float = 0.5) -> np.ndarray:
+        return self.uniform(0, 1) < share
 
     def gains(self, *ranges: tuple[float, float]) -> np.ndarray:
         """A column for each range around 1. Some rows are all 1, and the others lean to the ends of the ranges."""
         evenly = self.several(len(ranges), -1, 1)
         ends = np.where(evenly < 0, *np.transpose(ranges))
-        is_changed = self.uniform(0, 1) < _COLOUR_SHARE
+        is_changed = self.coin(_COLOUR_SHARE)
         return ends ** (np.sqrt(np.abs(evenly)) * is_changed[:, None])
 
     def signs(self, count: int) -> np.ndarray:
@@ -214,18 +225,35 @@ def _scanned_again(numbers: _Numbers, size_px: int) -> Changes:
     """Stained on another day, and scanned with another lamp, gamma, lens and compression."""
     placement = _turn_and_zoom(numbers, size_px, _SCANNER_LOG_ZOOM)
     # In optical densities, a lamp adds and gamma multiplies. So one affine map makes all three changes of colour.
-    restained = _with_stains_times(numbers.gains(_STAIN_GAINS, _STAIN_GAINS, _DAB_GAINS))
+    restained = _with_stains_times(numbers.gains(_STAIN_GAINS, _STAIN_GAINS, _DAB_GAINS), _other_dyes(numbers))
     lamp = -np.log(numbers.gains(_LAMP_GAINS, _LAMP_GAINS, _LAMP_GAINS))
     stain = _affine(restained, lamp) * numbers.gains(_GAMMAS)[..., None]
     blur = _gaussian(numbers.uniform(*_BLURS_PX))
     sharpness = np.interp(numbers.uniform(0, 1), list(_SHARPNESS_BY_SHARE), list(_SHARPNESS_BY_SHARE.values()))
-    compression = numbers.uniform(*_COMPRESSIONS) * numbers.coin()
-    return Changes(placement, stain, blur=blur, sharpness=sharpness, compression=compression)
+    is_coarse = numbers.coin(_COARSE_SHARE)
+    sharpness = np.where(is_coarse, sharpness.clip(1), sharpness)[:, None]  # such a scan is soft enough
+    return Changes(
+        placement,
+        stain,
+        coarseness=is_coarse,
+        blur=blur,
+        sharpness=sharpness + sharpness.clip(0, 1) * numbers.several(3, -_COLOUR_DETAIL, _COLOUR_DETAIL),
+        noise=numbers.uniform(0, _MOST_NOISE) * numbers.coin(_NOISY_SHARE),
+        compression=numbers.uniform(*_COMPRESSIONS) * numbers.coin(),
+    )
 
 
-def _with_stains_times(gains: np.ndarray) -> np.ndarray:
+def _other_dyes(numbers: _Numbers) -> np.ndarray:
+    """`STAINS` for each image, of which half have haematoxylin and eosin of other hues."""
+    least, most = np.array(_DYE_SHIFTS)
+    shifts = least + (most - least) * numbers.several(least.size, 0, 1).reshape(-1, *least.shape)
+    return STAINS + np.pad(shifts * numbers.coin()[:, None, None], [(0, 0), (0, 1), (0, 0)])
+
+
+def _with_stains_times(gains: np.ndarray, dyes: np.ndarray = STAINS) -> np.ndarray:
     """Matrices for optical densities, which multiply the amount of each stain."""
-    return STAINS.T @ _diagonal(gains) @ np.linalg.inv(STAINS.T)
+    as_columns = dyes.swapaxes(-1, -2)
+    return as_columns @ _diagonal(gains) @ np.linalg.inv(as_columns)
 
 
 def _restain(numbers: _Numbers, log_gain: float) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 MOST_AXES = 512
 _STEADY_AXES = 64  # more bring back what stain and scanner change, and make a kernel dearer
+_CLASS_WEIGHT = 0.4  # of the variance within classes, beside that between views. From 0.3 to 1 they score alike
 _SHRINKAGE = 0.03  # of the mean variance between views, so that no direction that hardly changes can dominate
 
 
@@ -16,14 +17,18 @@ def principal_axes(rows: np.ndarray, most: int = MOST_AXES) -> tuple[np.ndarray,
     return squares[::-1][:most].clip(0, None), axes[:, ::-1][:, :most].astype(rows.dtype)
 
 
-def steady_axes(standard: np.ndarray, differences: np.ndarray) -> np.ndarray:
-    """Columns along which tiles differ most, measured against how much the views of one tile differ.
+def steady_axes(standard: np.ndarray, differences: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Columns along which tiles differ most, measured against how much the views of a tile, and its class, vary.
 
-    `standard` are centred features, and `differences` are those of changed views less those of their unchanged tiles.
-    Along all the columns together, the variance is 1.
+    `standard` are centred features with their `labels`, and `differences` are those of changed views less those of
+    their unchanged tiles. Along all the columns together, the variance is 1.
     """
-    squares, axes = principal_axes(differences)
-    floor = _SHRINKAGE * np.mean(differences**2)
+    within_class = standard.copy()
+    for label in np.unique(labels):
+        within_class[labels == label] -= standard[labels == label].mean(0)
+    weight = (_CLASS_WEIGHT * len(differences) / len(standard)) ** 0.5
+    squares, axes = principal_axes(np.concatenate([differences, weight * within_class]))
+    floor = _SHRINKAGE * np.sum(differences**2) / (len(differences) + len(standard)) / standard.shape[1]
     taken_off = (1 - np.sqrt(floor / (squares + floor))).astype(standard.dtype)
 
     def shrunk(rows: np.ndarray) -> np.ndarray:

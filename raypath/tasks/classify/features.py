@@ -9,10 +9,11 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from raypath.inference.backends import open_backend
-from raypath.inference.views import Encoder, View, changed_views, encode_views
+from raypath.inference.views import Encoder, View, encode_views
 from raypath.models.arrays import on_host
 from raypath.models.changes import draw_for_tiles, generator_for
 from raypath.models.inputs import CorePixels, core_tiles
+from raypath.models.outlines import cut_otherwise
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import SCANNER, Recipe
 from raypath.store.pixels import decode, encode
@@ -21,7 +22,6 @@ from raypath.tasks.classify.preparing import PREPARED, for_encoding
 from raypath.threads import in_order
 
 _CORES_AT_ONCE = 32
-_MOVED_SHARE = 0.5  # of changed views, whose tiles are moved
 
 
 @dataclass(frozen=True)
@@ -72,28 +72,14 @@ class Featuriser:
         count = min(training.views, affordable)
         if count == 0 or training.augmentation == "none":
             return [View(pixels)]
-        changes = draw_for_tiles(training.augmentation, pixels.side_px, [generator] * (count * len(pixels.images)))
-        views = changed_views(pixels, changes)
-        if training.augmentation == SCANNER:
-            views = [_with_tiles_moved(view, generator) for view in views]
-        return [View(pixels), *views]
+        return [View(pixels), *(changed_view(pixels, training.augmentation, generator) for _ in range(count))]
 
 
-def _with_tiles_moved(view: View, generator: np.random.Generator) -> View:
-    """Towards the middle, in some views of a core that is seen whole.
-
-    Every tile of a small core holds glass. Most tiles of a larger core hold none, and must not look strange for that.
-    """
-    pixels = view.pixels
-    if pixels.boxes is None or generator.random() >= _MOVED_SHARE:
-        return view
-    share_of_way = generator.random()
-    moved = []
-    for boxes in pixels.boxes:
-        halves = (boxes[:, 2:] - boxes[:, :2]) / 2
-        to_middle = pixels.side_px / 2 - (boxes[:, :2] + halves)
-        moved.append(boxes + np.tile(share_of_way * to_middle.clip(-halves * 0.6, halves * 0.6), 2))
-    return replace(view, pixels=replace(pixels, boxes=moved))
+def changed_view(pixels: CorePixels, augmentation: str, generator: np.random.Generator) -> View:
+    """It has as many tiles as the core, in the same order."""
+    if augmentation == SCANNER:
+        pixels = cut_otherwise(pixels, generator)
+    return View(pixels, draw_for_tiles(augmentation, pixels.side_px, [generator] * len(pixels.images)))
 
 
 def features_of(cores: Sequence[Record], spec: NetworkSpec, weights: Path, recipe: Recipe, threads: int) -> Features:

@@ -11,7 +11,7 @@ import numpy as np
 from raypath.models.heads import Head, Linear, softmax, summarise
 from raypath.recipes.schema import Training
 from raypath.tasks.classify.features import Features
-from raypath.tasks.classify.ridge import Ridge, in_chunks
+from raypath.tasks.classify.ridge import Ridge, choose_basis, in_chunks
 from raypath.training.novelty import MOST_TILES, fit_novelty
 from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
 
@@ -73,7 +73,8 @@ def _fit(plan: FitPlan, settings: Training, tiles: Features, cores: np.ndarray, 
     unchanged = _unchanged_rows(tiles, cores)
     owners = tiles.owners[unchanged]
     labels = plan.labels[tiles.owners]
-    ridge = Ridge(tiles.values, rows, len(unchanged), plan.classes, settings, rng, tiles.originals)
+    basis = choose_basis(tiles, rng.permutation(rows), labels, settings)
+    ridge = Ridge(tiles.values, rows, len(unchanged), plan.classes, settings, basis)
     head = ridge.solve(labels[rows])
     tiles_of_each_core = np.unique(owners, return_counts=True)[1]
     if np.median(tiles_of_each_core) < 2:

@@ -4,6 +4,7 @@ import numpy as np
 
 from raypath.models.heads import Head, Landmarks, Linear, rbf_kernel
 from raypath.recipes.schema import Training
+from raypath.tasks.classify.features import Features
 from raypath.training.axes import steady_axes
 from raypath.training.novelty import scale_of
 from raypath.training.trial import NEVER
@@ -11,6 +12,7 @@ from raypath.training.trial import NEVER
 _CHUNK = 2048  # rows whose kernel is held at once
 _SCALING_ROWS = 65_536  # from which the features' mean and spread are taken
 _AXES_ROWS = 8192  # and the axes along which tiles are compared
+_STEADY_GAMMA = 2.5  # times `kernel_gamma`: along those axes there is less noise, so the kernel can be narrower
 _USUAL_FACTOR = 10.0  # turns the regression's outputs into logits, until validation cores give a better one
 _JITTER = 1e-5  # keeps the equations solvable where two landmarks are nearly the same
 _UNLABELLED = -1
@@ -20,18 +22,21 @@ def in_chunks(rows: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
 
 
-def _basis(features: np.ndarray, rows: np.ndarray, originals: np.ndarray | None, settings: Training) -> Landmarks:
-    """`rows` are in random order, and the first become the landmarks."""
-    sample = features[rows]
+def choose_basis(tiles: Features, rows: np.ndarray, labels: np.ndarray, settings: Training) -> Landmarks:
+    """`rows` are in random order, and the first become the landmarks. `labels` has a class for each of all rows.
+
+    Where there are changed views, what tells the views of one tile apart counts little.
+    """
+    sample = tiles.values[rows[:_SCALING_ROWS]]
     centre, spread = sample.mean(0, np.float64), scale_of(sample)
-    scale = spread * np.sqrt(features.shape[1] / settings.kernel_gamma)
+    scale = spread * np.sqrt(len(centre) / settings.kernel_gamma)
     landmarks = (sample[: settings.landmarks] - centre) / scale
-    changed = rows[:0] if originals is None else rows[originals[rows] != rows][:_AXES_ROWS]
-    differences = (features[changed] - features[changed if originals is None else originals[changed]]) / spread
+    changed = rows[~tiles.plain[rows]][:_AXES_ROWS]
+    differences = (tiles.values[changed] - tiles.values[tiles.originals[changed]]) / spread.astype(np.float32)
     if not differences.any():
         return Landmarks(centre, scale, landmarks.astype(np.float32))
-    standard = (sample[:_AXES_ROWS] - centre) / spread
-    axes = steady_axes(standard.astype(np.float32), differences.astype(np.float32)) * np.sqrt(features.shape[1])
+    standard = (sample[:_AXES_ROWS] - centre.astype(np.float32)) / spread.astype(np.float32)
+    axes = steady_axes(standard, differences, labels[rows[:_AXES_ROWS]]) * np.sqrt(_STEADY_GAMMA * len(centre))
     return Landmarks(centre, scale, (landmarks @ axes).astype(np.float32), axes)
 
 
@@ -39,22 +44,14 @@ class Ridge:
     """The regression on some `rows` of the features, which are views of so many `tiles`.
 
     A row's weight depends on its class alone. So the sums over each class's rows are kept, and only the rows whose
-    label has changed are looked at again. `originals` has, for each row of the features, the row of its unchanged
-    view. Given those, what tells the views of one tile apart counts little.
+    label has changed are looked at again.
     """
 
     def __init__(
-        self,
-        features: np.ndarray,
-        rows: np.ndarray,
-        tiles: int,
-        classes: int,
-        settings: Training,
-        rng: np.random.Generator,
-        originals: np.ndarray | None = None,
+        self, features: np.ndarray, rows: np.ndarray, tiles: int, classes: int, settings: Training, basis: Landmarks
     ) -> None:
         self._features, self._rows, self._tiles, self._settings = features, rows, tiles, settings
-        self._basis = _basis(features, rng.permutation(rows)[:_SCALING_ROWS], originals, settings)
+        self._basis = basis
         landmarks = self._basis.landmarks
         exact = landmarks.astype(np.float64)
         self._penalty = settings.ridge * (rbf_kernel(exact, exact) + _JITTER * np.eye(len(landmarks)))
