@@ -1,7 +1,7 @@
 """What training takes from each core's image: a frozen encoder's features, or the tiles themselves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 

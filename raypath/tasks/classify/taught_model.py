@@ -10,28 +10,27 @@ from raypath.errors import RaypathError
 from raypath.io.files import digest
 from raypath.models.bundle import Bundle, Member
 from raypath.models.exposure import Seen
-from raypath.models.heads import Head, Novelty
+from raypath.models.heads import Head
 from raypath.recipes.load import load_recipe, variants
 from raypath.recipes.schema import MAIN, Decision, Recipe
 from raypath.reports.methods import Run
 from raypath.reports.page import Report, Section
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.dataset import Dataset
-from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.classify.spot_check import Estimate
+from raypath.tasks.classify.taught_novelty import site_novelty
 from raypath.tasks.embedding.encoder import weights_digest
 from raypath.tasks.embedding.stores import CoreFeatures
 from raypath.tasks.members import register_model, save_bundle
 from raypath.training.members import FROZEN_ENCODER
-from raypath.training.novelty import MOST_TILES, fit_novelty, sharpness_floor
+from raypath.training.novelty import sharpness_floor
 from raypath.words import command, count, listed
 
 TAUGHT = "taught"  # the key of run.json that marks both outputs of finishing, and says what was taught
 _MEMBER = "fold1-seed1"
 _HEAD_FILE = f"members/{_MEMBER}.safetensors"
-_VALIDATION_SHARE = 0.2  # of the patients, whose tiles set the limit of novelty
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def write_model(taught: Taught, where: Destination) -> Outcome:
     with open_job("train", recipe, {"taught_cores": f"{len(learned)} ({fingerprint[:12]})"}, where, files) as job:
         job.ids = {core["patient_id"] or "" for core in features.cores}
         job.run |= {TAUGHT: taught.facts, "datasets": [str(dataset.folder.resolve())]}
-        head = replace(taught.head, novelty=_novelty(features))
+        head = replace(taught.head, novelty=site_novelty(dataset, features, taught.head, taught.min_confidence))
         job.begin(fingerprint=fingerprint)
         job.output.write_all({FROZEN_ENCODER: weights, _HEAD_FILE: save(_contiguous(head.to_arrays()))})
 
@@ -111,29 +110,12 @@ def _recipe(taught: Taught) -> Recipe:
         "label_column": own.label_column,
         "network.frozen": True,
         "decision": Decision().model_dump(),
-        "training.views": 0,  # it has learned from no changed tiles, and its flags must not assume so
+        "training.views": 0,  # its classes were learned from no changed tiles, so a blur must still be flagged
         "review.min_confidence": taught.min_confidence,
         "rts": 0,
         "tuned_on": None,
     }
     return load_recipe(base, changes)
-
-
-def _novelty(features: CoreFeatures) -> Novelty:
-    """From all of the dataset's cores, since it takes no label to know what a site's tissue looks like."""
-    groups = [str(patient_of(core) or core["slide_id"]) for core in features.cores]
-    names, group_of_core = np.unique(groups, return_inverse=True)
-    if len(names) < 1 / _VALIDATION_SHARE:  # such as one slide without a map
-        group_of_core = np.arange(len(groups))
-    rng = np.random.default_rng(0)
-    shuffled = rng.permutation(group_of_core.max() + 1)
-    held_out = shuffled[: max(1, round(len(shuffled) * _VALIDATION_SHARE))]
-    validates = np.isin(group_of_core, held_out)[features.owners]
-
-    def sample_of(tiles: np.ndarray) -> np.ndarray:
-        return features.values[rng.permutation(np.flatnonzero(tiles))[:MOST_TILES]]
-
-    return fit_novelty(sample_of(~validates), sample_of(validates))
 
 
 def _contiguous(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
