@@ -1,9 +1,11 @@
+import cv2
 import numpy as np
 import pytest
 
+from raypath.models.inputs import sharpness
 from raypath.recipes.load import load_recipe
 from raypath.store.flags import Reason
-from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags
+from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags, relative_sharpness
 from raypath.tasks.classify.warnings import warnings
 
 PAPER = load_recipe("nguyen2021")
@@ -61,18 +63,45 @@ def test_a_small_tumour_can_win_by_its_fraction_or_by_what_was_learned():
 
 
 @pytest.mark.parametrize(
-    ("confidence", "novelty", "sharpness", "tissue", "reason"),
+    ("confidence", "novelty", "relative", "tissue", "reason"),
     [
         (0.9, 0.5, None, 1, ""),
         (0.9, 1.1, 0.5, 1, f"{Reason.UNLIKE}; blurred"),
         (0.5, 0.5, 1, 0.02, "nearly empty; low confidence"),
     ],
 )
-def test_flags(confidence, novelty, sharpness, tissue, reason):
+def test_flags(confidence, novelty, relative, tissue, reason):
     recipe = load_recipe("colorectal-tma")
     decision = decide(MemberScores(np.array([[TUMOUR]])), recipe, False)
-    result = CoreResult(decision, flags(recipe, confidence, novelty, sharpness, tissue)).columns(recipe)
+    result = CoreResult(decision, flags(recipe, confidence, novelty, relative, tissue)).columns(recipe)
     assert (result["needs_review"], result["reason"]) == (bool(reason), reason)
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_robust"),
+    [
+        ({}, True),
+        ({"training.augmentation": "stain"}, False),  # as in every model of format 1
+        ({"training.views": 0}, False),
+        ({"training.max_varied_tiles": 0}, False),
+    ],
+)
+def test_only_a_model_that_saw_another_scanner_passes_a_slight_blur_and_glass(settings, is_robust):
+    recipe = load_recipe("colorectal-tma", settings)
+    noise = np.random.default_rng(0).normal(size=(200, 200))
+    detail = sum(sigma_px * cv2.GaussianBlur(noise, (0, 0), sigma_px) for sigma_px in (0.7, 1.5, 3, 6))
+    core = np.dstack([(128 + 30 * detail / detail.std()).clip(0, 255).astype(np.uint8)] * 3)
+
+    def blurred_flags(sigma_px):
+        relative = relative_sharpness(recipe, sharpness(cv2.GaussianBlur(core, (0, 0), sigma_px)), sharpness(core))
+        return flags(recipe, 0.9, 0.5, relative, 1, "tumor")
+
+    assert blurred_flags(0.2) == []
+    assert blurred_flags(1) == ([] if is_robust else [Reason.BLURRED])
+    assert blurred_flags(3) == [Reason.BLURRED]
+    assert flags(recipe, 0.9, 0.5, None, 0.02, "other") == ([] if is_robust else [Reason.NEARLY_EMPTY])
+    assert flags(recipe, 0.9, 0.5, None, 0.02, "tumor") == [Reason.NEARLY_EMPTY]
+    assert flags(recipe, 0.9, 1.1, None, 0.02, "other") == [Reason.UNLIKE, Reason.NEARLY_EMPTY]
 
 
 def test_a_slide_or_cohort_that_is_mostly_unlike_gets_a_warning():

@@ -1,9 +1,13 @@
 """Changes to batches of tensors, against OpenCV and the published formulas on one image at a time."""
 
+import io
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from raypath.models.augmentation import augment, follow, resize
 from raypath.models.changes import STAINS, Changes, draw_for_crops, draw_for_tiles, draw_rts, widest_view
@@ -43,8 +47,8 @@ def in_opencv(tile, changes, row):
         added = 0 if own.of_mean is None else float(own.of_mean @ cv2.mean(image)[:3])
         image = np.clip(cv2.transform(image, own.colour) + added, 0, 255)
     if own.blur is not None:
-        sharpness = 0 if own.sharpness is None else float(own.sharpness)
-        image = cv2.addWeighted(image, sharpness, cv2.sepFilter2D(image, -1, own.blur, own.blur), 1 - sharpness, 0)
+        sharpness = 0 if own.sharpness is None else own.sharpness
+        image = sharpness * image + (1 - sharpness) * cv2.sepFilter2D(image, -1, own.blur, own.blur)
     return np.clip(image, 0, 255)
 
 
@@ -81,7 +85,48 @@ def test_rts_gives_the_released_views_from_a_generator_that_tiles_share():
     assert errors.mean() < 0.5
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("quality", [50, 60, 75, 90])
+@pytest.mark.parametrize("size", [48, 35])
+def test_compression_is_pillows_jpeg(quality, size):
+    tile = cv2.add(tiles(1, size)[0] // 2, np.random.default_rng(1).integers(0, 60, (size, size, 3), np.uint8))
+    file = io.BytesIO()
+    Image.fromarray(tile).save(file, "JPEG", quality=quality)
+    expected = np.asarray(Image.open(file), float)
+    found = changed(np.stack([tile, tile]), Changes(compression=np.float32([(100 - quality) / 50, 0])))
+    assert np.abs(found[0] - expected).mean() < np.abs(tile - expected).mean() / 6  # libjpeg rounds after each step
+    assert np.array_equal(found[1], tile)
+
+
+def test_a_scanners_steps_are_opencvs():
+    images, drawn = tiles(24), draw_for_tiles("scanner", SIZE, generators(24))
+    changes = replace(drawn, coarseness=None, noise=None, compression=None)
+    for row, found in enumerate(changed(images, changes)):
+        assert np.abs(found - in_opencv(images[row], changes, row)).max() < 0.7
+
+    coarse, same = changed(images[:2], Changes(coarseness=np.float32([1, 0])))
+    halved = cv2.resize(images[0].astype(np.float32), None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    assert np.abs(coarse - cv2.resize(halved, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC).clip(0, 255)).max() < 0.6
+    assert np.array_equal(same, images[1])
+
+    noisy = changed(np.full((2, SIZE, SIZE, 3), 128, np.uint8), Changes(noise=np.float32([4, 0])))
+    assert noisy.std((1, 2, 3)) == pytest.approx([4, 0], abs=0.15)
+
+
+def test_a_scanners_draws_reach_past_every_harmless_change():
+    changes = draw_for_tiles("scanner", SIZE, generators(3000))
+    in_stains = np.linalg.inv(STAINS.T) @ changes.stain[..., :3] @ STAINS.T
+    for gains in (in_stains[:, 0, 0], in_stains[:, 1, 1]):
+        assert np.mean(gains < 0.5) > 0.02
+        assert np.mean(gains > 1.6) > 0.02
+    lamps = np.exp(-changes.stain[..., 3])
+    assert np.mean(lamps < 0.88) > 0.02
+    assert np.mean(lamps > 1.12) > 0.02
+    assert np.mean(changes.compression > 0.8) > 0.02  # that of quality 60
+    sigmas_px = np.sqrt(changes.blur @ np.arange(-3, 4) ** 2)
+    assert np.mean((sigmas_px > 1) & (changes.sharpness.max(1) == 0)) > 0.02
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "scanner"])
 def test_batches_change_no_draw(kind):
     images = tiles(5)
     together = changed(images, draw_for_tiles(kind, SIZE, generators(5)))
@@ -142,7 +187,7 @@ def test_resizing_is_opencvs(size):
     assert np.abs(resize(torch.from_numpy(tiles(3)), size).numpy() - expected).max() <= 1
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "scanner"])
 def test_no_value_is_read_and_no_devices_are_mixed(kind):
     images = torch.empty(3, SIZE, SIZE, 3, dtype=torch.uint8, device="meta")
     changes = draw_for_tiles(kind, SIZE, generators(3))

@@ -56,9 +56,10 @@ def test_the_models_give_the_same_results_and_still_know_their_patients(ray, sto
     raypath.run_predict([stored / "new-cores", stored / "cores"], tmp_path / "classes", model=stored / "classifier")
     new = {row["core_id"]: row for row in rows(tmp_path / "classes/cores.csv")}
     for old in (*rows(stored / "classes/cores.csv"), *rows(stored / "classifier/cv/cores.csv")):
-        names = ("patient_id", "predicted", "decision", "exposure", "members")
+        names = ("patient_id", "predicted", "decision", "exposure", "members", "needs_review", "reason")
         assert [new[old["core_id"]][name] for name in names] == [old[name] for name in names]
         assert float(new[old["core_id"]]["ps_tumor"]) == pytest.approx(float(old["ps_tumor"]), abs=0.01)
+        assert float(new[old["core_id"]]["novelty"]) == pytest.approx(float(old["novelty"]), rel=0.02)
     raypath.run_predict(stored / "tiles", tmp_path / "regions", model=stored / "paper")
     assert_same_rows(tmp_path / "regions/scores.csv", stored / "paper/cv/scores.csv")
 
