@@ -8,14 +8,15 @@ from typing import Any
 
 from raypath.errors import UsageError
 from raypath.evaluation.identity import Identity, Truth
-from raypath.evaluation.leaks import Doubts, Match, refuse_leaks
+from raypath.evaluation.leaks import UNKNOWN_EXPOSURE, USED_FOR_SELECTION, Doubts, Match, refuse_leaks
 from raypath.evaluation.results import Results
 from raypath.store.dataset import NOT_CUT
 from raypath.store.labels import Labels, on_same_cores, require_classes, require_overlap
 from raypath.store.shards import Record
-from raypath.words import EXCLUDE, some
+from raypath.words import EXCLUDE, count, some
 
 MAX_CLASSES = 200
+_WITHOUT_PATIENT = "without a patient_id, so only their slides were checked against the training data."
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,18 @@ class CoreCounts:
     not_cut: int
     doubts: Doubts
 
+    def notes(self, noun: str) -> list[str]:
+        doubts = self.doubts
+        counted = [
+            (self.excluded, "labelled `exclude`, and not scored."),
+            (self.unlabelled, "without a label, and not scored."),
+            (self.not_predicted, "with a label but no prediction, and not scored."),
+            (doubts.used_for_selection, USED_FOR_SELECTION),
+            (doubts.without_patient, _WITHOUT_PATIENT),
+            (doubts.exposure_unknown, UNKNOWN_EXPOSURE),
+        ]
+        return [f"{count(number, noun)} {text}" for number, text in counted if number]
+
     def to_json(self) -> dict[str, int]:
         return {
             "excluded": self.excluded,
@@ -72,12 +85,12 @@ class CoreCounts:
 
 
 def with_truth(
-    parts: Sequence[Results], labels: Labels, truth_path: Path, classes: Sequence[str]
+    parts: Sequence[Results], labels: Labels, truth_path: Path, classes: Sequence[str], noun: str = "core"
 ) -> tuple[list[LabelledCore], CoreCounts]:
     """The cores to score, and counts of the others. Raises UsageError if they cannot be scored, or not fairly."""
     where = some(part.path for part in parts)
     rows = [result.row for part in parts for result in part.samples]
-    not_predicted = require_overlap(labels, [row["core_id"] for row in rows], truth_path)
+    not_predicted = require_overlap(labels, [row["core_id"] for row in rows], truth_path, noun)
     truths = {core_id: Truth.of(given) for core_id, given in on_same_cores(labels, rows, truth_path).items()}
 
     labelled = []
@@ -88,7 +101,7 @@ def with_truth(
                 labelled.append(Match.of(result, truth, part.seen))
     matches = [match for match in labelled if match.truth.label != EXCLUDE]
     if not matches:
-        raise UsageError(f"{truth_path}: every core that it shares with {where} is labelled `exclude`.")
+        raise UsageError(f"{truth_path}: every {noun} that it shares with {where} is labelled `exclude`.")
 
     cores = [LabelledCore.of(match.row | {"label": match.truth.label}) for match in matches]
     if classes:
@@ -101,7 +114,7 @@ def with_truth(
         not_predicted=sum(truths[core_id].label != EXCLUDE for core_id in not_predicted),
         failed_in_predict=sum(part.failed_in_predict for part in parts),
         not_cut=sum(part.not_cut for part in parts),
-        doubts=refuse_leaks(parts, matches, truths, truth_path, "core"),
+        doubts=refuse_leaks(parts, matches, truths, truth_path, noun),
     )
     return cores, counts
 

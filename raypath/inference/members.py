@@ -74,8 +74,12 @@ class Ensemble:
 
 
 def read_head(path: Path) -> Head:
+    return Head.from_arrays(read_arrays(path))
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
     with _undamaged(path):
-        return Head.from_arrays(load(path.read_bytes()))
+        return load(path.read_bytes())
 
 
 @contextmanager

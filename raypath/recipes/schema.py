@@ -148,6 +148,7 @@ class Recipe(Section):
     slide_timeout_s: Positive = 600
     tissue: Tissue = Tissue()
     classes: tuple[str, ...] = ()
+    ordered: bool = False  # the classes are grades, the lowest first
     target: str | None = None
     background: str | None = None
     class_map: dict[str, str] = {}

@@ -30,8 +30,12 @@ class TaskSettings:
 
     # Ends "it is a setting of", when a recipe of another task changes one of its keys.
     title: str = ""
-    # The job, `tile` or `cores`, that takes this task's keys and hands them on to the training.
+    # The job, `tile`, `cores` or `embed`, that takes this task's keys and hands them on to the training.
     dataset_job: str | None = None
+    # If that job's datasets are trained on without a --recipe, the one that stands in.
+    usual_recipe: str | None = None
+    # The keys that a training takes from its dataset, whatever its recipe says.
+    dataset_keys: tuple[str, ...] = ("mpp", "size", "stride")
     # What reads each key that is the task's own, or that it reads in its own way.
     uses: Mapping[str, "Use"] = field(default_factory=dict)
     # A sentence, with the fix, for each way in which a recipe's keys cannot go together.

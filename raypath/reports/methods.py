@@ -13,6 +13,7 @@ Describe = Callable[[Run, Recipe], Iterable[str]]
 _REFERENCES = {
     "Ambrosini et al. 2020": "Automated detection of cribriform growth patterns in prostate histology images. "
     "Scientific Reports. doi:10.1038/s41598-020-71942-7",
+    "Ilse et al. 2018": "Attention-based deep multiple instance learning. ICML. arXiv:1802.04712",
     "Nguyen et al. 2021": "Classification of colorectal tissue images from high throughput tissue microarrays by "
     "ensemble deep learning methods. Scientific Reports.",
 }

@@ -17,10 +17,10 @@ from raypath.review.requests import NewFolder
 from raypath.review.results import Results, open_results
 from raypath.review.scans import Scans
 from raypath.review.verdicts import Verdicts
+from raypath.store.heatmaps import HEATMAPS
 from raypath.store.ledger import Ledger
 from raypath.store.output import RUN_FILE
 from raypath.store.patients import lookalike_notes
-from raypath.tasks.segment.results import HEATMAPS
 from raypath.words import count, some
 
 

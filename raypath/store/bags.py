@@ -33,6 +33,11 @@ def read_bag(source: Source) -> Bag:
     return Bag(features, corners, side, median_sharpness(tiles["sharpness"].to_pylist()))
 
 
+def read_sharpness(source: Source) -> float | None:
+    """That of its `Bag`, without reading the features."""
+    return median_sharpness(read_slide_columns(source.file, source.slide_id, ["sharpness"])["sharpness"].to_pylist())
+
+
 def median_sharpness(of_tiles: list[float | None]) -> float | None:
     """A flat tile has none."""
     measured = [value for value in of_tiles if value is not None]

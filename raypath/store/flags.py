@@ -16,8 +16,10 @@ class Reason(StrEnum):
     UNLIKE = "unlike the training data"
     BLURRED = "blurred"
     NEARLY_EMPTY = "nearly empty"
+    FEW_TILES = "few tiles"
     LOW_CONFIDENCE = "low confidence"
     MEMBERS_DISAGREE = "members disagree"
+    SLIDES_DISAGREE = "slides disagree"
 
 
 def flag_columns(reasons: Iterable[str]) -> dict[str, Any]:

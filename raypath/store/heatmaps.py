@@ -7,6 +7,7 @@ import numpy as np
 
 from raypath.annotations.base import Pair
 
+HEATMAPS = "heatmaps"  # their folder among results
 FULL = 65535  # the stored value of a probability of 1
 
 
@@ -60,6 +61,11 @@ class Heatmap:
             else:
                 high = middle - 1
         return low / FULL
+
+    def place_columns(self) -> dict[str, float]:
+        """Where it lies on the slide, as a row of results has it."""
+        (x, y), (scale_x, scale_y) = self.origin, self.scale
+        return {"x": x, "y": y, "scale_x": scale_x, "scale_y": scale_y, "cell_um": self.mpp}
 
     def png(self) -> bytes:
         return cv2.imencode(".png", self.values)[1].tobytes()

@@ -1,4 +1,4 @@
-"""Labels of cores: from a table, a manifest or a dataset."""
+"""Labels of cores or slides: from a table, a manifest or a dataset."""
 
 import math
 import re
@@ -39,20 +39,24 @@ def label_files(given: Inputs | None) -> list[Path]:
 
 def labels_of_cores(paths: Sequence[Path], column: str, cores: Sequence[Mapping[str, Any]]) -> tuple[Labels, list[str]]:
     """What all of the files say, and notes on labels that match no core. Raises UsageError if two files disagree."""
-    core_ids = [core["core_id"] for core in cores]
+    by_file = {path: on_same_cores(read_labels(path, column, cores), cores, path) for path in paths}
+    return joined_labels(by_file, [core["core_id"] for core in cores], "core")
+
+
+def joined_labels(files: Mapping[Path, Labels], core_ids: Sequence[str], noun: str) -> tuple[Labels, list[str]]:
+    """The same for files that have been read. `noun` is what the ids name."""
     said: dict[str, dict[Path, dict[str, Any]]] = defaultdict(dict)
     notes = []
-    for path in paths:
-        labels = on_same_cores(read_labels(path, column, cores), cores, path)
-        unmatched = require_overlap(labels, core_ids, path)
+    for path, labels in files.items():
+        unmatched = require_overlap(labels, core_ids, path, noun)
         if unmatched:
-            notes.append(f"{count(len(unmatched), 'label')} in {path} match no core: {some(unmatched)}.")
+            notes.append(f"{count(len(unmatched), 'label')} in {path} match no {noun}: {some(unmatched)}.")
         for core_id in labels.keys() - unmatched:
             said[core_id][path] = labels[core_id]
     conflicts = [f"{core_id} ({conflict})" for core_id in sorted(said) if (conflict := _conflict(said[core_id]))]
     if conflicts:
         raise UsageError(
-            f"The files of labels disagree on {count(len(conflicts), 'core')}: {some(conflicts, _CONFLICTS_NAMED)}. "
+            f"The files of labels disagree on {count(len(conflicts), noun)}: {some(conflicts, _CONFLICTS_NAMED)}. "
             "Correct the files that are wrong."
         )
     return {core_id: dict(ChainMap(*by_file.values())) for core_id, by_file in said.items()}, notes
@@ -70,25 +74,34 @@ def _conflict(by_file: Mapping[Path, Mapping[str, Any]]) -> str:
     return ""
 
 
-def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, Any]] = ()) -> Labels:
+def read_labels(
+    path: Path, column: str = "label", cores: Iterable[Mapping[str, Any]] = (), noun: str = "core"
+) -> Labels:
     """By core id: its `label`, and its `patient_id`, `cohort` and `fold` where they are given. Raises UsageError.
 
     Pass them through `on_same_cores` before they are used. The patient ids of `cores` pass, however they look.
     """
-    if path.is_dir() and is_output(path):
+    if path.is_dir() and is_output(path) and noun == "slide":
+        read_run(path, "embed", "tile")
+        rows = [
+            (slide.slide_id, slide.columns, [scan_mark(slide.details.get("digest")), None, None])
+            for slide in Ledger(path).slides()
+        ]
+    elif path.is_dir() and is_output(path):
         read_run(path, "cores")
         rows = [
             (core["core_id"], unpack_columns(core), [scan_mark(core["slide_digest"]), core["x"], core["y"]])
             for core in Ledger(path).rows(without=["image"])
         ]
     elif path.is_dir():
-        raise UsageError(f"{path} is a folder, but no dataset. Give a table with core_id and {column}.")
+        raise UsageError(f"{path} is a folder, but no dataset. Give a table with {noun}_id and {column}.")
     else:
         known = {core.get("patient_id") or "" for core in cores}
         # In a manifest of single cores, the slide's id is the core's.
+        naming = ("core_id", "slide_id", "path") if noun == "core" else ("slide_id", "path")
         rows = [
-            (_core_id(row, column), tidy_columns(row.cells), _origin(row))
-            for row in read_table(path, ("core_id", "slide_id", "path"), column, known_ids=known)
+            (_core_id(row, column, noun), tidy_columns(row.cells), _origin(row))
+            for row in read_table(path, naming, column, known_ids=known)
         ]
     labels: Labels = {}
     for core_id, cells, origin in rows:
@@ -98,7 +111,7 @@ def read_labels(path: Path, column: str = "label", cores: Iterable[Mapping[str, 
             given[_ORIGIN] = origin
             first, second = (_said(entry) for entry in (labels.setdefault(core_id, given), given))
             if first != second:
-                raise UsageError(f"{path}: core {core_id} stands twice, as '{first}' and as '{second}'. Keep one.")
+                raise UsageError(f"{path}: {noun} {core_id} stands twice, as '{first}' and as '{second}'. Keep one.")
     if not labels:
         raise UsageError(f"{path} holds no labels. Fill in its {column} column.")
     return labels
@@ -151,24 +164,24 @@ def _spacings(cores: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     return spacings
 
 
-def _core_id(row: Row, column: str) -> str:
-    if "core_id" in row.cells:
+def _core_id(row: Row, column: str, noun: str) -> str:
+    if noun == "core" and "core_id" in row.cells:
         name = row["core_id"]
     else:
         name = row["slide_id"] or (row["path"] and slide_name(Path(row["path"].replace("\\", "/"))))
     if row[column] and not name:
-        raise UsageError(f"{row.where}: this label names no core. Fill in core_id, or remove the row.")
+        raise UsageError(f"{row.where}: this label names no {noun}. Fill in {noun}_id, or remove the row.")
     return name
 
 
-def require_overlap(labels: Labels, core_ids: Sequence[str], path: Path) -> list[str]:
+def require_overlap(labels: Labels, core_ids: Sequence[str], path: Path, noun: str = "core") -> list[str]:
     """The labelled ids that match no core. Raises UsageError if that is all of them."""
     known = set(core_ids)
     unmatched = [core_id for core_id in labels if core_id not in known]
     if len(unmatched) == len(labels):
         raise UsageError(
-            f"{path}: no label matches a core. Expected ids such as {some(core_ids, 3)}, "
-            f"found {some(unmatched, 3)}. Use the core_id column of cores.csv."
+            f"{path}: no label matches a {noun}. Expected ids such as {some(core_ids, 3)}, "
+            f"found {some(unmatched, 3)}. Use the {noun}_id column of {noun}s.csv."
         )
     return unmatched
 

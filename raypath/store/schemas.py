@@ -6,7 +6,7 @@ from raypath.recipes.schema import Recipe
 from raypath.store.columns import KNOWN_COLUMNS
 
 _TEXT = pa.string()
-_CARRIED = [*((name, _TEXT) for name in KNOWN_COLUMNS), ("columns", _TEXT)]
+CARRIED = [*((name, _TEXT) for name in KNOWN_COLUMNS), ("columns", _TEXT)]
 
 _TILE = pa.struct(
     [("x", pa.float64()), ("y", pa.float64()), ("left", pa.int32()), ("top", pa.int32()), ("tissue", pa.float32())]
@@ -14,7 +14,7 @@ _TILE = pa.struct(
 BLOCKS = pa.schema(
     [
         ("slide_id", _TEXT),
-        *_CARRIED,
+        *CARRIED,
         ("left", pa.int32()),
         ("top", pa.int32()),
         ("side", pa.int32()),
@@ -53,7 +53,7 @@ FAULT_COLUMNS = {
 FAULT_SEPARATOR = "; "
 # Null where a core was not measured; a clean core's `quality` is "". Older shards lack these columns.
 QUALITY_COLUMNS = pa.schema([*((name, pa.float64()) for name in FAULT_COLUMNS.values()), ("quality", _TEXT)])
-_CORE_DETAILS = [*CORE_COLUMNS, ("mapped", pa.bool_()), *MAP_COLUMNS, *_CARRIED, ("slide_digest", _TEXT), *_PLACE]
+_CORE_DETAILS = [*CORE_COLUMNS, ("mapped", pa.bool_()), *MAP_COLUMNS, *CARRIED, ("slide_digest", _TEXT), *_PLACE]
 CORES = pa.schema([*_CORE_DETAILS, *QUALITY_COLUMNS, ("image", pa.binary())])
 FEATURES = pa.schema([("core_id", _TEXT), ("slide_id", _TEXT), ("features", pa.binary()), ("sharpness", pa.float64())])
 
@@ -120,7 +120,7 @@ SEGMENTS = pa.schema(
     [
         *SCORE_COLUMNS,
         *HEATMAP_COLUMNS,
-        *_CARRIED,
+        *CARRIED,
         ("path", _TEXT),
         ("slide_digest", _TEXT),
         *_numbers("slide_mpp", "bounds_x", "bounds_y", "tissue_fraction"),

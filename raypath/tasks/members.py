@@ -19,10 +19,6 @@ from raypath.training.members import TrainingData, member_files, plan_trials, re
 from raypath.training.splits import group_patients
 from raypath.words import command
 
-_FEW_SAMPLES_IN_ALL_HEADS = (
-    20_000  # so many are fitted in about the time that Ray Tune takes to start and hand them out
-)
-
 
 def begin_study(job: Job, study: Study, training: Training) -> Mapping[str, NetworkSpec]:
     """Gives the spec of each network. Raises UsageError if the cluster cannot do the job."""
@@ -45,7 +41,7 @@ def fit_members(
     job.output.promise(file for name, recipe in recipe_of.items() for file in member_files(name, recipe))
     steps = {name: recipe.steps_reported for name, recipe in recipe_of.items()}
     sharing, workers = training.trials_per_gpu(specs), study.recipe.training.workers
-    is_small = study.is_frozen and len(study.samples) * len(plan) <= _FEW_SAMPLES_IN_ALL_HEADS
+    is_small = study.is_frozen and training.heads_are_quick
     work = Trials(train_members, plan, steps, sharing, workers=workers, brief=study.is_frozen, small=is_small)
 
     def data() -> TrainingData:

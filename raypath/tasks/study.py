@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from raypath.models.bundle import Bundle
 from raypath.models.exposure import Seen
 from raypath.recipes.load import RecipeSource, Settings, draft_recipe, load_recipe, require_consistent, variants
 from raypath.recipes.schema import QUICK, Recipe
+from raypath.recipes.tasks import settings_of, task_trained_on
 from raypath.recipes.unused import require_used
 from raypath.recipes.uses import JobName
 from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution
@@ -138,8 +140,8 @@ def open_study(
 ) -> Study:
     """Raises UsageError."""
     opened = open_datasets(datasets)
-    in_full = _recipe(opened[0], recipe, settings, quick=False)
-    chosen = _recipe(opened[0], recipe, settings, quick=True) if quick else in_full
+    in_full = _recipe(opened, label_files(labels), recipe, settings, quick=False)
+    chosen = _recipe(opened, label_files(labels), recipe, settings, quick=True) if quick else in_full
     task = task_of(chosen)
     task.check_datasets(opened, chosen)
     # A quick trial is short whatever the settings say, so it is checked as the training that it stands for.
@@ -159,15 +161,20 @@ def with_fewer_samples(study: Study, affordable: int | None) -> Study:
     return replace(study, samples=samples, split=split, notes=[*study.notes, note])
 
 
-def _recipe(dataset: Dataset, given: RecipeSource | None, settings: Settings, quick: bool) -> Recipe:
+def _recipe(
+    datasets: Sequence[Dataset], labels: Sequence[Path], given: RecipeSource | None, settings: Settings, quick: bool
+) -> Recipe:
     """Resolution and tiles are the dataset's. Cores are stored whole, so `--set` may still tile them otherwise."""
-    base = draft_recipe(given or dataset.recipe, dataset.recipe.pick("mpp", "size", "stride"))
+    dataset = datasets[0]
+    usual = settings_of(task_trained_on(dataset.job, dataset.recipe.task)).usual_recipe
+    asked = given or usual or dataset.recipe
+    base = draft_recipe(asked, dataset.recipe.pick(*draft_recipe(asked).task_settings.dataset_keys))
     recipe = load_recipe(base, settings)
     require_resolution(dataset, recipe.mpp, "the recipe")
     task = task_of(recipe)
     if quick:
         recipe = load_recipe(load_recipe(base, quick_settings(base) | task.quick_settings(base, settings)), settings)
-    return checked_for_training(recipe)
+    return checked_for_training(task.recipe_for_data(recipe, datasets, labels))
 
 
 def checked_for_training(recipe: Recipe) -> Recipe:

@@ -28,6 +28,8 @@ from raypath.training.trial import Learner
 if TYPE_CHECKING:
     from raypath.tasks.study import Study
 
+_FEW_SAMPLES_IN_ALL_HEADS = 20_000
+
 
 @dataclass(frozen=True)
 class Samples:
@@ -87,6 +89,12 @@ class Training(ABC):
         """0 if they need none."""
         return 0
 
+    @property
+    def heads_are_quick(self) -> bool:
+        """With a frozen encoder: whether fitting every head takes about as long as starting Ray Tune would."""
+        study = self.study
+        return len(study.samples) * study.member_folds * study.recipe.seeds <= _FEW_SAMPLES_IN_ALL_HEADS
+
     @abstractmethod
     def prepare(self) -> Learner:
         """What goes to the workers. It is not asked for if every trial has ended in an earlier run."""
@@ -143,7 +151,7 @@ class Task(ABC):
     """Its settings' defaults are in the defaults.yaml beside it. A method that checks raises UsageError."""
 
     noun: str  # what one sample is: core or slide
-    dataset_job: str  # the job that makes its datasets: cores or tile
+    dataset_job: str  # the job that makes its datasets: cores, tile or embed
     training: Callable[[Job, "Study"], Training]
     evaluation: Callable[[EvaluateOptions], Evaluation]  # it refuses results on patients that their model learned from
     truth_example: str = "LABELS.csv"  # stands for --truth in a suggested command
@@ -160,6 +168,10 @@ class Task(ABC):
                     f"{dataset.folder} was made by `run {dataset.job}`, but '{recipe.name}' {self.purpose(recipe)}. "
                     f"Make the dataset with `raypath run {self.dataset_job}`."
                 )
+
+    def recipe_for_data(self, recipe: Recipe, datasets: Sequence[Dataset], labels: Sequence[Path]) -> Recipe:
+        """The recipe of a training, with what only the data can tell, such as which classes there are."""
+        return recipe
 
     def checked_recipe(self, recipe: Recipe) -> Recipe:
         """The recipe of a training, with what follows from it filled in."""

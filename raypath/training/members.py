@@ -73,10 +73,11 @@ def train_members(trial: dict[str, Any], data: TrainingData, report: ReportScore
         source = parent_member(data.parent, network, fold - 1, seed - 1)
         origin = origin_of(data.parent, source, recipe)
         plan = replace(plan, start=data.parent.folder / source.encoder, origin=origin, patients=data.patients)
+    shares_encoder = recipe.shares_encoder and bool(spec.kind)
     members = []
     for fitted in data.learner.fit(plan, recipe, report):
         # An epoch that several criteria have chosen is stored once, and is a member for each.
-        encoder, head = _write_weights(data.folder, _member_name(name, fitted.chosen_by[0]), fitted, recipe)
+        encoder, head = _write_weights(data.folder, _member_name(name, fitted.chosen_by[0]), fitted, shares_encoder)
         for criterion in fitted.chosen_by:
             alpha = float(criterion.removeprefix("alpha")) if criterion.startswith("alpha") else None
             title = _member_name(name, criterion)
@@ -89,13 +90,13 @@ def _member_name(trial: str, criterion: str) -> str:
     return f"{trial}-{criterion}" if criterion else trial
 
 
-def _write_weights(folder: Path, name: str, fitted: Fitted, recipe: Recipe) -> tuple[str, str]:
+def _write_weights(folder: Path, name: str, fitted: Fitted, shares_encoder: bool) -> tuple[str, str]:
     """Gives the files of the member's encoder and of its head."""
     head = f"members/{name}.safetensors"
     if fitted.encoder:
         encoder = f"members/{name}.encoder.safetensors"
         write_atomic(folder / encoder, fitted.encoder)
-    elif recipe.shares_encoder:
+    elif shares_encoder:
         encoder = FROZEN_ENCODER
     else:  # a member without a network is only its head
         encoder = head

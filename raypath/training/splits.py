@@ -94,17 +94,19 @@ def group_patients(cores: Sequence[Core]) -> np.ndarray:
     return groups
 
 
-def draw_split(cores: Sequence[Core], folds: int, seed: int, test_fold: bool = True) -> Split:
+def draw_split(cores: Sequence[Core], folds: int, seed: int, test_fold: bool = True, noun: str = "core") -> Split:
     """Split labelled cores by patient, else by slide; or follow their `fold` column. Raises UsageError."""
     classes, labels = np.unique([core["label"] for core in cores], return_inverse=True)
     one_hot = np.eye(len(classes), dtype=int)[labels]
-    return _split(cores, one_hot, classes, folds, seed, test_fold)
+    return _split(cores, one_hot, classes, folds, seed, test_fold, noun)
 
 
 def split_slides(slides: Sequence[Core], regions: np.ndarray, recipe: Recipe) -> Split:
     """Split slides by patient. `regions` counts each slide's regions of each class; the target's are spread first."""
     classes = np.array(recipe.classes)
-    return _split(slides, regions, classes, recipe.folds, recipe.training.seed, recipe.test_fold, recipe.target_index)
+    return _split(
+        slides, regions, classes, recipe.folds, recipe.training.seed, recipe.test_fold, "slide", recipe.target_index
+    )
 
 
 def split_to_adapt(
@@ -155,10 +157,10 @@ def _split(
     folds: int,
     seed: int,
     test_fold: bool,
+    sample_noun: str,
     target: int | None = None,
 ) -> Split:
-    """`class_counts` has a row for each sample. The samples are slides if there is a `target`, and else cores."""
-    sample_noun = "core" if target is None else "slide"
+    """`class_counts` has a row for each sample."""
     group_noun = "patient" if any(sample["patient_id"] for sample in samples) else "slide"
     groups = group_patients(samples)
     patients = int(groups.max()) + 1
@@ -170,7 +172,7 @@ def _split(
         )
     patient_counts = np.zeros((patients, len(classes)), int)
     np.add.at(patient_counts, groups, class_counts)
-    _require_two_patients(patient_counts, classes, target, group_noun)
+    _require_two_patients(patient_counts, classes, target, group_noun, sample_noun)
 
     notes = _patient_notes(samples, sample_noun)
     given = [unpack_columns(sample).get("fold", "") for sample in samples]
@@ -197,11 +199,13 @@ def _split(
     return split
 
 
-def _require_two_patients(patient_counts: np.ndarray, classes: np.ndarray, target: int | None, noun: str) -> None:
+def _require_two_patients(
+    patient_counts: np.ndarray, classes: np.ndarray, target: int | None, noun: str, sample_noun: str
+) -> None:
     """Raises UsageError unless two patients have the target, or each class if there is no target."""
     if target is None:
         needed = list(range(len(classes)))
-        alternative = "relabel its cores as another class or as `exclude`"
+        alternative = f"relabel its {sample_noun}s as another class or as `exclude`"
     else:
         needed = [target]
         alternative = "set another target"

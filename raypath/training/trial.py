@@ -62,11 +62,17 @@ class FitPlan:
     memory_settings: str = "training.batch_size"  # what the user can lower if memory runs out
 
 
+class Storable(Protocol):
+    """A `Head`, or a task's own kind."""
+
+    def to_arrays(self) -> dict[str, np.ndarray]: ...
+
+
 @dataclass(frozen=True)
 class Fitted:
     """`encoder` is its weights as safetensors, if they were trained; `chosen_by` names the criteria that kept it."""
 
-    head: Head
+    head: Storable
     encoder: bytes | None = None
     chosen_by: Sequence[str] = ("",)
     epoch: int | None = None

@@ -6,9 +6,9 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from raypath.evaluation.identity import Identity
 from raypath.evaluation.kappa import cohens_kappa
+from raypath.evaluation.roc import RocPoint, auc, roc, weighted_aucs
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.tasks.segment import overlap
-from raypath.tasks.segment.curves import RocPoint, auc, roc, weighted_aucs
 from raypath.tasks.segment.measures import Peak, SlideScores
 from raypath.tasks.segment.overlap import CUTOFFS, compare_pixels, detections, touched_cells
 from raypath.tasks.segment.scores import intervals

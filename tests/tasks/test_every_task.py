@@ -16,7 +16,7 @@ import raypath.tasks
 from raypath.recipes.tasks import task_defaults
 from raypath.review.open_review import OpenReview
 from tests.support.slide_files import texture
-from tests.support.studies import TINY, rows, write_rows
+from tests.support.studies import TINY, TINY_NETWORK, rows, write_rows
 
 EXAMPLES = Path(__file__).with_name("examples")
 PATIENTS, FOLDS = 6, 3
@@ -25,10 +25,12 @@ SEGMENTER = {
     "training": {"epochs": 2, "steps": 15, "learning_rate": 0.02, "crop": 64, "validation_tiles": 8},
     "regions.min_area_mm2": 0.001,
 }
+
 # For each task: the job that makes its dataset, what makes it train in seconds, its table of results, and a score.
 TASKS = {
     "classify": ("cores", TINY, "cores.csv", "accuracy"),
     "segment": ("tile", SEGMENTER, "scores.csv", "dice"),
+    "diagnose": ("embed", {"training.steps": 10}, "scores.csv", "auc"),
     "darkness": ("cores", {}, "cores.csv", "accuracy"),
 }
 
@@ -61,6 +63,10 @@ class Study:
         recipe.write_text(f"task: {self.task}\nclasses: [pale, dark]\nmpp: 2\nsize: 96\n")
         if TASKS[self.task][0] == "tile":
             return raypath.run_tile(manifest, self.folder / name, recipe=recipe).out
+        if TASKS[self.task][0] == "embed":
+            return raypath.run_embed(
+                manifest, self.folder / name, mpp=2, size=48, settings=TINY_NETWORK | {"tissue.method": "none"}
+            ).out
         return raypath.run_cores(manifest, self.folder / name, precut=True, recipe=recipe).out
 
     def train(self, name, wrong_in=None):
@@ -139,13 +145,13 @@ def test_a_review_shows_the_results_or_says_why_it_cannot(trained):
     study, outcome = trained
     with closing(OpenReview(outcome.out)) as review:
         overview = review.overview()
-    assert overview["views"] == {"classify": ["cores"], "segment": ["biopsies"], "darkness": []}[study.task]
+    assert overview["views"] == {"classify": ["cores"], "darkness": []}.get(study.task, ["biopsies"])
     assert overview["views"] or "report.html" in overview["pointer"]
 
 
 def test_another_kind_of_dataset_is_refused(trained, tmp_path):
     study, outcome = trained
-    other = Study("classify" if TASKS[study.task][0] == "tile" else "segment", tmp_path).dataset("other", images=1)
+    other = Study("segment" if TASKS[study.task][0] == "cores" else "classify", tmp_path).dataset("other", images=1)
     with pytest.raises(raypath.UsageError, match=f"raypath run {TASKS[study.task][0]}"):
         raypath.run_predict(other, tmp_path / "out", model=outcome.out)
 

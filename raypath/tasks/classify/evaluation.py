@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.evaluation.leaks import TUNED_FOLDS, UNKNOWN_EXPOSURE, USED_FOR_SELECTION, patient_notes
+from raypath.evaluation.leaks import TUNED_FOLDS, patient_notes
 from raypath.evaluation.matching import CoreCounts, LabelledCore, with_truth
 from raypath.evaluation.paired import PairedTests
 from raypath.evaluation.results import Results, read_all_results
@@ -27,7 +27,7 @@ from raypath.tasks.classify.scores import CoreScores, headline, score_in_full
 from raypath.tasks.classify.scores_report import Examples, evaluation_report, table_1
 from raypath.tasks.classify.statistics import compare_results
 from raypath.tasks.task import EvaluateOptions, Evaluation
-from raypath.words import count, some
+from raypath.words import some
 
 _FILES = (
     r"table1\.csv",
@@ -104,7 +104,7 @@ class CoreEvaluation(Evaluation):
         return next(iter(self._scores.values()))
 
     def _notes(self) -> list[str]:
-        notes = _count_notes(self._first.counts)
+        notes = self._first.counts.notes("core")
         notes += self._unused_settings
         notes += patient_notes(self._first.parts, [core.identity for core in self._first.cores])
         if any(matched.labels_were_expected for matched in self._matched.values()):
@@ -126,19 +126,6 @@ def _match(parts: Sequence[Results], labels: Labels, truth_path: Path, recipe: R
     if labels_were_expected:
         cores = [without_expectation(core) for core in cores]
     return _Matched(parts, cores, counts, labels_were_expected)
-
-
-def _count_notes(counts: CoreCounts) -> list[str]:
-    doubts = counts.doubts
-    counted = [
-        (counts.excluded, "labelled `exclude`, and not scored."),
-        (counts.unlabelled, "without a label, and not scored."),
-        (counts.not_predicted, "with a label but no prediction, and not scored."),
-        (doubts.used_for_selection, USED_FOR_SELECTION),
-        (doubts.without_patient, "without a patient_id, so only their slides were checked against the training data."),
-        (doubts.exposure_unknown, UNKNOWN_EXPOSURE),
-    ]
-    return [f"{count(number, 'core')} {text}" for number, text in counted if number]
 
 
 def _examples(matched: _Matched, truth_path: Path) -> Examples:

@@ -4,8 +4,9 @@ import numpy as np
 
 from raypath.models.heads import softmax
 
-# An expert's weight falls by e for each standard error by which its loss is above the best one's, to this many.
-_STRICTNESS = 1.0
+# An expert's weight falls by e for each 1 / (this × √slides) by which its loss is above the best one's. That is about
+# one standard error of such a difference.
+_STRICTNESS = 1.5
 _FACTORS = np.geomspace(0.1, 10, 41)  # on logits, among which calibration chooses
 _LEAST_SHARE = 1e-6  # so that there is always some attention to draw
 
@@ -19,14 +20,12 @@ def blend_experts(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, p
     targets = _smoothed(labels, logits.shape[2])
     by_expert = logits.transpose(1, 0, 2)
     factors = np.array([_calibration(own, targets, weights) for own in by_expert])
-    losses = _losses(by_expert * factors[:, None, None], targets)
-    behind = losses - losses[np.argmin(losses @ weights)]
-    mean = behind @ weights
-    error = np.sqrt((behind - mean[:, None]) ** 2 @ weights**2)
-    shares = prior * np.exp(-_STRICTNESS * (mean / np.maximum(error, 1e-9)) ** POWER)
+    losses = _losses(by_expert * factors[:, None, None], targets) @ weights
+    effective_slides = 1 / (weights @ weights)
+    shares = prior * np.exp(-_STRICTNESS * np.sqrt(effective_slides) * (losses - losses.min()))
     blend = np.maximum(shares / shares.sum(), _LEAST_SHARE) * factors
     return blend * _calibration(np.tensordot(blend, by_expert, 1), targets, weights)
-POWER=2
+
 
 def _smoothed(labels: np.ndarray, classes: int) -> np.ndarray:
     """Platt's targets: a class of n slides without an error earns a confidence of (n + 1) / (n + 2), and no more."""

@@ -62,7 +62,6 @@ class BagLearner:
         if len(set(labels[scored])) > 1:
             scored_weights = weigh(labels[scored], recipe.training.balance)
             blend = blend_experts(logits[scored, fits], labels[scored], scored_weights, prior)
-        self.__dict__["debug"] = (logits[scored, fits], labels[scored], prior, ridges, attention, axes)
 
         novelty = fit_novelty(self._sample(plan.train), self._sample(plan.validation))
         pooling = _blended(ridges, blend[attending:], never=np.bincount(labels, minlength=plan.classes) == 0)
@@ -144,4 +143,6 @@ def _kept_attention(fits: AttentionFits, axes: np.ndarray, blend: np.ndarray) ->
 def _shares(blend: np.ndarray, attending: int) -> dict[str, float]:
     """How much of the blend each kind of expert has."""
     parts = [blend[:attending].sum(), *blend[attending:].reshape(len(POOLINGS), -1).sum(1)]
-    return {f"share_{name}": float(part / blend.sum()) for name, part in zip(("attention", *POOLINGS), parts, strict=True)}
+    return {
+        f"share_{name}": float(part / blend.sum()) for name, part in zip(("attention", *POOLINGS), parts, strict=True)
+    }

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from raypath.drawing.colours import BLUE, ORANGE, Colour
+from raypath.evaluation.roc import RocPoint
 from raypath.reports import plots
 from raypath.reports.comparison import interval_text
 from raypath.reports.page import Picture
 from raypath.reports.plots import Line, Mark
-from raypath.tasks.segment.curves import RocPoint, froc_line
+from raypath.tasks.segment.curves import froc_line
 from raypath.tasks.segment.measures import SizeFilter
 from raypath.tasks.segment.scores import SegmentScores
 from raypath.words import count

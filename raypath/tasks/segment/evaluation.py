@@ -32,11 +32,12 @@ from raypath.tasks.segment.evaluation_files import (
 )
 from raypath.tasks.segment.measures import SlideScores
 from raypath.tasks.segment.raters import Ratings, read_ratings
-from raypath.tasks.segment.results import Segments, open_segments
+from raypath.tasks.segment.results import open_segments
 from raypath.tasks.segment.scores import Target, headline, score_segments
 from raypath.tasks.segment.scores_report import Evaluated, segments_report, table_3
 from raypath.tasks.segment.slide_scores import SCORING_THREADS, Scored, score_slide
 from raypath.tasks.segment.truth import Case, Matched, as_results, match_slides, truth_recipe
+from raypath.tasks.slide_results import SlideResults
 from raypath.tasks.task import EvaluateOptions, Evaluation
 from raypath.threads import in_order
 from raypath.words import count, some
@@ -154,14 +155,14 @@ class SlideEvaluation(Evaluation):
         return notes + list(self._unused_settings)
 
 
-def _open_results(paths: Sequence[Path]) -> dict[Path, Segments]:
+def _open_results(paths: Sequence[Path]) -> dict[Path, SlideResults]:
     """Each folder once, however often and by whatever path it is given. Its scores.csv stands for it."""
     folders = [path.parent if path.name == "scores.csv" else path for path in paths]
     distinct = {folder.resolve(): folder for folder in folders}
     return {folder: open_segments(folder) for folder in distinct.values()}
 
 
-def _choose_recipe(parts: Sequence[Segments], recipe: RecipeSource | None, settings: Settings) -> Recipe:
+def _choose_recipe(parts: Sequence[SlideResults], recipe: RecipeSource | None, settings: Settings) -> Recipe:
     """The recipe that says how to read the truth. Raises UsageError."""
     folder = parts[0].folder
     own = parts[0].recipe
@@ -206,7 +207,7 @@ def _fingerprint(matched: Matched) -> str:
     return digest([*((slide_id, file_stamps[path]) for slide_id, path in files.items()), *diagnoses])
 
 
-def _is_tuned(results: Segments) -> bool:
+def _is_tuned(results: SlideResults) -> bool:
     """Whether these are the held-out results of a training whose settings came from `run tune`."""
     return bool(results.recipe.tuned_on and results.run.get("splits"))
 

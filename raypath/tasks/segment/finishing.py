@@ -108,11 +108,7 @@ def _region_columns(slide_id: str, regions: Sequence[Region]) -> Record:
 def _place_columns(heatmap: Heatmap, slide: SlideToJudge) -> Record:
     """Where the heatmap lies on the slide."""
     return {
-        "x": heatmap.origin[0],
-        "y": heatmap.origin[1],
-        "scale_x": heatmap.scale[0],
-        "scale_y": heatmap.scale[1],
-        "cell_um": heatmap.mpp,
+        **heatmap.place_columns(),
         "bounds_x": slide.cut.frame.bounds[0],
         "bounds_y": slide.cut.frame.bounds[1],
         "slide_mpp": slide.slide_mpp,

@@ -10,7 +10,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import Output
 from raypath.store.shards import Record
-from raypath.tasks.problems import DISTRUST
+from raypath.tasks.problems import unlike_warning
 from raypath.tasks.segment.plans import plan_segmenting
 from raypath.tasks.segment.prediction_report import call_counts, segments_report
 from raypath.tasks.segment.results import write_segments
@@ -39,12 +39,8 @@ def segment_slides(
 
 
 def _warnings(slides: Sequence[Record]) -> list[str]:
-    unlike = [slide["slide_id"] for slide in slides if is_flagged(slide, Reason.UNLIKE)]
     empty = [slide["slide_id"] for slide in slides if is_flagged(slide, Reason.NO_TISSUE)]
-    notes = []
-    if unlike:
-        which = f"{len(unlike):,} of {count(len(slides), 'slide')}"
-        notes.append(f"WARNING: {which} {Reason.UNLIKE}: {some(unlike)}. {DISTRUST}")
+    notes = unlike_warning(slides)
     if empty:
         which = count(len(empty), "slide")
         notes.append(f"No tissue was found in {which}, whose score of 0 means nothing: {some(empty)}.")

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from raypath.evaluation.roc import RocPoint, auc, roc, weighted_aucs
 from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
 from raypath.recipes.schema import Recipe
-from raypath.tasks.segment.curves import FrocPoint, RocPoint, auc, froc, froc_sensitivities, roc, weighted_aucs
+from raypath.tasks.segment.curves import FrocPoint, froc, froc_sensitivities
 from raypath.tasks.segment.measures import SizeFilter, SlideScores, with_outlines
 
 _AVERAGED_OVER_FOLDS = ("auc", "auc_unfiltered", "dice", "sensitivity", "specificity")

@@ -30,13 +30,13 @@ from raypath.tasks.segment.overlap import CUTOFFS
 from raypath.tasks.segment.plans import plan_tallying
 from raypath.tasks.segment.prediction import segment_slides
 from raypath.tasks.segment.prediction_report import fold_table, segments_report
-from raypath.tasks.segment.results import Segments
 from raypath.tasks.segment.samples import class_numbers
 from raypath.tasks.segment.scores import Target, headline, score_segments
 from raypath.tasks.segment.scores_report import scores_section
 from raypath.tasks.segment.slide_scores import SCORING_THREADS
 from raypath.tasks.segment.stored_truth import StoredTruth
 from raypath.tasks.segment.training_report import folds_section, segmenter_report, validation_section
+from raypath.tasks.slide_results import SlideResults
 from raypath.tasks.study import TUNED, Study
 from raypath.threads import in_order, usable_cpus
 from raypath.training.novelty import sharpness_floor
@@ -106,7 +106,7 @@ class SegmenterTraining(NetworkTraining):
         table = fold_table(study.split.names, regions, recipe.classes)
         job.output.write("folds.csv", to_csv(table))
 
-        results = Segments(output.folder, job.run, recipe, slides)
+        results = SlideResults(output.folder, job.run, recipe, slides)
         scored = _scored(job, lambda slide: truth.score(slide, results.heatmap(slide)), slides)
         scores = score_segments(scored, Target.of(recipe))
         failed = len(slides) - len(scored)

@@ -21,7 +21,7 @@ from raypath.store.output import read_run
 from raypath.store.shards import Record
 from raypath.tasks.segment.diagnoses import POSITIVE, holds_target, spelt_as_diagnosis
 from raypath.tasks.segment.ignored import Ignored, ignored_areas
-from raypath.tasks.segment.results import Segments
+from raypath.tasks.slide_results import SlideResults
 from raypath.words import EXCLUDE, NEGATIVE, some
 
 _OUTLINE_FOLDERS = ("geojson", "asap")  # of a `predict` folder
@@ -31,7 +31,7 @@ _OUTLINE_FOLDERS = ("geojson", "asap")  # of a `predict` folder
 class Case:
     """A segmented slide that has an annotation file or a diagnosis."""
 
-    segments: Segments  # the results that it is among
+    segments: SlideResults  # the results that it is among
     match: Match
     source: Source  # with the annotation file, and the truth's path if the slide has moved
     ignored: Ignored | None  # where the truth is a dataset
@@ -82,13 +82,13 @@ class Matched:
     notes: list[str]
 
 
-def as_results(segments: Segments) -> Results:
+def as_results(segments: SlideResults) -> Results:
     """The slides as the checks that all tasks share take them. A model knows a slide as a core of the same id."""
     samples = [Result.of(slide | {"core_id": slide["slide_id"]}) for slide in segments.slides]
     return Results.of_run(segments.folder, segments.run, samples)
 
 
-def match_slides(parts: Sequence[Segments], truth_path: Path, recipe: Recipe) -> Matched:
+def match_slides(parts: Sequence[SlideResults], truth_path: Path, recipe: Recipe) -> Matched:
     """Raises UsageError if the truth says nothing of any slide, or the model learned from one of which it does."""
     results = [as_results(part) for part in parts]
     recorded = [slide for part in parts for slide in Ledger(part.folder).slides()]

@@ -1,0 +1,84 @@
+"""Where on a slide the model looked: a heatmap, its overlay, and the top tiles."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import shapely
+
+from raypath.annotations.base import Pair, Region
+from raypath.drawing.colours import WHITE
+from raypath.drawing.overlays import Canvas
+from raypath.errors import SlideError
+from raypath.io.files import content_digest
+from raypath.recipes.schema import Recipe
+from raypath.slides.frame import Frame
+from raypath.store.bags import Bag
+from raypath.store.heatmaps import FULL, Heatmap
+from raypath.store.manifest import Source
+
+TOP_TILES = 20
+_MOST_CELLS_A_SIDE = 4  # of a tile, however much tiles overlap
+_MOST_CELLS = 50_000_000
+_OVERLAY_PX = 1000
+_TILE_GREY = (205, 205, 205)
+
+
+def tile_heatmap(bag: Bag, values: np.ndarray, frame: Frame | None, recipe: Recipe) -> Heatmap | None:
+    """A cell has the mean of the tiles over it, and 0 where there is none. None if the tiles' places are unknown."""
+    if bag.corners is None or not bag.side or not len(values):
+        return None
+    cells = min(_MOST_CELLS_A_SIDE, math.ceil(recipe.size / recipe.stride))
+    scale = np.array(_tile_size(bag.side, frame)) / cells
+    origin = np.array(frame.origin) if frame else bag.corners.min(0)
+    places = np.round((bag.corners - origin) / scale).astype(int).clip(0)
+    extent = places.max(0) + cells
+    if frame:
+        extent = np.maximum(extent, np.ceil(np.multiply(frame.extent, cells) / recipe.size).astype(int))
+    if math.prod(extent.tolist()) > _MOST_CELLS:
+        return None
+    sums, counts = np.zeros((2, *extent[::-1]), np.float32)
+    for down, across in np.ndindex(cells, cells):
+        under = places[:, 1] + down, places[:, 0] + across
+        np.add.at(sums, under, values)
+        np.add.at(counts, under, 1)
+    stored = np.maximum(np.round(FULL * sums / np.maximum(counts, 1)), counts > 0).astype(np.uint16)
+    return Heatmap(stored, tuple(origin.tolist()), tuple(scale.tolist()), recipe.mpp * recipe.size / cells)
+
+
+def _tile_size(side: float, frame: Frame | None) -> Pair:
+    """In level-0 pixels, which may not be square."""
+    return side, side * frame.scale[1] / frame.scale[0] if frame else side
+
+
+def top_tiles(bag: Bag, values: np.ndarray, frame: Frame | None, name: str) -> list[Region]:
+    """The highest first."""
+    assert bag.corners is not None
+    assert bag.side
+    regions = []
+    for rank, tile in enumerate(np.argsort(-values, kind="stable")[:TOP_TILES], 1):
+        box = shapely.box(*bag.corners[tile], *(bag.corners[tile] + _tile_size(bag.side, frame)))
+        regions.append(Region(name, box, {"rank": rank, "attention": round(float(values[tile]), 6)}))
+    return regions
+
+
+def slide_canvas(source: Source, details: Mapping[str, Any]) -> Canvas | None:
+    """The overview of the scan that `details` are of. None where its file is away, or is now another's."""
+    if "frame" not in details or not source.path.exists() or content_digest(source.path) != details["digest"]:
+        return None
+    scale_x, scale_y = details["frame"]["scale"]
+    scan = Source(source.slide_id, source.path, details["slide_mpp"] if scale_x == scale_y else None)
+    try:
+        with scan.open() as slide:
+            overview, mpp = slide.overview(max(slide.bounds[2:]) * max(slide.mpp_xy) / _OVERLAY_PX)
+            return Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, zoom=1)
+    except SlideError:
+        return None
+
+
+def tiles_canvas(heatmap: Heatmap) -> Canvas:
+    """In place of the scan: grey where there are tiles."""
+    image = np.where(heatmap.values[..., None] > 0, _TILE_GREY, WHITE).astype(np.uint8)
+    zoom = _OVERLAY_PX / max(image.shape[:2])
+    return Canvas.of(image, heatmap.mpp, heatmap.origin, np.divide(heatmap.mpp, heatmap.scale).tolist(), zoom)

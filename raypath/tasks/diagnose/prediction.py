@@ -1,0 +1,82 @@
+"""Diagnose slides, and report on them."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from raypath.drawing.calls import review_words
+from raypath.errors import UsageError
+from raypath.models.bundle import Bundle
+from raypath.recipes.schema import Recipe
+from raypath.reports import plots
+from raypath.reports.datasets import overlays, slide_table
+from raypath.reports.page import Picture, Report, Section
+from raypath.runtime.job import Job
+from raypath.runtime.per_slide import for_each_slide, record_slides
+from raypath.store.flags import Reason, reasons_of
+from raypath.store.ledger import Ledger
+from raypath.store.manifest import Source
+from raypath.store.shards import Record
+from raypath.tasks.diagnose.features import Features, require_alike
+from raypath.tasks.diagnose.results import patient_table, write_diagnoses
+from raypath.tasks.diagnose.slide_work import plan_from_features, plan_from_pixels
+from raypath.tasks.problems import unlike_warning
+from raypath.tasks.task import Predictions, PredictOptions
+from raypath.words import count
+
+
+def predict_diagnoses(job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
+    """Raises UsageError for features that are not the model's."""
+    if options.datasets and options.datasets[0].job == "embed":
+        job.notes += require_alike(Features.of_model(bundle), options.datasets)
+        plan = plan_from_features(job.share(bundle))
+    elif bundle.members[0].spec.kind:
+        plan = plan_from_pixels(job.share(bundle), options.exact)
+    else:
+        raise UsageError(
+            f"{options.model} learned from HDF5 files, so it has no encoder for slides. Give it HDF5 files that were "
+            "made in the same way."
+        )
+    ledger = for_each_slide(job, sources, plan, "Diagnosing")
+    slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
+    write_diagnoses(job.output, slides, bundle.recipe)
+    record_slides(job, ledger)
+    job.notes += unlike_warning(slides)
+    job.metrics |= _counts(slides, bundle.recipe)
+    return Predictions(slides, diagnoses_report(slides, ledger, bundle.recipe))
+
+
+def _counts(slides: Sequence[Record], recipe: Recipe) -> Record:
+    predicted = Counter(slide["predicted"] for slide in slides)
+    return {
+        "predicted": {name: predicted[name] for name in recipe.classes},
+        "needs_review": sum(slide["needs_review"] for slide in slides),
+        "reasons": dict(Counter(reason for slide in slides for reason in reasons_of(slide))),
+    }
+
+
+def diagnoses_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
+    """Slides that need review come first, and then the least confident."""
+    remarks = slide_table([slide for slide in ledger.slides() if slide.message], "Remarks")
+    if not slides:
+        return Report("Predictions", "No slide was diagnosed.", [remarks])
+    counts = _counts(slides, recipe)
+    ranked = sorted(slides, key=lambda slide: (not slide["needs_review"], slide["confidence"] or 0))
+    columns = ["slide_id", "patient_id", "predicted", *(f"ps_{name}" for name in recipe.classes), "tiles", "reason"]
+    chart = Picture(plots.bars(counts["predicted"], "Slides", "Classes"), "Slides by class.", "classes", anonymous=True)
+    sections = [
+        Section("Slides", pictures=[chart], rows=[{name: slide[name] for name in columns} for slide in ranked]),
+        Section("Patients", rows=patient_table(slides, recipe)),
+        remarks,
+        overlays(ledger, {slide["slide_id"]: _caption(slide) for slide in ranked}),
+    ]
+    found = ", ".join(f"{number:,} {name}" for name, number in counts["predicted"].items())
+    reasons = ", ".join(f"{reason} ({number:,})" for reason, number in counts["reasons"].items())
+    flagged = f"{review_words(counts)}: {reasons}." if counts["needs_review"] else "None needs review."
+    return Report("Predictions", f"{count(len(slides), 'slide')} by class: {found}. {flagged}", sections)
+
+
+def _caption(slide: Record) -> str:
+    if not slide["predicted"]:
+        return f"{Reason.NO_TISSUE}."
+    flagged = f" ({slide['reason']})" if slide["reason"] else ""
+    return f"{slide['predicted']}, {slide['confidence']:.3f}{flagged}."
