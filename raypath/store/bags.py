@@ -77,6 +77,11 @@ def corners_of(tiles: pa.Table) -> np.ndarray:
     return np.column_stack([tiles["x"].to_numpy(), tiles["y"].to_numpy()])
 
 
+def read_sharpness(source: Source) -> float | None:
+    """That of its `Bag`, without reading the features."""
+    return median_sharpness(read_slide_columns(source.file, source.slide_id, ["sharpness"])["sharpness"].to_pylist())
+
+
 def median_sharpness(of_tiles: list[float | None]) -> float | None:
     """A flat tile has none."""
     measured = [value for value in of_tiles if value is not None]
