@@ -79,6 +79,8 @@ def corners_of(tiles: pa.Table) -> np.ndarray:
 
 def read_sharpness(source: Source) -> float | None:
     """That of its `Bag`, without reading the features."""
+    if HDF5_DIGEST in source.options:
+        return None
     return median_sharpness(read_slide_columns(source.file, source.slide_id, ["sharpness"])["sharpness"].to_pylist())
 
 

@@ -94,12 +94,11 @@ def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
 
 
 def open_datasets(inputs: Inputs) -> list[Dataset]:
-    """Those that can go together. Raises UsageError if resolutions or encoders differ, or a slide id repeats."""
+    """Datasets that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
     datasets = [open_dataset(path, "cores", "tile", "embed") for path in as_paths(inputs)]
     homes: dict[str, Dataset] = {}
     for dataset in datasets:
         require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
-        _require_same_features(dataset, datasets[0])
         for source in dataset.sources():
             home = homes.setdefault(source.slide_id, dataset)
             if home is not dataset:
@@ -108,17 +107,6 @@ def open_datasets(inputs: Inputs) -> list[Dataset]:
                     "if they are two slides, give them different ids in a manifest's slide_id column."
                 )
     return datasets
-
-
-def _require_same_features(dataset: Dataset, other: Dataset) -> None:
-    if not (dataset.encoder and other.encoder):
-        return
-    if dataset.encoder != other.encoder or dataset.recipe.size != other.recipe.size:
-        kinds = [f"{one.folder} has {one.recipe.network.encoder} on {one.recipe.size} px" for one in (other, dataset)]
-        raise UsageError(
-            f"The datasets' features were not made alike: {', and '.join(kinds)}. Run `raypath run embed` once, on all "
-            "slides."
-        )
 
 
 def failure_notes(datasets: Iterable[Dataset]) -> list[str]:

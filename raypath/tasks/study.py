@@ -17,7 +17,7 @@ from raypath.recipes.schema import QUICK, Recipe
 from raypath.recipes.tasks import settings_of, task_trained_on
 from raypath.recipes.unused import require_used
 from raypath.recipes.uses import JobName
-from raypath.store.dataset import Dataset, failure_notes, open_datasets, require_resolution
+from raypath.store.dataset import Dataset, failure_notes, is_output, open_dataset, open_datasets, require_resolution
 from raypath.store.footprint import Footprint
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs, Source
@@ -139,7 +139,7 @@ def open_study(
     quick: bool = False,
 ) -> Study:
     """Raises UsageError."""
-    opened = open_datasets(datasets)
+    opened = [_to_train_on(dataset, recipe) for dataset in open_datasets(datasets)]
     in_full = _recipe(opened, label_files(labels), recipe, settings, quick=False)
     chosen = _recipe(opened, label_files(labels), recipe, settings, quick=True) if quick else in_full
     task = task_of(chosen)
@@ -150,6 +150,25 @@ def open_study(
     notes = [*failure_notes(opened), *unused, *found.notes, *found.split.notes]
     study = Study(task, opened, chosen, found.samples, found.split, notes)
     return with_fewer_samples(study, found.quick_count) if quick else study
+
+
+def _to_train_on(dataset: Dataset, recipe: RecipeSource | None) -> Dataset:
+    """A store of cores' features stands for those cores and its encoder, unless the recipe learns from features."""
+    if not dataset.cores_folder:
+        return dataset
+    if recipe and draft_recipe(recipe).task_settings.dataset_job == "embed":
+        if any(slide.facts.get("cores", 0) > 1 for slide in dataset.ledger.slides()):
+            raise UsageError(
+                f"{dataset.folder} holds the features of TMAs, whose slides have no one patient or class. "
+                "Leave out --recipe, to classify their cores."
+            )
+        return dataset
+    if not is_output(dataset.cores_folder):
+        raise UsageError(
+            f"{dataset.folder} holds features of the cores in {dataset.cores_folder}, which is no longer there. "
+            "Give that dataset of `run cores` instead."
+        )
+    return replace(open_dataset(dataset.cores_folder, "cores"), recipe=dataset.recipe)
 
 
 def with_fewer_samples(study: Study, affordable: int | None) -> Study:

@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import h5py
 import numpy as np
@@ -11,6 +12,8 @@ import torch
 from PIL import Image
 
 import raypath
+from raypath.extract.stored import read_stored
+from raypath.inference.features import FeatureEncoder
 from raypath.models.bundle import read_bundle
 from raypath.models.encoder import load_encoder
 from raypath.models.inputs import core_pixels
@@ -20,10 +23,13 @@ from raypath.runtime import per_slide
 from raypath.runtime.job import Job
 from raypath.store.dataset import open_dataset
 from raypath.store.features import cut_slides
-from raypath.tasks.classify.from_store import stores_for
+from raypath.tasks.classify.features import Featuriser, unpack
+from raypath.tasks.classify.from_store import read_with_stored, shards_for_training, stores_for
+from raypath.tasks.classify.preparing import for_encoding
 from raypath.tasks.embedding.encoder import TILING
 from raypath.tasks.embedding.making import make_features
 from raypath.tasks.embedding.stores import find_features
+from raypath.tasks.study import open_study
 from tests.support.slide_files import texture
 from tests.support.studies import TINY_NETWORK, core_image, rows, write_cores, write_rows
 
@@ -112,6 +118,33 @@ def test_predict_gives_the_same_results_from_the_store_without_ray(study, plain,
         assert own == pytest.approx(other, abs=2e-3)
 
 
+def test_training_on_a_store_finds_its_cores_and_encodes_only_changed_views(study, encoded, tmp_path, monkeypatch):
+    (store,) = (encoded / "features").iterdir()
+    encoded_views, features = [], FeatureEncoder.features
+    monkeypatch.setattr(
+        FeatureEncoder, "features", lambda self, views: encoded_views.extend(views) or features(self, views)
+    )
+    opened = open_study("train", store, None, None, {"training.views": 1})
+    assert [dataset.folder for dataset in opened.datasets] == [encoded.resolve()]
+    assert opened.recipe.network.encoder == TINY_NETWORK["network.encoder"]
+
+    spec, weights = read_bundle(study / "model").members[0].spec, study / "model/encoder.safetensors"
+    shards = shards_for_training(opened.datasets, opened.recipe, spec, weights)
+    assert not shards_for_training(opened.datasets, load_recipe(opened.recipe, {"stride": 8}), spec, weights)
+    prepare, featuriser = partial(for_encoding, opened.recipe, spec), Featuriser(spec, weights, opened.recipe, 36, 1)
+
+    def views_with(shards):
+        sources = opened.datasets[0].sources()[:3]
+        cores = [core for source in sources for (core,) in read_with_stored(shards, read_stored, prepare, source, 1)]
+        return [unpack(row) for row in featuriser(cores)]
+
+    found = views_with(shards)
+    assert [view.changes is not None for view in encoded_views] == [True] * 3
+    np.testing.assert_allclose(found, views_with({}), atol=1e-4)
+    with pytest.raises(raypath.UsageError, match="Give its dataset of cores"):
+        raypath.run_predict(store, tmp_path / "out", model=study / "model")
+
+
 def test_a_store_serves_only_the_same_weights_and_tiles_where_no_pixels_are_needed(study, plain, encoded, tmp_path):
     dataset, model = open_dataset(encoded, "cores"), read_bundle(study / "model")
     assert stores_for(model, [dataset], exact=False)
@@ -179,7 +212,7 @@ def test_wrong_calls_are_refused_before_anything_is_written(study, encoded, tmp_
     raypath.run_cores(study / "images/P00-0.png", tmp_path / "coarser", **coarser)
     for given, options, message in [
         (encoded, {"settings": {"tissue.method": "none"}}, "cores are found already"),
-        (study / "model", {}, "Give one of `run cores`"),
+        (study / "model", {}, "Give one of `run cores or tile`"),
         ([encoded, study / "cores"], {}, "takes one dataset"),
         (encoded, {"settings": {"training.ridge": 1}}, "`run embed` does not read it"),
         (encoded, {"settings": {"network.frozen": False}}, "one frozen encoder"),

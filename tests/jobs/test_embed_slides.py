@@ -13,7 +13,8 @@ from transformers import Dinov2Config, Dinov2Model
 
 import raypath
 from raypath.slides.tiff_levels import JpegLevel
-from raypath.store.dataset import open_dataset, open_datasets
+from raypath.store.bags import read_sharpness
+from raypath.store.dataset import open_dataset
 from raypath.store.manifest import Source
 from raypath.tasks.embedding.slide_recipe import slide_recipe
 from raypath.tasks.embedding.slide_work import feature_steps
@@ -186,12 +187,11 @@ def test_wrong_calls_are_refused_before_anything_is_written(slide, encoded, tmp_
         raypath.read_features(encoded.out, "b")
 
 
-def test_exported_files_can_be_taken_in_again_but_not_beside_features_of_another_kind(encoded, tmp_path):
+def test_exported_files_can_be_taken_in_again(encoded, tmp_path):
     raypath.run_embed(encoded.out / "h5", tmp_path / "again")
     found, expected = raypath.read_features(tmp_path / "again"), raypath.read_features(encoded.out)
     np.testing.assert_array_equal(found.features, expected.features)
     assert found.side == expected.side
     own, other = (open_dataset(folder, "embed").sources()[0] for folder in (tmp_path / "again", encoded.out))
     assert own.options["digest"] == other.options["digest"]  # so the leak guard knows the slide
-    with pytest.raises(raypath.UsageError, match="not made alike"):
-        open_datasets([encoded.out, tmp_path / "again"])
+    assert read_sharpness(own) is None

@@ -20,6 +20,7 @@ from raypath.store.shards import Record
 from raypath.tasks.classify.preparing import PREPARED, for_encoding
 from raypath.threads import in_order
 
+STORED = "stored_features"  # the key under which a core's row may carry its unchanged view's
 _CORES_AT_ONCE = 32
 
 
@@ -39,7 +40,8 @@ class Features:
 class Featuriser(FeatureEncoder):
     """From the rows that `preparing.for_encoding` gives, to rows of features of shape (1 + views, tiles, width).
 
-    The first view is unchanged. `cores` is how many the whole study has.
+    The first view is unchanged, and is not computed for a row that has it as STORED.
+    `cores` is how many the whole study has.
     """
 
     def __init__(self, spec: NetworkSpec, weights: Path, recipe: Recipe, cores: int, threads: int) -> None:
@@ -49,10 +51,13 @@ class Featuriser(FeatureEncoder):
 
     def __call__(self, cores: list[Record]) -> list[Record]:
         views = [self._views(core["core_id"], core[PREPARED].pixels) for core in cores]
-        of_all = self.features([view for own in views for view in own])
-        ends = np.cumsum([len(own) * own[0].pixels.tiles for own in views])
+        new = [own[1:] if STORED in core else own for core, own in zip(cores, views, strict=True)]
+        to_encode = [view for own in new for view in own]
+        of_all = self.features(to_encode) if to_encode else np.zeros((0, self._spec.width), np.float32)
+        ends = np.cumsum([sum(view.pixels.tiles for view in own) for own in new])
         rows = []
-        for core, own, features in zip(cores, views, np.split(of_all, ends[:-1]), strict=True):
+        for core, own, encoded in zip(cores, views, np.split(of_all, ends[:-1]), strict=True):
+            features = np.vstack([core[STORED], encoded]) if STORED in core else encoded
             stored = save({"features": features.reshape(len(own), own[0].pixels.tiles, -1)})
             names = {"core_id": core["core_id"], "slide_id": core["slide_id"]}
             rows.append(names | {"features": stored, "sharpness": core[PREPARED].sharpness})

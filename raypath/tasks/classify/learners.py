@@ -1,9 +1,10 @@
 """How a worker fits a classifier's members: a head on stored features, or a whole network on images."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from uuid import UUID, uuid4
 
 import numpy as np
@@ -18,8 +19,9 @@ from raypath.models.inputs import resized
 from raypath.recipes.schema import Recipe
 from raypath.tasks.classify.adapted_heads import adapt_head
 from raypath.tasks.classify.ensemble import Model
-from raypath.tasks.classify.features import Features, features_of, stored_tiles
+from raypath.tasks.classify.features import STORED, Features, features_of, stored_tiles
 from raypath.tasks.classify.kernel import fit_head
+from raypath.tasks.embedding.encoder import tiling_of
 from raypath.training.members import FROZEN_ENCODER, START_FOLDER, start_network
 from raypath.training.trial import FitPlan, Fitted, ReportScores
 
@@ -53,11 +55,16 @@ class HeadLearner:
 
 @dataclass(frozen=True)
 class SearchedHeadLearner:
-    """A search varies how tiles are cut, so each way gets features of its own. They are kept in the job's `folder`."""
+    """A search varies how tiles are cut, so each way gets features of its own. They are kept in the job's `folder`.
+
+    `stored` has the unchanged view of some cores, for tiles that are cut with `stored_tiling`.
+    """
 
     folder: Path
     core_ids: Sequence[str]
     images: Sequence[bytes]
+    stored: Mapping[str, np.ndarray]
+    stored_tiling: Mapping[str, Any]
 
     def fit(self, plan: FitPlan, recipe: Recipe, report: ReportScores) -> Iterator[Fitted]:
         return HeadLearner(self._features(plan, recipe)).fit(plan, recipe, report)
@@ -69,8 +76,10 @@ class SearchedHeadLearner:
         # A bucket has no locks, so there each node may compute them once.
         with FileLock(cache_folder() / f"{digest(path)}.lock" if is_remote(path) else path.with_suffix(".lock")):
             if not path.exists():
+                stored = self.stored if tiling_of(recipe) == self.stored_tiling else {}
                 rows = [
                     {"core_id": core_id, "slide_id": "", "image": image}
+                    | ({STORED: stored[core_id]} if core_id in stored else {})
                     for core_id, image in zip(self.core_ids, self.images, strict=True)
                 ]
                 features = features_of(rows, plan.spec, self.folder / FROZEN_ENCODER, recipe, plan.threads)

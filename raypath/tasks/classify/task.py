@@ -41,6 +41,14 @@ class Classify(Task):
 
     def check_datasets(self, datasets: Sequence[Dataset], recipe: Recipe) -> None:
         for dataset in datasets:
+            if dataset.job == "embed":
+                instead = (
+                    f"its dataset of cores, {dataset.cores_folder}" if dataset.cores_folder else "a dataset of cores"
+                )
+                raise UsageError(
+                    f"{dataset.folder} holds only features, but '{recipe.name}' classifies cores. Give {instead}; or, "
+                    "for a class of each slide, use the recipe slide-labels."
+                )
             if dataset.job == "tile":
                 raise UsageError(
                     f"{dataset.folder} holds the tiles of whole slides, but '{recipe.name}' classifies cores. Use one "

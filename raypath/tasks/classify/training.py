@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,13 +28,14 @@ from raypath.store.shards import Record
 from raypath.tasks.classify.ensemble import Model, by_flow
 from raypath.tasks.classify.expectation import SET_ASIDE, truth_was_expected, without_expectation
 from raypath.tasks.classify.features import Featuriser, gather, unpack
+from raypath.tasks.classify.from_store import read_with_stored, shards_for_training, stored_features
 from raypath.tasks.classify.learners import HeadLearner, NetworkLearner, SearchedHeadLearner
 from raypath.tasks.classify.prediction import plan_predicting
-from raypath.tasks.classify.preparing import for_encoding, read_and_prepare
+from raypath.tasks.classify.preparing import for_encoding
 from raypath.tasks.classify.results import write_results
 from raypath.tasks.classify.scores import CoreScores, headline, score_cores
 from raypath.tasks.classify.scores_report import training_report
-from raypath.tasks.embedding.encoder import are_plain_parts, with_shared_pass
+from raypath.tasks.embedding.encoder import are_plain_parts, tiling_of, with_shared_pass
 from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.study import TUNED, Study
 from raypath.training.members import FROZEN_ENCODER
@@ -76,7 +78,13 @@ class ClassifierTraining(NetworkTraining):
         images = _images(self.study, cores)
         if not self.study.is_frozen:
             return NetworkLearner(images)
-        return SearchedHeadLearner(self.job.output.folder.absolute(), [core["core_id"] for core in cores], images)
+        stored: dict[str, np.ndarray] = {}
+        for slide_id, shard in self._stored_shards().items():
+            stored |= stored_features(shard, slide_id)
+        core_ids = [core["core_id"] for core in cores]
+        return SearchedHeadLearner(
+            self.job.output.folder.absolute(), core_ids, images, stored, tiling_of(self.study.recipe)
+        )
 
     def calibrate(self, bundle: Bundle) -> Bundle:
         """The sharpness that nearly all training cores reach, under which a new one counts as blurred."""
@@ -112,13 +120,19 @@ class ClassifierTraining(NetworkTraining):
         """Fewer bits are worth a check only for an encoder that is expensive to run."""
         return self.specs[MAIN].is_expensive
 
+    def _stored_shards(self) -> dict[str, Path]:
+        study = self.study
+        return shards_for_training(
+            study.datasets, study.recipe, self.specs[MAIN], self.job.output.folder / FROZEN_ENCODER
+        )
+
     @cached_property
     def _features(self) -> list[Record]:
         """A frozen encoder's features, computed once for all folds and seeds."""
         study, spec = self.study, self.specs[MAIN]
         weights = self.job.output.folder.absolute() / FROZEN_ENCODER
         read = partial(read_labelled, {row["core_id"]: {} for row in study.rows})
-        work = partial(read_and_prepare, read, partial(for_encoding, study.recipe, spec))
+        work = partial(read_with_stored, self._stored_shards(), read, partial(for_encoding, study.recipe, spec))
         networks = partial(Featuriser, spec, weights, study.recipe, len(study.samples))
         plan = Plan(work, FEATURES, PARTS, study.recipe.slide_timeout_s, networks)
         return _rows(self.job, study, study.rows, plan, "Encoding")

@@ -44,7 +44,7 @@ class FrozenEncoder:
         """Two encoders with one identity give the same features of the same core."""
         spec = replace(self.spec, flops=0)  # each version of PyTorch counts them in its own way
         stated = {"features_version": FEATURES_VERSION, "spec": spec.to_json(), "weights": self.weights_digest}
-        return stated | _tiling(self.recipe)
+        return stated | tiling_of(self.recipe)
 
 
 def weights_digest(weights: bytes) -> str:
@@ -105,7 +105,7 @@ def name_digest(recipe: Recipe) -> str:
     """Stands for the encoder that a recipe names, so that its store is found without loading a network."""
     network = recipe.network
     local_files = [stamp(as_path(name)) for name in (network.encoder, network.weights) if name]
-    return digest([__version__, network.model_dump(), local_files, recipe.training.seed, _tiling(recipe)])
+    return digest([__version__, network.model_dump(), local_files, recipe.training.seed, tiling_of(recipe)])
 
 
 def with_shared_pass(spec: NetworkSpec, network: "Module", recipe: Recipe, cores: Sequence[Record]) -> NetworkSpec:
@@ -125,5 +125,5 @@ def are_plain_parts(recipe: Recipe) -> bool:
     return recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
 
 
-def _tiling(recipe: Recipe) -> dict[str, Any]:
+def tiling_of(recipe: Recipe) -> dict[str, Any]:
     return {key: getattr(recipe, key) for key in TILING}
