@@ -25,6 +25,7 @@ from sklearn.preprocessing import StandardScaler
 import raypath
 from raypath.io.tables import to_csv
 from raypath.jobs.demo import write_inputs
+from raypath.runtime.job import Outcome
 from raypath.store.bags import read_bag
 from raypath.store.dataset import open_dataset
 from raypath.tasks.diagnose.results import open_diagnoses
@@ -80,7 +81,7 @@ def embed(manifest: Path, out: Path, options: argparse.Namespace, **tiling: obje
     return out
 
 
-def train(features: Path, options: argparse.Namespace, labels: Path | None = None) -> raypath.Outcome:
+def train(features: Path, options: argparse.Namespace, labels: Path | None = None) -> Outcome:
     out = features.with_name(f"{features.name}-model")
     outcome = raypath.run_train(features, out, labels=labels, settings=options.set, overwrite=True)
     for note in outcome.notes:

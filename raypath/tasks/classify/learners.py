@@ -35,6 +35,7 @@ class HeadLearner:
         fit = adapt_head if plan.origin else fit_head
         fitted = fit(plan, recipe.training, self.features, report)
         if self.check_images and plan.is_first:
+            assert isinstance(fitted.head, Head)
             precisions = self._approved_precisions(plan, recipe, fitted.head)
             fitted = replace(fitted, head=replace(fitted.head, precisions=precisions))
         yield fitted
