@@ -1,7 +1,7 @@
 """Cut the cores out of one TMA slide, or take a whole image as one core."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from raypath.extract.quality.measure import quality_of
 from raypath.extract.work import Rows, SlideResult, Steps, resolution_facts, slide_notes
 from raypath.io.files import content_digest, file_name
 from raypath.recipes.schema import Recipe
+from raypath.slides.frame import Frame
 from raypath.slides.reader import Slide
 from raypath.slides.tissue import stained_fraction
 from raypath.store.columns import pack_columns
@@ -89,7 +90,10 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
         yield from in_order(cut, cores, min(threads, len(cores)) or 1)
         statuses = Counter(core["status"] for core in cores)
         facts = resolution_facts(slide, source) | found.facts | {status: statuses[status] for status in STATUS_COLOURS}
-        return replace(found, message=" ".join([found.message, *slide_notes(slide)]).strip(), facts=facts)
+        scan = {"frame": asdict(Frame.of(slide, recipe.mpp)), "dimensions": list(slide.dimensions)}
+        details = found.details | {"scan": scan}
+        message = " ".join([found.message, *slide_notes(slide)]).strip()
+        return replace(found, message=message, facts=facts, details=details)
 
 
 def _whole_image(slide: Slide, source: Source) -> tuple[Rows, SlideResult]:

@@ -9,6 +9,9 @@ CHECKED_TILES = range(32, 257)  # on which a job compares fewer bits with fp32
 _MOST_ERROR = 0.15  # cores that are this close are done again in fp32, so more would cost more than it saves
 # In spreads of a feature, on average. Three times as much moved the default encoder's novelty by a tenth of its limit.
 _MOST_FEATURE_ERROR = 0.03
+# Every tile of a slide is to have a cosine of 0.995. The worst of a sample must be well within that.
+_LEAST_COSINE = 0.9985
+_MOST_BAG_ERROR = 0.1  # as a share of the distance between tiles: features that are all alike have any cosine
 _ROUNDING = 1e-3  # as a share of the largest output: what another order of summing may change
 _CUTOFFS = (0.25, 0.5, 0.75)
 _LEAST_DICE = 0.995
@@ -29,6 +32,14 @@ def features_agree(full: np.ndarray, fewer: np.ndarray) -> bool:
         return False
     errors = (fewer - full)[:, varies] / spread[varies]
     return bool(np.sqrt(np.mean(errors**2)) <= _MOST_FEATURE_ERROR)
+
+
+def tiles_agree(full: np.ndarray, fewer: np.ndarray) -> bool:
+    """As `features_agree`, for the features of slides, which are compared as whole vectors."""
+    lengths = np.linalg.norm(full, axis=1) * np.linalg.norm(fewer, axis=1)
+    cosines_are_high = (full * fewer).sum(1) >= _LEAST_COSINE * lengths
+    is_small = np.linalg.norm(fewer - full) < _MOST_BAG_ERROR * np.linalg.norm(full - full.mean(0))
+    return bool(cosines_are_high.all() and is_small)
 
 
 def error_if_masks_agree(full: np.ndarray, fewer: np.ndarray) -> float | None:

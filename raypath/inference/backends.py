@@ -4,12 +4,13 @@ from pathlib import Path
 
 from raypath.inference.batches import Backend
 from raypath.inference.cpu import open_on_cpu
+from raypath.inference.cpu_features import open_in_lanes
 from raypath.inference.stored import StoredNetwork
 from raypath.models.devices import has_gpu
 from raypath.models.heads import Precisions
 from raypath.models.spec import NetworkSpec
 
-__all__ = ["Backend", "open_backend"]
+__all__ = ["Backend", "open_backend", "open_for_features"]
 
 
 def open_backend(
@@ -22,3 +23,10 @@ def open_backend(
 
         return open_on_gpu(stored, threads, exact, approved)
     return open_on_cpu(stored, threads, exact, approved)
+
+
+def open_for_features(spec: NetworkSpec, weights: Path, threads: int) -> Backend:
+    """In fp32; but on a CPU too, it may have ways `with_fewer_bits`. Raises RaypathError."""
+    if spec.is_expensive and not has_gpu():
+        return open_in_lanes(StoredNetwork(spec, weights), threads)
+    return open_backend(spec, weights, threads)

@@ -24,7 +24,7 @@ from raypath.io.files import write_atomic
 from raypath.models.heads import Precisions
 from raypath.threads import usable_cpus
 
-_BATCH_PIXELS = 210_000  # a few tiles: larger batches fall out of the processor's cache
+BATCH_PIXELS = 210_000  # a few tiles: larger batches fall out of the processor's cache
 _WORTH_IT = 0.85  # what changes numbers, or starts slowly, must be clearly faster
 _MOST_ROUNDS = 4
 _TIMING_S = 1  # after which no further round is begun
@@ -61,7 +61,7 @@ def open_on_cpu(stored: StoredNetwork, threads: int, exact: bool, approved: Prec
     way = next(way for way in ranked if contest.can_open(way))
     error = float(approved.errors[way.fewer_bits]) if way.fewer_bits else 0.0
     lanes = threads if in_lanes and way.engine == _ONNX.engine else 1
-    return Backend(way.name, contest.open(way), _BATCH_PIXELS, error, lanes=lanes)
+    return Backend(way.name, contest.open(way), BATCH_PIXELS, error, lanes=lanes)
 
 
 class _Contest:
@@ -112,7 +112,7 @@ class _Contest:
 
     def _try(self, ways: Sequence[_Way]) -> dict[str, float]:
         """Seconds for a batch, by each one's name: infinite for one that fails, or in fp32 disagrees with PyTorch."""
-        inputs = other_inputs(self._stored.spec, _BATCH_PIXELS)
+        inputs = other_inputs(self._stored.spec, BATCH_PIXELS)
         expected = self.open(_TORCH)(*inputs)
         working = {way.name: self.open(way) for way in ways if way == _TORCH or self._works(way, inputs, expected)}
         failed = {way.name: math.inf for way in ways if way.name not in working}

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-# A stem and a first block. Their maps are mostly the stain's colour, and bf16 would round away the texture on it:
-# ResNet-50's worst tile then has a cosine of 0.989, against 0.999.
-_FP32_CONVOLUTIONS = 5
+# A stem and most of a first block. Their maps are mostly the stain's colour, and bf16 would round away the texture on
+# it: the error of ResNet-50's worst tile is then twenty times as large.
+_FP32_LAYERS = 5
 _TOKENS = 1024  # about so many go through a linear layer at once
 
 
@@ -23,19 +23,16 @@ def with_mixed_precision(network: nn.Module) -> nn.Module:
     """The network itself is left as it is, and shares the weights that stay in fp32."""
     shared = {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())}
     mixed = copy.deepcopy(network, shared)
-    plain = [name for name, layer in mixed.named_modules() if _is_plain_convolution(layer)]
-    for number, name in enumerate(plain):
-        dtype = torch.float32 if number < _FP32_CONVOLUTIONS else torch.bfloat16
-        mixed.set_submodule(name, _Convolution(mixed.get_submodule(name), dtype))
-    for name in [name for name, layer in mixed.named_modules() if type(layer) is nn.Linear]:
-        mixed.set_submodule(name, _Linear(mixed.get_submodule(name)))
+    layers = {name: layer for name, layer in mixed.named_modules() if isinstance(layer, nn.Conv2d | nn.Linear)}
+    for number, (name, layer) in enumerate(layers.items()):
+        is_early = number < _FP32_LAYERS
+        if type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+            mixed.set_submodule(name, _Convolution(layer, torch.float32 if is_early else torch.bfloat16))
+        elif type(layer) is nn.Linear and not is_early:
+            mixed.set_submodule(name, _Linear(layer))
     if any(type(layer) is nn.BatchNorm2d for layer in mixed.modules()):
         mixed.set_submodule("body", _fused(mixed.get_submodule("body")))
     return mixed
-
-
-def _is_plain_convolution(layer: nn.Module) -> bool:
-    return type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
 
 
 class _Layer(nn.Module):
@@ -47,24 +44,22 @@ class _Layer(nn.Module):
 
 
 class _Linear(_Layer):
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer)
-        assert isinstance(layer, nn.Linear)
         self.bias = layer.bias
         self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach().bfloat16(), _TOKENS)
         self._rounded_bias = None if layer.bias is None else layer.bias.detach().bfloat16()
 
     def forward(self, values: Tensor) -> Tensor:
-        product = torch.ops.mkldnn._linear_pointwise(values.bfloat16(), self._packed, self._rounded_bias, "none", [], "")
-        return product.float()
+        multiply = torch.ops.mkldnn._linear_pointwise
+        return multiply(values.bfloat16(), self._packed, self._rounded_bias, "none", [], "").float()
 
 
 class _Convolution(_Layer):
     """It may take over the normalisation, the sum and the ReLU that follow it."""
 
-    def __init__(self, layer: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, layer: nn.Conv2d, dtype: torch.dtype) -> None:
         super().__init__(layer)
-        assert isinstance(layer, nn.Conv2d)
         self.layer = layer
         self.has_relu = False
         self.gives_fp32 = True

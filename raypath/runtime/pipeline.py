@@ -12,11 +12,11 @@ from raypath.errors import RaypathError
 from raypath.runtime.checks import Needs
 from raypath.runtime.cluster import is_joined
 from raypath.runtime.frames import to_frame
-from raypath.runtime.plan import Delivery, Piece, Plan, Unit
+from raypath.runtime.plan import Delivery, Plan, Unit
 from raypath.runtime.sizing import Workers
 from raypath.runtime.stages import NetworksStage, ReadingStage, WholeStage, in_kept_process, unpacked
 from raypath.runtime.waiting import watch_workers
-from raypath.runtime.writing import write_gathered, write_unit
+from raypath.runtime.writing import Gathered, write_gathered, write_unit
 
 if TYPE_CHECKING:
     import ray.data
@@ -68,12 +68,12 @@ def deliveries_on_gpus(
     # Readers that wait for a GPU hold every CPU, so this asks for none.
     write_on_a_node = ray.remote(num_cpus=0, scheduling_strategy="SPREAD", max_retries=_RETRIES)(write_unit)
 
-    def write(whole: list[Piece]) -> Delivery:
-        unit = units[whole[0].unit]
+    def write(whole: Gathered) -> Delivery:
+        unit = units[whole.unit]
         if not plan.finish:  # all that is left is to store a few numbers for each row
             return write_unit(plan, out, unit, whole)
         try:
-            return ray.get(write_on_a_node.remote(plan, out, unit, whole))
+            return ray.get(write_on_a_node.remote(plan, out, unit, list(whole)))
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
 

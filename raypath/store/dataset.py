@@ -33,6 +33,8 @@ class Dataset:
     ledger: Ledger
     classes: tuple[str, ...]  # of its annotations, the background first
     labels: tuple[str, ...]  # of its slides or cores
+    encoder: dict[str, Any] | None = None  # of an `embed` dataset: what tells its features from others
+    cores_folder: Path | None = None  # of the dataset whose cores an `embed` dataset has encoded
 
     def sources(self) -> list[Source]:
         """Its slides as inputs of a later job, which `stored_rows` reads."""
@@ -70,7 +72,9 @@ def open_dataset(given: PathLike, *jobs: str) -> Dataset:
             f"{folder} is incomplete: {some(sorted(lost))}. Copy it again, or run the job that made it again."
         )
     recipe = Recipe.model_validate(run["recipe"])
-    return Dataset(folder, run["job"], recipe, run["fingerprint"], ledger, tuple(run["classes"]), tuple(run["labels"]))
+    names = tuple(run["classes"]), tuple(run["labels"])
+    cores_folder = as_path(run["datasets"][0]) if run["job"] == "embed" and "datasets" in run else None
+    return Dataset(folder, run["job"], recipe, run["fingerprint"], ledger, *names, run.get("encoder"), cores_folder)
 
 
 def annotated_areas(slides: Iterable[SlideRecord]) -> dict[str, float]:
@@ -90,11 +94,12 @@ def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
 
 
 def open_datasets(inputs: Inputs) -> list[Dataset]:
-    """Datasets that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
+    """Those that can go together. Raises UsageError if resolutions or encoders differ, or a slide id repeats."""
     datasets = [open_dataset(path, "cores", "tile", "embed") for path in as_paths(inputs)]
     homes: dict[str, Dataset] = {}
     for dataset in datasets:
         require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
+        _require_same_features(dataset, datasets[0])
         for source in dataset.sources():
             home = homes.setdefault(source.slide_id, dataset)
             if home is not dataset:
@@ -103,6 +108,17 @@ def open_datasets(inputs: Inputs) -> list[Dataset]:
                     "if they are two slides, give them different ids in a manifest's slide_id column."
                 )
     return datasets
+
+
+def _require_same_features(dataset: Dataset, other: Dataset) -> None:
+    if not (dataset.encoder and other.encoder):
+        return
+    if dataset.encoder != other.encoder or dataset.recipe.size != other.recipe.size:
+        kinds = [f"{one.folder} has {one.recipe.network.encoder} on {one.recipe.size} px" for one in (other, dataset)]
+        raise UsageError(
+            f"The datasets' features were not made alike: {', and '.join(kinds)}. Run `raypath run embed` once, on all "
+            "slides."
+        )
 
 
 def failure_notes(datasets: Iterable[Dataset]) -> list[str]:

@@ -71,12 +71,21 @@ def read_columns(path: Path, columns: Sequence[str]) -> pa.Table:
 
 
 def read_slide_columns(path: Path, slide_id: str, columns: Sequence[str]) -> pa.Table:
-    """These columns of one slide, from only the row groups that hold it. Raises RaypathError."""
-    with _undamaged(path), _open(path) as file, _reading(path):
+    """These columns of one slide. Raises RaypathError."""
+    return pa.concat_tables(stream_slide_columns(path, slide_id, columns))
+
+
+def stream_slide_columns(path: Path, slide_id: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """The same in parts, of which there is at least one. Only the row groups that hold the slide are read."""
+    with _undamaged(path), _open(path) as file:
         groups = [group for group in range(file.num_row_groups) if _may_hold(file.metadata.row_group(group), slide_id)]
-        table = file.read_row_groups(groups, ["slide_id", *columns], use_threads=False)
-    rows = np.flatnonzero(table["slide_id"].to_numpy() == slide_id)  # a slide's rows follow one another
-    return table.slice(rows[0] if len(rows) else 0, len(rows))
+        for first in range(0, max(1, len(groups)), _REMOTE_GROUPS):
+            with _reading(path):
+                table = file.read_row_groups(
+                    groups[first : first + _REMOTE_GROUPS], ["slide_id", *columns], use_threads=False
+                )
+            rows = np.flatnonzero(table["slide_id"].to_numpy() == slide_id)  # a slide's rows follow one another
+            yield table.slice(rows[0] if len(rows) else 0, len(rows))
 
 
 def _may_hold(group: pq.RowGroupMetaData, slide_id: str) -> bool:

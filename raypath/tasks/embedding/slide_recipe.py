@@ -3,7 +3,7 @@
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.recipes.load import Settings, draft_recipe, flatten, parse_settings
+from raypath.recipes.load import Settings, draft_recipe, flatten, parse_settings, with_encoder_geometry
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
 from raypath.recipes.unused import require_used
 from raypath.store.dataset import Dataset, require_resolution
@@ -11,6 +11,7 @@ from raypath.tasks.networks import require_weights_files
 
 # docs/features.md compares the encoders that need no login.
 _DEFAULT_NETWORK = {"network.encoder": "tf_efficientnet_b0.ns_jft_in1k", "network.pooling": "auto"}
+# An encoder that is named gives its own features, as those who know it from other tools expect.
 _USUAL = {"name": "embed", "description": "", "mpp": 0.5, "size": 224, "network.pooling": "native"}
 _OF_TILES = ("mpp", "size", "stride", "tissue")
 _OF_CORES = ("overlap", "downsample", "gamma_correction")
@@ -23,9 +24,10 @@ def slide_recipe(settings: Settings, tiled: Dataset | None = None) -> Recipe:
         raise UsageError(f"{key} is a setting for datasets of cores. For slides, give --mpp, --size and --stride.")
     network: dict[str, Any] = {} if "network.encoder" in given else dict(_DEFAULT_NETWORK)
     if "network.stages" in given:
-        network["network.pooling"] = "auto"
+        network["network.pooling"] = "stages"
     tiles = tiled.recipe.pick(*_OF_TILES) if tiled else {}
-    recipe = draft_recipe(draft_recipe("tiles", _USUAL), network | flatten(tiles) | given)
+    usual = draft_recipe("tiles", _USUAL)
+    recipe = draft_recipe(usual, with_encoder_geometry(usual, network | flatten(tiles) | given))
     if tiled:
         require_same_tiles(tiled, recipe, "the call", _OF_TILES)
     if recipe.network.encoder in (CAPSNET, SE_RESNET):

@@ -22,8 +22,9 @@ from raypath.store.patients import lookalike_notes
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
 from raypath.tasks.embedding.encoder import encoder_of, named_encoder
+from raypath.tasks.embedding.exporting import export_hdf5, has_hdf5, plan_hdf5
 from raypath.tasks.embedding.slide_recipe import require_same_tiles, slide_recipe
-from raypath.tasks.embedding.slide_work import feature_steps
+from raypath.tasks.embedding.slide_work import feature_steps, verdicts_of
 from raypath.tasks.inputs import ids_of
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.words import command
@@ -48,13 +49,14 @@ def embed_slides(
     if model:
         encoder, weights = encoder_of(model)
     else:
-        encoder, weights, scaling_notes = named_encoder(slide_recipe(settings, datasets[0] if datasets else None))
-        notes += scaling_notes
+        encoder, weights, encoder_notes = named_encoder(slide_recipe(settings, datasets[0] if datasets else None))
+        notes += encoder_notes
     recipe = encoder.recipe
     for dataset in datasets:
         require_same_tiles(dataset, recipe, "the model" if model else str(datasets[0].folder))
 
     fixed = encoder.identity | recipe.pick("tissue") | {"exact": exact}
+    hdf5 = hdf5 or has_hdf5(where)
     writes = footprints.of_embed(overlays=not datasets, hdf5=hdf5)
     files = footprints.footprint(writes, sources, None, *slides.paths, recipe.network.weights)
     with open_job("embed", recipe, fixed, where, files) as job:
@@ -62,16 +64,18 @@ def embed_slides(
         job.notes += notes
         job.run["encoder"] = encoder.to_json()
         job.metrics[NOT_CUT] = failed_to_cut(datasets)
+        plan_hdf5(job, hdf5)
         job.check_cluster(sources)
         if where.overwrite:  # this empties the folder
             job.begin()
         job.output.write(ENCODER_FILE, weights)
         del weights  # those of a foundation model take gigabytes
 
-        work, networks = feature_steps(recipe, encoder.spec, job.output.folder / ENCODER_FILE, exact)
+        work, networks = feature_steps(recipe, encoder.spec, job.output.folder / ENCODER_FILE, exact, verdicts_of(job))
         plan = Plan(work, tile_features(encoder.spec.width), SHARDS, recipe.slide_timeout_s, networks)
         ledger = for_each_slide(job, sources, plan, "Encoding")
         record_bags(job, ledger, recipe)
+        export_hdf5(job, ledger, encoder)
         finding = f"Encoded {tiles_in_words(job.metrics, recipe)}, with {encoder.spec.width:,} features each."
         pictures = overlays(datasets[0].ledger if datasets else ledger)
         report = Report("Features", finding, [slide_table(ledger.slides()), pictures])

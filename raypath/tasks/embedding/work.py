@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from raypath.extract.work import Rows, SlideResult, Steps
-from raypath.inference.features import FeatureEncoder
+from raypath.inference.features import FeatureEncoder, FewerBits
 from raypath.inference.views import View
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
@@ -20,28 +20,30 @@ from raypath.tasks.classify.preparing import PREPARED, for_encoding
 
 def read_for_encoding(recipe: Recipe, spec: NetworkSpec, source: Source, threads: int) -> Steps:
     facts = {"cores": 0, "tiles": 0}
+    details = dict(source.options.get("scan", {}))  # a dataset of release 0.1.0 has none
     for core in stored_rows(source):
+        details |= {"digest": core["slide_digest"], "slide_mpp": core["slide_mpp"]}
         if core["status"] != "present":
             continue
         prepared = for_encoding(recipe, spec, core)
         facts["cores"] += 1
         facts["tiles"] += prepared[PREPARED].pixels.tiles
         yield [prepared]
-    return SlideResult(facts=facts)
+    return SlideResult(facts=facts, details=details | {"size": round(recipe.size * recipe.downsample)})
 
 
 def copy_features(slides: Mapping[str, tuple[Path, SlideRecord]], source: Source, threads: int) -> Steps:
     """From another store of the same encoder. `slides` has the shard and the record of each slide there."""
     shard, record = slides[source.slide_id]
     yield list(stored_rows(replace(source, shard=shard)))
-    return SlideResult(facts=record.facts)
+    return SlideResult(facts=record.facts, details=record.details)
 
 
 class TileEncoder(FeatureEncoder):
     """From the rows that `read_for_encoding` gives, to those of `schemas.tile_features`."""
 
-    def __init__(self, recipe: Recipe, spec: NetworkSpec, weights: Path, threads: int) -> None:
-        super().__init__(spec, weights, threads)
+    def __init__(self, recipe: Recipe, spec: NetworkSpec, weights: Path, fewer_bits: FewerBits, threads: int) -> None:
+        super().__init__(spec, weights, threads, fewer_bits)
         self._recipe = recipe
 
     def __call__(self, cores: Rows) -> Rows:
