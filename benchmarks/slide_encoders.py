@@ -56,7 +56,7 @@ def encode(choice: str, name: str, cache: Path) -> tuple[np.ndarray, float]:
         settings = {"network.encoder": network, "network.pooling": pooling or "native", "size": INPUT_PX[name]}
         frozen, weights, _ = named_encoder(slide_recipe(settings))
         (cache / "weights").write_bytes(weights)
-        encoder = FeatureEncoder(frozen.spec, cache / "weights", 1, FewerBits(agree=tiles_agree))
+        encoder = FeatureEncoder(frozen.spec, cache / "weights", 1, fewer_bits=FewerBits(agree=tiles_agree))
         images = [cv2.imread(str(real_data() / name / path), cv2.IMREAD_COLOR_RGB) for path in table(name)["path"]]
         views = [View(CorePixels(image[None])) for image in images]
         first = encoder.features(views[:WARM_UP_TILES])

@@ -18,12 +18,11 @@ _PASSED, _FAILED = "passed", "failed"
 
 @dataclass(frozen=True)
 class FewerBits:
-    """Whether they are `allowed`, and whether the features in fp32 and with fewer bits `agree`.
+    """How a job decides on them: by whether the features in fp32 and with fewer bits `agree`.
 
     In the folder `verdicts`, the first worker of a job to check a precision tells all others, also after a restart.
     """
 
-    allowed: bool = True
     agree: Callable[[np.ndarray, np.ndarray], bool] = features_agree
     verdicts: Path | None = None
 
@@ -39,20 +38,22 @@ class FewerBits:
 
 
 class FeatureEncoder:
-    """It begins in fp32, and tries fewer bits once: as soon as it has seen enough tiles for a fair check.
+    """It begins in fp32. Unless `exact`, it tries fewer bits once it has seen enough tiles for a fair check.
 
     On a CPU it does so only if it is given `fewer_bits`, as a job is that stores features.
     """
 
-    def __init__(self, spec: NetworkSpec, weights: Path, threads: int, fewer_bits: FewerBits | None = None) -> None:
+    def __init__(
+        self, spec: NetworkSpec, weights: Path, threads: int, exact: bool = False, fewer_bits: FewerBits | None = None
+    ) -> None:
         self._spec = spec
         self._fewer_bits = fewer_bits or FewerBits()
-        if fewer_bits and fewer_bits.allowed:
+        if fewer_bits and not exact:
             self._backend = open_for_features(spec, weights, threads)
         else:
-            self._backend = open_backend(spec, weights, threads, exact=not self._fewer_bits.allowed)
+            self._backend = open_backend(spec, weights, threads, exact)
         self._earlier_seconds = 0.0
-        self._seen: list[View] | None = [] if self._fewer_bits.allowed else None  # until the check
+        self._seen: list[View] | None = None if exact else []  # until the check
 
     @property
     def backend(self) -> str:

@@ -63,19 +63,19 @@ def test_the_first_workers_verdict_holds_for_all_and_exact_tries_nothing(tmp_pat
     monkeypatch.setattr(cpu_features, "_WORTH_IT", np.inf)
     checked = []
 
-    def serving(passes, verdicts, allowed=True):
+    def serving(passes, verdicts, exact=False):
         def agree(full, fewer):
             checked.append(len(full))
             return passes
 
-        encoder = FeatureEncoder(spec, tmp_path / "weights", 1, FewerBits(allowed, agree, tmp_path / verdicts))
+        encoder = FeatureEncoder(spec, tmp_path / "weights", 1, exact, FewerBits(agree, tmp_path / verdicts))
         views = [View(CorePixels(tile[None])) for tile in TILES]
         found = np.vstack([encoder.features(views[:20]), encoder.features(views[20:])])
         assert_close(found, answers(network, TILES), share=0.03)
         return encoder.backend
 
     assert serving(True, "one") == serving(False, "one") == "torch-bf16"
-    assert serving(True, "one", allowed=False) == "torch"
+    assert serving(True, "one", exact=True) == "torch"
     monkeypatch.setattr(cpu_features, "_fastest_in_fp32", cpu_features._Provisional)  # spares the test a contest
     assert serving(False, "two") == serving(True, "two") == "torch"
     assert checked == [32, 32]

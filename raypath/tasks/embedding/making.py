@@ -141,8 +141,8 @@ def _plan(job: Job, encoder: FrozenEncoder, other: Store | None) -> Plan:
     if other and not job.where.overwrite and not exact:
         stored = {slide.slide_id: (shard, slide) for shard, slides in other.ledger.shards() for slide in slides}
         return Plan(partial(copy_features, stored), schema, SHARDS, recipe.slide_timeout_s, is_light=True)
-    fewer_bits = FewerBits(not exact, verdicts=verdicts_of(job))
-    networks = partial(TileEncoder, recipe, spec, job.output.folder.absolute() / ENCODER_FILE, fewer_bits)
+    fewer_bits = FewerBits(verdicts=verdicts_of(job))
+    networks = partial(TileEncoder, recipe, spec, job.output.folder.absolute() / ENCODER_FILE, exact, fewer_bits)
     work = partial(read_for_encoding, recipe, spec)
     return Plan(work, schema, SHARDS, recipe.slide_timeout_s, networks)
 

@@ -32,8 +32,10 @@ def feature_steps(
     The slide's result has the `details` of `run tile`; and, from a slide file, its facts and overlay.
     A `tile` dataset must have the recipe's resolution and tile size. `verdicts` is as in FewerBits.
     """
-    fewer_bits = FewerBits(not exact, tiles_agree, verdicts)
-    return partial(_read_tiles, recipe), partial(_SlideEncoder, spec, weights.absolute(), fewer_bits=fewer_bits)
+    fewer_bits = FewerBits(tiles_agree, verdicts)
+    return partial(_read_tiles, recipe), partial(
+        _SlideEncoder, spec, weights.absolute(), exact=exact, fewer_bits=fewer_bits
+    )
 
 
 def verdicts_of(job: Job) -> Path:

@@ -42,8 +42,10 @@ def copy_features(slides: Mapping[str, tuple[Path, SlideRecord]], source: Source
 class TileEncoder(FeatureEncoder):
     """From the rows that `read_for_encoding` gives, to those of `schemas.tile_features`."""
 
-    def __init__(self, recipe: Recipe, spec: NetworkSpec, weights: Path, fewer_bits: FewerBits, threads: int) -> None:
-        super().__init__(spec, weights, threads, fewer_bits)
+    def __init__(
+        self, recipe: Recipe, spec: NetworkSpec, weights: Path, exact: bool, fewer_bits: FewerBits, threads: int
+    ) -> None:
+        super().__init__(spec, weights, threads, exact, fewer_bits)
         self._recipe = recipe
 
     def __call__(self, cores: Rows) -> Rows:
