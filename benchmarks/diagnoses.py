@@ -134,7 +134,7 @@ def cribriform(scratch: Path, options: argparse.Namespace) -> None:
             label = "cribriform" if "cribriform" in (demo / row["annotation"]).read_text() else "other"
             slides.append({"path": demo / row["path"], "patient_id": row["patient_id"], "label": label})
         (scratch / f"{name}.csv").write_text(to_csv(slides))
-    features = {name: embed(scratch / f"{name}.csv", scratch / f"cribriform {name}", options) for name in table}
+    features = {name: embed(scratch / f"{name}.csv", scratch / f"cribriform {name}", options, mpp=0.92) for name in table}
     model = train(features["training"], options)
     print(f"Generated biopsies: {model.summary}")
     results = raypath.run_predict(features["new"], scratch / "cribriform results", model=model.out, overwrite=True)
