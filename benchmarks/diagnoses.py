@@ -8,7 +8,6 @@ With --scratch, the slides and their features are kept there, and a second run o
 import argparse
 import csv
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -134,7 +133,9 @@ def cribriform(scratch: Path, options: argparse.Namespace) -> None:
             label = "cribriform" if "cribriform" in (demo / row["annotation"]).read_text() else "other"
             slides.append({"path": demo / row["path"], "patient_id": row["patient_id"], "label": label})
         (scratch / f"{name}.csv").write_text(to_csv(slides))
-    features = {name: embed(scratch / f"{name}.csv", scratch / f"cribriform {name}", options, mpp=0.92) for name in table}
+    features = {
+        name: embed(scratch / f"{name}.csv", scratch / f"cribriform {name}", options, mpp=0.92) for name in table
+    }
     model = train(features["training"], options)
     print(f"Generated biopsies: {model.summary}")
     results = raypath.run_predict(features["new"], scratch / "cribriform results", model=model.out, overwrite=True)
@@ -168,22 +169,21 @@ def memory(scratch: Path, options: argparse.Namespace) -> None:
     """Random features, in which 1% of the tiles of every other slide are shifted in one direction."""
     import h5py
 
-    rng, features = np.random.default_rng(options.seed), scratch / "random"
+    rng, files = np.random.default_rng(options.seed), scratch / "random"
     pool = rng.standard_normal((50_000, options.width), np.float32)
     shift = rng.standard_normal(options.width, np.float32) * 0.5
+    shifted, pool = (pool + shift).astype(np.float16), pool.astype(np.float16)
     corners = np.column_stack(np.divmod(np.arange(options.tiles), 100)) * 256
-    for first in range(0, options.slides, 100):  # a hundred at a time, so that the disk holds them only once
-        if (features / "report.html").exists() and len(rows(features / "slides.csv")) >= first + 100:
-            continue
-        files = Path(tempfile.mkdtemp(dir=scratch))
-        for number in range(first, min(first + 100, options.slides)):
-            values = pool[rng.integers(len(pool), size=options.tiles)]
-            values[rng.permutation(options.tiles)[: options.tiles // 100]] += shift * (number % 2)
-            with h5py.File(files / f"s{number}.h5", "w") as file:
-                file["features"], file["coords"] = values, corners
-                file["coords"].attrs.update(patch_size=256, patch_size_level0=256, target_magnification=20)
-        raypath.run_embed(files, features)
-        shutil.rmtree(files)
+    files.mkdir(exist_ok=True)
+    for number in (number for number in range(options.slides) if not (files / f"s{number}.h5").exists()):
+        values, drawn = (rng.integers(len(pool), size=size) for size in (options.tiles, options.tiles // 100))
+        values = pool[values]
+        if number % 2:
+            values[rng.permutation(options.tiles)[: len(drawn)]] = shifted[drawn]
+        with h5py.File(files / f"s{number}.h5", "w") as file:
+            file["features"], file["coords"] = values, corners
+            file["coords"].attrs.update(patch_size=256, patch_size_level0=256, target_magnification=20)
+    features = raypath.run_embed(files, scratch / "random features").out
     labels, out = scratch / "random.csv", scratch / "random-model"
     labels.write_text(to_csv([{"slide_id": f"s{number}", "label": number % 2} for number in range(options.slides)]))
     settings = [word for setting in options.set for word in ("--set", setting)]

@@ -22,6 +22,7 @@ from raypath.store.patients import lookalike_notes, patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.adapting import require_model_resolution
+from raypath.tasks.embedding.importing import as_datasets
 from raypath.tasks.inputs import as_given, find_slides
 from raypath.tasks.lookup import task_of
 from raypath.tasks.predicting import RESULT_KEYS, TILING_KEYS, open_prediction
@@ -63,7 +64,7 @@ def run_predict(
 ) -> Outcome:
     """Apply a model to slides or datasets. A wrong call raises UsageError; a slide that fails is in the outcome."""
     cores, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation, map_sheet)
-    paths = as_paths(inputs)
+    paths = as_paths(as_datasets(inputs, tracking_uri))
     from_datasets = any(is_output(path) for path in paths)
     if from_datasets and (cores != CoreOptions() or maps != MapOptions() or slide_mpp):
         raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
@@ -79,7 +80,8 @@ def run_predict(
     datasets = open_datasets(paths) if from_datasets else []
     if datasets:
         task.check_datasets(datasets, chosen)
-        require_model_resolution(datasets, chosen.mpp, model)
+        if datasets[0].job != "embed":  # features cannot be cut again, so the task checks them as they are
+            require_model_resolution(datasets, chosen.mpp, model)
         sources = [source for dataset in datasets for source in dataset.sources()]
     options = PredictOptions(str(model), datasets, cores, maps, exact, flows)
     sources = list(task.checked_sources(sources, chosen, options))

@@ -16,7 +16,7 @@ SUFFIX = ".zip"
 CARD_FILE = "MODEL_CARD.md"
 MAX_UNPACKED_BYTES = 50_000_000_000
 _HUB_NAME = re.compile(r"(hf[-_]hub:)?\w[\w.-]*/\w[\w.-]*")
-_WAS_A_PATH = "local"
+WAS_A_PATH = "local"
 _NO_TIME = (1980, 1, 1, 0, 0, 0)  # the earliest that a zip file can state
 
 
@@ -43,7 +43,7 @@ def _without_paths(value: Any, key: str = "") -> Any:
         return None
     if key == "encoder" and _HUB_NAME.fullmatch(value) and not Path(value).exists():
         return value
-    return _WAS_A_PATH if re.search(r"[/\\]", value) else value
+    return WAS_A_PATH if re.search(r"[/\\]", value) else value
 
 
 def write_archive(path: Path, bundle: Bundle, stored: dict[str, Any], card: str) -> None:

@@ -157,11 +157,6 @@ def _to_train_on(dataset: Dataset, recipe: RecipeSource | None) -> Dataset:
     if not dataset.cores_folder:
         return dataset
     if recipe and draft_recipe(recipe).task_settings.dataset_job == "embed":
-        if any(slide.facts.get("cores", 0) > 1 for slide in dataset.ledger.slides()):
-            raise UsageError(
-                f"{dataset.folder} holds the features of TMAs, whose slides have no one patient or class. "
-                "Leave out --recipe, to classify their cores."
-            )
         return dataset
     if not is_output(dataset.cores_folder):
         raise UsageError(

@@ -2,64 +2,92 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from raypath.errors import UsageError
+from raypath.models.archive import WAS_A_PATH
 from raypath.models.bundle import Bundle
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
-from raypath.store.dataset import Dataset
-from raypath.store.output import read_run
+from raypath.store.dataset import Dataset, is_same_resolution
 from raypath.tasks.embedding.encoder import dataset_encoder
+from raypath.tasks.embedding.importing import UNKNOWN_ENCODER
 
 
 @dataclass(frozen=True)
 class Features:
-    """Those of `whose`. Where they came from someone else's files, `spec` has only their width."""
+    """Those of `whose`. HDF5 files bring no weights, and a `spec` of only the width. They may leave the rest unsaid."""
 
     whose: str
-    recipe: Recipe
     spec: NetworkSpec
     weights_digest: str | None
+    encoder: str | None
+    mpp: float | None
+    size: float | None
 
     @classmethod
     def of_dataset(cls, dataset: Dataset) -> "Features":
-        encoder = dataset_encoder(dataset)
+        whose, recipe, encoder = str(dataset.folder), dataset.recipe, dataset_encoder(dataset)
         if encoder:
-            return cls(str(dataset.folder), dataset.recipe, encoder.spec, encoder.weights_digest)
-        width = read_run(dataset.folder)["encoder"]["width"]
-        return cls(str(dataset.folder), dataset.recipe, NetworkSpec(width=width), None)
+            return cls(whose, encoder.spec, encoder.weights_digest, _name(recipe), recipe.mpp, recipe.size)
+        stated = dataset.encoder
+        assert stated
+        whose = str(dataset.sources()[0].path.parent) if dataset.sources() else whose
+        return cls(whose, NetworkSpec(width=stated["width"]), None, _name(recipe), stated["mpp"], stated["size"])
 
     @classmethod
     def of_model(cls, bundle: Bundle) -> "Features":
-        member = bundle.members[0]
-        return cls(
-            "the model", bundle.recipe, member.spec, bundle.checksums[member.encoder] if member.spec.kind else None
-        )
+        member, recipe = bundle.members[0], bundle.recipe
+        weights_digest = bundle.checksums[member.encoder] if member.spec.kind else None
+        return cls("the model", member.spec, weights_digest, _name(recipe), recipe.mpp, recipe.size)
 
     def __str__(self) -> str:
-        encoder = self.recipe.network.encoder if self.spec.kind else "an unknown encoder"
-        return f"{self.spec.width:,} features of {encoder}, from tiles of {self.recipe.size} px"
+        size = f" on tiles of {self.size:g} px" if self.size else ""
+        resolution = f" at {self.mpp:g} µm/px" if self.mpp else ""
+        return f"{self.spec.width:,} features of {self.encoder or 'an unknown encoder'}{size}{resolution}"
+
+    def differs_from(self, other: "Features") -> bool:
+        """As far as is known of both."""
+        if self.spec.width != other.spec.width or (self.size and other.size and self.size != other.size):
+            return True
+        if self.mpp and other.mpp and not is_same_resolution(self.mpp, other.mpp):
+            return True
+        if self.weights_digest and other.weights_digest:  # each version of PyTorch counts flops in its own way
+            are_built_alike = replace(self.spec, flops=0) == replace(other.spec, flops=0)
+            return self.weights_digest != other.weights_digest or not are_built_alike
+        return bool(self.encoder and other.encoder and self.encoder.casefold() != other.encoder.casefold())
+
+
+def _name(recipe: Recipe) -> str | None:
+    name = PurePath(recipe.network.encoder).name
+    return None if name in (UNKNOWN_ENCODER, WAS_A_PATH) else name
 
 
 def require_alike(wanted: Features, datasets: Sequence[Dataset]) -> list[str]:
     """Raises UsageError if a dataset is known to hold other features. Gives notes on those that cannot be checked."""
     notes = []
     for found in map(Features.of_dataset, datasets):
-        are_known = wanted.weights_digest and found.weights_digest
-        if found.spec.width != wanted.spec.width or (are_known and _identity(found) != _identity(wanted)):
+        if found.differs_from(wanted):
             detail = ", with other weights or settings" if str(found) == str(wanted) else ""
             raise UsageError(
-                f"{found.whose} has {found}, but {wanted.whose} has {wanted}{detail}. Encode all slides in one way: "
+                f"{found.whose} has {found}, but {wanted.whose} has {wanted}{detail}. Encode all slides in one way. "
                 "`raypath run embed --model MODEL` takes a model's encoder and tiles."
             )
-        if not are_known and found.whose != wanted.whose:
+        if not (found.weights_digest and wanted.weights_digest):
             notes.append(
-                f"{found.whose} and {wanted.whose} have equally many features, but raypath cannot tell whether one "
+                f"{found.whose} and {wanted.whose} have equally many features, but raypath cannot check that one "
                 "encoder made them. The results mean something only if it did."
             )
     return notes
 
 
-def _identity(features: Features) -> object:
-    """Each version of PyTorch counts a network's work in its own way."""
-    return features.weights_digest, replace(features.spec, flops=0), features.recipe.size
+def require_encoder(bundle: Bundle) -> None:
+    """Raises UsageError unless the model can encode tiles just as those were that it learned from."""
+    spec = bundle.members[0].spec
+    if not spec.kind:
+        raise UsageError("The model learned from HDF5 files, so it has no encoder. Give it features made in that way.")
+    if spec.pools_tiles:
+        raise UsageError(
+            "The model learned from a dataset of cores, whose encoder saw each core whole. Give it features from "
+            "`raypath run cores --precut` and then `raypath run embed --model MODEL`."
+        )

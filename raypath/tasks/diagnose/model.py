@@ -14,6 +14,7 @@ from raypath.models.bundle import Bundle
 from raypath.models.heads import softmax
 from raypath.models.inputs import CorePixels
 from raypath.slides.grid import tile_count
+from raypath.tasks.diagnose.features import require_encoder
 from raypath.tasks.diagnose.head import BagHead, statistics_of
 from raypath.tasks.diagnose.labels import ABSENCES
 from raypath.threads import usable_cpus
@@ -83,9 +84,8 @@ class Diagnoser:
 
     @cached_property
     def _encoder(self) -> FeatureEncoder:
+        require_encoder(self.bundle)
         member = self.bundle.members[0]
-        if not member.spec.kind:
-            raise UsageError("The model learned from HDF5 files, so it has no encoder. Call predict_features.")
         return FeatureEncoder(member.spec, self.bundle.folder / member.encoder, usable_cpus(), exact=self._exact)
 
     def _encode(self, image: np.ndarray) -> np.ndarray:

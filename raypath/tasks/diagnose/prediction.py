@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from raypath.drawing.calls import review_words
-from raypath.errors import UsageError
 from raypath.models.bundle import Bundle
 from raypath.recipes.schema import Recipe
 from raypath.reports import plots
@@ -16,7 +15,7 @@ from raypath.store.flags import Reason, reasons_of
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.shards import Record
-from raypath.tasks.diagnose.features import Features, require_alike
+from raypath.tasks.diagnose.features import Features, require_alike, require_encoder
 from raypath.tasks.diagnose.results import patient_table, write_diagnoses
 from raypath.tasks.diagnose.slide_work import plan_from_features, plan_from_pixels
 from raypath.tasks.problems import unlike_warning
@@ -29,13 +28,9 @@ def predict_diagnoses(job: Job, bundle: Bundle, sources: Sequence[Source], optio
     if options.datasets and options.datasets[0].job == "embed":
         job.notes += require_alike(Features.of_model(bundle), options.datasets)
         plan = plan_from_features(job.share(bundle))
-    elif bundle.members[0].spec.kind:
-        plan = plan_from_pixels(job.share(bundle), options.exact)
     else:
-        raise UsageError(
-            f"{options.model} learned from HDF5 files, so it has no encoder for slides. Give it HDF5 files that were "
-            "made in the same way."
-        )
+        require_encoder(bundle)
+        plan = plan_from_pixels(job.share(bundle), options.exact)
     ledger = for_each_slide(job, sources, plan, "Diagnosing")
     slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
     write_diagnoses(job.output, slides, bundle.recipe)

@@ -51,10 +51,15 @@ class Diagnose(Task):
     def _require_features(self, datasets: Sequence[Dataset], recipe: Recipe) -> None:
         super().check_datasets(datasets, recipe)
         for dataset in datasets:
-            if any("cores" in slide.facts for slide in dataset.ledger.slides()):
+            if any(slide.facts.get("cores", 0) > 1 for slide in dataset.ledger.slides()):
                 raise UsageError(
-                    f"{dataset.folder} has the features of a dataset of cores, but '{recipe.name}' diagnoses whole "
-                    "images. Give `raypath run embed` an image of each core, as `run cores --images` writes them."
+                    f"{dataset.folder} holds the features of TMAs, whose slides have no one patient or class. Classify "
+                    "their cores with another recipe, or give `raypath run embed` an image of each core."
+                )
+            if dataset.recipe.downsample != 1 or dataset.recipe.gamma_correction:
+                raise UsageError(
+                    f"{dataset.folder} was encoded with downsample or gamma_correction, which '{recipe.name}' cannot "
+                    "repeat on slides. Give `raypath run embed` the images themselves."
                 )
 
     def recipe_for_data(self, recipe: Recipe, datasets: Sequence[Dataset], labels: Sequence[Path]) -> Recipe:

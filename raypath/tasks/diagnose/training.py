@@ -48,7 +48,7 @@ class DiagnosisTraining(Training):
         """The model gets a copy of its dataset's encoder, so that it can go from slides to diagnoses by itself."""
         first = self.study.datasets[0]
         features = Features.of_dataset(first)
-        self.job.notes += require_alike(features, self.study.datasets)
+        self.job.notes += require_alike(features, self.study.datasets[1:])
         self.job.begin(fingerprint=self.study.fingerprint)
         if features.spec.kind and self.job.run["job"] == "train":
             self.job.output.write(FROZEN_ENCODER, (first.folder / ENCODER_FILE).read_bytes())
