@@ -1,0 +1,157 @@
+"""The recipe slide-labels through its jobs. tests/tasks holds it to what every task must do."""
+
+import json
+import shutil
+from contextlib import closing
+from types import SimpleNamespace
+
+import h5py
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
+
+import raypath
+from raypath.review.open_review import OpenReview
+from raypath.tasks.diagnose.results import open_diagnoses
+from tests.support.slide_files import texture
+from tests.support.studies import TINY_NETWORK, rows, write_rows
+
+BRIEF = {"folds": 3, "training.steps": 30}
+TILE_PX = 32
+FOCUS = (64, 32)  # the corner of the one tile that is tumour
+
+
+def write_biopsy(path, seed, has_tumor, tiles=(4, 3)):
+    image = texture(*(TILE_PX * side for side in tiles), seed=seed) // 4 + (170, 100, 150)
+    if has_tumor:
+        image[FOCUS[1] : FOCUS[1] + TILE_PX, FOCUS[0] : FOCUS[0] + TILE_PX] -= (100, 80, 60)
+    Image.fromarray(image.astype(np.uint8)).save(path)
+    return {"path": path.name, "patient_id": f"P{seed // 2}", "mpp": 2, "label": "Tumour" if has_tumor else "Normal"}
+
+
+def embed(manifest, out, **settings):
+    return raypath.run_embed(manifest, out, mpp=2, size=TILE_PX, settings=TINY_NETWORK | settings, hdf5=True).out
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("diagnoses")
+    table = [write_biopsy(folder / f"s{seed}.png", seed, seed % 2) for seed in range(14)]
+    features = embed(write_rows(folder / "training.csv", table[:12]), folder / "features")
+    model = raypath.run_train(features, folder / "model", settings=BRIEF).out
+    return SimpleNamespace(folder=folder, features=features, model=model, new=write_rows(folder / "new.csv", table[12:]))
+
+
+def test_slides_features_and_hdf5_files_give_one_answer_and_the_heatmap_finds_the_tumour(study, tmp_path):
+    features = embed(study.new, tmp_path / "features")
+    inputs = {"slides": study.new, "dataset": features, "files": features / "h5"}
+    outs = {name: raypath.run_predict(given, tmp_path / name, model=study.model).out for name, given in inputs.items()}
+    images = [np.asarray(Image.open(study.folder / f"s{seed}.png")) for seed in (12, 13)]
+    expected = raypath.load_model(study.model).predict(images)[:, 1]
+    for out in outs.values():
+        scores = rows(out / "scores.csv")
+        assert [row["predicted"] for row in scores] == ["normal", "tumor"]
+        assert [float(row["ps_tumor"]) for row in scores] == pytest.approx(expected, abs=1e-3)
+        found = open_diagnoses(out)
+        heatmap = found.heatmap(found.slides[1])
+        assert heatmap.scale == (TILE_PX, TILE_PX)
+        assert np.argwhere(heatmap.mask(0.5)).tolist() == [[1, 2]]
+        top = json.loads((out / "geojson/s13.geojson").read_text())["features"][0]
+        assert shapely.geometry.shape(top["geometry"]).bounds == (*FOCUS, 96, 64)
+        assert (out / "overlays/s13.jpg").exists()
+    assert [(row["patient_id"], row["predicted"]) for row in rows(outs["slides"] / "patients.csv")] == [("P6", "tumor")]
+
+    with closing(OpenReview(outs["dataset"])) as review:
+        assert [slide["predicted"] for slide in review.biopsies.listing()["slides"]] == ["tumor", "normal"]
+        (region,) = review.biopsies.regions("s13", 0.5)["outlines"]
+    assert region["box"] == [128, 64, 64, 64]
+    with closing(OpenReview(outs["files"])) as review:
+        assert review.views() == []
+        assert "HDF5" in review.why_no_view()
+
+
+def test_odd_slides_are_flagged(study, tmp_path):
+    Image.fromarray(np.full((96, 128, 3), 255, np.uint8)).save(tmp_path / "glass.png")
+    Image.fromarray(texture(128, 96, seed=1, grain_px=2)).save(tmp_path / "strange.png")
+    write_biopsy(tmp_path / "crumb.png", 20, False, tiles=(1, 1))
+    outcome = raypath.run_predict(tmp_path, tmp_path / "out", model=study.model, slide_mpp=2)
+    crumb, glass, strange = rows(outcome.out / "scores.csv")
+    assert "few tiles" in crumb["reason"]
+    assert (glass["reason"], glass["predicted"], glass["ps_tumor"]) == ("no tissue", "", "")
+    assert "unlike the training data" in strange["reason"]
+
+
+@pytest.mark.parametrize("change", [{"training.seed": 1}, {"network.stages": [0]}, {"size": 48}, {"mpp": 4}])
+def test_other_features_are_refused(study, tmp_path, change):
+    settings = TINY_NETWORK | {"mpp": 2, "size": TILE_PX} | change
+    other = raypath.run_embed(study.new, tmp_path / "other", settings=settings).out
+    with pytest.raises(raypath.UsageError, match="Encode all slides in one way"):
+        raypath.run_predict(other, tmp_path / "out", model=study.model)
+    with pytest.raises(raypath.UsageError, match=r"in one way|µm/px"):
+        raypath.run_train([study.features, other], tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "message"),
+    [
+        ("slide_id,label\ns0,a\ns1,a", {}, "1 different label"),
+        ("slide_id,label\nx,a\ny,b", {}, "no label matches a slide"),
+        ("slide_id,label\ns0,a\ns0.png,b", {}, "slide s0 stands twice"),
+        ("slide_id,label,patient_id\ns0,a,P9\ns1,b,P0", {}, "belongs to P9 there, but to P0"),
+        ("slide_id,label\ns0,a\ns1,b\ns2,a", {}, "class b is found in 1 patient.*relabel its slides"),
+        (None, {"classes": ["normal", "adenoma"]}, "found also tumor"),
+        (None, {"network.encoder": "resnet18"}, "network.encoder cannot change"),
+        (None, {"training.augmentation": "strong"}, "would have no effect"),
+    ],
+)
+def test_a_wrong_training_is_refused_before_it_begins(study, tmp_path, labels, settings, message):
+    table = tmp_path / "labels.csv"
+    table.write_text(labels or "")
+    with pytest.raises(raypath.UsageError, match=message):
+        raypath.run_train(study.features, tmp_path / "model", labels=table if labels else None, settings=settings)
+    assert not (tmp_path / "model").exists()
+
+
+def test_the_truth_cannot_hide_a_leak(study, tmp_path):
+    shutil.copy(study.folder / "s12.png", tmp_path)
+    results = raypath.run_predict(tmp_path / "s12.png", tmp_path / "out", model=study.model, slide_mpp=2).out
+    truth = write_rows(tmp_path / "truth.csv", [{"slide_id": "s12", "label": "normal", "patient_id": "P1"}])
+    with pytest.raises(raypath.UsageError, match="trained on"):
+        raypath.run_evaluate(results, tmp_path / "scores", truth=truth)
+
+
+def test_grades_are_learned_from_other_programs_files_and_a_laboratorys_table(study, tmp_path):
+    rng, files, lines = np.random.default_rng(0), tmp_path / "h5", ["Slide ID;Label;Patient ID"]
+    files.mkdir()
+    grades = {f"b{number}": (0, 2, 10)[number % 3] for number in range(20)}
+    for number, (name, grade) in enumerate(grades.items()):
+        with h5py.File(files / f"{name}.h5", "w") as file:  # without coords
+            file["features"] = rng.standard_normal((5 + number, 8)) + 0.4 * (number % 3)
+        lines.append(f"{name.upper()}.svs;{'N/A' if number >= 18 else f'{grade}.0'};Q{number // 2}")
+    labels = tmp_path / "labels.csv"
+    labels.write_text("\n".join([*lines, "lost;2;Q99"]))
+
+    outcome = raypath.run_train(files, tmp_path / "model", recipe="slide-labels", labels=labels, settings=BRIEF)
+    assert "Left out 2 slides without a label: b18, b19." in outcome.notes
+    assert any("match no slide: lost" in note for note in outcome.notes)
+    held_out = rows(outcome.out / "cv/scores.csv")
+    assert len({(row["patient_id"], row["model_fold"]) for row in held_out}) == 9
+    raypath.run_evaluate(outcome.out / "cv", tmp_path / "scores", truth=labels)
+    scores = json.loads((tmp_path / "scores/metrics.json").read_text())
+    true, predicted = [grades[row["slide_id"]] for row in held_out], [int(row["predicted"]) for row in held_out]
+    probabilities = [[float(row[f"ps_{grade}"]) for grade in (0, 2, 10)] for row in held_out]
+    assert scores["auc"] == pytest.approx(roc_auc_score(true, probabilities, multi_class="ovr"))
+    assert scores["auc"] > 0.8
+    assert scores["quadratic_kappa"] == pytest.approx(cohen_kappa_score(true, predicted, weights="quadratic"))
+    assert scores["intervals"]["groups"] == 9
+
+    weights = {file: file.stat().st_mtime_ns for file in (outcome.out / "members").iterdir()}
+    again = raypath.run_train(files, outcome.out, recipe="slide-labels", labels=labels, settings=BRIEF)
+    assert again.metrics["cv"] == outcome.metrics["cv"]
+    assert weights == {file: file.stat().st_mtime_ns for file in weights}
+    exported = raypath.export_model(outcome.out, tmp_path / "model.zip")
+    assert raypath.load_model(exported).predict_features([np.full((9, 8), 0.8)]).argmax() == 2
+    with pytest.raises(raypath.UsageError, match="has no encoder"):
+        raypath.run_predict(study.new, tmp_path / "out", model=exported)
