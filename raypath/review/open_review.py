@@ -72,7 +72,7 @@ class OpenReview:
             return ["cores", "grids"]
         if self.cores:
             return ["cores"]
-        if self.biopsies:
+        if self.biopsies and not self.biopsies.lacks_scans:
             return ["biopsies"]
         if self.blind:
             return ["blind"]
@@ -115,6 +115,8 @@ class OpenReview:
         """For a folder that has no view: why, and where to look instead."""
         run = self.results.run
         report = self.results.folder / "report.html"
+        if self.biopsies:
+            return f"These results are from HDF5 files, which name no scan to show. See {report}."
         if run["job"] == "predict":
             return (
                 f"The page shows classified cores and heatmaps, but these results of the task "

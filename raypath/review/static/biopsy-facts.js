@@ -6,7 +6,8 @@ const OUTLINE = "#00468c"; // of the model's regions. It stands out on H&E
 const LISTED_STOPS = 100;
 
 /** The model's call, at its own cut-off. A flagged slide is never called negative: the model may not have seen it well. */
-function callOf({ positive, needs_review }) {
+function callOf({ positive, predicted, needs_review }) {
+  if (predicted) return needs_review ? `${predicted}, needs review` : predicted;
   if (needs_review) return positive ? "positive, needs review" : "needs review";
   return positive ? "positive" : "negative";
 }
@@ -20,7 +21,8 @@ export function colourOf(shape) {
 export function describeSlide(slide) {
   const { slide_id: title, score, positive, needs_review, reason } = slide;
   if (score === null) return { title, detail: slide.patient_id };
-  const detail = [callOf(slide), reason || score.toFixed(2)].join(" · ");
+  const ofCall = new Map(slide.probabilities).get(slide.predicted) ?? score;
+  const detail = [callOf(slide), reason || ofCall.toFixed(2)].join(" · ");
   if (needs_review) return { title, detail, mark: el("i.dot.alarm", {}, "!") };
   return { title, detail, mark: positive ? el("i.dot.positive", {}, "+") : el("i.dot") };
 }
@@ -38,8 +40,8 @@ export function biopsyFacts(view) {
     facts([
       ["Patient", slide.patient_id],
       ["Call", target && callOf(slide)],
-      ["Score", target && `${slide.score.toFixed(3)}; the model's cut-off is ${Number(slide.cutoff.toFixed(4))}`],
-      [target, regions && `${count(regions.count, "region")}, ${regions.area_mm2.toFixed(3)} mm²`],
+      ...(target ? scoreFacts(slide) : []),
+      [slide.heatmap_class ? `Attention, for ${slide.heatmap_class}` : target, regions && `${count(regions.count, "region")}, ${regions.area_mm2.toFixed(3)} mm²`],
       ["Annotations", annotations === null ? "none given" : annotations && String(annotations.length)],
     ]),
     el("p.legend", {}, target && el("span", {}, swatch(OUTLINE), "model"), key),
@@ -50,6 +52,12 @@ export function biopsyFacts(view) {
       stops.map((stop, index) => describeStop(view, stop, index)),
     ),
   ];
+}
+
+/** A diagnosis has a probability for each class, and a segmenter has one score. */
+function scoreFacts({ probabilities, score, cutoff }) {
+  if (probabilities) return probabilities.map(([name, probability]) => [name, probability.toFixed(3)]);
+  return [["Score", `${score.toFixed(3)}; the model's cut-off is ${Number(cutoff.toFixed(4))}`]];
 }
 
 function describeStop(view, stop, index) {

@@ -57,6 +57,14 @@ def open_diagnoses(folder: Path) -> SlideResults:
     return open_slide_results(folder, "diagnose", "diagnosed slides")
 
 
+def as_shown(slide: Record, recipe: Recipe) -> Record:
+    """What the review page shows of a slide. Its `score` is the probability of its heatmap's class."""
+    name = slide["heatmap_class"]
+    called = {"score": slide[f"ps_{name}"] or 0, "positive": slide["predicted"] == name, "cutoff": HEAT_CUTOFF}
+    probabilities = [[name, slide[f"ps_{name}"]] for name in recipe.classes if slide["predicted"]]
+    return {"predicted": slide["predicted"], "heatmap_class": name, "probabilities": probabilities, **called}
+
+
 def write_diagnoses(output: Output, slides: Sequence[Record], recipe: Recipe) -> None:
     names = score_columns(recipe).names
     scores = [with_columns({name: slide[name] for name in names}, unpack_columns(slide)) for slide in slides]
