@@ -190,6 +190,8 @@ class Recipe(Section):
         if self.stride * 32 < self.size:
             raise ValueError(f"stride {self.stride} is under 1/32 of size {self.size}; give it in pixels")
         for key, name in (("target", self.target), ("background", self.background)):
+            if name and not self.classes:
+                raise ValueError(f"{key} is '{name}', but no classes are named. Set classes too")
             if name and name not in self.classes:
                 raise ValueError(f"{key} is '{name}', but the classes are {', '.join(self.classes)}")
         if unknown := {name for flow in self.flows.values() for name in flow or [""]} - set(self.networks or [MAIN]):

@@ -17,7 +17,8 @@ def interval_text(intervals: Intervals | None, score: ScoreName) -> str:
     interval = intervals.of(score) if intervals else None
     if interval is None or interval.low >= interval.high:
         return ""
-    return f"{interval.low:.3f}–{interval.high:.3f}"
+    between = " to " if interval.low < 0 else "–"  # a dash would run into a minus sign
+    return f"{interval.low:.3f}{between}{interval.high:.3f}"
 
 
 def with_interval(value: float, intervals: Intervals | None, score: ScoreName) -> str:

@@ -84,8 +84,10 @@ class Biopsies:
 
     def listing(self) -> dict[str, Any]:
         """Flagged slides first, and then by falling score."""
-        slides = [{"slide_id": key} | {name: row.get(name) for name in _SHOWN} for key, row in self._rows.items()]
-        slides = [slide | self._diagnoses.get(slide["slide_id"], {}) for slide in slides]
+        slides = [
+            {"slide_id": key} | {name: row.get(name) for name in _SHOWN} | self._diagnoses.get(key, {})
+            for key, row in self._rows.items()
+        ]
         recipe = self._results.recipe
         target = recipe.target if self._segments else None
         return {

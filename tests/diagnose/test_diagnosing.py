@@ -94,6 +94,11 @@ def test_a_wrong_training_is_refused_before_it_begins(study, tmp_path, labels, s
     assert not (tmp_path / "model").exists()
 
 
+def test_a_stride_that_stored_features_cannot_follow_is_refused(study, tmp_path):
+    with pytest.raises(raypath.UsageError, match="was cut with stride 32"):
+        raypath.run_predict(study.features, tmp_path / "out", model=study.model, settings={"stride": 16})
+
+
 def test_the_truth_cannot_hide_a_leak(study, tmp_path):
     shutil.copy(study.folder / "s12.png", tmp_path)
     results = raypath.run_predict(tmp_path / "s12.png", tmp_path / "out", model=study.model, slide_mpp=2).out

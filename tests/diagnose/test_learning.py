@@ -18,7 +18,7 @@ from raypath.tasks.diagnose.results import patient_table
 from raypath.tasks.diagnose.scores import drawn_scores, score_diagnoses
 from raypath.training.trial import FitPlan, weigh
 
-WIDTH = 12
+WIDTH = 32
 
 
 def fitted(bags, labels, trains, classes=2):
@@ -37,7 +37,7 @@ def test_a_few_tiles_among_more_than_memory_keeps_are_found(monkeypatch):
     bags = [rng.standard_normal((rng.integers(20, 400), WIDTH), np.float32) for _ in labels]
     for bag, label in zip(bags, labels, strict=True):
         bag += rng.standard_normal(WIDTH, np.float32) * 0.3  # each slide's own stain
-        bag[:2, :6] += 2.5 * label
+        bag[:2, :16] += 1.5 * label
     head, scores = fitted(bags, labels, trains)
     of_slides, of_tiles = zip(*(head.logits(bag, statistics_of(bag)) for bag in bags[50:]), strict=True)
     assert metrics.roc_auc_score(labels[50:], softmax(np.array(of_slides))[:, 1]) > 0.95
@@ -49,7 +49,7 @@ def test_a_few_tiles_among_more_than_memory_keeps_are_found(monkeypatch):
 
 def test_a_slight_change_of_every_tile_is_found_and_a_class_without_examples_is_never_given():
     rng, labels, trains = np.random.default_rng(1), np.arange(100) % 2, np.arange(100) < 40
-    bags = [rng.standard_normal((30, WIDTH), np.float32) + np.float32(0.2 * label) for label in labels]
+    bags = [rng.standard_normal((30, WIDTH), np.float32) + np.float32(0.15 * label) for label in labels]
     head, _ = fitted(bags, labels, trains, classes=3)
     probabilities = softmax(np.array([head.logits(bag, statistics_of(bag))[0] for bag in bags[40:]]))
     assert metrics.roc_auc_score(labels[40:], probabilities[:, 1]) > 0.97
@@ -102,7 +102,9 @@ def test_scores_and_their_draws_are_scikit_learns(classes):
             "auc": metrics.roc_auc_score(np.eye(classes)[true], probabilities, sample_weight=sample_weight),
             "accuracy": metrics.accuracy_score(true, predicted, sample_weight=sample_weight),
             "balanced_accuracy": metrics.balanced_accuracy_score(true, predicted, sample_weight=sample_weight),
-            "quadratic_kappa": metrics.cohen_kappa_score(true, predicted, weights="quadratic", sample_weight=sample_weight),
+            "quadratic_kappa": metrics.cohen_kappa_score(
+                true, predicted, weights="quadratic", sample_weight=sample_weight
+            ),
         }
 
     assert score_diagnoses(slides, recipe).overall == pytest.approx(expected(None))
@@ -128,7 +130,11 @@ def test_classes_are_found_in_their_order(written, classes, are_ordered):
 
 @pytest.mark.parametrize(
     ("classes", "ordered", "expected", "reason"),
-    [(["negative", "tumor"], False, "tumor", ""), (["low", "high"], True, "high", ""), (["a", "b"], False, "a", "slides disagree")],
+    [
+        (["negative", "tumor"], False, "tumor", ""),
+        (["low", "high"], True, "high", ""),
+        (["a", "b"], False, "a", "slides disagree"),
+    ],
 )
 def test_one_slide_with_a_finding_decides_for_its_patient(classes, ordered, expected, reason):
     recipe = load_recipe("slide-labels", {"classes": classes, "ordered": ordered})

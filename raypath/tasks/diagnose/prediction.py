@@ -18,6 +18,8 @@ from raypath.store.shards import Record
 from raypath.tasks.diagnose.features import Features, require_alike, require_encoder
 from raypath.tasks.diagnose.results import patient_table, write_diagnoses
 from raypath.tasks.diagnose.slide_work import plan_from_features, plan_from_pixels
+from raypath.tasks.embedding.encoder import dataset_encoder
+from raypath.tasks.embedding.slide_recipe import require_same_tiles
 from raypath.tasks.problems import unlike_warning
 from raypath.tasks.task import Predictions, PredictOptions
 from raypath.words import count
@@ -25,12 +27,17 @@ from raypath.words import count
 
 def predict_diagnoses(job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
     """Raises UsageError for features that are not the model's."""
+    has_encoder = bool(bundle.members[0].spec.kind)
     if options.datasets and options.datasets[0].job == "embed":
         job.notes += require_alike(Features.of_model(bundle), options.datasets)
         plan = plan_from_features(job.share(bundle))
     else:
         require_encoder(bundle)
         plan = plan_from_pixels(job.share(bundle), options.exact)
+    for dataset in options.datasets:
+        is_cut_from_slides = dataset.job == "tile" or (dataset_encoder(dataset) and not dataset.cores_folder)
+        if is_cut_from_slides:
+            require_same_tiles(dataset, bundle.recipe, "the model", ("size", "stride") if has_encoder else ("size",))
     ledger = for_each_slide(job, sources, plan, "Diagnosing")
     slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
     write_diagnoses(job.output, slides, bundle.recipe)

@@ -23,7 +23,6 @@ from raypath.tasks.diagnose.samples import diagnosed_slides, with_classes_found
 from raypath.tasks.diagnose.scores_report import PLOTS
 from raypath.tasks.diagnose.settings import OF_THE_FEATURES
 from raypath.tasks.diagnose.training import DiagnosisTraining
-from raypath.tasks.embedding.slide_recipe import require_same_tiles
 from raypath.tasks.study import Study
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
 from raypath.tasks.tma_maps import MapOptions
@@ -41,11 +40,8 @@ class Diagnose(Task):
         return "diagnoses slides"
 
     def check_datasets(self, datasets: Sequence[Dataset], recipe: Recipe) -> None:
-        """A trained model can also encode a dataset of its own tiles."""
-        if all(dataset.job == "tile" for dataset in datasets):
-            for dataset in datasets:
-                require_same_tiles(dataset, recipe, "the model")
-        else:
+        """A trained model can also encode a dataset of tiles."""
+        if any(dataset.job != "tile" for dataset in datasets):
             self._require_features(datasets, recipe)
 
     def _require_features(self, datasets: Sequence[Dataset], recipe: Recipe) -> None:
