@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import openslide
 import torch
-from PIL import Image
 from torchvision import transforms
 
 BATCH = 32
@@ -33,7 +32,7 @@ class Tiles(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> torch.Tensor:
         path, x, y = self.places[index]
         region = open_slide(path).read_region((x, y), 0, (2 * SIZE_PX, 2 * SIZE_PX)).convert("RGB")
-        return TO_TENSOR(region.resize((SIZE_PX, SIZE_PX), Image.Resampling.BOX))
+        return TO_TENSOR(region.reduce(2))
 
 
 def load(name: str):

@@ -72,7 +72,8 @@ def stream_tiles(
     with source.open() as slide:
         found = survey(slide, recipe)
         grid = _Grid(slide, source, recipe, found, Blocks.for_tiles(recipe.size, recipe.stride))
-        strips = in_order(lambda run: grid.rows(run, grid.read(run)), grid.runs(), threads)
+        # Reducing in the decoder is off by under a grey level, yet takes ResNet-50's features to a cosine of 0.97.
+        strips = in_order(lambda run: grid.rows(run, grid.read(run, exact=True)), grid.runs(), threads)
         for place in slide_places(chain.from_iterable(strips), recipe, ()):
             yield [as_row(place, found.frame.scale)]
         return grid.result(found.canvas(slide), SlideResult())
@@ -94,10 +95,12 @@ class _Grid:
         row, columns = run
         return self._found.frame.at(columns[0] * self._blocks.pitch_px, row * self._blocks.pitch_px)
 
-    def read(self, run: Run) -> list[np.ndarray]:
+    def read(self, run: Run, exact: bool = False) -> list[np.ndarray]:
         """The pixels of each block, from one read."""
         blocks, side = len(run[1]), self._blocks.side_px
-        return np.hsplit(self._slide.read(*self.corner(run), blocks * side, side, self._recipe.mpp), blocks)
+        return np.hsplit(
+            self._slide.read(*self.corner(run), blocks * side, side, self._recipe.mpp, exact=exact), blocks
+        )
 
     def rows(self, run: Run, images: Sequence[bytes | np.ndarray | None]) -> Rows:
         row, columns = run

@@ -81,10 +81,13 @@ class Slide:
                 "figure is wrong, give the true one in a manifest's mpp column."
             )
 
-    def read(self, x: float, y: float, width: int, height: int, mpp: float | None = None) -> Image:
+    def read(
+        self, x: float, y: float, width: int, height: int, mpp: float | None = None, *, exact: bool = False
+    ) -> Image:
         """RGB pixels of shape (height, width, 3) at `mpp`, or at level 0, with their top left corner at (x, y).
 
         What is outside the slide, unscanned, transparent or corrupt is white; the last is added to `damage`.
+        With `exact`, JPEG tiles are decoded whole before they are reduced, which is slower and gives true means.
         Raises SlideError as `check_resolution` does, or if nothing in the file decodes.
         """
         step = (1.0, 1.0)
@@ -92,7 +95,7 @@ class Slide:
             self.check_resolution(mpp)
             step = (mpp / self.mpp_xy[0], mpp / self.mpp_xy[1])
         across, down = Axis(float(x), step[0], width), Axis(float(y), step[1], height)
-        return self._read(self._levels_for(across, down)[0], across, down, rough=False)
+        return self._read(self._levels_for(across, down)[0], across, down, rough=False, exact=exact)
 
     def overview(self, mpp: float) -> tuple[Image, float]:
         """The area of `bounds`, from its corner, and its resolution: `mpp`, or the scan's own if that is coarser."""
@@ -126,14 +129,14 @@ class Slide:
         base, *others = self._pyramid.levels
         return [*(level for level in others[::-1] if level.scale[0] <= limit_x and level.scale[1] <= limit_y), base]
 
-    def _read(self, level: Level, across: Axis, down: Axis, rough: bool) -> Image:
+    def _read(self, level: Level, across: Axis, down: Axis, rough: bool, exact: bool = False) -> Image:
         if self._closed:
             raise ValueError(f"{self.path} is closed")
         (left, right), (top, bottom) = across.inside(self.dimensions[0]), down.inside(self.dimensions[1])
         if left >= right or top >= bottom:
             return white(across.count, down.count)
         columns, rows = across.part(left, right).scaled(level.scale[0]), down.part(top, bottom).scaled(level.scale[1])
-        image = resample(level, columns, rows, rough)
+        image = resample(level, columns, rows, rough, exact)
         if image.shape[:2] == (down.count, across.count):
             return image
         padded = white(across.count, down.count)

@@ -73,21 +73,22 @@ class Axis:
         return abs(self.step - 1) <= SAME_SCALE
 
 
-def resample(level: Level, across: Axis, down: Axis, rough: bool = False) -> Image:
+def resample(level: Level, across: Axis, down: Axis, rough: bool = False, exact: bool = False) -> Image:
     """The pixels that two axes describe, in the level's frame. The level's edge is repeated outwards.
 
-    `rough` reduces as far as it can in the decoder, which is quicker and slightly softer.
+    `rough` reduces as far as it can in the decoder, which is quicker and slightly softer. `exact` never does.
     """
     shrink = 1
     while _can_shrink(across.scaled(2 * shrink), rough) and _can_shrink(down.scaled(2 * shrink), rough):
         shrink *= 2
     across, down = across.scaled(shrink), down.scaled(shrink)
     blocks = list(product(down.pieces(_BLOCK_HEIGHT_PX), across.pieces(_BLOCK_WIDTH_PX)))
+    in_decoder = 1 if exact else level.max_shrink
     if len(blocks) == 1:
-        return _block(level, across, down, shrink)
+        return _block(level, across, down, shrink, in_decoder)
     out = np.empty((down.count, across.count, 3), np.uint8)
     for (out_rows, rows), (out_columns, columns) in blocks:
-        out[out_rows, out_columns] = _block(level, columns, rows, shrink)
+        out[out_rows, out_columns] = _block(level, columns, rows, shrink, in_decoder)
     return out
 
 
@@ -96,17 +97,17 @@ def _can_shrink(reduced: Axis, rough: bool) -> bool:
     return reduced.copies or reduced.step >= min_step
 
 
-def _block(level: Level, across: Axis, down: Axis, shrink: int) -> Image:
+def _block(level: Level, across: Axis, down: Axis, shrink: int, in_decoder: int) -> Image:
     width, height = (-(-side // shrink) for side in level.size)
     if across.copies and down.copies:
         columns, rows = _nearest(across, width), _nearest(down, height)
         left, top = int(columns[0]), int(rows[0])
-        image = _reduced(level, (left, top, int(columns[-1]) + 1, int(rows[-1]) + 1), shrink)
+        image = _reduced(level, (left, top, int(columns[-1]) + 1, int(rows[-1]) + 1), shrink, in_decoder)
         image = _pick(image, rows - top, axis=0)
         return _pick(image, columns - left, axis=1)
 
     (left, right), (top, bottom) = _span(across, width), _span(down, height)
-    source = _reduced(level, (left, top, right, bottom), shrink)
+    source = _reduced(level, (left, top, right, bottom), shrink, in_decoder)
     return _area_means(source, across.moved(-left), down.moved(-top), shrink)
 
 
@@ -186,19 +187,19 @@ def _box_mean(image: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.blur(image, (width, height), borderType=cv2.BORDER_REPLICATE)
 
 
-def _reduced(level: Level, window: Window, shrink: int) -> Image:
-    """A window of the level reduced `shrink` times, halving in pieces where the decoder cannot go that far."""
-    if shrink <= level.max_shrink:
+def _reduced(level: Level, window: Window, shrink: int, in_decoder: int) -> Image:
+    """A window of the level reduced `shrink` times, halving in pieces beyond the most that is done `in_decoder`."""
+    if shrink <= in_decoder:
         return level.read(window, shrink)
     left, top, right, bottom = window
     width, height = right - left, bottom - top
     if 4 * width * height > _MAX_WINDOW_PX:
         middle = top + height // 2
         halves = (left, top, right, middle), (left, middle, right, bottom)
-        return np.concatenate([_reduced(level, half, shrink) for half in halves])
+        return np.concatenate([_reduced(level, half, shrink, in_decoder) for half in halves])
     finer_width, finer_height = (-(-side // (shrink // 2)) for side in level.size)
     finer = (2 * left, 2 * top, min(2 * right, finer_width), min(2 * bottom, finer_height))
-    image: np.ndarray = _reduced(level, finer, shrink // 2)
+    image: np.ndarray = _reduced(level, finer, shrink // 2, in_decoder)
     if image.shape[0] % 2 or image.shape[1] % 2:
         image = cv2.copyMakeBorder(image, 0, image.shape[0] % 2, 0, image.shape[1] % 2, cv2.BORDER_REPLICATE)
     return np.asarray(cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

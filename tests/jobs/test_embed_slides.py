@@ -39,10 +39,14 @@ def encoded(slide):
     return raypath.run_embed(manifest, slide.with_name("features"), size=64, settings=UNTRAINED, hdf5=True)
 
 
-def openslide_tiles(slide, corners, size, mean=MEAN, std=STD):
+def openslide_pixels(slide, corners, size):
     with openslide.OpenSlide(slide) as file:
         tiles = [file.read_region((int(x), int(y)), 0, (2 * size, 2 * size)).convert("RGB") for x, y in corners]
-    pixels = np.stack([tile.reduce(2) for tile in tiles]) / 255
+    return np.stack([tile.reduce(2) for tile in tiles])
+
+
+def openslide_tiles(slide, corners, size, mean=MEAN, std=STD):
+    pixels = openslide_pixels(slide, corners, size) / 255
     return torch.from_numpy((pixels - mean) / std).float().permute(0, 3, 1, 2)
 
 
@@ -87,7 +91,7 @@ def test_a_transformers_features_begin_with_its_class_token_also_where_tiles_ove
 
 
 @pytest.mark.parametrize("stride", [96, 40])
-def test_each_stored_tile_is_decoded_once(slide, monkeypatch, stride):
+def test_tiles_are_openslides_means_and_each_stored_tile_is_decoded_once(slide, monkeypatch, stride):
     decoded, decode = Counter(), JpegLevel.decode
 
     def counted(level, index, shrink):
@@ -96,8 +100,11 @@ def test_each_stored_tile_is_decoded_once(slide, monkeypatch, stride):
 
     monkeypatch.setattr(JpegLevel, "decode", counted)
     work, _ = feature_steps(slide_recipe({"size": 96, "stride": stride}), None, slide)
-    assert sum(map(len, work(Source("a", slide), 1))) > 9
+    tiles = [tile for (tile,) in work(Source("a", slide), 1) if tile["y"] + 192 <= 640]
     assert set(decoded.values()) == {1}
+    assert len(tiles) > 9
+    expected = openslide_pixels(slide, [(tile["x"], tile["y"]) for tile in tiles], 96)
+    np.testing.assert_array_equal([tile["pixels"] for tile in tiles], expected)
 
 
 def test_a_dataset_of_tiles_gives_the_features_of_its_slides(slide, encoded, tmp_path):
@@ -105,7 +112,7 @@ def test_a_dataset_of_tiles_gives_the_features_of_its_slides(slide, encoded, tmp
     raypath.run_embed(tmp_path / "tiles", tmp_path / "out", settings=UNTRAINED)
     found, expected = raypath.read_features(tmp_path / "out"), raypath.read_features(encoded.out)
     np.testing.assert_array_equal(found.corners, expected.corners)
-    np.testing.assert_allclose(found.features, expected.features, atol=1e-5)
+    assert_each_tile_agrees(found.features, torch.from_numpy(expected.features))
     own, other = (open_dataset(folder, "embed").sources()[0] for folder in (tmp_path / "out", encoded.out))
     assert (own.path, own.options) == (other.path, other.options)
     for options, message in [({"size": 32}, "was cut with size 64"), ({"mpp": 1}, r"is at 0\.5 µm/px")]:
