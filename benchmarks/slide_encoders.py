@@ -3,7 +3,8 @@
     python benchmarks/slide_encoders.py [--cache FOLDER] [ENCODER[:POOLING] ...]
 
 `colorectal-tiles` is scored with one patient left out at a time: its 3 labels, and its 7 tissues. `colorectal-glands`,
-from another hospital, is scored as tumour or normal: in 5 folds by case, and by the head that learned the tiles.
+from another hospital, is scored as tumour or normal by the head that learned the tiles. Both are also learned from
+4 images of each class, as a cohort has far fewer diagnoses than tiles.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import numpy as np
 from common import hardware, real_data
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
-from sklearn.model_selection import LeaveOneGroupOut, StratifiedGroupKFold, cross_val_predict
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -40,6 +41,8 @@ ENCODERS = [
 # The tiles have 150 px, which a transformer's patches of 14 px would crop.
 INPUT_PX = {"colorectal-tiles": 154, "colorectal-glands": 224}
 WARM_UP_TILES = 64
+FEW = 4
+DRAWS = 60
 
 
 def table(name: str) -> dict[str, np.ndarray]:
@@ -71,6 +74,19 @@ def head():
     return make_pipeline(StandardScaler(), LogisticRegression(C=0.05, max_iter=500, class_weight="balanced"))
 
 
+def from_few_labels(features: np.ndarray, labels: np.ndarray, patients: np.ndarray) -> float:
+    """The mean balanced accuracy on half of the patients, after a few images of each class from the others."""
+    rng, scores = np.random.default_rng(0), []
+    while len(scores) < DRAWS:
+        is_known = np.isin(patients, rng.permutation(np.unique(patients))[::2])
+        pools = [np.flatnonzero(is_known & (labels == name)) for name in np.unique(labels)]
+        if min(map(len, pools)) >= FEW and set(labels[~is_known]) == set(labels):
+            few = np.concatenate([rng.choice(pool, FEW, replace=False) for pool in pools])
+            found = head().fit(features[few], labels[few]).predict(features[~is_known])
+            scores.append(balanced_accuracy_score(labels[~is_known], found))
+    return float(np.mean(scores))
+
+
 def compare(choice: str, cache: Path) -> str:
     tiles, glands = table("colorectal-tiles"), table("colorectal-glands")
     of_tiles, _ = encode(choice, "colorectal-tiles", cache)
@@ -79,9 +95,9 @@ def compare(choice: str, cache: Path) -> str:
     for column in ("label", "tissue"):
         found = cross_val_predict(head(), of_tiles, tiles[column], groups=tiles["patient_id"], cv=LeaveOneGroupOut())
         scores.append(balanced_accuracy_score(tiles[column], found))
+    scores.append(from_few_labels(of_tiles, tiles["tissue"], tiles["patient_id"]))
     is_tumor = glands["label"] == "tumor"
-    folds = {"groups": glands["patient_id"], "cv": StratifiedGroupKFold(5), "method": "decision_function"}
-    scores.append(roc_auc_score(is_tumor, cross_val_predict(head(), of_glands, is_tumor, **folds)))
+    scores.append(from_few_labels(of_glands, glands["label"], glands["patient_id"]))
     both = tiles["label"] != "other"
     learned = head().fit(of_tiles[both], tiles["label"][both] == "tumor")
     scores.append(roc_auc_score(is_tumor, learned.decision_function(of_glands)))
@@ -94,7 +110,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="keeps the features for another run")
     given = parser.parse_args()
     print(hardware())
-    print("| Encoder | Features | 3 labels | 7 tissues | Glands, AUC | Tiles to glands, AUC | CPU ms at 224 px |")
+    print("| Encoder | Features | 3 labels | 7 tissues | 7 tissues, few | Glands, few | Tiles to glands, AUC | CPU ms at 224 px |")
     with tempfile.TemporaryDirectory() as scratch:
         cache = given.cache or Path(scratch)
         cache.mkdir(exist_ok=True)
