@@ -72,7 +72,8 @@ class BiopsiesView {
   /** The model's regions, and then the annotations, less those of the model's other classes. */
   get stops() {
     const { target } = this.listing;
-    const isStop = ({ name }) => !target || name === target || !this.classes.includes(name);
+    const shown = this.slide.heatmap_class ?? target;
+    const isStop = ({ name }) => !target || name === shown || !this.classes.includes(name);
     return [...(this.regions?.outlines ?? []), ...(this.annotations ?? []).filter(isStop)];
   }
 

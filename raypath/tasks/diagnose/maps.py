@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from raypath.annotations.base import Pair, Region
+from raypath.annotations.base import Region
 from raypath.drawing.colours import WHITE
 from raypath.drawing.overlays import Canvas
 from raypath.errors import SlideError
@@ -27,13 +27,14 @@ _TILE_GREY = (205, 205, 205)
 
 def tile_heatmap(bag: Bag, values: np.ndarray, frame: Frame | None, recipe: Recipe) -> Heatmap | None:
     """A cell has the mean of the tiles over it, and 0 where there is none. None if the tiles' places are unknown."""
-    if bag.corners is None or not bag.side or not len(values):
+    size = _tile_size(bag, frame, recipe)
+    if bag.corners is None or size is None:
         return None
     cells = min(_MOST_CELLS_A_SIDE, math.ceil(recipe.size / recipe.stride))
-    scale = np.array(_tile_size(bag.side, frame)) / cells
+    scale = size / cells
     origin = np.array(frame.origin) if frame else bag.corners.min(0)
     places = np.round((bag.corners - origin) / scale).astype(int).clip(0)
-    extent = places.max(0) + cells
+    extent = places.max(0, initial=0) + cells
     if frame:
         extent = np.maximum(extent, np.ceil(np.multiply(frame.extent, cells) / recipe.size).astype(int))
     if math.prod(extent.tolist()) > _MOST_CELLS:
@@ -47,18 +48,19 @@ def tile_heatmap(bag: Bag, values: np.ndarray, frame: Frame | None, recipe: Reci
     return Heatmap(stored, tuple(origin.tolist()), tuple(scale.tolist()), recipe.mpp * recipe.size / cells)
 
 
-def _tile_size(side: float, frame: Frame | None) -> Pair:
+def _tile_size(bag: Bag, frame: Frame | None, recipe: Recipe) -> np.ndarray | None:
     """In level-0 pixels, which may not be square."""
-    return side, side * frame.scale[1] / frame.scale[0] if frame else side
+    if frame:
+        return np.multiply(frame.scale, recipe.size)
+    return np.full(2, bag.side) if bag.side else None
 
 
-def top_tiles(bag: Bag, values: np.ndarray, frame: Frame | None, name: str) -> list[Region]:
+def top_tiles(bag: Bag, values: np.ndarray, frame: Frame | None, recipe: Recipe, name: str) -> list[Region]:
     """The highest first."""
     assert bag.corners is not None
-    assert bag.side
-    regions = []
+    size, regions = _tile_size(bag, frame, recipe), []
     for rank, tile in enumerate(np.argsort(-values, kind="stable")[:TOP_TILES], 1):
-        box = shapely.box(*bag.corners[tile], *(bag.corners[tile] + _tile_size(bag.side, frame)))
+        box = shapely.box(*bag.corners[tile], *(bag.corners[tile] + size))
         regions.append(Region(name, box, {"rank": rank, "attention": round(float(values[tile]), 6)}))
     return regions
 

@@ -19,7 +19,7 @@ from raypath.runtime.plan import Plan
 from raypath.slides.frame import Frame
 from raypath.store.bags import Bag, median_sharpness, read_bag
 from raypath.store.flags import Reason, flag_columns
-from raypath.store.heatmaps import HEATMAPS, Heatmap
+from raypath.store.heatmaps import HEATMAPS
 from raypath.store.manifest import Source
 from raypath.store.output import PARTS
 from raypath.store.shards import Record
@@ -60,7 +60,7 @@ def _with_canvas(work: Work, source: Source, threads: int) -> Steps:
 
 def _diagnose_encoded(model: Diagnoser, source: Source, tiles: Rows, result: SlideResult) -> tuple[Rows, SlideResult]:
     features = np.array([tile["features"] for tile in tiles], np.float32)
-    corners = np.array([(tile["x"], tile["y"]) for tile in tiles])
+    corners = np.array([(tile["x"], tile["y"]) for tile in tiles]).reshape(-1, 2)
     side = tiles[0]["width"] if tiles else None
     bag = Bag(features, corners, side, median_sharpness([tile["sharpness"] for tile in tiles]))
     canvas = deepcopy(result.details[_CANVAS])  # an array that has come through Ray cannot be written to
@@ -76,26 +76,29 @@ def _diagnose(
     row = slide_row(source, details["digest"]) | {"path": str(source.path), "tiles": len(bag.features)}
     folds, row["exposure"] = seen.folds_for(row)
     row["model_fold"] = folds[0] + 1 if len(folds) == 1 < len(seen.trained) else None
-    if not len(bag.features):
-        return row | flag_columns([Reason.NO_TISSUE]), {}
-    try:
-        found = model.diagnose(bag.features, folds)
-    except UsageError as error:
-        raise SlideError(f"{source.path}: {error}") from None
+    if len(bag.features):
+        try:
+            found = model.diagnose(bag.features, folds)
+        except UsageError as error:
+            raise SlideError(f"{source.path}: {error}") from None
+        row |= _verdict(model.bundle, found, bag)
+        shown = model.shown_class(found.probabilities)
+        values = found.tile_probabilities[:, shown]
+    else:
+        row |= flag_columns([Reason.NO_TISSUE])
+        shown, values = model.shown_class(np.zeros(len(recipe.classes))), np.zeros(0)
 
-    shown = model.shown_class(found.probabilities)
-    name, values = recipe.classes[shown], found.tile_probabilities[:, shown]
-    row |= _verdict(model.bundle, found, bag)
+    name = recipe.classes[shown]
     frame = Frame.from_json(details["frame"]) if "frame" in details else None
     heatmap = tile_heatmap(bag, values, frame, recipe)
     if not heatmap:
         return row, {}
-    row |= {"heatmap_class": name, **_place_columns(heatmap, frame, details)}
+    row |= {"heatmap_class": name, **heatmap.place_columns(), "slide_mpp": details.get("slide_mpp")}
 
     canvas = canvas or tiles_canvas(heatmap)
     draw_heatmap(canvas, heatmap, name, row | {"cutoff": HEAT_CUTOFF})
     colours = {name: annotation_colour(name, recipe.classes)}
-    geojson = to_geojson(top_tiles(bag, values, frame, name), frame.bounds[:2] if frame else (0, 0), colours)
+    geojson = to_geojson(top_tiles(bag, values, frame, recipe, name), frame.bounds[:2] if frame else (0, 0), colours)
     stem = file_name(source.slide_id)
     return row, {
         f"geojson/{stem}.geojson": geojson.encode(),
@@ -122,8 +125,3 @@ def _verdict(bundle: Bundle, found: Diagnosis, bag: Bag) -> Record:
         "novelty": round(found.novelty, 4),
         "members": found.members,
     }
-
-
-def _place_columns(heatmap: Heatmap, frame: Frame | None, details: Mapping[str, Any]) -> Record:
-    """Where the heatmap lies on the slide. `slide_mpp` is null unless raypath has read the scan itself."""
-    return heatmap.place_columns() | {"slide_mpp": details["slide_mpp"] if frame else None}
