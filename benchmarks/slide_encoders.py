@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--cache", type=Path, help="keeps the features for another run")
     given = parser.parse_args()
     print(hardware())
-    print("| Encoder | Features | 3 labels | 7 tissues | 7 tissues, few | Glands, few | Tiles to glands, AUC | CPU ms at 224 px |")
+    print("| Encoder | Features | 3 labels | 7 tissues | Tissues, few | Glands, few | Other site, AUC | CPU ms |")
     with tempfile.TemporaryDirectory() as scratch:
         cache = given.cache or Path(scratch)
         cache.mkdir(exist_ok=True)

@@ -58,7 +58,9 @@ def require_finite(path: Path) -> None:
                 continue
             step = _VALUES_AT_ONCE // values.shape[1]
             for start in range(0, len(values), step):
-                if not np.isfinite(values.astype(np.float32)[start : start + step]).all():
+                with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite
+                    part = values[start : start + step].astype(np.float32, copy=False)
+                if not np.isfinite(part).all():
                     raise SlideError(
                         f"{path}: its {name} hold NaN or infinite values, as an encoder in fp16 can give. {_MAKE_AGAIN}"
                     )

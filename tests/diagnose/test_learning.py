@@ -102,7 +102,9 @@ def test_scores_and_their_draws_are_scikit_learns(classes):
             "auc": metrics.roc_auc_score(np.eye(classes)[true], probabilities, sample_weight=sample_weight),
             "accuracy": metrics.accuracy_score(true, predicted, sample_weight=sample_weight),
             "balanced_accuracy": metrics.balanced_accuracy_score(true, predicted, sample_weight=sample_weight),
-            "quadratic_kappa": metrics.cohen_kappa_score(true, predicted, weights="quadratic", sample_weight=sample_weight),
+            "quadratic_kappa": metrics.cohen_kappa_score(
+                true, predicted, weights="quadratic", sample_weight=sample_weight
+            ),
         }
 
     assert score_diagnoses(slides, recipe).overall == pytest.approx(expected(None))
@@ -128,7 +130,11 @@ def test_classes_are_found_in_their_order(written, classes, are_ordered):
 
 @pytest.mark.parametrize(
     ("classes", "ordered", "expected", "reason"),
-    [(["negative", "tumor"], False, "tumor", ""), (["low", "high"], True, "high", ""), (["a", "b"], False, "a", "slides disagree")],
+    [
+        (["negative", "tumor"], False, "tumor", ""),
+        (["low", "high"], True, "high", ""),
+        (["a", "b"], False, "a", "slides disagree"),
+    ],
 )
 def test_one_slide_with_a_finding_decides_for_its_patient(classes, ordered, expected, reason):
     recipe = load_recipe("slide-labels", {"classes": classes, "ordered": ordered})

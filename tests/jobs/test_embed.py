@@ -28,6 +28,7 @@ from raypath.tasks.classify.from_store import read_with_stored, shards_for_train
 from raypath.tasks.classify.preparing import for_encoding
 from raypath.tasks.embedding.encoder import TILING
 from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.slides import Slides, embed_slides
 from raypath.tasks.embedding.stores import find_features
 from raypath.tasks.study import open_study
 from tests.support.slide_files import texture
@@ -143,6 +144,16 @@ def test_training_on_a_store_finds_its_cores_and_encodes_only_changed_views(stud
     np.testing.assert_allclose(found, views_with({}), atol=1e-4)
     with pytest.raises(raypath.UsageError, match="Give its dataset of cores"):
         raypath.run_predict(store, tmp_path / "out", model=study / "model")
+
+
+def test_a_classifiers_encoder_serves_slides_unless_it_changes_cores_first(study, tmp_path):
+    image = study / "images/P00-0.png"
+    raypath.run_embed(image, tmp_path / "out", model=study / "model", slide_mpp=2)
+    assert raypath.read_features(tmp_path / "out").corners.tolist() == [[0, 0], [34, 0], [0, 34], [34, 34]]
+    model = read_bundle(study / "model")
+    coarser = replace(model, recipe=load_recipe(model.recipe, {"downsample": 2}))
+    with pytest.raises(raypath.UsageError, match="by downsample or gamma_correction"):
+        embed_slides(Slides([image], []), coarser, (), None, False, False)
 
 
 def test_a_store_serves_only_the_same_weights_and_tiles_where_no_pixels_are_needed(study, plain, encoded, tmp_path):

@@ -18,7 +18,7 @@ from raypath.store.output import Output
 from tests.support.annotation_files import box, feature, geojson
 from tests.support.s3 import NARROW_FOLDER, NARROW_KEY, SECRET, s3  # noqa: F401
 from tests.support.slide_files import texture, write_slide
-from tests.support.studies import TINY, clean_environment, raypath_command, rows, run_cli
+from tests.support.studies import TINY, TINY_NETWORK, clean_environment, raypath_command, rows, run_cli
 
 # ruff: noqa: F811
 
@@ -137,3 +137,14 @@ def test_a_full_disk_is_named_and_the_same_command_resumes(tmp_path):
     assert f"Error: The disk is full, writing to {disk}/out" in done.stderr
     assert "Traceback" not in done.stderr
     assert len(tiles(tmp_path / "disk2")) == 16
+
+
+def test_hdf5_files_go_to_a_bucket_and_are_taken_in_from_there(s3, tmp_path):
+    slide, out = write_slide(tmp_path / "a.svs", texture(128, 128), mpp=0.5), s3.new_folder()
+    for seed in (1, 2):  # the second replaces the first
+        write_slide(slide, texture(128, 128, seed=seed), mpp=0.5)
+        raypath.run_embed(slide, f"{out}/features", size=64, settings=TINY_NETWORK, hdf5=True)
+    raypath.run_embed(f"{out}/features/h5", tmp_path / "again")
+    found, expected = raypath.read_features(tmp_path / "again"), raypath.read_features(f"{out}/features")
+    assert len(found.features) == 4
+    assert (found.features == expected.features).all()

@@ -14,7 +14,7 @@ from raypath.models.bundle import read_bundle
 from raypath.recipes.load import flatten
 from raypath.review.open_review import OpenReview
 from raypath.review.requests import NewFolder
-from tests.support.studies import rows
+from tests.support.studies import TINY_NETWORK, rows
 
 CLOSE = 1e-4  # processors round differently
 
@@ -43,6 +43,13 @@ def test_a_dataset_gives_the_same_tiles(stored, dataset):
         assert [tile.slide_id, tile.x, tile.y, tile.label] == old[:4]
         assert tile.image.mean() == pytest.approx(old[4], abs=0.01)
         assert (tile.mask is not None and tile.mask.mean()) == old[5]
+
+
+@pytest.mark.parametrize("dataset", ["tiles", "cores"])
+def test_a_dataset_can_be_encoded(stored, dataset, tmp_path):
+    outcome = raypath.run_embed(stored / dataset, tmp_path / "out", settings=TINY_NETWORK, hdf5=True)
+    assert outcome.metrics["tiles"] == len(answers(stored, dataset))
+    assert len(list((tmp_path / "out/h5").iterdir())) == outcome.metrics["slides"]
 
 
 @pytest.mark.parametrize("model", ["classifier", "paper", "timm"])

@@ -108,7 +108,9 @@ def test_a_tiled_slide_shows_its_annotations(tmp_path, visit):
 @pytest.mark.parametrize("setting", ["chromium"], indirect=True)
 def test_a_diagnosed_slide_shows_its_probabilities_and_leads_to_the_tiles_with_attention(tmp_path, visit):
     page = visit(diagnosed_study(tmp_path).model)
-    expect(page.locator(".facts dl")).to_contain_text(re.compile(r"Calltumornormal0\.\d+tumor0\.\d+.*for tumor1 region"))
+    expect(page.locator(".facts dl")).to_contain_text(
+        re.compile(r"Calltumornormal0\.\d+tumor0\.\d+.*for tumor1 region")
+    )
     go_on(page, f"{page.locator('.facts h2').inner_text()} 1")
     assert view(page)[:2] == pytest.approx([160, 96])
     page.screenshot(path="/tmp/scratch/diagnose/o.png")

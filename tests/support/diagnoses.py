@@ -31,6 +31,6 @@ def diagnosed_study(folder):
     table = [write_biopsy(folder / f"s{seed}.png", seed, seed % 2) for seed in range(14)]
     features = embed(write_rows(folder / "training.csv", table[:12]), folder / "features")
     model = raypath.run_train(features, folder / "model", settings=BRIEF).out
-    return SimpleNamespace(folder=folder, features=features, model=model, new=write_rows(folder / "new.csv", table[12:]))
-
-
+    return SimpleNamespace(
+        folder=folder, features=features, model=model, new=write_rows(folder / "new.csv", table[12:])
+    )

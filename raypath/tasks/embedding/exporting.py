@@ -1,6 +1,6 @@
 """Write the slides of a store of features as HDF5 files too, for programs that read those of CLAM or TRIDENT."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,9 @@ def export_hdf5(job: Job, ledger: Ledger, encoder: FrozenEncoder) -> None:
     if not job.run["hdf5"]:
         return
     output = job.output
-    slides = {_name(slide): (shard, slide) for shard, held in ledger.shards() for slide in held if slide.details}
+    slides = {
+        _name(slide): (shard, slide) for shard, held in ledger.shards() for slide in held if "digest" in slide.details
+    }
     output.remove(_written(output) - slides.keys())
     todo = [name for name, (shard, _) in slides.items() if not _is_made_from(output, name, shard)]
     if not todo:
@@ -103,7 +105,7 @@ def _attributes(slide: SlideRecord, encoder: FrozenEncoder) -> dict[str, dict[st
     """TRIDENT's; and the resolutions themselves, which its magnifications only round."""
     recipe, details = encoder.recipe, slide.details
     mpp, scan_mpp = recipe.mpp * recipe.downsample, details["slide_mpp"]
-    width, height = details.get("dimensions") or (None, None)  # a dataset of release 0.1.0 lacks them
+    width, height = _dimensions(details)
     of_coords = {
         "name": slide.slide_id,
         "patch_size": recipe.size,
@@ -119,3 +121,13 @@ def _attributes(slide: SlideRecord, encoder: FrozenEncoder) -> dict[str, dict[st
     }
     of_features = {"name": slide.slide_id, "encoder": Path(recipe.network.encoder).name}
     return {"coords": of_coords, "features": of_features | {"weights_sha256": encoder.weights_digest}}
+
+
+def _dimensions(details: dict[str, Any]) -> Sequence[int | None]:
+    """A dataset of release 0.1.0 knows only where the scanned area ends; and one of cores, not even that."""
+    if "dimensions" in details:
+        return details["dimensions"]
+    if "frame" not in details:
+        return None, None
+    x, y, width, height = details["frame"]["bounds"]
+    return x + width, y + height

@@ -13,7 +13,7 @@ from raypath.tasks.networks import require_weights_files
 _DEFAULT_NETWORK = {"network.encoder": "tf_efficientnet_b0.ns_jft_in1k", "network.pooling": "auto"}
 # An encoder that is named gives its own features, as those who know it from other tools expect.
 _USUAL = {"name": "embed", "description": "", "mpp": 0.5, "size": 224, "network.pooling": "native"}
-_OF_TILES = ("mpp", "size", "stride", "tissue")
+OF_TILES = ("mpp", "size", "stride", "tissue")
 _OF_CORES = ("overlap", "downsample", "gamma_correction")
 
 
@@ -25,11 +25,11 @@ def slide_recipe(settings: Settings, tiled: Dataset | None = None) -> Recipe:
     network: dict[str, Any] = {} if "network.encoder" in given else dict(_DEFAULT_NETWORK)
     if "network.stages" in given:
         network["network.pooling"] = "stages"
-    tiles = tiled.recipe.pick(*_OF_TILES) if tiled else {}
+    tiles = tiled.recipe.pick(*OF_TILES) if tiled else {}
     usual = draft_recipe("tiles", _USUAL)
     recipe = draft_recipe(usual, with_encoder_geometry(usual, network | flatten(tiles) | given))
     if tiled:
-        require_same_tiles(tiled, recipe, "the call", _OF_TILES)
+        require_same_tiles(tiled, recipe, "the call", OF_TILES)
     if recipe.network.encoder in (CAPSNET, SE_RESNET):
         raise UsageError(f"{recipe.network.encoder} has no pretrained features. Set another network.encoder.")
     require_used("embed", recipe, None, settings)

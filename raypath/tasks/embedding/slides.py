@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from raypath.errors import UsageError
 from raypath.models.bundle import Bundle
-from raypath.recipes.load import Settings
+from raypath.recipes.load import Settings, draft_recipe
 from raypath.recipes.schema import Recipe
 from raypath.reports.datasets import overlays, slide_table, tiles_in_words, totals
 from raypath.reports.methods import Run
@@ -21,9 +22,9 @@ from raypath.store.output import SHARDS
 from raypath.store.patients import lookalike_notes
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
-from raypath.tasks.embedding.encoder import encoder_of, named_encoder
+from raypath.tasks.embedding.encoder import FrozenEncoder, encoder_of, named_encoder
 from raypath.tasks.embedding.exporting import export_hdf5, has_hdf5, plan_hdf5
-from raypath.tasks.embedding.slide_recipe import require_same_tiles, slide_recipe
+from raypath.tasks.embedding.slide_recipe import OF_TILES, require_same_tiles, slide_recipe
 from raypath.tasks.embedding.slide_work import feature_steps, verdicts_of
 from raypath.tasks.inputs import ids_of
 from raypath.tasks.problems import failed_to_cut, with_problems
@@ -48,12 +49,13 @@ def embed_slides(
     notes = [*slides.notes, *failure_notes(datasets)]
     if model:
         encoder, weights = encoder_of(model)
+        encoder = _for_whole_tiles(encoder, datasets)
     else:
         encoder, weights, encoder_notes = named_encoder(slide_recipe(settings, datasets[0] if datasets else None))
         notes += encoder_notes
     recipe = encoder.recipe
     for dataset in datasets:
-        require_same_tiles(dataset, recipe, "the model" if model else str(datasets[0].folder))
+        require_same_tiles(dataset, recipe, "the model" if model else str(datasets[0].folder), OF_TILES)
 
     fixed = encoder.identity | recipe.pick("tissue") | {"exact": exact}
     hdf5 = hdf5 or has_hdf5(where)
@@ -80,6 +82,19 @@ def embed_slides(
         pictures = overlays(datasets[0].ledger if datasets else ledger)
         report = Report("Features", finding, [slide_table(ledger.slides()), pictures])
         return finish_bags(job, replace(report, describe=_methods))
+
+
+def _for_whole_tiles(of_model: FrozenEncoder, datasets: Sequence[Dataset]) -> FrozenEncoder:
+    """Each tile is seen by itself, and lies where a dataset has it. Raises UsageError."""
+    recipe = of_model.recipe
+    if recipe.downsample != 1 or recipe.gamma_correction:
+        raise UsageError(
+            "The model changes each core before its encoder sees it, by downsample or gamma_correction. Give a dataset "
+            f"of cores, or --set network.encoder={recipe.network.encoder} in place of --model."
+        )
+    places = datasets[0].recipe.pick("stride", "tissue") if datasets else {}
+    recipe = draft_recipe(recipe, {"stride": recipe.core_stride, "overlap": None} | places)
+    return replace(of_model, recipe=recipe, spec=replace(of_model.spec, pools_tiles=False))
 
 
 def record_bags(job: Job, ledger: Ledger, recipe: Recipe) -> None:
