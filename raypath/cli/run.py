@@ -129,7 +129,7 @@ def tune(**options: Any) -> None:
 @click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the data.")
 @_common
 def train(**options: Any) -> None:
-    """Train a cross-validated ensemble. DATASET is an output of `run cores` or `run tile`."""
+    """Train a cross-validated ensemble. DATASET is an output of `run cores`, `run tile` or `run embed`."""
     close(raypath.run_train(**_with_all_labels(options)))
 
 
