@@ -98,7 +98,7 @@ _study = _all(
         "--labels",
         metavar="FILE...",
         multiple=True,
-        help="Tables with core_id and label. Default: the dataset's labels.",
+        help="Tables with core_id or slide_id, and label. Default: the dataset's labels.",
     ),
 )
 

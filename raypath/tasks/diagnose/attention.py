@@ -10,6 +10,7 @@ from raypath.tasks.diagnose.head import ATTENTION_GAIN
 
 _MOST_CLASSES_TRIED_AS_ABSENCE = 4  # the work grows with its square. Past it, only the first class is tried
 _USUAL_SLIDES = 100  # `training.weight_decay` is for a study of this size. A larger one needs less
+_WARM_UP = 0.3  # of the steps. Large first steps would fix attention on whatever the first batches happen to share
 _BIAS_RATE = 5  # times the weights' learning rate, since a bias must offset the highest score of many tiles
 
 
@@ -68,7 +69,9 @@ def fit_attention(
     rate = training.learning_rate
     optimiser = torch.optim.Adam([{"params": [weight], "lr": rate}, {"params": [bias], "lr": _BIAS_RATE * rate}])
     steps = max(training.steps or 1, math.ceil(training.epochs * slides / training.batch_size))
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(1, 2 * (1 - step / steps)))
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min(1, (step + 1) / (_WARM_UP * steps), 2 * (1 - step / steps))
+    )
     decay = training.weight_decay * (_USUAL_SLIDES / slides) ** 0.5
     rng = np.random.default_rng(seed)
     for _ in range(steps):
