@@ -92,8 +92,10 @@ _SHARED_ROWS = {
 def uses_of(task: str) -> dict[str, Use]:
     """Of every key, in a recipe of that task. Those that belong to other tasks are never read."""
     uses: dict[str, Use] = {}
-    for other in map(settings_of, task_defaults()):
-        foreign = Condition(lambda r: False, f"it is a setting of {other.title}", EVERY_JOB)
-        uses |= {key: use(foreign, jobs=theirs.jobs) for key, theirs in other.uses.items()}
+    every_task = [settings_of(name) for name in task_defaults()]
+    for other in every_task:
+        for key, theirs in other.uses.items():
+            owners = ", and of ".join(owner.title for owner in every_task if key in owner.uses)
+            uses[key] = use(Condition(lambda r: False, f"it is a setting of {owners}", EVERY_JOB), jobs=theirs.jobs)
     uses |= by_key(_SHARED_ROWS) | dict(settings_of(task).uses)
     return uses | {key: replace(uses[key], jobs=(*uses[key].jobs, "embed")) for key in _OF_EMBEDDING.split()}
