@@ -119,14 +119,15 @@ def _fit_pooling(
     logits = []
     for fit_weights in weights.T:
         learns = fit_weights > 0
-        experts = []
+        experts, answers = [], []
         for pooling in POOLINGS:
             columns = columns_of(pooling, width)
             for model in fit_ridges(pooled[learns, columns], targets[learns], fit_weights[learns], ridges):
                 weight = np.zeros((pooled.shape[1], targets.shape[1]))
                 weight[columns] = model.weight
                 experts.append(Linear(weight, model.bias))
-        logits.append(np.stack([expert(pooled) for expert in experts], axis=1))
+                answers.append(model(pooled[:, columns]))
+        logits.append(np.stack(answers, axis=1))
     return experts, np.stack(logits, axis=1)
 
 
