@@ -19,6 +19,7 @@ from raypath.reports.page import Report, Section
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.dataset import Dataset
 from raypath.store.finished import TAUGHT
+from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.classify.spot_check import Estimate
