@@ -98,16 +98,18 @@ _study = _all(
         "--labels",
         metavar="FILE...",
         multiple=True,
-        help="Tables with core_id and label. Default: the dataset's labels.",
+        help="Tables with core_id or slide_id, and label. Default: the dataset's labels.",
     ),
 )
 
 
 def _with_all_labels(options: dict[str, Any]) -> dict[str, Any]:
-    """In `--labels a.csv b.csv`, Click takes the second table for a DATASET. But a dataset is never a file."""
+    """In `--labels a.csv b.csv`, Click takes the second table for a DATASET. The first may be a manifest."""
     from raypath.io.files import as_path
+    from raypath.io.tables import TABLE_SUFFIXES
 
-    tables = [path for path in options["datasets"] if options["labels"] and as_path(path).is_file()]
+    others = options["datasets"][1:] if options["labels"] else []
+    tables = [path for path in others if as_path(path).suffix.lower() in TABLE_SUFFIXES and as_path(path).is_file()]
     datasets = [path for path in options["datasets"] if path not in tables]
     return options | {"datasets": datasets, "labels": [*options["labels"], *tables]}
 
@@ -127,7 +129,7 @@ def tune(**options: Any) -> None:
 @click.option("--quick", is_flag=True, help="A trial of a few minutes, on a sample of the data.")
 @_common
 def train(**options: Any) -> None:
-    """Train a cross-validated ensemble. DATASET is an output of `run cores` or `run tile`."""
+    """Train a cross-validated ensemble. DATASET is an output of `run cores`, `run tile` or `run embed`."""
     close(raypath.run_train(**_with_all_labels(options)))
 
 

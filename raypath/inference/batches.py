@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from raypath.inference.agreement import CHECKED_TILES
 from raypath.inference.engines import Forward
 from raypath.models.arrays import Array, library_of, on_host
 
@@ -31,7 +32,7 @@ class Backend:
     """One way to run a network. It takes and gives arrays of its own kind: NumPy's on a CPU, and tensors on a GPU.
 
     `error` is how far it moved probabilities from fp32 when it was checked. To use all of its CPUs, call it from
-    `lanes` threads at once.
+    `lanes` threads at once. `checked_tiles` is how many it can afford to compare with fewer bits.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Backend:
     error: float = 0.0
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
     lanes: int = 1
+    checked_tiles: int = CHECKED_TILES.stop - 1
 
     @property
     def seconds(self) -> float:
@@ -63,6 +65,10 @@ class Backend:
     def with_fewer_bits(self) -> Iterator["Backend"]:
         """Faster ways to run the same network, which have yet to be checked. The fastest comes first."""
         return iter(())
+
+    def fastest_alike(self) -> "Backend":
+        """The one to go on with if none `with_fewer_bits` passes."""
+        return self
 
     def _batch_size(self, images: Array) -> int:
         return max(1, self.batch_pixels // (images.shape[1] * images.shape[2]))

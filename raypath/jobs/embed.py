@@ -9,6 +9,7 @@ from raypath.store.dataset import is_output, open_dataset, open_datasets
 from raypath.store.features import cut_slides
 from raypath.store.manifest import Inputs, as_paths
 from raypath.tasks.embedding.encoder import embedding_recipe
+from raypath.tasks.embedding.importing import find_hdf5, import_hdf5
 from raypath.tasks.embedding.making import USUAL_PLACE, embed
 from raypath.tasks.embedding.slides import Slides, embed_slides
 from raypath.tasks.inputs import find_slides
@@ -51,10 +52,16 @@ def run_embed(
             raise UsageError("`run embed` takes one dataset of cores. Run it for each.")
         if not trained:
             require_used("embed", embedding_recipe(cores, settings), None, settings, cores.recipe)
-        return embed(cores, trained, settings, where)
+        if any(key.startswith("tissue") for key in settings):
+            raise UsageError("The cores are found already, so the keys under `tissue` have no effect. Leave them out.")
+        return embed(cores, trained, settings, where, hdf5, exact)
 
     if not out:
         raise UsageError("Give --out, the folder for the features. Only a dataset of cores can keep them in its own.")
+    if files := find_hdf5(paths):
+        if model or settings or slide_mpp or hdf5 or exact:
+            raise UsageError("The input is HDF5 files, which hold features already. Leave out all options but --out.")
+        return import_hdf5(files, where)
     if datasets:
         sources = [slide for dataset in open_datasets(paths) for slide in cut_slides(dataset)]
         slides = Slides(paths, sources, datasets=datasets)

@@ -18,6 +18,7 @@ from raypath.store.manifest import Inputs
 from raypath.tasks import footprints
 from raypath.tasks.adapted_scores import score_adapted
 from raypath.tasks.adapting import open_adaptation
+from raypath.tasks.embedding.importing import as_datasets
 from raypath.tasks.members import begin_study, fit_members, gather_members, register_model, save_bundle
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.tasks.study import Study, open_study
@@ -50,7 +51,7 @@ def run_train(
     if model:
         study = open_adaptation(open_model(model, tracking_uri), datasets, labels, settings, quick)
     else:
-        study = open_study("train", datasets, labels, recipe, settings, quick)
+        study = open_study("train", as_datasets(datasets, tracking_uri), labels, recipe, settings, quick)
     writes = footprints.of_train(study.task.train_files(study.recipe))
     files = study.footprint(writes, recipe, *label_files(labels), model)
     return train_study(study, Destination(out, overwrite, address, tracking_uri), files)

@@ -1,4 +1,4 @@
-"""Whole slides with a segmenter's heatmap, its regions at any cut-off, and annotations. Positions are µm."""
+"""Whole slides with a model's heatmap, its regions at any cut-off, and annotations. Positions are µm."""
 
 import json
 import math
@@ -24,7 +24,9 @@ from raypath.review.scans import Scan, Scans
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.shards import Record
+from raypath.tasks.diagnose.results import as_shown, open_diagnoses
 from raypath.tasks.segment.results import open_segments
+from raypath.words import count, some
 
 MAX_OUTLINES = 2000
 _HEAT_PX = 4_000_000  # the most in a picture of a heatmap
@@ -34,14 +36,27 @@ _SHOWN = ("score", "positive", "area_mm2", "needs_review", "reason", "cutoff", "
 
 
 class Biopsies:
-    """Of a `tile` dataset, or of a segmenter's results. `annotations` is a file or folder, as `run tile` takes it."""
+    """Of a `tile` dataset, or of results with heatmaps. `annotations` is a file or folder, as `run tile` takes it."""
 
     def __init__(self, results: Results, annotations: Path | None) -> None:
         self._results = results
         self._segments = None
         self._rows: dict[str, Record] = {}
         scans: dict[str, Scan] = {}
-        if results.run["job"] == "predict":
+        self._diagnoses: dict[str, Record] = {}
+        self.notes: list[str] = []
+        if results.run["job"] == "predict" and results.recipe.task == "diagnose":
+            self._segments = open_diagnoses(results.folder)
+            datasets = results.datasets
+            for row in self._segments.slides:
+                if row["slide_mpp"]:
+                    self._rows[row["slide_id"]] = row
+                    self._diagnoses[row["slide_id"]] = as_shown(row, results.recipe)
+                    scans[row["slide_id"]] = Scan.of(row["path"], row)
+            if without_scan := [row["slide_id"] for row in self._segments.slides if row["slide_id"] not in scans]:
+                which = f"{count(len(without_scan), 'slide')} from HDF5 files, which name no scan"
+                self.notes.append(f"Not shown: {which}: {some(without_scan)}.")
+        elif results.run["job"] == "predict":
             self._segments = open_segments(results.folder)
             datasets = results.datasets
             for row in self._segments.slides:
@@ -55,21 +70,30 @@ class Biopsies:
         self._outlined = _stored_annotation_files(datasets, scans)
 
         self._given: Mapping[str, Path] = {}
-        self.notes: list[str] = []
         if annotations:
             paths = {slide_id: as_path(scan.path) for slide_id, scan in scans.items()}
-            self._given, self.notes = find_annotation_files(annotations, paths)
+            self._given, notes = find_annotation_files(annotations, paths)
+            self.notes += notes
         self.scans = Scans(scans.keys(), scans.__getitem__, results.log)
         self._heatmap = lru_cache(2)(self._read_heatmap)
 
+    @property
+    def lacks_scans(self) -> bool:
+        """Whether there are results, but none of a scan that raypath has read."""
+        return bool(self._segments and self._segments.slides and not self._rows)
+
     def listing(self) -> dict[str, Any]:
         """Flagged slides first, and then by falling score."""
-        slides = [{"slide_id": key} | {name: row.get(name) for name in _SHOWN} for key, row in self._rows.items()]
+        slides = [
+            {"slide_id": key} | {name: row.get(name) for name in _SHOWN} | self._diagnoses.get(key, {})
+            for key, row in self._rows.items()
+        ]
         recipe = self._results.recipe
+        target = recipe.target if self._segments else None
         return {
             "slides": sorted(slides, key=lambda slide: (not slide["needs_review"], -(slide["score"] or 0))),
-            "target": recipe.classes[recipe.target_index] if self._segments else None,
-            "min_area_mm2": recipe.regions.min_area_mm2,
+            "target": "attention" if self._diagnoses else target,
+            "min_area_mm2": 0 if self._diagnoses else recipe.regions.min_area_mm2,
         }
 
     def heat(self, slide_id: str) -> tuple[bytes, Box]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from queue import Empty, Queue, SimpleQueue
 from typing import TypeVar
 
-from raypath.runtime.plan import Delivery, Piece, Plan, Unit
+from raypath.runtime.plan import Delivery, Plan, Unit
 from raypath.runtime.sizing import Workers
 from raypath.runtime.worker import Reader, through_networks
-from raypath.runtime.writing import write_gathered, write_unit
+from raypath.runtime.writing import Gathered, write_gathered, write_unit
 
 Made = TypeVar("Made")
 
@@ -36,8 +36,8 @@ def deliveries_here(
     with ThreadPoolExecutor(readers.count) as writers, _on_threads(plan, units, readers, Reader.pieces) as pieces:
         networks = plan.networks(cpus)  # while the first slides are read
 
-        def begin_writing(whole: list[Piece]) -> Future[Delivery]:
-            return writers.submit(write_unit, plan, out, units[whole[0].unit], whole)
+        def begin_writing(whole: Gathered) -> Future[Delivery]:
+            return writers.submit(write_unit, plan, out, units[whole.unit], whole)
 
         answered = (through_networks(networks, piece) for piece in pieces)
         yield from write_gathered(answered, begin_writing, readers.count)

@@ -1,24 +1,30 @@
 """The last step of the work on slides: from a unit's pieces to its staged shard and files."""
 
+import pickle
 import secrets
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from typing import IO
 
 from raypath.extract.work import Rows, SlideResult
 from raypath.io.buckets import StorageError
-from raypath.io.cache import scratch
+from raypath.io.cache import cache_folder, scratch
 from raypath.io.files import is_remote, remove_tree, write_atomic
 from raypath.io.remote import RemotePath
 from raypath.runtime.isolation import failure_of
 from raypath.runtime.plan import Delivery, NetworkUse, Piece, Place, Plan, Unit
 from raypath.store.ledger import STAGING, new_shard
 from raypath.store.manifest import Source
-from raypath.store.shards import Record, copy_slides, write_shard
+from raypath.store.shards import Record, copy_slides, size_bytes, write_shard
 from raypath.store.written import checksum
+
+_MOST_HELD_BYTES = 32_000_000  # of a unit that is not whole yet
 
 
 def write_unit(plan: Plan, out: Path, unit: Unit, pieces: Iterable[Piece]) -> Delivery:
@@ -97,33 +103,61 @@ def _finish(plan: Plan, source: Source, rows: Rows, result: SlideResult) -> tupl
         return [], failure_of(source, error)
 
 
+class Gathered:
+    """The pieces of one unit so far. Beyond a limit their rows wait on disk, so a large slide takes no more memory."""
+
+    def __init__(self, unit: int) -> None:
+        self.unit = unit
+        self._pieces: dict[int, Piece] = {}
+        self._held_bytes = 0
+        self._file: IO[bytes] | None = None
+        self._offsets: dict[int, int] = {}  # in the file, of the pieces whose rows are there
+        self._last_number: int | None = None
+
+    def add(self, piece: Piece) -> None:
+        """It takes the place of an earlier one with its number."""
+        self._held_bytes += sum(map(size_bytes, piece.rows))
+        if self._held_bytes > _MOST_HELD_BYTES:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            self._offsets[piece.number] = self._file.tell()
+            pickle.dump(piece.rows, self._file)
+            piece = replace(piece, rows=[])
+        self._pieces[piece.number] = piece
+        if piece.is_last:
+            self._last_number = piece.number
+
+    def is_whole(self) -> bool:
+        """Pieces from two attempts at a unit fit together, unless a slide failed in only one. It then stays undone."""
+        if len(self._pieces) - 1 != self._last_number:
+            return False
+        pieces = [self._pieces[number] for number in sorted(self._pieces)]
+        are_adjacent = all(before.end == after.start for before, after in pairwise(pieces))
+        return are_adjacent and pieces[0].start == Place() and pieces[-1].is_last
+
+    def __iter__(self) -> Iterator[Piece]:
+        for number, piece in sorted(self._pieces.items()):
+            if self._file and number in self._offsets:
+                self._file.seek(self._offsets[number])
+                piece = replace(piece, rows=pickle.load(self._file))
+            yield piece
+
+
 def write_gathered(
-    pieces: Iterable[Piece], begin_writing: Callable[[list[Piece]], "Future[Delivery]"], at_once: int
+    pieces: Iterable[Piece], begin_writing: Callable[[Gathered], "Future[Delivery]"], at_once: int
 ) -> Iterator[Delivery]:
     """From the pieces of many units, which come in any order and perhaps twice, to each unit's delivery."""
     writing: set[Future[Delivery]] = set()
-    gathered: dict[int, dict[int, Piece]] = defaultdict(dict)
-    last_numbers: dict[int, int] = {}
+    gathered: dict[int, Gathered] = {}
     begun: set[int] = set()
     for piece in pieces:
         if piece.unit in begun:
             continue
-        held = gathered[piece.unit]
-        held[piece.number] = piece
-        if piece.is_last:
-            last_numbers[piece.unit] = piece.number
-        if len(held) - 1 == last_numbers.get(piece.unit):
-            in_order = [held[number] for number in sorted(held)]
-            if _fit_together(in_order):
-                writing.add(begin_writing(in_order))
-                begun.add(piece.unit)
-                del gathered[piece.unit]
+        gathered.setdefault(piece.unit, Gathered(piece.unit)).add(piece)
+        if gathered[piece.unit].is_whole():
+            writing.add(begin_writing(gathered.pop(piece.unit)))
+            begun.add(piece.unit)
         ended, writing = wait(writing, None if len(writing) > at_once else 0, FIRST_COMPLETED)
         yield from (future.result() for future in ended)
     yield from (future.result() for future in as_completed(writing))
-
-
-def _fit_together(pieces: Sequence[Piece]) -> bool:
-    """Pieces from two attempts at a unit do, unless a slide failed in only one. The unit then stays undone."""
-    are_adjacent = all(before.end == after.start for before, after in pairwise(pieces))
-    return are_adjacent and pieces[0].start == Place() and pieces[-1].is_last

@@ -33,6 +33,8 @@ class Dataset:
     ledger: Ledger
     classes: tuple[str, ...]  # of its annotations, the background first
     labels: tuple[str, ...]  # of its slides or cores
+    encoder: dict[str, Any] | None = None  # of an `embed` dataset: what tells its features from others
+    cores_folder: Path | None = None  # of the dataset whose cores an `embed` dataset has encoded
 
     def sources(self) -> list[Source]:
         """Its slides as inputs of a later job, which `stored_rows` reads."""
@@ -70,7 +72,9 @@ def open_dataset(given: PathLike, *jobs: str) -> Dataset:
             f"{folder} is incomplete: {some(sorted(lost))}. Copy it again, or run the job that made it again."
         )
     recipe = Recipe.model_validate(run["recipe"])
-    return Dataset(folder, run["job"], recipe, run["fingerprint"], ledger, tuple(run["classes"]), tuple(run["labels"]))
+    names = tuple(run["classes"]), tuple(run["labels"])
+    cores_folder = as_path(run["datasets"][0]) if run["job"] == "embed" and "datasets" in run else None
+    return Dataset(folder, run["job"], recipe, run["fingerprint"], ledger, *names, run.get("encoder"), cores_folder)
 
 
 def annotated_areas(slides: Iterable[SlideRecord]) -> dict[str, float]:

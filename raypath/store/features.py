@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from raypath.errors import RaypathError
 from raypath.io.files import digest, for_each
+from raypath.store.bags import features_of
 from raypath.store.dataset import Dataset
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Fingerprint, Source
@@ -71,8 +72,7 @@ def read_features(store: Ledger, cores: Sequence[Record], width: int) -> TileFea
     if len(found) < len(cores):
         raise RaypathError(f"{store.folder} lacks the features of some cores. Run `raypath run embed` there again.")
 
-    chunks = [chunk.flatten().to_numpy() for table in tables for chunk in table["features"].chunks]
-    values = np.concatenate([np.zeros(0, np.float32), *chunks]).reshape(-1, width)
+    values = features_of(pa.concat_tables(tables)) if tables else np.zeros((0, width), np.float32)
     sharpness = list(chain.from_iterable(table["sharpness"].to_pylist() for table in tables))
     return TileFeatures(values[order], owners[order], [sharpness[tile] for tile in order[first_tiles].tolist()])
 

@@ -12,7 +12,7 @@ from raypath.annotations.soft import soft_labels
 from raypath.errors import UsageError
 from raypath.io.files import PathLike
 from raypath.recipes.schema import Recipe
-from raypath.store.dataset import open_dataset
+from raypath.store.dataset import Dataset, open_dataset
 from raypath.store.pixels import encode
 from raypath.store.places import Place, core_places, slide_places
 from raypath.store.shards import Record, read_shard
@@ -104,18 +104,23 @@ def iter_tiles(dataset: PathLike, *, slides: Names = None, classes: Names = None
 
 def shard_readers(folder: PathLike, slides: Names, classes: Names) -> list[ShardReader]:
     dataset = open_dataset(folder, "tile", "cores")
-    held = {path: frozenset(slide.slide_id for slide in records) for path, records in dataset.ledger.shards()}
-    if slides is not None:
-        chosen = _as_set(slides)
-        if unknown := chosen.difference(*held.values()):
-            raise UsageError(f"{dataset.folder} has no slide {some(sorted(unknown))}. Its slides.csv lists them.")
-        held = {path: ids & chosen for path, ids in held.items() if ids & chosen}
+    chosen = chosen_slides(dataset, slides)
+    held = {path: chosen & {slide.slide_id for slide in records} for path, records in dataset.ledger.shards()}
     wanted = None if classes is None else frozenset(map(canonical, _as_set(classes)))
     known = list(dict.fromkeys([*dataset.classes, *dataset.labels]))
     for name in sorted((wanted or set()) - set(known)):
         raise UsageError(f"{dataset.folder} has no class '{name}'. {nearest(name, known) if known else 'It has none.'}")
     details = (dataset.job, dataset.recipe, dataset.classes or dataset.labels, wanted)
-    return [ShardReader(path.absolute(), ids, *details) for path, ids in held.items()]
+    return [ShardReader(path.absolute(), ids, *details) for path, ids in held.items() if ids]
+
+
+def chosen_slides(dataset: Dataset, slides: Names) -> frozenset[str]:
+    """The ids of all of its slides, or of these. Raises UsageError."""
+    held = frozenset(slide.slide_id for _, records in dataset.ledger.shards() for slide in records)
+    chosen = held if slides is None else _as_set(slides)
+    if unknown := chosen - held:
+        raise UsageError(f"{dataset.folder} has no slide {some(sorted(unknown))}. Its slides.csv lists them.")
+    return chosen
 
 
 def _as_set(names: str | Collection[str]) -> frozenset[str]:

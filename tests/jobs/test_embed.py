@@ -2,7 +2,9 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from functools import partial
 
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -10,6 +12,8 @@ import torch
 from PIL import Image
 
 import raypath
+from raypath.extract.stored import read_stored
+from raypath.inference.features import FeatureEncoder
 from raypath.models.bundle import read_bundle
 from raypath.models.encoder import load_encoder
 from raypath.models.inputs import core_pixels
@@ -19,10 +23,14 @@ from raypath.runtime import per_slide
 from raypath.runtime.job import Job
 from raypath.store.dataset import open_dataset
 from raypath.store.features import cut_slides
-from raypath.tasks.classify.from_store import stores_for
+from raypath.tasks.classify.features import Featuriser, unpack
+from raypath.tasks.classify.from_store import read_with_stored, shards_for_training, stores_for
+from raypath.tasks.classify.preparing import for_encoding
 from raypath.tasks.embedding.encoder import TILING
 from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.slides import Slides, embed_slides
 from raypath.tasks.embedding.stores import find_features
+from raypath.tasks.study import open_study
 from tests.support.slide_files import texture
 from tests.support.studies import TINY_NETWORK, core_image, rows, write_cores, write_rows
 
@@ -52,7 +60,7 @@ def test_a_row_has_the_features_of_the_pixels_at_its_place(tmp_path):
     Image.fromarray(image).save(tmp_path / "a.png")
     cut(write_rows(tmp_path / "list.csv", [{"path": "a.png", "mpp": 1}]), tmp_path / "cores")
     settings = TINY_NETWORK | {"stride": 32, "network.stages": None, "network.pooling": "native"}
-    outcome = raypath.run_embed(tmp_path / "cores", tmp_path / "out", settings=settings)
+    outcome = raypath.run_embed(tmp_path / "cores", tmp_path / "out", settings=settings, hdf5=True)
     tiles = pq.read_table(tmp_path / "out/shards").to_pylist()
     assert outcome.metrics["tiles"] == len(tiles) == 4
     assert {(tile["x"], tile["y"]) for tile in tiles} == {(0, 0), (64, 0), (0, 64), (64, 64)}
@@ -63,6 +71,9 @@ def test_a_row_has_the_features_of_the_pixels_at_its_place(tmp_path):
         pixels = np.stack([slide.read(tile["x"], tile["y"], 48, 48, 2) for tile in tiles])
         expected = network(torch.from_numpy(pixels)).numpy()
     np.testing.assert_allclose([tile["features"] for tile in tiles], expected, atol=1e-4)
+    with h5py.File(tmp_path / "out/h5/a.h5") as file:
+        assert list(file["core_ids"].asstr()) == raypath.read_features(tmp_path / "out").core_ids == ["a"] * 4
+        assert (file["coords"].attrs["patch_size_level0"], file["coords"].attrs["level0_width"]) == (96, 160)
     # It is found although it is not in the dataset, which was left as it was.
     assert find_features(open_dataset(tmp_path / "cores", "cores"), settings=settings).folder == tmp_path / "out"
     assert not (tmp_path / "cores/features").exists()
@@ -106,6 +117,43 @@ def test_predict_gives_the_same_results_from_the_store_without_ray(study, plain,
     expected, found = (pq.read_table(tmp_path / name / "cores.parquet").to_pylist() for name in ("pixels", "store"))
     for own, other in zip(found, expected, strict=True):
         assert own == pytest.approx(other, abs=2e-3)
+
+
+def test_training_on_a_store_finds_its_cores_and_encodes_only_changed_views(study, encoded, tmp_path, monkeypatch):
+    (store,) = (encoded / "features").iterdir()
+    encoded_views, features = [], FeatureEncoder.features
+    monkeypatch.setattr(
+        FeatureEncoder, "features", lambda self, views: encoded_views.extend(views) or features(self, views)
+    )
+    opened = open_study("train", store, None, None, {"training.views": 1})
+    assert [dataset.folder for dataset in opened.datasets] == [encoded.resolve()]
+    assert opened.recipe.network.encoder == TINY_NETWORK["network.encoder"]
+
+    spec, weights = read_bundle(study / "model").members[0].spec, study / "model/encoder.safetensors"
+    shards = shards_for_training(opened.datasets, opened.recipe, spec, weights)
+    assert not shards_for_training(opened.datasets, load_recipe(opened.recipe, {"stride": 8}), spec, weights)
+    prepare, featuriser = partial(for_encoding, opened.recipe, spec), Featuriser(spec, weights, opened.recipe, 36, 1)
+
+    def views_with(shards):
+        sources = opened.datasets[0].sources()[:3]
+        cores = [core for source in sources for (core,) in read_with_stored(shards, read_stored, prepare, source, 1)]
+        return [unpack(row) for row in featuriser(cores)]
+
+    found = views_with(shards)
+    assert [view.changes is not None for view in encoded_views] == [True] * 3
+    np.testing.assert_allclose(found, views_with({}), atol=1e-4)
+    with pytest.raises(raypath.UsageError, match="Give its dataset of cores"):
+        raypath.run_predict(store, tmp_path / "out", model=study / "model")
+
+
+def test_a_classifiers_encoder_serves_slides_unless_it_changes_cores_first(study, tmp_path):
+    image = study / "images/P00-0.png"
+    raypath.run_embed(image, tmp_path / "out", model=study / "model", slide_mpp=2)
+    assert raypath.read_features(tmp_path / "out").corners.tolist() == [[0, 0], [34, 0], [0, 34], [34, 34]]
+    model = read_bundle(study / "model")
+    coarser = replace(model, recipe=load_recipe(model.recipe, {"downsample": 2}))
+    with pytest.raises(raypath.UsageError, match="by downsample or gamma_correction"):
+        embed_slides(Slides([image], []), coarser, (), None, False, False)
 
 
 def test_a_store_serves_only_the_same_weights_and_tiles_where_no_pixels_are_needed(study, plain, encoded, tmp_path):
@@ -174,12 +222,12 @@ def test_wrong_calls_are_refused_before_anything_is_written(study, encoded, tmp_
     coarser = {"precut": True, "slide_mpp": 2, "mpp": 4}
     raypath.run_cores(study / "images/P00-0.png", tmp_path / "coarser", **coarser)
     for given, options, message in [
-        (study / "images", {}, "is no dataset"),
-        (study / "model", {}, "Give one of `run cores`"),
+        (encoded, {"settings": {"tissue.method": "none"}}, "cores are found already"),
+        (study / "model", {}, "Give one of `run cores or tile`"),
         ([encoded, study / "cores"], {}, "takes one dataset"),
         (encoded, {"settings": {"training.ridge": 1}}, "`run embed` does not read it"),
         (encoded, {"settings": {"network.frozen": False}}, "one frozen encoder"),
-        (encoded, {"settings": TINY_NETWORK | {"stride": 200}, "model": study / "model"}, "Leave out --set"),
+        (encoded, {"settings": TINY_NETWORK | {"stride": 200}, "model": study / "model"}, "A model fixes"),
         (tmp_path / "coarser", {"model": study / "model"}, r"but the model is at 2\.0"),
     ]:
         with pytest.raises(raypath.UsageError, match=message):

@@ -14,7 +14,7 @@ from raypath.models.bundle import read_bundle
 from raypath.recipes.load import flatten
 from raypath.review.open_review import OpenReview
 from raypath.review.requests import NewFolder
-from tests.support.studies import rows
+from tests.support.studies import TINY_NETWORK, rows
 
 CLOSE = 1e-4  # processors round differently
 
@@ -45,6 +45,13 @@ def test_a_dataset_gives_the_same_tiles(stored, dataset):
         assert (tile.mask is not None and tile.mask.mean()) == old[5]
 
 
+@pytest.mark.parametrize("dataset", ["tiles", "cores"])
+def test_a_dataset_can_be_encoded(stored, dataset, tmp_path):
+    outcome = raypath.run_embed(stored / dataset, tmp_path / "out", settings=TINY_NETWORK, hdf5=True)
+    assert outcome.metrics["tiles"] == len(answers(stored, dataset))
+    assert len(list((tmp_path / "out/h5").iterdir())) == outcome.metrics["slides"]
+
+
 @pytest.mark.parametrize("model", ["classifier", "paper", "timm"])
 def test_a_model_gives_the_same_probabilities(stored, model):
     tile, loaded = np.asarray(Image.open(stored / "biopsies/s1.jpg")), raypath.load_model(stored / model, exact=True)
@@ -56,9 +63,10 @@ def test_the_models_give_the_same_results_and_still_know_their_patients(ray, sto
     raypath.run_predict([stored / "new-cores", stored / "cores"], tmp_path / "classes", model=stored / "classifier")
     new = {row["core_id"]: row for row in rows(tmp_path / "classes/cores.csv")}
     for old in (*rows(stored / "classes/cores.csv"), *rows(stored / "classifier/cv/cores.csv")):
-        names = ("patient_id", "predicted", "decision", "exposure", "members")
+        names = ("patient_id", "predicted", "decision", "exposure", "members", "needs_review", "reason")
         assert [new[old["core_id"]][name] for name in names] == [old[name] for name in names]
         assert float(new[old["core_id"]]["ps_tumor"]) == pytest.approx(float(old["ps_tumor"]), abs=0.01)
+        assert float(new[old["core_id"]]["novelty"]) == pytest.approx(float(old["novelty"]), rel=0.02)
     assert {(row["quality_flags"], row["fold_fraction"]) for row in new.values()} == {("", "")}
     raypath.run_predict(stored / "tiles", tmp_path / "regions", model=stored / "paper")
     assert_same_rows(tmp_path / "regions/scores.csv", stored / "paper/cv/scores.csv")

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,6 +7,7 @@ from playwright.sync_api import expect
 
 import raypath
 from tests.review.driving import colour_at, in_firefox_too, look, view
+from tests.support.diagnoses import diagnosed_study
 from tests.support.segment_results import SIDE_PX, heat, write_case, write_results
 
 TARGET = "g4_cribriform"
@@ -100,3 +103,13 @@ def test_a_tiled_slide_shows_its_annotations(tmp_path, visit):
     expect(page.locator(".stops li")).to_have_text(["g30.0064 mm²"])
     go_on(page, "a 1")
     assert view(page)[:2] == pytest.approx((60, 240))
+
+
+@pytest.mark.parametrize("setting", ["chromium"], indirect=True)
+def test_a_diagnosed_slide_shows_its_probabilities_and_leads_to_the_tiles_with_attention(tmp_path, visit):
+    page = visit(diagnosed_study(tmp_path).model)
+    expect(page.locator(".facts dl")).to_contain_text(
+        re.compile(r"Calltumornormal0\.\d+tumor0\.\d+.*for tumor1 region")
+    )
+    go_on(page, f"{page.locator('.facts h2').inner_text()} 1")
+    assert view(page)[:2] == pytest.approx([160, 96])

@@ -5,9 +5,11 @@ import random
 import re
 import subprocess
 import sys
+import weakref
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -15,6 +17,7 @@ import pytest
 import raypath
 from raypath.errors import RaypathError, SlideError
 from raypath.extract.work import SlideResult
+from raypath.runtime import writing
 from raypath.runtime.local import deliveries_here
 from raypath.runtime.per_slide import _units
 from raypath.runtime.pipeline import deliveries_on_cpus, deliveries_on_gpus
@@ -113,6 +116,20 @@ def test_pieces_may_come_in_any_order_and_twice_but_not_from_attempts_that_diffe
         arriving = 2 * pieces(0, (0, 4), (0, 8), (1, 0)) + pieces(1, (1, 0)) + mixed
         random.Random(seed).shuffle(arriving)
         assert sorted(write_gathered(arriving, begin_writing, 2)) == [[(0, 0), (0, 1), (0, 2)], [(1, 0)]]
+
+
+def test_a_large_slides_rows_wait_on_disk_and_come_back_in_order(monkeypatch):
+    monkeypatch.setattr(writing, "_MOST_HELD_BYTES", 2500)
+    gathered, alive = writing.Gathered(0), []
+    for number in (3, 0, 4, 1, 4, 2):
+        assert not gathered.is_whole()
+        row = {"features": np.full(1000, number, np.uint8)}
+        alive.append(weakref.ref(row["features"]))
+        gathered.add(Piece(0, number, [row], {}, Place(0, number), Place(0, number + 1), number == 4))
+    del row
+    assert gathered.is_whole()
+    assert sum(reference() is not None for reference in alive) == 2
+    assert [piece.rows[0]["features"][0] for piece in gathered] == [0, 1, 2, 3, 4]
 
 
 def test_slides_that_share_a_shard_are_split_into_units_whose_rows_fit_in_memory(tmp_path):

@@ -1,7 +1,7 @@
 """What training takes from each core's image: a frozen encoder's features, or the tiles themselves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -9,9 +9,10 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from raypath.inference.features import FeatureEncoder
-from raypath.inference.views import View, changed_views
+from raypath.inference.views import View
 from raypath.models.changes import draw_for_tiles, generator_for
 from raypath.models.inputs import CorePixels, core_tiles
+from raypath.models.outlines import cut_otherwise
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import SCANNER, Recipe
 from raypath.store.pixels import decode, encode
@@ -19,8 +20,8 @@ from raypath.store.shards import Record
 from raypath.tasks.classify.preparing import PREPARED, for_encoding
 from raypath.threads import in_order
 
+STORED = "stored_features"  # the key under which a core's row may carry its unchanged view's
 _CORES_AT_ONCE = 32
-_MOVED_SHARE = 0.5  # of changed views, whose tiles are moved
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Features:
 class Featuriser(FeatureEncoder):
     """From the rows that `preparing.for_encoding` gives, to rows of features of shape (1 + views, tiles, width).
 
-    The first view is unchanged. `cores` is how many the whole study has.
+    The first view is unchanged, and is not computed for a row that has it as STORED.
+    `cores` is how many the whole study has.
     """
 
     def __init__(self, spec: NetworkSpec, weights: Path, recipe: Recipe, cores: int, threads: int) -> None:
@@ -49,10 +51,13 @@ class Featuriser(FeatureEncoder):
 
     def __call__(self, cores: list[Record]) -> list[Record]:
         views = [self._views(core["core_id"], core[PREPARED].pixels) for core in cores]
-        of_all = self.features([view for own in views for view in own])
-        ends = np.cumsum([len(own) * own[0].pixels.tiles for own in views])
+        new = [own[1:] if STORED in core else own for core, own in zip(cores, views, strict=True)]
+        to_encode = [view for own in new for view in own]
+        of_all = self.features(to_encode) if to_encode else np.zeros((0, self._spec.width), np.float32)
+        ends = np.cumsum([sum(view.pixels.tiles for view in own) for own in new])
         rows = []
-        for core, own, features in zip(cores, views, np.split(of_all, ends[:-1]), strict=True):
+        for core, own, encoded in zip(cores, views, np.split(of_all, ends[:-1]), strict=True):
+            features = np.vstack([core[STORED], encoded]) if STORED in core else encoded
             stored = save({"features": features.reshape(len(own), own[0].pixels.tiles, -1)})
             names = {"core_id": core["core_id"], "slide_id": core["slide_id"]}
             rows.append(names | {"features": stored, "sharpness": core[PREPARED].sharpness})
@@ -66,28 +71,14 @@ class Featuriser(FeatureEncoder):
         count = min(training.views, affordable)
         if count == 0 or training.augmentation == "none":
             return [View(pixels)]
-        changes = draw_for_tiles(training.augmentation, pixels.side_px, [generator] * (count * len(pixels.images)))
-        views = changed_views(pixels, changes)
-        if training.augmentation == SCANNER:
-            views = [_with_tiles_moved(view, generator) for view in views]
-        return [View(pixels), *views]
+        return [View(pixels), *(changed_view(pixels, training.augmentation, generator) for _ in range(count))]
 
 
-def _with_tiles_moved(view: View, generator: np.random.Generator) -> View:
-    """Towards the middle, in some views of a core that is seen whole.
-
-    Every tile of a small core holds glass. Most tiles of a larger core hold none, and must not look strange for that.
-    """
-    pixels = view.pixels
-    if pixels.boxes is None or generator.random() >= _MOVED_SHARE:
-        return view
-    share_of_way = generator.random()
-    moved = []
-    for boxes in pixels.boxes:
-        halves = (boxes[:, 2:] - boxes[:, :2]) / 2
-        to_middle = pixels.side_px / 2 - (boxes[:, :2] + halves)
-        moved.append(boxes + np.tile(share_of_way * to_middle.clip(-halves * 0.6, halves * 0.6), 2))
-    return replace(view, pixels=replace(pixels, boxes=moved))
+def changed_view(pixels: CorePixels, augmentation: str, generator: np.random.Generator) -> View:
+    """It has as many tiles as the core, in the same order."""
+    if augmentation == SCANNER:
+        pixels = cut_otherwise(pixels, generator)
+    return View(pixels, draw_for_tiles(augmentation, pixels.side_px, [generator] * len(pixels.images)))
 
 
 def features_of(cores: Sequence[Record], spec: NetworkSpec, weights: Path, recipe: Recipe, threads: int) -> Features:

@@ -13,7 +13,6 @@ from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import Settings, draft_recipe, require_consistent, task_recipe
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import Dataset
-from raypath.store.output import read_run
 from raypath.store.shards import Record
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.study import median_core_px
@@ -45,7 +44,7 @@ class FrozenEncoder:
         """Two encoders with one identity give the same features of the same core."""
         spec = replace(self.spec, flops=0)  # each version of PyTorch counts them in its own way
         stated = {"features_version": FEATURES_VERSION, "spec": spec.to_json(), "weights": self.weights_digest}
-        return stated | _tiling(self.recipe)
+        return stated | tiling_of(self.recipe)
 
 
 def weights_digest(weights: bytes) -> str:
@@ -96,7 +95,7 @@ def named_encoder(recipe: Recipe, cores: Sequence[Record] = ()) -> tuple[FrozenE
 
 def dataset_encoder(dataset: Dataset) -> FrozenEncoder | None:
     """That of an `embed` dataset, whose weights are its ENCODER_FILE. None if it came from someone else's files."""
-    stated = read_run(dataset.folder, "embed")["encoder"]
+    stated = dataset.encoder or {}
     if "spec" not in stated:
         return None
     return FrozenEncoder(dataset.recipe, NetworkSpec(**stated["spec"]), stated["weights_digest"])
@@ -106,7 +105,7 @@ def name_digest(recipe: Recipe) -> str:
     """Stands for the encoder that a recipe names, so that its store is found without loading a network."""
     network = recipe.network
     local_files = [stamp(as_path(name)) for name in (network.encoder, network.weights) if name]
-    return digest([__version__, network.model_dump(), local_files, recipe.training.seed, _tiling(recipe)])
+    return digest([__version__, network.model_dump(), local_files, recipe.training.seed, tiling_of(recipe)])
 
 
 def with_shared_pass(spec: NetworkSpec, network: "Module", recipe: Recipe, cores: Sequence[Record]) -> NetworkSpec:
@@ -126,5 +125,5 @@ def are_plain_parts(recipe: Recipe) -> bool:
     return recipe.input_size == recipe.size and recipe.core_stride <= recipe.size
 
 
-def _tiling(recipe: Recipe) -> dict[str, Any]:
+def tiling_of(recipe: Recipe) -> dict[str, Any]:
     return {key: getattr(recipe, key) for key in TILING}

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from raypath.errors import RaypathError, UsageError
+from raypath.inference.features import FewerBits
 from raypath.io.files import as_path, real_name
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings
@@ -22,6 +23,8 @@ from raypath.store.output import SHARDS
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
 from raypath.tasks.embedding.encoder import FrozenEncoder, embedding_recipe, encoder_of, name_digest, named_encoder
+from raypath.tasks.embedding.exporting import export_hdf5, has_hdf5, plan_hdf5
+from raypath.tasks.embedding.slide_work import verdicts_of
 from raypath.tasks.embedding.stores import (
     CoreFeatures,
     Store,
@@ -62,7 +65,14 @@ def make_features(
     return made
 
 
-def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Destination) -> Outcome:
+def embed(
+    dataset: Dataset,
+    model: Bundle | None,
+    settings: Settings,
+    where: Destination,
+    hdf5: bool = False,
+    exact: bool = False,
+) -> Outcome:
     """The job `run embed`. Raises UsageError."""
     present = [core for core in cores_of(dataset) if core["status"] == "present"]
     if not present:
@@ -81,8 +91,11 @@ def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Des
     where = replace(where, out=where.out or usual)
     is_usual = real_name(as_path(where.out)) == real_name(usual)
 
+    hdf5 = hdf5 or has_hdf5(where)
     slides = cut_slides(dataset)
-    files = footprints.footprint(footprints.of_embed(), slides, None, dataset.folder, encoder.recipe.network.weights)
+    files = footprints.footprint(
+        footprints.of_embed(hdf5=hdf5), slides, None, dataset.folder, encoder.recipe.network.weights
+    )
     with open_job("embed", encoder.recipe, encoder.identity, where, files) as job:
         job.ids = ids_of(slides)
         job.notes += notes + failure_notes([dataset])
@@ -91,6 +104,10 @@ def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Des
         job.run |= {"classes": [], "labels": list(dataset.labels)}
         job.run["encoder_names"] = sorted({*job.run.get("encoder_names", ()), *names})
         job.metrics[NOT_CUT] = failed_to_cut([dataset])
+        if exact and not job.run.get("exact", True):
+            raise UsageError(f"{job.output.folder} was made without --exact. Add --overwrite, or choose another --out.")
+        job.run.setdefault("exact", exact)
+        plan_hdf5(job, hdf5)
         job.begin()
         job.output.write(ENCODER_FILE, weights)
         _forget_outdated(job, slides, is_usual)
@@ -99,6 +116,7 @@ def embed(dataset: Dataset, model: Bundle | None, settings: Settings, where: Des
 
         ledger = for_each_slide(job, slides, _plan(job, encoder, store_of(dataset, encoder)), "Encoding")
         record_slides(job, ledger)
+        export_hdf5(job, ledger, encoder)
         job.metrics |= totals(ledger.slides(), "cores", "tiles")
         finding = (
             f"Encoded {count(job.metrics['tiles'], 'tile')} of {count(job.metrics['cores'], 'core')}, "
@@ -116,13 +134,15 @@ def _forget_outdated(job: Job, slides: list[CutSlide], is_usual: bool) -> None:
 
 
 def _plan(job: Job, encoder: FrozenEncoder, other: Store | None) -> Plan:
-    """`other` is a store that has these features already. They are copied, unless --overwrite asks for new ones."""
+    """`other` is a store that has these features already. They are copied, but not with --overwrite or --exact."""
     recipe, spec = encoder.recipe, encoder.spec
     schema = tile_features(spec.width)
-    if other and not job.where.overwrite:
+    exact = job.run["exact"]
+    if other and not job.where.overwrite and not exact:
         stored = {slide.slide_id: (shard, slide) for shard, slides in other.ledger.shards() for slide in slides}
         return Plan(partial(copy_features, stored), schema, SHARDS, recipe.slide_timeout_s, is_light=True)
-    networks = partial(TileEncoder, recipe, spec, job.output.folder.absolute() / ENCODER_FILE)
+    fewer_bits = FewerBits(verdicts=verdicts_of(job))
+    networks = partial(TileEncoder, recipe, spec, job.output.folder.absolute() / ENCODER_FILE, exact, fewer_bits)
     work = partial(read_for_encoding, recipe, spec)
     return Plan(work, schema, SHARDS, recipe.slide_timeout_s, networks)
 
