@@ -13,12 +13,12 @@ _SHARE = 0.6  # of the views of a core that is seen whole
 _SIDE_STEP_PX = 32  # few shapes of image occur, as among the cores themselves
 _LEAST_SIDE = 0.6  # of the image's side. That much of a round core's middle holds no glass
 _PUNCHED_SHARE = 0.65
-_RADII = (0.2, 0.5)  # of the side
+_RADII = (0.17, 0.5)  # of the side
 _GLASS = 243
 _PADDED_SHARE = 0.6
 _WHITE = 255
 _MOST_SHIFT = 0.8  # of a tile's way to the middle of the image, in either direction
-_TILE_SCALES = (0.6, 1.3)  # the image's edge cuts off the outer tiles of a core, by as much as its size leaves over
+_TILE_SCALES = (0.5, 1.3)  # the image's edge cuts off the outer tiles of a core, by as much as its size leaves over
 
 
 def cut_otherwise(pixels: CorePixels, generator: np.random.Generator) -> CorePixels:

@@ -15,9 +15,9 @@ from raypath.tasks.classify.ridge import Ridge, choose_basis, in_chunks
 from raypath.training.novelty import MOST_TILES, fit_novelty
 from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
 
-# A tile goes to the background where that is at least this many times as likely as its core's class. The first head
-# has learned such tiles under the wrong label, so the first round is the more willing.
-_RELABEL_ODDS = (0.5, 1.0)
+# A tile goes to the background where that is at least this many times as likely as its core's class. The head has
+# learned such tiles under the wrong label, so even a little doubt tells, and most of all in the first round.
+_RELABEL_ODDS = (0.02, 0.1)
 
 
 def fit_head(plan: FitPlan, settings: Training, tiles: Features, report: ReportScores) -> Fitted:
@@ -87,11 +87,26 @@ def _fit(plan: FitPlan, settings: Training, tiles: Features, cores: np.ndarray, 
             as_labelled = scores[np.arange(len(unchanged)), labels_of_cores]
             is_best_of_core = np.concatenate([own == own.max() for own in by_core(as_labelled, owners)])
             is_background = (scores[:, plan.background] > odds * as_labelled) & ~is_best_of_core
-            labels[unchanged] = np.where(is_background, plan.background, labels_of_cores)
+            relabelled = np.where(is_background, plan.background, labels_of_cores)
+            if np.array_equal(relabelled, labels[unchanged]):
+                continue
+            labels[unchanged] = relabelled
             head = ridge.solve(labels[tiles.originals[rows]])
             scores = _tile_scores(head, tiles, unchanged)
-    summaries = np.array([summarise(own) for own in by_core(scores, owners)])
-    return replace(head, cores=_fit_cores(summaries, plan.labels[cores], plan.classes, settings.balance))
+    return replace(head, cores=_fit_cores(*_summaries(head, tiles, rows, plan.labels), plan.classes, settings.balance))
+
+
+def _summaries(head: Head, tiles: Features, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each view of each core, with the core's label. Changed views show how a new core's scores may stray."""
+    owners = tiles.owners[rows]
+    scores = _tile_scores(head, tiles, rows)
+    tiles_of_core = np.bincount(owners[tiles.plain[rows]])
+    cores = np.unique(owners)
+    each_core = [
+        summarise(own.reshape(-1, tiles_of_core[core], own.shape[1]))
+        for core, own in zip(cores, by_core(scores, owners), strict=True)
+    ]
+    return np.concatenate(each_core), np.repeat(labels[cores], [len(views) for views in each_core])
 
 
 def _fit_cores(summaries: np.ndarray, labels: np.ndarray, classes: int, balanced: bool) -> Linear:

@@ -12,7 +12,7 @@ from raypath.training.trial import NEVER
 _CHUNK = 2048  # rows whose kernel is held at once
 _SCALING_ROWS = 65_536  # from which the features' mean and spread are taken
 _AXES_ROWS = 8192  # and the axes along which tiles are compared
-_STEADY_GAMMA = 2.5  # times `kernel_gamma`: along those axes there is less noise, so the kernel can be narrower
+_STEADY_GAMMA = 2  # times `kernel_gamma`: along those axes there is less noise, so the kernel can be narrower
 _USUAL_FACTOR = 10.0  # turns the regression's outputs into logits, until validation cores give a better one
 _JITTER = 1e-5  # keeps the equations solvable where two landmarks are nearly the same
 _UNLABELLED = -1
