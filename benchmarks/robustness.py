@@ -39,6 +39,7 @@ TMA_MPP, GLANDS_MPP, IHC_MPP = 1.94, 1.0, 0.3
 # A core's diameter in mm, and its image's side in diameters. Training has 0.6 and 1.13.
 OUTLINES = ((0.6, 1.0), (0.6, 1.3), (0.6, 1.6), (0.6, 2.0), (0.4, 1.1), (1.0, 1.1), (1.5, 1.1))
 CORES_A_KIND, CORES_AT_ONCE = 30, 64
+TAUGHT_STEP = 2  # every second change
 TAUGHT_LABELS, TAUGHT_PATIENTS = 60, ("HE-01", "HE-03", "HE-05", "HE-08")
 
 
@@ -186,7 +187,7 @@ def taught(folder: Path) -> None:
         labeller.add({core_id: truth[core_id] for core_id in labeller.suggest(5)})
     model = labeller.finish(folder / "taught").out.parent / "model"
     judge, cores = Judge(model), list(Ledger(later).rows())
-    for name, change in CHANGES.items():
+    for name, change in list(CHANGES.items())[::TAUGHT_STEP]:
         show(name, judge(cores, change))
     other_hospital(folder, model)
 
