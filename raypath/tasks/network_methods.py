@@ -14,7 +14,7 @@ _PAPER_NETWORKS = {
     SE_RESNET: "a residual squeeze-and-excitation network after Ambrosini et al. 2020",
 }
 AUGMENTATION = {
-    "scanner": "random changes of placement, stain, lamp, gamma, sharpness and compression",
+    "scanner": "random changes of placement, stain, lamp, gamma, sharpness, noise and compression",
     "stain": "random changes of placement and stain",
     "strong": "random changes of placement, stain and colour",
     "nguyen": "augmentation after Nguyen et al. 2021",
