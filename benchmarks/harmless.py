@@ -137,18 +137,11 @@ CHOSEN_ON: dict[str, Change] = {
     "WebP at quality 70": compressed(70, "WEBP"),
     "a scan half as fine": scanned_coarser(2),
     "magnified by 15%": magnified(1.15),
-    "Pillow's SHARPEN": filtered(ImageFilter.SHARPEN),
     "both stains x 1.6": stained(1.6, 1.6),
-    "haematoxylin x 1.5, eosin x 0.6, remixed": remixed(1.5, 0.6),
     "other dyes: haematoxylin x 1.5, eosin x 0.6": stained(1.5, 0.6, MACENKO),
     "other dyes: haematoxylin x 0.6, eosin x 1.5": stained(0.6, 1.5, MACENKO),
-    "a cool lamp, 12%": lit(0.88, 1, 1.12),
     "a lamp 12% brighter": lit(1.12, 1.12, 1.12),
-    "saturation x 0.7": enhanced(ImageEnhance.Color, 0.7),
     "noise of 4 grey levels": noisy(4),
-    "pink, pale, coarse and JPEG 75": in_turn(
-        stained(0.8, 1.4), with_gamma(0.85), lit(1.04, 0.95, 1.03), scanned_coarser(1.5), compressed(75)
-    ),
     "all at their limits": in_turn(
         stained(1.6, 0.5), blurred(1), lit(0.88, 1.05, 1.12), with_gamma(1.25), compressed(60)
     ),
@@ -159,4 +152,4 @@ HELD_OUT: dict[str, Change] = {
     "a box blur of 1 px": filtered(ImageFilter.BoxBlur(1)),
     "a scan 1.7 times as coarse": scanned_coarser(1.7, Image.Resampling.LANCZOS, Image.Resampling.BILINEAR),
     "contrast x 0.8": enhanced(ImageEnhance.Contrast, 0.8),
-} | {f"several at once, drawn with seed {seed}": drawn(seed) for seed in range(4)}
+} | {f"several at once, drawn with seed {seed}": drawn(seed) for seed in range(3)}

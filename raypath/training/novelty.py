@@ -16,9 +16,9 @@ _VALIDATION_SHARE = 0.98  # of validation tiles, which lie within the limit
 
 # The same where there are changed views. Those fill more axes, and many are changed more than a real scan is.
 _SHRINKAGE_WITH_VIEWS = 0.001
-_VALIDATION_SHARE_WITH_VIEWS = 0.96
+_VALIDATION_SHARE_WITH_VIEWS = 0.97
 _HARMLESS_WEIGHT = 3  # how many times more the directions in which a tile's views differ are allowed for
-_DAMPING = 0.2  # at 0.5 only a tile's direction from the centre would count, however far out it lay
+_DAMPING = 0.3  # at 0.5 only a tile's direction from the centre would count, however far out it lay
 _ALLOWANCE_RIDGE = 2  # in variances of a feature, so that only the broad kinds of tissue get an allowance
 
 
