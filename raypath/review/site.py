@@ -6,13 +6,13 @@ from functools import partial
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
-from raypath.review.finish_job import finished_folders
 from raypath.review.links import Links, NotYoursError
 from raypath.review.open_review import OpenReview
 from raypath.review.page_job import PageJob, StartJob, slides_done
 from raypath.review.requests import Signature, TeachingStep
 from raypath.review.routes import BLIND_READS, BLIND_WRITES, READS, WRITES, Query, need
 from raypath.review.teaching import Teaching
+from raypath.store.finished import finished_folders
 
 
 class ChangedError(RaypathError):
@@ -136,13 +136,14 @@ class Site:
             review = self.review
             if last and last.is_running:
                 return last.state()
-            if self.has_job:
-                raise UsageError("A job is reading these cores for the model. Press Apply when it has ended.")
+            if self._teaching.is_finishing:
+                raise UsageError("Finish is reading these cores. Press Apply when it has ended.")
             if last and last.has_failed and not review.results.is_current():
                 words = last.words
             else:
                 self._require_current(review, query)
                 words = need(review.grids).prepare_job()
+            self._teaching.pause()  # the encoding reads the files that Apply replaces
             self._end_applying()
             self._applying = PageJob(self._start_job, words, partial(slides_done, review.results.folder))
             return self._applying.state()
