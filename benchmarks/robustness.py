@@ -129,11 +129,11 @@ def punched(tissue: np.ndarray, diameter_mm: float = 0.6, side: float = 1.13) ->
     """Round cores from random places, as a scanner stores them."""
     rng, radius_px = np.random.default_rng(0), round(diameter_mm * 500 / TMA_MPP)
     disc = cv2.circle(np.zeros((2 * radius_px, 2 * radius_px), np.uint8), (radius_px, radius_px), radius_px, 1, -1)
-    margin = (round((side - 1) * radius_px),) * 2
+    margins_px = [round((side - 1) * radius_px)] * 4
     images = []
     for top, left in rng.integers(0, np.array(tissue.shape[:2]) - len(disc), (CORES_A_KIND // len(CLASSES), 2)):
         core = np.where(disc[..., None], tissue[top : top + len(disc), left : left + len(disc)], np.uint8(GLASS))
-        images.append(compressed(85)(np.pad(core, [margin, margin, (0, 0)], constant_values=GLASS)))
+        images.append(compressed(85)(cv2.copyMakeBorder(core, *margins_px, cv2.BORDER_CONSTANT, value=GLASS)))
     return images
 
 

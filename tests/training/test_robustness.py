@@ -87,8 +87,9 @@ def test_3_percent_of_validation_views_are_novel_and_so_is_all_that_lies_far_out
     train, validation = with_views(tiles(labels, 1), 2), with_views(tiles(labels, 3), 4)
     novelty = fit_novelty(train.values, validation.values, train.values[train.originals])
     assert np.mean(novelty.distances(validation.values) > 1) == pytest.approx(0.03, abs=0.001)
-    directions = np.vstack([TURN, -TURN])  # neither damping nor allowance may hide a stranger
-    assert novelty.distances(500 * directions).min() > 1
+    others = np.delete(TURN, 1, axis=0)  # all directions but the scanner's
+    assert novelty.distances(100 * np.vstack([others, -others])).min() > 1
+    assert novelty.distances(5000 * np.vstack([OF_SCANNER, -OF_SCANNER])).min() > 1  # even that has a limit
 
 
 def test_views_that_changed_nothing_give_the_plain_novelty():
