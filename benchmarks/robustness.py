@@ -16,7 +16,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from adapting import MPP, cut, listed, third_site
+from adapting import MPP, SIZE, cut, listed, third_site
 from common import paving, real_data
 from harmless import CHOSEN_ON, HELD_OUT, Change, blurred, compressed
 from inputs import CLASSES, cohort, labelled_arrays
@@ -103,17 +103,22 @@ def tiles(folder: Path) -> None:
     for name, change in CHANGES.items():
         show(name, judge(cores, change))
     other_hospital(folder, model)
+    odd_tiles(folder, judge, cores)
 
+
+def odd_tiles(folder: Path, judge: Judge, cores: Sequence[Record]) -> None:
+    """Each is cut to one tile. A larger image would be padded with white, which alone makes it unlike the others."""
     print("Odd cores in a batch from another scanner:")
     fields = sorted((real_data() / "colorectal-glands/images").glob("*.jpg"))
     with_tissue = [decode(core["image"]) for core in cores if core["label"] != "other"]
     odd = {
         "another hospital": [read_image(path) for path in fields[:: len(fields) // CORES_A_KIND]],
-        "IHC": [read_image(path)[:300, :300] for path in sorted((real_data() / "ihc-ki67").rglob("*.jpg"))],
+        "IHC": [read_image(path) for path in sorted((real_data() / "ihc-ki67").rglob("*.jpg"))],
         "H&E of other organs": [read_image(row["path"]) for row in third_site(folder)],
         "out of focus by 3 px": [blurred(3)(image) for image in with_tissue[:CORES_A_KIND]],
     }
-    show_odd_among(judge, cores[::4], odd)
+    cropped = {kind: [image[:SIZE, :SIZE] for image in images] for kind, images in odd.items()}
+    show_odd_among(judge, cores[::4], cropped)
 
 
 def show_odd_among(judge: Judge, usual: Sequence[Record], odd: dict[str, list[np.ndarray]]) -> None:
