@@ -57,6 +57,7 @@ class Questions:
             "in_doubt": len(doubtful),
             "trusts_model": self._labeller.trust > 0,
             "can_tell": self._can_tell_classes_apart(),
+            "can_finish": self._labeller.can_finish,
             "check": {"done": checked, "cores": CORES_IN_A_CHECK} if is_checking else None,
             "estimate": asdict(estimate) if estimate else None,
             "was_checked": bool(self._labeller.checks),

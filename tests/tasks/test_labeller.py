@@ -187,6 +187,13 @@ def test_one_core(tiles):
     assert labeller.suggest(5) == labeller.check() == labeller.in_doubt() == []
 
 
+def test_cores_of_a_class_that_two_labels_have_not_shown_are_in_doubt():
+    cores, features, truth = study()
+    labeller = raypath.Labeller.from_features(cores, features)
+    labeller.add({core_id: truth[core_id] for core_id in ("c0", "c1")})
+    assert {core_id for core_id, name in truth.items() if name == truth["c2"]} <= set(labeller.in_doubt())
+
+
 def test_one_class_is_given_to_all_but_leaves_them_in_doubt_and_makes_no_model():
     cores, features, truth = study()
     labeller = teach(raypath.Labeller.from_features(cores, features), dict.fromkeys(truth, "tumor"), 10, 5)
@@ -239,6 +246,21 @@ def test_a_check_is_scored_before_it_is_learned_and_follows_its_label(taught):
     again.add(labeller.labels)
     again.restore_checks(labeller.checks)
     assert again.estimate() == labeller.estimate()
+
+
+def test_passing_over_a_drawn_core_does_not_flatter_the_estimate(taught):
+    labeller, truth = taught
+    first, hard, *rest = labeller.check(5)
+    labeller.add({hard: None} | {core_id: truth[core_id] for core_id in (*rest, first)})
+    assert labeller.estimate().count == 1
+    labeller.add({hard: "stroma"})
+    assert (labeller.estimate().right, labeller.estimate().count) == (4, 5)
+
+    labeller.check(3)
+    labeller.add({rest[-1]: None})  # taken back in the middle of a check, it comes before those that wait
+    assert labeller.check() == rest[-1:]
+    labeller.add({rest[-1]: truth[rest[-1]]})
+    assert labeller.estimate().count == 5
 
 
 def test_chosen_cores_are_never_scored_and_many_of_them_end_the_estimate(taught):

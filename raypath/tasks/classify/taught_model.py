@@ -1,5 +1,6 @@
 """Make an ordinary model of a classifier that was taught one answer at a time."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,7 @@ from raypath.reports.page import Report, Section
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.dataset import Dataset
 from raypath.store.finished import TAUGHT
+from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.classify.spot_check import Estimate
@@ -68,9 +70,10 @@ class Taught:
         check = self.estimate
         if not check:
             return "Its accuracy is unknown: no check on random cores speaks for it."
+        low, high = math.floor(100 * check.low), math.ceil(100 * check.high)  # outwards, as the page does
         return (
-            f"In a check on random cores, {check.right} of {check.count} were right, so about {check.accuracy:.0%} "
-            f"of the model's classes in this dataset are (95% interval {check.low:.0%} to {check.high:.0%})."
+            f"In a check on random cores, {check.right} of {check.count} were right. So the model's accuracy in this "
+            f"dataset is about {check.accuracy:.0%} (95% interval {low}% to {high}%)."
         )
 
 
@@ -93,6 +96,8 @@ def write_model(taught: Taught, where: Destination) -> Outcome:
 
         member = Member(_MEMBER, MAIN, 0, 0, features.encoder.spec, FROZEN_ENCODER, _HEAD_FILE)
         seen = taught.start.seen.with_all(learned) if taught.start else Seen.of([learned], [[]])
+        if not all(map(patient_of, learned)):  # as before a map is settled. Another section may hold their patients
+            seen = replace(seen, complete=False)
         softest = sharpness_floor(features.sharpness, [core["tissue_fraction"] for core in features.cores])
         bundle = save_bundle(job, Bundle(job.output.folder.absolute(), recipe, [member], seen, softest))
         job.metrics |= {"members": 1, "cores": len(learned)}
