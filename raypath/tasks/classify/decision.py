@@ -11,8 +11,8 @@ from raypath.store.flags import Reason, flag_columns
 
 _DIGITS = 6
 _FLAT_SHARPNESS = 1 / 16  # that of an image with no fine detail at all
-# A blur of 1 px leaves this many times the root of the sharpness above that. Measured on H&E at 0.5 to 2 µm/px.
-_LEFT_BY_BLUR = 0.085
+# A blur of 1 px leaves about this many times the root of the sharpness above that, in stored H&E at 0.5 to 2 µm/px.
+_LEFT_BY_BLUR = 0.1
 
 
 @dataclass(frozen=True)
