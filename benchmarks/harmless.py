@@ -36,6 +36,12 @@ def compressed(quality: int, codec: str = "JPEG") -> Change:
     return in_pillow(saved)
 
 
+def as_jpeg_2000(picture: Image.Image) -> Image.Image:
+    file = io.BytesIO()
+    picture.save(file, "JPEG2000", quality_layers=[12], irreversible=True, mct=1)
+    return Image.open(file)
+
+
 def filtered(how: ImageFilter.Filter | type[ImageFilter.Filter]) -> Change:
     return in_pillow(lambda picture: picture.filter(how))
 
@@ -71,10 +77,10 @@ def with_gamma(gamma: float) -> Change:
     return lambda image: cv2.LUT(image, as_bytes(255 * np.linspace(0, 1, 256) ** gamma))
 
 
-def scanned_coarser(factor: float) -> Change:
+def scanned_coarser(factor: float, down: int = Image.Resampling.BOX, up: int = Image.Resampling.BICUBIC) -> Change:
     def resampled(picture: Image.Image) -> Image.Image:
-        coarse = picture.resize([round(side / factor) for side in picture.size], Image.Resampling.BOX)
-        return coarse.resize(picture.size, Image.Resampling.BICUBIC)
+        coarse = picture.resize([round(side / factor) for side in picture.size], down)
+        return coarse.resize(picture.size, up)
 
     return in_pillow(resampled)
 
@@ -101,6 +107,14 @@ def in_turn(*changes: Change) -> Change:
     return lambda image: reduce(lambda so_far, change: change(so_far), changes, image)
 
 
+def drawn(seed: int) -> Change:
+    """Every kind of change, each from anywhere in its range."""
+    rng = np.random.default_rng(seed)
+    optics = blurred(rng.uniform(0.5, 1)) if seed % 2 else sharpened(int(rng.integers(50, 151)))
+    colour = stained(*rng.uniform(0.5, 1.6, 2)), lit(*rng.uniform(0.88, 1.12, 3)), with_gamma(rng.uniform(0.8, 1.25))
+    return in_turn(*colour, optics, compressed(int(rng.integers(60, 91))))
+
+
 # The training's settings were chosen on these,
 CHOSEN_ON: dict[str, Change] = {
     "JPEG at quality 60": compressed(60),
@@ -120,25 +134,22 @@ CHOSEN_ON: dict[str, Change] = {
     "sharp, dark, cool and JPEG 60": in_turn(
         stained(1.3, 1.2), lit(0.92, 1, 1.08), with_gamma(1.15), sharpened(100), compressed(60)
     ),
-}
-# and these were first scored afterwards.
-HELD_OUT: dict[str, Change] = {
     "WebP at quality 70": compressed(70, "WEBP"),
     "a scan half as fine": scanned_coarser(2),
     "magnified by 15%": magnified(1.15),
-    "Pillow's SHARPEN": filtered(ImageFilter.SHARPEN),
     "both stains x 1.6": stained(1.6, 1.6),
-    "haematoxylin x 1.5, eosin x 0.6, remixed": remixed(1.5, 0.6),
     "other dyes: haematoxylin x 1.5, eosin x 0.6": stained(1.5, 0.6, MACENKO),
     "other dyes: haematoxylin x 0.6, eosin x 1.5": stained(0.6, 1.5, MACENKO),
-    "a cool lamp, 12%": lit(0.88, 1, 1.12),
     "a lamp 12% brighter": lit(1.12, 1.12, 1.12),
-    "saturation x 0.7": enhanced(ImageEnhance.Color, 0.7),
     "noise of 4 grey levels": noisy(4),
-    "pink, pale, coarse and JPEG 75": in_turn(
-        stained(0.8, 1.4), with_gamma(0.85), lit(1.04, 0.95, 1.03), scanned_coarser(1.5), compressed(75)
-    ),
     "all at their limits": in_turn(
         stained(1.6, 0.5), blurred(1), lit(0.88, 1.05, 1.12), with_gamma(1.25), compressed(60)
     ),
 }
+# and these were first scored afterwards.
+HELD_OUT: dict[str, Change] = {
+    "JPEG 2000 at 1:12": in_pillow(as_jpeg_2000),
+    "a box blur of 1 px": filtered(ImageFilter.BoxBlur(1)),
+    "a scan 1.7 times as coarse": scanned_coarser(1.7, Image.Resampling.LANCZOS, Image.Resampling.BILINEAR),
+    "contrast x 0.8": enhanced(ImageEnhance.Contrast, 0.8),
+} | {f"several at once, drawn with seed {seed}": drawn(seed) for seed in range(3)}

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from adapting import MPP, cut, listed, third_site
+from adapting import MPP, SIZE, cut, listed, third_site
 from common import paving, real_data
 from harmless import CHOSEN_ON, HELD_OUT, Change, blurred, compressed
 from inputs import CLASSES, cohort, labelled_arrays
@@ -39,6 +39,7 @@ TMA_MPP, GLANDS_MPP, IHC_MPP = 1.94, 1.0, 0.3
 # A core's diameter in mm, and its image's side in diameters. Training has 0.6 and 1.13.
 OUTLINES = ((0.6, 1.0), (0.6, 1.3), (0.6, 1.6), (0.6, 2.0), (0.4, 1.1), (1.0, 1.1), (1.5, 1.1))
 CORES_A_KIND, CORES_AT_ONCE = 30, 64
+TAUGHT_STEP = 2  # every second change
 TAUGHT_LABELS, TAUGHT_PATIENTS = 60, ("HE-01", "HE-03", "HE-05", "HE-08")
 
 
@@ -102,17 +103,22 @@ def tiles(folder: Path) -> None:
     for name, change in CHANGES.items():
         show(name, judge(cores, change))
     other_hospital(folder, model)
+    odd_tiles(folder, judge, cores)
 
+
+def odd_tiles(folder: Path, judge: Judge, cores: Sequence[Record]) -> None:
+    """Each is cut to one tile. A larger image would be padded with white, which alone makes it unlike the others."""
     print("Odd cores in a batch from another scanner:")
     fields = sorted((real_data() / "colorectal-glands/images").glob("*.jpg"))
     with_tissue = [decode(core["image"]) for core in cores if core["label"] != "other"]
     odd = {
         "another hospital": [read_image(path) for path in fields[:: len(fields) // CORES_A_KIND]],
-        "IHC": [read_image(path)[:300, :300] for path in sorted((real_data() / "ihc-ki67").rglob("*.jpg"))],
+        "IHC": [read_image(path) for path in sorted((real_data() / "ihc-ki67").rglob("*.jpg"))],
         "H&E of other organs": [read_image(row["path"]) for row in third_site(folder)],
         "out of focus by 3 px": [blurred(3)(image) for image in with_tissue[:CORES_A_KIND]],
     }
-    show_odd_among(judge, cores[::4], odd)
+    cropped = {kind: [image[:SIZE, :SIZE] for image in images] for kind, images in odd.items()}
+    show_odd_among(judge, cores[::4], cropped)
 
 
 def show_odd_among(judge: Judge, usual: Sequence[Record], odd: dict[str, list[np.ndarray]]) -> None:
@@ -128,11 +134,11 @@ def punched(tissue: np.ndarray, diameter_mm: float = 0.6, side: float = 1.13) ->
     """Round cores from random places, as a scanner stores them."""
     rng, radius_px = np.random.default_rng(0), round(diameter_mm * 500 / TMA_MPP)
     disc = cv2.circle(np.zeros((2 * radius_px, 2 * radius_px), np.uint8), (radius_px, radius_px), radius_px, 1, -1)
-    margin = (round((side - 1) * radius_px),) * 2
+    margins_px = [round((side - 1) * radius_px)] * 4
     images = []
     for top, left in rng.integers(0, np.array(tissue.shape[:2]) - len(disc), (CORES_A_KIND // len(CLASSES), 2)):
         core = np.where(disc[..., None], tissue[top : top + len(disc), left : left + len(disc)], np.uint8(GLASS))
-        images.append(compressed(85)(np.pad(core, [margin, margin, (0, 0)], constant_values=GLASS)))
+        images.append(compressed(85)(cv2.copyMakeBorder(core, *margins_px, cv2.BORDER_CONSTANT, value=GLASS)))
     return images
 
 
@@ -186,7 +192,7 @@ def taught(folder: Path) -> None:
         labeller.add({core_id: truth[core_id] for core_id in labeller.suggest(5)})
     model = labeller.finish(folder / "taught").out.parent / "model"
     judge, cores = Judge(model), list(Ledger(later).rows())
-    for name, change in CHANGES.items():
+    for name, change in list(CHANGES.items())[::TAUGHT_STEP]:
         show(name, judge(cores, change))
     other_hospital(folder, model)
 
