@@ -65,8 +65,13 @@ def with_known_name(network: Mapping[str, Any]) -> dict[str, Any]:
     downloaded = _named(_folder_name(given))
     if downloaded and (as_path(given) / "config.json").is_file():
         return {**network, "encoder": downloaded.name, "weights": network.get("weights") or given}
-    model = _named(HUB_PREFIX.sub("", given))
-    return {**network, "encoder": model.name} if model else dict(network)
+    return {**network, "encoder": known_name(given)}
+
+
+def known_name(encoder: str) -> str:
+    """`UNI` for TRIDENT's `uni_v1`. The name of any other than a foundation model stays as it is."""
+    model = _named(HUB_PREFIX.sub("", encoder))
+    return model.name if model else encoder
 
 
 def _folder_name(path: str) -> str:

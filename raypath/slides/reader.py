@@ -76,9 +76,9 @@ class Slide:
         if not (1 - MAX_FINER - 1e-9) * scan_mpp <= mpp < math.inf:
             raise SlideError(
                 f"{self.path}: {mpp:.4g} µm/px was asked for, but the scan has only {scan_mpp:.4g} µm/px. Give "
-                f"`raypath run cores` or `raypath run tile` --mpp {scan_mpp:.4g}, or a coarser resolution. A finer "
-                "model is then adapted to that dataset by `raypath run train DATASET --model MODEL`. If the file's "
-                "figure is wrong, give the true one in a manifest's mpp column."
+                f"`raypath run tile`, `cores` or `embed` --mpp {scan_mpp:.4g}, or a coarser resolution, and a new "
+                "--out. A finer model of cores or regions is then adapted to that dataset by `raypath run train "
+                "DATASET --model MODEL`. If the file's figure is wrong, give the true one in a manifest's mpp column."
             )
 
     def read(

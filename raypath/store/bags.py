@@ -13,6 +13,7 @@ from raypath.store.manifest import Source
 from raypath.store.shards import read_slide_columns
 from raypath.store.tiles import Names, chosen_slides
 
+HDF5_SUFFIXES = (".h5", ".hdf5")
 HDF5_DIGEST = "hdf5_digest"  # among a slide's details, if its features have stayed in the file that is its `path`
 
 

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from raypath.errors import SlideError
-from raypath.io.files import on_disk
+from raypath.io.files import digest, on_disk
 
 MAX_VALUES = 1_000_000_000  # of one slide: 4 GB in float32, which a training must hold at once
 MAX_WIDTH = 65_536
@@ -19,6 +19,7 @@ MPP_AT_1X = 10  # by custom 20x is 0.5 µm/px
 # TRIDENT's names for the resolutions of scans: the first magnification whose µm/px a scan is below.
 _MAGNIFICATIONS = {80: 0.16, 60: 0.2, 40: 0.3, 20: 0.6, 10: 1.2, 5: 2.4}
 _VALUES_AT_ONCE = 4_000_000
+_DIGESTED_TILES = 16  # evenly spread, since the first tiles of two slides may both be blank
 _LONGEST_NAME = 200
 _MAKE_AGAIN = "Make or copy the file again."
 
@@ -34,6 +35,7 @@ class Header:
     size: float | None
     side: float | None
     slide_digest: str | None
+    weights_digest: str | None
 
 
 def read_header(path: Path) -> Header:
@@ -45,9 +47,16 @@ def read_header(path: Path) -> Header:
         side = _number(stated, "patch_size_level0")
         if side is None and np.array_equal(stated.get("patch_level", -1), 0):  # as CLAM says it
             side = size
-        encoder = _text(features.attrs, "encoder")
+        encoder, weights_digest = _text(features.attrs, "encoder"), _text(features.attrs, "weights_sha256")
         tiles, width = features.shape
-        return Header(tiles, width, encoder, mpp, size, side, _text(stated, "slide_digest"))
+        return Header(tiles, width, encoder, mpp, size, side, _text(stated, "slide_digest"), weights_digest)
+
+
+def features_digest(path: Path) -> str:
+    """Knows a slide's features again in another file, whose name and attributes differ. Raises SlideError."""
+    with _opened(path) as (features, _):
+        sampled = features[:: math.ceil(len(features) / _DIGESTED_TILES)]
+        return digest([features.shape, sampled.astype(np.float32).tobytes().hex()])
 
 
 def require_finite(path: Path) -> None:

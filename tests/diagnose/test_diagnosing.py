@@ -114,9 +114,15 @@ def test_grades_are_learned_from_other_programs_files_and_a_laboratorys_table(st
     for number, (name, grade) in enumerate(grades.items()):
         with h5py.File(files / f"{name}.h5", "w") as file:  # without coords
             file["features"] = rng.standard_normal((5 + number, 8)) + 0.4 * (number % 3)
+            file["features"].attrs["encoder"] = "uni_v1" if number else "UNI"  # TRIDENT's name, and raypath's
         lines.append(f"{name.upper()}.svs;{'N/A' if number >= 18 else f'{grade}.0'};Q{number // 2}")
     labels = tmp_path / "labels.csv"
     labels.write_text("\n".join([*lines, "lost;2;Q99"]))
+    in_words = write_rows(
+        tmp_path / "words.csv", [{"slide_id": "b0", "label": "low"}, {"slide_id": "b1", "label": "high"}]
+    )
+    with pytest.raises(raypath.UsageError, match="high, low do not tell the order"):
+        raypath.run_train(files, tmp_path / "model", labels=in_words, settings={"ordered": True})
 
     outcome = raypath.run_train(files, tmp_path / "model", recipe="slide-labels", labels=labels, settings=BRIEF)
     assert "Left out 2 slides without a label: b18, b19." in outcome.notes
@@ -140,3 +146,24 @@ def test_grades_are_learned_from_other_programs_files_and_a_laboratorys_table(st
     assert raypath.load_model(exported).predict_features([np.full((9, 8), 0.8)]).argmax() == 2
     with pytest.raises(raypath.UsageError, match="has no encoder"):
         raypath.run_predict(study.new, tmp_path / "out", model=exported)
+
+
+def test_features_saved_under_two_names_stay_in_one_fold(tmp_path):
+    bags, table = np.random.default_rng(0).standard_normal((9, 20, 8)), []
+    for number, features in enumerate([*bags, *bags]):
+        with h5py.File(tmp_path / f"b{number}.h5", "w") as file:
+            file["features"] = features
+            file["features"].attrs["name"] = f"b{number}"  # as TRIDENT does, so no two files have the same bytes
+        table.append({"path": f"b{number}.h5", "patient_id": f"Q{number}", "label": number % 9 % 2})
+    outcome = raypath.run_train(write_rows(tmp_path / "list.csv", table), tmp_path / "model", settings=BRIEF)
+    folds = {row["slide_id"]: row["model_fold"] for row in rows(outcome.out / "cv/scores.csv")}
+    assert [folds[f"b{number}"] for number in range(9)] == [folds[f"b{number}"] for number in range(9, 18)]
+    assert any("copies of one slide" in note and "b0 = b9" in note for note in outcome.notes)
+
+
+def test_hdf5_files_that_state_other_weights_are_refused(study, tmp_path):
+    file = shutil.copy(study.features / "h5/s0.h5", tmp_path / "s0.h5")
+    with h5py.File(file, "r+") as opened:
+        opened["features"].attrs["weights_sha256"] = "0" * 64
+    with pytest.raises(raypath.UsageError, match="other weights"):
+        raypath.run_predict(file, tmp_path / "out", model=study.model)

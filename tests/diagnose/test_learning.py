@@ -11,7 +11,7 @@ from raypath.recipes.load import load_recipe
 from raypath.tasks.diagnose import streaming
 from raypath.tasks.diagnose.blend import blend_experts
 from raypath.tasks.diagnose.head import BagHead, statistics_of
-from raypath.tasks.diagnose.labels import are_grades, classes_of, tidy_label
+from raypath.tasks.diagnose.labels import are_grades, classes_of, read_slide_labels, tidy_label
 from raypath.tasks.diagnose.learner import BagLearner, _inner_folds
 from raypath.tasks.diagnose.pooling import fit_ridges
 from raypath.tasks.diagnose.results import patient_table
@@ -126,6 +126,13 @@ def test_scores_and_their_draws_are_scikit_learns(classes):
 def test_classes_are_found_in_their_order(written, classes, are_ordered):
     assert classes_of(map(tidy_label, written)) == classes
     assert are_grades(classes) == are_ordered
+
+
+def test_a_row_names_a_slide_by_its_file_but_not_by_another_block(tmp_path):
+    table = tmp_path / "labels.csv"
+    table.write_text("slide_id,label\ns1.SVS,a\nS2.ome.tif,b\nS3.pt,c\nS4.b2,d\n")
+    labels = read_slide_labels(table, "label", [{"slide_id": f"S{number}"} for number in range(1, 5)])
+    assert {name: given["label"] for name, given in labels.items()} == {"S1": "a", "S2": "b", "S3": "c", "S4.b2": "d"}
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_files_of_either_layout_become_a_dataset_without_being_copied(tmp_path):
     assert "NaN" in problems["nan"]
     assert "damaged" in problems["cut"]
     recipe = open_dataset(tmp_path / "out", "embed").recipe
-    assert (recipe.mpp, recipe.size, recipe.network.encoder) == (0.5, 256, "uni_v1")
+    assert (recipe.mpp, recipe.size, recipe.network.encoder) == (0.5, 256, "UNI")
     bags = {bag.label: bag for bag in raypath.iter_features(tmp_path / "out")}
     assert {label: bag.side for label, bag in bags.items()} == {"trident": 512, "clam": None, "bare": None}
     assert bags["bare"].corners is None
@@ -69,7 +69,7 @@ def test_a_training_gets_a_dataset_of_a_folder_of_files(tmp_path):
     ("other", "message"),
     [
         ({"features": FEATURES[:, :4]}, "8 features a tile in a.h5, 4 features a tile in b.h5"),
-        ({"encoder": "virchow"}, "virchow as the encoder in b.h5"),
+        ({"encoder": "virchow"}, "Virchow as the encoder in b.h5"),
         ({"stated": TRIDENT | {"target_magnification": 10}}, "1.0 µm/px in b.h5"),
     ],
 )

@@ -16,7 +16,7 @@ from raypath.tasks.embedding.importing import UNKNOWN_ENCODER
 
 @dataclass(frozen=True)
 class Features:
-    """Those of `whose`. HDF5 files bring no weights, and a `spec` of only the width. They may leave the rest unsaid."""
+    """Those of `whose`. HDF5 files give a `spec` of only the width, and may leave the rest unsaid."""
 
     whose: str
     spec: NetworkSpec
@@ -33,7 +33,8 @@ class Features:
         stated = dataset.encoder
         assert stated
         whose = str(dataset.sources()[0].path.parent) if dataset.sources() else whose
-        return cls(whose, NetworkSpec(width=stated["width"]), None, _name(recipe), stated["mpp"], stated["size"])
+        spec = NetworkSpec(width=stated["width"])
+        return cls(whose, spec, stated["weights_digest"], _name(recipe), stated["mpp"], stated["size"])
 
     @classmethod
     def of_model(cls, bundle: Bundle) -> "Features":
@@ -52,9 +53,10 @@ class Features:
             return True
         if self.mpp and other.mpp and not is_same_resolution(self.mpp, other.mpp):
             return True
-        if self.weights_digest and other.weights_digest:  # each version of PyTorch counts flops in its own way
-            are_built_alike = replace(self.spec, flops=0) == replace(other.spec, flops=0)
-            return self.weights_digest != other.weights_digest or not are_built_alike
+        if self.spec.kind and other.spec.kind and replace(self.spec, flops=0) != replace(other.spec, flops=0):
+            return True  # flops apart, which each version of PyTorch counts in its own way
+        if self.weights_digest and other.weights_digest:
+            return self.weights_digest != other.weights_digest
         return bool(self.encoder and other.encoder and self.encoder.casefold() != other.encoder.casefold())
 
 
@@ -73,7 +75,7 @@ def require_alike(wanted: Features, datasets: Sequence[Dataset]) -> list[str]:
                 f"{found.whose} has {found}, but {wanted.whose} has {wanted}{detail}. Encode all slides in one way. "
                 "`raypath run embed --model MODEL` takes a model's encoder and tiles."
             )
-        if not (found.weights_digest and wanted.weights_digest):
+        if not (found.spec.kind and wanted.spec.kind):
             notes.append(
                 f"{found.whose} and {wanted.whose} have equally many features, but raypath cannot check that one "
                 "encoder made them. The results mean something only if it did."

@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from raypath.errors import UsageError
+from raypath.slides.files import DICOM_SUFFIXES, PLAIN_SUFFIXES, SCAN_SUFFIXES, slide_name
+from raypath.store.bags import HDF5_SUFFIXES
 from raypath.store.labels import Labels, read_labels
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE, NEGATIVE
@@ -15,7 +17,8 @@ ABSENCES = (NEGATIVE, "neg", "normal", "benign", "healthy", "none", "absent", "n
 _NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)([.,]0+)?")  # a spreadsheet turns 3 into 3.0
 _GRADE = re.compile(r"(?P<word>\D*)(?P<number>\d+(\.\d+)?)\+?")  # such as 3, g3, isup_3 or 3+
-_FILE_ENDING = re.compile(r"(\.ome)?\.[a-z][a-z0-9]{1,4}$", re.IGNORECASE)
+# Only these are dropped from a name: in `S12.b2`, what follows the dot names another block.
+_FILE_ENDINGS = {*SCAN_SUFFIXES, *PLAIN_SUFFIXES, *DICOM_SUFFIXES, *HDF5_SUFFIXES, ".pt"}  # the last is CLAM's
 
 
 def tidy_label(label: str) -> str:
@@ -48,7 +51,9 @@ def read_slide_labels(path: Path, column: str, slides: Sequence[Record]) -> Labe
 
 def _meant_by(name: str, by_spelling: dict[str, list[str]]) -> str:
     """The one slide that has this name in another case, or without its file's ending; or else the name."""
-    for spelling in (name, _FILE_ENDING.sub("", name)):
+    is_file_name = Path(name).suffix.lower() in _FILE_ENDINGS
+    spellings = [name, slide_name(Path(name))] if is_file_name else [name]
+    for spelling in spellings:
         found = by_spelling.get(spelling.casefold(), [])
         if len(found) == 1:
             return found[0]

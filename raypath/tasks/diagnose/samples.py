@@ -1,5 +1,6 @@
 """The slides of `embed` datasets that have a diagnosis."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,6 +39,11 @@ def with_classes_found(recipe: Recipe, datasets: Sequence[Dataset], labels: Sequ
             f"{MAX_CLASSES}. Correct the {recipe.label_column} column, or name another with --set label_column=NAME."
         )
     is_in_order = are_grades(classes) and list(classes) == classes_of(classes)
+    if recipe.ordered and not recipe.classes and not is_in_order:
+        raise UsageError(
+            f"The names {some(classes)} do not tell the order of these grades. List them from the lowest, as in "
+            "--set 'classes=[low, medium, high]'."
+        )
     return load_recipe(recipe, {"classes": classes, "ordered": recipe.ordered or is_in_order})
 
 
@@ -54,7 +60,18 @@ def diagnosed_slides(datasets: Sequence[Dataset], labels: Sequence[Path], recipe
         samples.append(Sample(slide, recipe.classes.index(slide["label"]), identity))
     split = draw_split(slides, recipe.folds, recipe.training.seed, recipe.test_fold, "slide")
     quick_slides = _QUICK_TILES * len(slides) // sum(slide["tiles"] for slide in slides)
-    return Samples(samples, split, notes, quick_slides)
+    return Samples(samples, split, notes + _copy_notes(slides), quick_slides)
+
+
+def _copy_notes(slides: Sequence[Record]) -> list[str]:
+    """No split parts the copies of a scan, but one of them may have another slide's label."""
+    by_scan = defaultdict(list)
+    for slide in slides:
+        by_scan[slide["slide_digest"]].append(slide["slide_id"])
+    copies = [" = ".join(slide_ids) for slide_ids in by_scan.values() if len(slide_ids) > 1]
+    if not copies:
+        return []
+    return [f"WARNING: these are copies of one slide, and each counts: {some(copies)}. Label all but one `exclude`."]
 
 
 def _labelled_slides(datasets: Sequence[Dataset], files: Sequence[Path], column: str) -> tuple[list[Record], list[str]]:

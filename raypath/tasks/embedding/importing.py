@@ -4,6 +4,7 @@ import glob
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from raypath.errors import SlideError, UsageError
 from raypath.extract.work import SlideResult, Steps
 from raypath.io.files import content_digest, digest, real_name
 from raypath.io.tables import TABLE_SUFFIXES
+from raypath.recipes.foundation import known_name
 from raypath.recipes.load import draft_recipe
 from raypath.recipes.schema import Recipe
 from raypath.reports.datasets import slide_table, slides_in_words
@@ -22,7 +24,7 @@ from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide
 from raypath.runtime.plan import Plan
 from raypath.slides.files import SCAN_SUFFIXES
-from raypath.store.bags import HDF5_DIGEST
+from raypath.store.bags import HDF5_DIGEST, HDF5_SUFFIXES
 from raypath.store.dataset import is_output
 from raypath.store.manifest import Inputs, Source, as_paths, find_sources, read_manifest
 from raypath.store.output import SHARDS
@@ -34,11 +36,16 @@ from raypath.words import count, some
 if TYPE_CHECKING:
     from raypath.store.hdf5 import Header
 
-HDF5_SUFFIXES = (".h5", ".hdf5")
 UNKNOWN_ENCODER = "unknown"
 _FEATURE_FOLDERS = ("h5_files", "features_*", "*/features_*")  # below the outputs of CLAM and of TRIDENT
 _NO_ROWS = pa.schema([("slide_id", pa.string())])
-_MUST_AGREE = {"width": "features a tile", "encoder": "as the encoder", "mpp": "µm/px", "size": "px tiles"}
+_MUST_AGREE = {
+    "width": "features a tile",
+    "encoder": "as the encoder",
+    "weights_digest": "as the SHA-256 of the weights",
+    "mpp": "µm/px",
+    "size": "px tiles",
+}
 
 
 def find_hdf5(inputs: Inputs) -> Slides | None:
@@ -127,9 +134,11 @@ def _shared_header(sources: Sequence[Source]) -> dict[str, Any]:
     errors = []
     for source in sources:
         try:
-            headers[source.path] = read_header(source.path)
+            header = read_header(source.path)
         except SlideError as error:  # the job reports it as that slide's failure
             errors.append(error)
+        else:
+            headers[source.path] = replace(header, encoder=header.encoder and known_name(header.encoder))
     if not headers:
         raise UsageError(str(errors[0]))
     return {key: _only_value(headers, key, words) for key, words in _MUST_AGREE.items()}
@@ -147,21 +156,20 @@ def _only_value(headers: Mapping[Path, "Header"], key: str, words: str) -> Any:
 
 
 def _recipe(stated: Mapping[str, Any]) -> Recipe:
-    """With the usual tiles where the files state none that can be true."""
-    recipe = draft_recipe("tiles", {"name": "hdf5", "description": ""})
-    for key in ("mpp", "size"):
+    """With the usual tiles, and an unknown encoder, where the files state none that can be true."""
+    recipe = draft_recipe("tiles", {"name": "hdf5", "description": "", "network.encoder": UNKNOWN_ENCODER})
+    for key, value in {"mpp": stated["mpp"], "size": stated["size"], "network.encoder": stated["encoder"]}.items():
         with suppress(UsageError):
-            recipe = draft_recipe(recipe, {key: stated[key]})
-    network = recipe.network.model_copy(update={"encoder": stated["encoder"] or UNKNOWN_ENCODER})
-    return recipe.model_copy(update={"network": network})
+            recipe = draft_recipe(recipe, {key: value})
+    return recipe
 
 
 def _check_file(source: Source, threads: int) -> Steps:
-    from raypath.store.hdf5 import read_header, require_finite
+    from raypath.store.hdf5 import features_digest, read_header, require_finite
 
     yield []
     header = read_header(source.path)
     require_finite(source.path)
-    of_file = content_digest(source.path)
-    details = {HDF5_DIGEST: of_file, "digest": header.slide_digest or of_file, "side": header.side}
+    of_slide = header.slide_digest or features_digest(source.path)
+    details = {HDF5_DIGEST: content_digest(source.path), "digest": of_slide, "side": header.side}
     return SlideResult(facts={"tiles": header.tiles}, details=details)
