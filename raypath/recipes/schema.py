@@ -148,7 +148,7 @@ class Recipe(Section):
     slide_timeout_s: Positive = 600
     tissue: Tissue = Tissue()
     classes: tuple[str, ...] = ()
-    ordered: bool = False  # the classes are grades, the lowest first
+    ordered: bool | None = None  # the classes are grades, the lowest first. None: as their names say
     target: str | None = None
     background: str | None = None
     class_map: dict[str, str] = {}

@@ -148,14 +148,16 @@ def test_grades_are_learned_from_other_programs_files_and_a_laboratorys_table(st
         raypath.run_predict(study.new, tmp_path / "out", model=exported)
 
 
-def test_features_saved_under_two_names_stay_in_one_fold(tmp_path):
+def test_features_saved_under_two_names_stay_in_one_fold_and_numbers_need_not_be_grades(tmp_path):
     bags, table = np.random.default_rng(0).standard_normal((9, 20, 8)), []
     for number, features in enumerate([*bags, *bags]):
         with h5py.File(tmp_path / f"b{number}.h5", "w") as file:
             file["features"] = features
             file["features"].attrs["name"] = f"b{number}"  # as TRIDENT does, so no two files have the same bytes
         table.append({"path": f"b{number}.h5", "patient_id": f"Q{number}", "label": number % 9 % 2})
-    outcome = raypath.run_train(write_rows(tmp_path / "list.csv", table), tmp_path / "model", settings=BRIEF)
+    manifest = write_rows(tmp_path / "list.csv", table)
+    outcome = raypath.run_train(manifest, tmp_path / "model", settings=BRIEF | {"ordered": False})
+    assert "quadratic_kappa" not in outcome.metrics["cv"]
     folds = {row["slide_id"]: row["model_fold"] for row in rows(outcome.out / "cv/scores.csv")}
     assert [folds[f"b{number}"] for number in range(9)] == [folds[f"b{number}"] for number in range(9, 18)]
     assert any("copies of one slide" in note and "b0 = b9" in note for note in outcome.notes)

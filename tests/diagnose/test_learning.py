@@ -130,7 +130,7 @@ def test_classes_are_found_in_their_order(written, classes, are_ordered):
 
 def test_a_row_names_a_slide_by_its_file_but_not_by_another_block(tmp_path):
     table = tmp_path / "labels.csv"
-    table.write_text("slide_id,label\ns1.SVS,a\nS2.ome.tif,b\nS3.pt,c\nS4.b2,d\n")
+    table.write_text("slide_id,label\ns1.SVS,a\nS2.ome.tif,b\nS3.pt,c\nS4.b2,d\nS4,#REF!\n")
     labels = read_slide_labels(table, "label", [{"slide_id": f"S{number}"} for number in range(1, 5)])
     assert {name: given["label"] for name, given in labels.items()} == {"S1": "a", "S2": "b", "S3": "c", "S4.b2": "d"}
 

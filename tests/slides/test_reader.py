@@ -74,7 +74,7 @@ def test_an_impossible_given_resolution_is_refused(tmp_path, mpp):
 def test_over_a_fifth_finer_than_the_scan_is_refused(tmp_path, scene):
     with open_slide(write_slide(tmp_path / "s.svs", scene[:256, :256], mpp=0.5)) as slide:
         assert difference(slide.read(20, 20, 99, 99, 0.4), area_means(scene, 20, 20, 99, 99, 0.8)) < 2
-        with pytest.raises(SlideError, match=r"0\.39 µm/px.*0\.5 µm/px"):
+        with pytest.raises(SlideError, match=r"0\.39 µm/px.*0\.5 µm/px.*`embed` --mpp 0\.5"):
             slide.read(0, 0, 8, 8, 0.39)
 
 

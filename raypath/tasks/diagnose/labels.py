@@ -15,6 +15,7 @@ from raypath.words import EXCLUDE, NEGATIVE
 # The names of a class that is only the absence of the others.
 ABSENCES = (NEGATIVE, "neg", "normal", "benign", "healthy", "none", "absent", "no", "false", "0")
 _NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
+_FAILED_FORMULA = re.compile(r"#.+[!?]")  # such as #REF!
 _WHOLE_NUMBER = re.compile(r"0*(\d+)([.,]0+)?")  # a spreadsheet turns 3 into 3.0
 _GRADE = re.compile(r"(?P<word>\D*)(?P<number>\d+(\.\d+)?)\+?")  # such as 3, g3, isup_3 or 3+
 # Only these are dropped from a name: in `S12.b2`, what follows the dot names another block.
@@ -26,7 +27,7 @@ def tidy_label(label: str) -> str:
     number = _WHOLE_NUMBER.fullmatch(label)
     if number:
         return number[1]
-    return "" if label in _NO_LABEL else label
+    return "" if label in _NO_LABEL or _FAILED_FORMULA.fullmatch(label) else label
 
 
 def read_slide_labels(path: Path, column: str, slides: Sequence[Record]) -> Labels:

@@ -44,7 +44,8 @@ def with_classes_found(recipe: Recipe, datasets: Sequence[Dataset], labels: Sequ
             f"The names {some(classes)} do not tell the order of these grades. List them from the lowest, as in "
             "--set 'classes=[low, medium, high]'."
         )
-    return load_recipe(recipe, {"classes": classes, "ordered": recipe.ordered or is_in_order})
+    ordered = is_in_order if recipe.ordered is None else recipe.ordered
+    return load_recipe(recipe, {"classes": classes, "ordered": ordered})
 
 
 def diagnosed_slides(datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:

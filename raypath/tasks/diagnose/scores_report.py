@@ -41,7 +41,10 @@ def scores_section(scores: DiagnosisScores) -> Section:
     pictures.append(Picture(plots.confusion(scores.confusion, classes), caption, "confusion", anonymous=True))
     rows = []
     for name, own in scores.classes.items():
-        intervals = {f"{key}, 95% interval": interval_text(scores.intervals, (name, key)) for key in ("auc", "recall")}
+        intervals = {
+            f"{words}, 95% interval": interval_text(scores.intervals, (name, key))
+            for key, words in (("auc", "AUC"), ("recall", "recall"))
+        }
         rows.append({"class": name, **own, **intervals})
     return Section("Scores", pictures=pictures, rows=rows, table_first=True)
 
@@ -60,7 +63,7 @@ def summaries_section(title: str, heading: str, results: Mapping[str, DiagnosisS
             heading: name,
             "slides": scores.slides,
             **scores.overall,
-            "auc, 95% interval": interval_text(scores.intervals, "auc"),
+            "auc interval": interval_text(scores.intervals, "auc"),
         }
         for name, scores in results.items()
     ]

@@ -22,6 +22,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.output import SHARDS
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
+from raypath.tasks.embedding.core_work import TileEncoder, copy_features, read_for_encoding
 from raypath.tasks.embedding.encoder import FrozenEncoder, embedding_recipe, encoder_of, name_digest, named_encoder
 from raypath.tasks.embedding.exporting import export_hdf5, has_hdf5, plan_hdf5
 from raypath.tasks.embedding.slide_work import verdicts_of
@@ -34,7 +35,6 @@ from raypath.tasks.embedding.stores import (
     store_of,
     usual_place,
 )
-from raypath.tasks.embedding.work import TileEncoder, copy_features, read_for_encoding
 from raypath.tasks.inputs import ids_of
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.words import command, count
