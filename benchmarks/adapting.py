@@ -159,6 +159,9 @@ def classifier(folder: Path) -> None:
             without_model = alone(encoded[mpp][0], chosen, model, seed)
             scores["adapted"].append(balanced_accuracy(unlabelled(new), classes))
             scores["labels alone"].append(balanced_accuracy(unlabelled(without_model), classes))
+            for whose, results in (("adapted", new), ("labels alone", without_model)):
+                is_right = [core["predicted"] == core["label"] for core in unlabelled(results)]
+                scores[f"{whose}, accuracy"].append(np.mean(is_right))
             scores["own patients"].append(balanced_accuracy(own, classes))
             for site, results in (("new", unlabelled(new)), ("first", own), ("third", others)):
                 scores[f"unlike at the {site} site"].append(unlike(results))

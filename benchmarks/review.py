@@ -26,7 +26,7 @@ from raypath.store.output import SHARDS, Output, read_run
 from raypath.store.schemas import tile_features
 from raypath.store.shards import write_shard
 from raypath.tasks.classify.prediction_report import prediction_report
-from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.cores import make_features
 from raypath.tasks.embedding.stores import FEATURES, CoreFeatures
 from tests.review.chromium import chromium
 from tests.review.driving import command_line

@@ -16,7 +16,7 @@ from raypath.io.tables import to_csv
 from raypath.jobs.demo import write_inputs
 from raypath.models.bundle import BUNDLE_FILE, read_bundle
 from raypath.store.dataset import open_dataset
-from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.cores import make_features
 
 TILE = {"mpp": 0.495, "size": 150}
 FIRST_LAB = 3  # so many patients of colorectal-tiles train the starting model

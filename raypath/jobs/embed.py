@@ -8,9 +8,9 @@ from raypath.runtime.job import Destination, Outcome
 from raypath.store.dataset import is_output, open_dataset, open_datasets
 from raypath.store.features import cut_slides
 from raypath.store.manifest import Inputs, as_paths
+from raypath.tasks.embedding.cores import USUAL_PLACE, embed
 from raypath.tasks.embedding.encoder import embedding_recipe
 from raypath.tasks.embedding.importing import find_hdf5, import_hdf5
-from raypath.tasks.embedding.making import USUAL_PLACE, embed
 from raypath.tasks.embedding.slides import Slides, embed_slides
 from raypath.tasks.inputs import find_slides
 from raypath.tracking.registry import open_model

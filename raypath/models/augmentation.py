@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from raypath.models.arrays import beside
+from raypath.models.arrays import Array, beside
 from raypath.models.changes import Changes
 from raypath.models.compression import compress
 
@@ -30,13 +30,13 @@ def augment(images: torch.Tensor, changes: Changes, size_px: int | None = None) 
         planes = _restain(planes, arrays["stain"])
     if "colour" in arrays:
         planes = _recolour(planes, arrays["colour"], arrays.get("of_mean"))
-    if _is_needed(arrays.get("coarseness")):
+    if _is_needed(changes.coarseness):
         planes = _coarsen(planes, arrays["coarseness"])
     if "blur" in arrays:
         planes = _refocus(planes, arrays["blur"], arrays.get("sharpness"))
-    if _is_needed(arrays.get("noise")):
+    if _is_needed(changes.noise):
         planes.addcmul_(_grain(planes.shape[1:], planes.device), arrays["noise"][:, None, None, None])
-    if _is_needed(arrays.get("compression")):
+    if _is_needed(changes.compression):
         planes = compress(planes.clamp_(0, _WHITE), arrays["compression"])
     return _as_images(planes)
 
@@ -67,9 +67,11 @@ def _resize_weights(old_px: int, new_px: int, device: torch.device) -> torch.Ten
     return torch.from_numpy(weights).to(device)
 
 
-def _is_needed(strengths: torch.Tensor | None) -> bool:
-    """A CPU's batches are small, so a step often has nothing to do. On another device, to look would be to wait."""
-    return strengths is not None and (not strengths.is_cpu or bool(strengths.any()))
+def _is_needed(strengths: Array | None) -> bool:
+    """A few views often leave a change out altogether. A training step has tensors, and must not read their values."""
+    if isinstance(strengths, np.ndarray):
+        return bool(strengths.any())
+    return strengths is not None
 
 
 def _as_images(planes: torch.Tensor) -> torch.Tensor:

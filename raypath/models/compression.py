@@ -60,7 +60,7 @@ def _rounded(planes: torch.Tensor, steps: torch.Tensor, cosines: torch.Tensor) -
 def _tables(device: torch.device) -> _Tables:
     along_a_side = cv2.dct(np.eye(_BLOCK_PX), flags=cv2.DCT_ROWS).T
     arrays = (_TO_YCBCR, np.linalg.inv(_TO_YCBCR), np.kron(along_a_side, along_a_side), *_standard_steps())
-    return _Tables(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+    return _Tables(*(torch.from_numpy(array.astype(np.float32)).to(device) for array in arrays))
 
 
 def _standard_steps() -> list[np.ndarray]:

@@ -14,7 +14,7 @@ from raypath.store.dataset import open_dataset
 from raypath.tasks.classify.finishing import require_enough_labels
 from raypath.tasks.classify.labeller import Labeller
 from raypath.tasks.classify.starting_model import encoding_model
-from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.cores import make_features
 from raypath.tracking.registry import open_model
 
 

@@ -11,9 +11,8 @@ _FOR_THE_PAGE = {
     ),
     r": --core-diameter-mm sets it\.": ".",
     # Teaching takes its encoder from the dataset's recipe, so the setting is of no use to the job that failed.
-    r"Check the keys under `network`\. Without a network connection, give a file with --set network\.weights=FILE\.": (
-        "On a computer that stays offline, repeat your `raypath run cores` with --set network.weights=FILE, and "
-        "reload the page."
+    r"give its (?:file|folder) with (--set network\.\w+=\w+)\.": (
+        r"repeat your `raypath run cores` with \1. Then reload the page."
     ),
 }
 

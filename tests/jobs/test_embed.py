@@ -26,8 +26,8 @@ from raypath.store.features import cut_slides
 from raypath.tasks.classify.features import Featuriser, unpack
 from raypath.tasks.classify.from_store import read_with_stored, shards_for_training, stores_for
 from raypath.tasks.classify.preparing import for_encoding
+from raypath.tasks.embedding.cores import make_features
 from raypath.tasks.embedding.encoder import TILING
-from raypath.tasks.embedding.making import make_features
 from raypath.tasks.embedding.slides import Slides, embed_slides
 from raypath.tasks.embedding.stores import find_features
 from raypath.tasks.study import open_study

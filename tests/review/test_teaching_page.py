@@ -7,6 +7,7 @@ from functools import partial
 from unittest.mock import Mock
 
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from playwright.sync_api import expect
 
 import raypath
@@ -143,7 +144,7 @@ def test_a_model_is_taught_checked_and_finished_over_a_restart(tmp_path, block, 
 
 
 def test_an_encoding_that_fails_or_runs_holds_up_neither_labelling_nor_apply(tmp_path, slide, visit, monkeypatch):
-    monkeypatch.setattr("timm.create_model", Mock(side_effect=ConnectionError("There is no connection.")))
+    monkeypatch.setattr("timm.create_model", Mock(side_effect=LocalEntryNotFoundError("There is no connection.")))
     with pytest.raises(raypath.RaypathError) as offline:
         new_encoder(RECIPE)
     commands = [["sh", "-c", 'echo "$0"; exit 2', str(offline.value)], ["sleep", "60"], ["sleep", "60"], ["true"]]
@@ -158,7 +159,7 @@ def test_an_encoding_that_fails_or_runs_holds_up_neither_labelling_nor_apply(tmp
     folder = write_output(tmp_path / "cores", [slide])
     page = visit(folder)
     page.get_by_role("button", name="Start teaching").click()
-    expect(page.get_by_role("alert")).to_contain_text(re.compile("no connection. .* repeat your `raypath run cores`"))
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("be offline.* repeat your `raypath run cores`"))
     name_class(page, HTML_ID[:16])
     core_id = give(page, "4")
     assert answers_of(folder) == {core_id: ("=1+1<img_src=x_o", "")}

@@ -20,6 +20,7 @@ from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores,
 # and those answers are smooth already, so neither needs as much of a penalty.
 _TILE_WEIGHT = 10.0
 _LEAD = 10.0  # of the logit of a tile's label over the others, as in a first training
+_LEAN = 0.4 * _LEAD  # to a class of one core. More finds more of it, but takes cores from the other classes
 _JITTER = 1e-5  # keeps the equations solvable where two landmarks are nearly the same
 _MOST_OLD_LANDMARKS = 2  # times training.landmarks, so that a head does not grow with every adaptation
 
@@ -44,7 +45,8 @@ def adapt_head(plan: FitPlan, settings: Training, tiles: Features, report: Repor
     labels = labels[tiles.originals[rows]]
 
     weights = len(unchanged) * weigh(labels, settings.balance)  # the views of a tile together weigh as much as it
-    head = _regress(origin, tiles.values, rows, labels, weights, settings, np.random.default_rng(plan.seed))
+    targets = _targets(np.bincount(plan.labels[cores], minlength=plan.classes), settings.balance)[labels]
+    head = _regress(origin, tiles.values, rows, targets, weights, settings, np.random.default_rng(plan.seed))
     assert head.tiles
     head = replace(head, tiles=Linear(head.tiles.weight, np.where(is_known, 0.0, NEVER)), cores=core_layer)
 
@@ -53,6 +55,21 @@ def adapt_head(plan: FitPlan, settings: Training, tiles: Features, report: Repor
     report(loss_and_accuracy(probabilities, plan.labels[cores], "train"))
     site = SiteTiles(tiles.values[rows], tiles.owners[rows], tiles.plain[rows])
     return Fitted(with_site(head, origin.head, site, plan.patients))
+
+
+def _targets(cores_by_class: np.ndarray, balance: bool) -> np.ndarray:
+    """For each label, the logits that a tile of the new site is to get.
+
+    One or two cores show little of how their class varies, so its other cores would mostly go to a class that has many.
+    Every tile therefore leans to such a class.
+    """
+    classes = len(cores_by_class)
+    lean = np.zeros(classes)
+    if balance:
+        is_labelled = cores_by_class > 0
+        lean[is_labelled] = _LEAN / cores_by_class[is_labelled]
+    targets = _LEAD * np.eye(classes) + lean
+    return targets - targets.mean(1, keepdims=True)
 
 
 def _tile_scores(head: Head, tiles: Features, rows: np.ndarray) -> np.ndarray:
@@ -74,7 +91,7 @@ def _regress(
     origin: Origin,
     features: np.ndarray,
     rows: np.ndarray,
-    labels: np.ndarray,
+    targets: np.ndarray,
     weights: np.ndarray,
     settings: Training,
     rng: np.random.Generator,
@@ -98,10 +115,9 @@ def _regress(
     penalty = rbf_kernel(landmarks, landmarks) + _JITTER * np.eye(len(landmarks))
     gram = settings.ridge / _TILE_WEIGHT * penalty + kernel.T @ kernel
     moments = kernel.T @ old_logits
-    targets = _LEAD * (np.eye(classes) - 1 / classes)
     for chunk in in_chunks(np.arange(len(rows))):
         roots = np.sqrt(weights[chunk, None])
         kernel = roots * basis.kernel(features[rows[chunk]])
         gram += kernel.T @ kernel
-        moments += kernel.T @ (roots * targets[labels[chunk]])
+        moments += kernel.T @ (roots * targets[chunk])
     return Head(Linear(np.ascontiguousarray(np.linalg.solve(gram, moments)), np.zeros(classes)), basis)

@@ -20,7 +20,7 @@ from raypath.tasks.classify.pool import Pool
 from raypath.tasks.classify.spot_check import Check, Estimate, estimate_accuracy
 from raypath.tasks.classify.starting_model import encoding_model, opinions_of
 from raypath.tasks.classify.taught_model import Taught
-from raypath.tasks.embedding.making import make_features
+from raypath.tasks.embedding.cores import make_features
 from raypath.tracking.registry import open_model
 from raypath.words import EXCLUDE, canonical, count, some
 

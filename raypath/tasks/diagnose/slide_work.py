@@ -23,7 +23,7 @@ from raypath.store.heatmaps import HEATMAPS
 from raypath.store.manifest import Source
 from raypath.store.output import PARTS
 from raypath.store.shards import Record
-from raypath.tasks.diagnose.maps import slide_canvas, tile_heatmap, tiles_canvas, top_tiles
+from raypath.tasks.diagnose.heatmaps import slide_canvas, tile_heatmap, tiles_canvas, top_tiles
 from raypath.tasks.diagnose.model import Diagnoser, Diagnosis
 from raypath.tasks.diagnose.results import HEAT_CUTOFF, USUAL_TILES, results_schema
 from raypath.tasks.diagnose.samples import slide_row

@@ -46,9 +46,11 @@ _CHANCE = 0.5
 class DiagnosisTraining(Training):
     def start_networks(self) -> Mapping[str, NetworkSpec]:
         """The model gets a copy of its dataset's encoder, so that it can go from slides to diagnoses by itself."""
-        first = self.study.datasets[0]
+        datasets = self.study.datasets
+        for number, dataset in enumerate(datasets, 1):  # each pair, since the first may say little of its features
+            self.job.notes += require_alike(Features.of_dataset(dataset), datasets[number:])
+        first = datasets[0]
         features = Features.of_dataset(first)
-        self.job.notes += require_alike(features, self.study.datasets[1:])
         self.job.begin(fingerprint=self.study.fingerprint)
         if features.spec.kind and self.job.run["job"] == "train":
             self.job.output.write(FROZEN_ENCODER, (first.folder / ENCODER_FILE).read_bytes())
