@@ -34,8 +34,11 @@ def in_order(function: Callable[[Item], Done], items: Iterable[Item], threads: i
         return
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Done]] = deque()
-        for item in items:
-            running.append(pool.submit(function, item))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
+        try:
+            for item in items:
+                running.append(pool.submit(function, item))
+                if len(running) > 2 * threads:
+                    yield running.popleft().result()
+            yield from (future.result() for future in running)
+        finally:  # after an error or Ctrl-C, only what has begun is waited for
+            pool.shutdown(cancel_futures=True)

@@ -21,7 +21,7 @@ from raypath.runtime.overrides import environment
 from raypath.runtime.ray_storage import forget_records, ray_storage
 from raypath.runtime.sizing import Demand, Workers, share_cluster
 from raypath.runtime.waiting import await_node, watch_workers
-from raypath.threads import usable_cpus
+from raypath.threads import in_order, usable_cpus
 
 Scores = dict[str, float]
 # Takes a trial's parameters, the shared data, a function to report each step to, and a number of threads.
@@ -31,6 +31,7 @@ FINISHED, STOPPED = "finished", "stopped early"
 _ATTEMPTS = 4  # in a row that bring a trial no step further
 _GRACE_SHARE = 1 / 3  # of its steps, before which no trial is stopped: early losses say little about the last
 _FEWEST_TO_COMPARE = 3  # other trials, whose median a trial must beat
+_MOST_AT_ONCE_HERE = 4  # each holds its own kernels in memory
 _TUNE_SWITCHES = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune would take Ctrl-C for itself and return as if all were done
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a trial's last report has its state, and no loss
@@ -141,20 +142,29 @@ def tune_all(trials: Trials, names: list[str], data: Any, folder: Path, record: 
 
 
 def run_here(trials: Trials, names: list[str], data: Any, record: Record) -> None:
-    """The same for trials that are `small`: one after another, in this process."""
-    for name in names:
+    """The same for trials that are `small`, in this process. Each gains little from a second thread."""
+    import scipy.linalg  # noqa: F401  # it brings a BLAS of its own, which must be loaded to be limited
+    from threadpoolctl import threadpool_limits
 
-        def on_scores(scores: Scores, name: str = name) -> None:
-            record.step(name, len(record.histories[name]) + 1, scores)
+    at_once = min(len(names), usable_cpus(), _MOST_AT_ONCE_HERE)
+    threads = usable_cpus() // at_once
 
+    def train(name: str) -> list[Scores]:
+        history: list[Scores] = []
         try:
-            trials.trainer({"name": name, **trials.parameters[name]}, data, on_scores, usable_cpus())
+            trials.trainer({"name": name, **trials.parameters[name]}, data, history.append, threads)
         except StorageError:
             raise
         except RaypathError as error:
             record.count("failed")
             raise RaypathError(f"Trial {name}: {error}") from error
-        record.end(name, FINISHED, len(record.histories[name]))
+        return history
+
+    with threadpool_limits(threads, "blas"):
+        for name, history in zip(names, in_order(train, names, at_once), strict=True):
+            for step, scores in enumerate(history, 1):
+                record.step(name, step, scores)
+            record.end(name, FINISHED, len(history))
 
 
 def _median_stopping(trials: Trials, record: Record) -> Any:
