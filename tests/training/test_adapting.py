@@ -112,10 +112,10 @@ def test_a_class_of_one_labelled_core_gets_the_tiles_half_way_to_a_class_of_many
         origin = Origin(NetworkSpec(), fit_head(0, np.arange(150) % 3, rng), [0, 1, 2])
         head = fit_head(1, np.array([0, 1, *[0] * 8]), rng, origin)
         on_the_border = (tiles_of(1, np.zeros(200, int), rng) + tiles_of(1, np.ones(200, int), rng)) / 2
-        assert np.mean(head.logits(tiles_of(1, np.zeros(200, int), rng)).argmax(1) == 0) > 0.95
+        assert np.mean(head.logits(tiles_of(1, np.zeros(200, int), rng)).argmax(1) == 0) > 0.9
         return np.mean(head.logits(on_the_border).argmax(1) == 1)
 
-    assert np.mean([share_for_the_rare_class(seed) for seed in range(3)]) > 0.7
+    assert np.mean([share_for_the_rare_class(seed) for seed in range(3)]) > 0.8
 
 
 def test_a_fine_tuned_member_goes_on_from_its_weights_with_the_classes_rearranged(tmp_path):

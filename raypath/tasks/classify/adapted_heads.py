@@ -20,7 +20,7 @@ from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores,
 # and those answers are smooth already, so neither needs as much of a penalty.
 _TILE_WEIGHT = 10.0
 _LEAD = 10.0  # of the logit of a tile's label over the others, as in a first training
-_LEAN = 0.4 * _LEAD  # to a class of one core. More finds more of it, but takes cores from the other classes
+_LEAN = 0.5 * _LEAD  # to a class of one core. More finds more of it, but takes cores from the other classes
 _JITTER = 1e-5  # keeps the equations solvable where two landmarks are nearly the same
 _MOST_OLD_LANDMARKS = 2  # times training.landmarks, so that a head does not grow with every adaptation
 
