@@ -19,9 +19,9 @@ from raypath.runtime.cluster import is_joined
 from raypath.runtime.distributed import train_together
 from raypath.runtime.overrides import environment
 from raypath.runtime.ray_storage import forget_records, ray_storage
-from raypath.runtime.sizing import Demand, Workers, share_cluster
+from raypath.runtime.sizing import Demand, Workers, share_cluster, share_this_machine
 from raypath.runtime.waiting import await_node, watch_workers
-from raypath.threads import in_order, usable_cpus
+from raypath.threads import in_order
 
 Scores = dict[str, float]
 # Takes a trial's parameters, the shared data, a function to report each step to, and a number of threads.
@@ -146,13 +146,12 @@ def run_here(trials: Trials, names: list[str], data: Any, record: Record) -> Non
     import scipy.linalg  # noqa: F401  # it brings a BLAS of its own, which must be loaded to be limited
     from threadpoolctl import threadpool_limits
 
-    at_once = min(len(names), usable_cpus(), _MOST_AT_ONCE_HERE)
-    threads = usable_cpus() // at_once
+    workers = share_this_machine(Demand(min(len(names), _MOST_AT_ONCE_HERE)))
 
     def train(name: str) -> list[Scores]:
         history: list[Scores] = []
         try:
-            trials.trainer({"name": name, **trials.parameters[name]}, data, history.append, threads)
+            trials.trainer({"name": name, **trials.parameters[name]}, data, history.append, workers.threads)
         except StorageError:
             raise
         except RaypathError as error:
@@ -160,8 +159,8 @@ def run_here(trials: Trials, names: list[str], data: Any, record: Record) -> Non
             raise RaypathError(f"Trial {name}: {error}") from error
         return history
 
-    with threadpool_limits(threads, "blas"):
-        for name, history in zip(names, in_order(train, names, at_once), strict=True):
+    with threadpool_limits(workers.threads, "blas"):
+        for name, history in zip(names, in_order(train, names, workers.count), strict=True):
             for step, scores in enumerate(history, 1):
                 record.step(name, step, scores)
             record.end(name, FINISHED, len(history))
