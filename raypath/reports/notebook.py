@@ -1,6 +1,7 @@
 """What a notebook shows of a finished job: its summary, the top of its main table, and its report."""
 
 import csv
+import re
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from raypath.reports.page import template
 # A job's main table is the first of these that its folder has.
 _MAIN_TABLES = ("scores.csv", "cores.csv", "cv/scores.csv", "cv/cores.csv", "trials.csv", "table1.csv", "slides.csv")
 _ROWS_SHOWN = 10
+_LONG_FRACTION = re.compile(r"-?\d+\.\d{12,}")
 _MOST_REPORT_BYTES = 16_000_000  # a notebook saves what it shows, and a cohort's report has about 11 MB
 
 
@@ -29,6 +31,7 @@ def outcome_html(folder: Path, summary: str, remarks: Sequence[str]) -> str:
 
 
 def _top_rows(table: Path) -> list[list[str]]:
-    """With the header, and as they are written: an id such as 007 stays text."""
+    """With the header. Only long fractions are shortened, so an id such as 007 stays as it is written."""
     with table.open(encoding="utf-8-sig", newline="") as file:
-        return list(islice(csv.reader(file), 1 + _ROWS_SHOWN))
+        rows = list(islice(csv.reader(file), 1 + _ROWS_SHOWN))
+    return [[f"{float(cell):.4f}" if _LONG_FRACTION.fullmatch(cell) else cell for cell in row] for row in rows]

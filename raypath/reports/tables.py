@@ -11,10 +11,10 @@ from raypath.store.dataset import AREA_FACT
 
 _WORDS = re.compile(
     r"accuracy|annotations|between|class|cohort|columns|confidence|control|cores|correction|crops|decision|dice"
-    r"|ensemble|first|flow|fold|message|missed|missing|networks|orientation|patient|picture|placement|positive"
+    r"|ensemble|first|flow|fold|label|message|missed|missing|networks|orientation|patient|picture|placement|positive"
     r"|precision|predicted|present|reader|reason|recall|regions|result|right|rows|score|second|sensitivity|significant"
     r"|slides?|specificity|state|status|tiles|trial|truth|uncertain|false_regions|positive_slides"
-    r"|(validation|train|shapes)_\w+"
+    r"|(validation|train|shapes|share)_\w+"
 )
 _HEADERS = {
     "area_mm2": "Area (mm²)",

@@ -77,7 +77,10 @@ def test_a_notebook_shows_the_table_and_the_report_with_the_users_text_as_text(s
     assert shown.strong.text == scored.summary
     assert [item.text[:10] for item in shown.select("li")] == [f"f: {scored.problems[0].message}"[:10], "<b>007</b>"]
     header, *cells = ([cell.text for cell in row.select("th, td")] for row in shown.select("tr"))
-    assert [dict(zip(header, row, strict=True)) for row in cells] == rows(scored.out / "slides.csv")
+    written = rows(scored.out / "slides.csv")
+    assert header == list(written[0])
+    assert [row[0] for row in cells] == [row["slide_id"] for row in written]
+    assert cells[0][header.index("dice")] == f"{float(written[0]['dice']):.4f}"
     assert shown.iframe["srcdoc"] == (scored.out / "report.html").read_text()
     assert "allow-scripts" not in shown.iframe["sandbox"]
 
