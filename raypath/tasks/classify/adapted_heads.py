@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from raypath.models.heads import Head, Linear, rbf_kernel, softmax
+from raypath.models.heads import Head, Linear, rbf_kernel
 from raypath.recipes.schema import Training
 from raypath.tasks.classify.features import Features
-from raypath.tasks.classify.ridge import in_chunks
+from raypath.tasks.classify.ridge import in_chunks, penalty_of, tile_scores
 from raypath.training.sites import SiteTiles, with_site
 from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores, by_core, loss_and_accuracy, weigh
 
@@ -21,7 +21,6 @@ from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores,
 _TILE_WEIGHT = 10.0
 _LEAD = 10.0  # of the logit of a tile's label over the others, as in a first training
 _LEAN = 0.5 * _LEAD  # to a class of one core. More finds more of it, but takes cores from the other classes
-_JITTER = 1e-5  # keeps the equations solvable where two landmarks are nearly the same
 _MOST_OLD_LANDMARKS = 2  # times training.landmarks, so that a head does not grow with every adaptation
 
 
@@ -50,7 +49,7 @@ def adapt_head(plan: FitPlan, settings: Training, tiles: Features, report: Repor
     assert head.tiles
     head = replace(head, tiles=Linear(head.tiles.weight, np.where(is_known, 0.0, NEVER)), cores=core_layer)
 
-    each_core = by_core(_tile_scores(head, tiles, unchanged), tiles.owners[unchanged])
+    each_core = by_core(tile_scores(head, tiles, unchanged), tiles.owners[unchanged])
     probabilities = np.array([head.core_probabilities(scores) for scores in each_core])
     report(loss_and_accuracy(probabilities, plan.labels[cores], "train"))
     site = SiteTiles(tiles.values[rows], tiles.owners[rows], tiles.plain[rows])
@@ -72,15 +71,11 @@ def _targets(cores_by_class: np.ndarray, balance: bool) -> np.ndarray:
     return targets - targets.mean(1, keepdims=True)
 
 
-def _tile_scores(head: Head, tiles: Features, rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([softmax(head.logits(tiles.values[chunk])) for chunk in in_chunks(rows)])
-
-
 def _with_background(old: Head, tiles: Features, rows: np.ndarray, labels: np.ndarray, background: int) -> np.ndarray:
     """A tumour core also holds tiles of stroma. The old head says which, but only in cores that it gets right."""
     relabelled = []
     owners = tiles.owners[rows]
-    for scores, own in zip(by_core(_tile_scores(old, tiles, rows), owners), by_core(labels, owners), strict=True):
+    for scores, own in zip(by_core(tile_scores(old, tiles, rows), owners), by_core(labels, owners), strict=True):
         called = scores.argmax(1)
         is_right = old.core_probabilities(scores).argmax() == own[0] and own[0] in called
         relabelled.append(np.where(is_right & (called == background), background, own))
@@ -112,8 +107,7 @@ def _regress(
     landmarks = basis.landmarks.astype(np.float64)
 
     kernel = rbf_kernel(rehearsed, landmarks)
-    penalty = rbf_kernel(landmarks, landmarks) + _JITTER * np.eye(len(landmarks))
-    gram = settings.ridge / _TILE_WEIGHT * penalty + kernel.T @ kernel
+    gram = settings.ridge / _TILE_WEIGHT * penalty_of(basis) + kernel.T @ kernel
     moments = kernel.T @ old_logits
     for chunk in in_chunks(np.arange(len(rows))):
         roots = np.sqrt(weights[chunk, None])

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from raypath.models.heads import Head, Linear, softmax, summarise
+from raypath.models.heads import Head, Linear, summarise
 from raypath.recipes.schema import Training
 from raypath.tasks.classify.features import Features
-from raypath.tasks.classify.ridge import Ridge, choose_basis, in_chunks
+from raypath.tasks.classify.ridge import Ridge, choose_basis, tile_scores
 from raypath.training.novelty import MOST_TILES, fit_novelty
 from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
 
@@ -57,13 +57,9 @@ def _unchanged_rows(tiles: Features, cores: np.ndarray) -> np.ndarray:
     return np.flatnonzero(cores[tiles.owners] & tiles.plain)
 
 
-def _tile_scores(head: Head, tiles: Features, rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([softmax(head.logits(tiles.values[chunk])) for chunk in in_chunks(rows)])
-
-
 def _core_scores(head: Head, tiles: Features, cores: np.ndarray) -> np.ndarray:
     rows = _unchanged_rows(tiles, cores)
-    each_core = by_core(_tile_scores(head, tiles, rows), tiles.owners[rows])
+    each_core = by_core(tile_scores(head, tiles, rows), tiles.owners[rows])
     return np.array([head.core_probabilities(scores) for scores in each_core])
 
 
@@ -80,7 +76,7 @@ def _fit(plan: FitPlan, settings: Training, tiles: Features, cores: np.ndarray, 
     if np.median(tiles_of_each_core) < 2:
         return head
 
-    scores = _tile_scores(head, tiles, unchanged)
+    scores = tile_scores(head, tiles, unchanged)
     labels_of_cores = labels[unchanged]
     if plan.background is not None and plan.background in labels_of_cores:
         for odds in _RELABEL_ODDS:
@@ -92,14 +88,14 @@ def _fit(plan: FitPlan, settings: Training, tiles: Features, cores: np.ndarray, 
                 continue
             labels[unchanged] = relabelled
             head = ridge.solve(labels[tiles.originals[rows]])
-            scores = _tile_scores(head, tiles, unchanged)
+            scores = tile_scores(head, tiles, unchanged)
     return replace(head, cores=_fit_cores(*_summaries(head, tiles, rows, plan.labels), plan.classes, settings.balance))
 
 
 def _summaries(head: Head, tiles: Features, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Of each view of each core, with the core's label. Changed views show how a new core's scores may stray."""
     owners = tiles.owners[rows]
-    scores = _tile_scores(head, tiles, rows)
+    scores = tile_scores(head, tiles, rows)
     tiles_of_core = np.bincount(owners[tiles.plain[rows]])
     cores = np.unique(owners)
     each_core = [

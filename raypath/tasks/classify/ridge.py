@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from raypath.models.heads import Head, Landmarks, Linear, rbf_kernel
+from raypath.models.heads import Head, Landmarks, Linear, rbf_kernel, softmax
 from raypath.recipes.schema import Training
 from raypath.tasks.classify.features import Features
 from raypath.training.axes import steady_axes
@@ -20,6 +20,16 @@ _UNLABELLED = -1
 
 def in_chunks(rows: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
+
+
+def tile_scores(head: Head, tiles: Features, rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([softmax(head.logits(tiles.values[chunk])) for chunk in in_chunks(rows)])
+
+
+def penalty_of(basis: Landmarks) -> np.ndarray:
+    """The matrix of the ridge's penalty on the landmarks' weights."""
+    exact = basis.landmarks.astype(np.float64)
+    return rbf_kernel(exact, exact) + _JITTER * np.eye(len(exact))
 
 
 def choose_basis(tiles: Features, rows: np.ndarray, labels: np.ndarray, settings: Training) -> Landmarks:
@@ -53,8 +63,7 @@ class Ridge:
         self._features, self._rows, self._tiles, self._settings = features, rows, tiles, settings
         self._basis = basis
         landmarks = self._basis.landmarks
-        exact = landmarks.astype(np.float64)
-        self._penalty = settings.ridge * (rbf_kernel(exact, exact) + _JITTER * np.eye(len(landmarks)))
+        self._penalty = settings.ridge * penalty_of(basis)
         self._labels = np.full(len(rows), _UNLABELLED)
         self._products = np.zeros((classes, len(landmarks), len(landmarks)))  # of each row's kernel with itself
         self._sums = np.zeros((classes, len(landmarks)))
