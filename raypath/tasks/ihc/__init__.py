@@ -1,0 +1,1 @@
+"""Cells and marker scores of immunostained cores, with no training."""
