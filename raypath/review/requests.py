@@ -48,6 +48,29 @@ class CoreAnswers(Signed):
     answers: Annotated[list[CoreAnswer], Field(min_length=1, max_length=_MAX_AT_ONCE)]
 
 
+class ScoreAnswer(_Strict):
+    """A field that is left out stays as the reviewer last gave it. None takes a figure back."""
+
+    core_id: str
+    h_score: Annotated[float, Field(ge=0, le=300, strict=True)] | None = None
+    positive_percent: Annotated[float, Field(ge=0, le=100, strict=True)] | None = None
+    excluded: bool = False
+    comment: Annotated[str, Field(max_length=MAX_COMMENT)] = ""
+
+
+class ScoreAnswers(Signed):
+    answers: Annotated[list[ScoreAnswer], Field(min_length=1, max_length=_MAX_AT_ONCE)]
+
+
+class ThresholdChoice(Signed):
+    """The page makes up `choice_id`, so that a request that comes twice counts once, and undo can name it."""
+
+    marker: int
+    choice_id: Annotated[str, Field(min_length=1, max_length=_MAX_NAME)]
+    thresholds: list[float] | None = None  # None goes back to the job's
+    undone: bool = False
+
+
 class ClassChange(Signed):
     old: str | None = None  # None adds a class
     new: Annotated[str, Field(max_length=_MAX_CLASS_NAME), AfterValidator(tidy_name)] | None = None  # None removes one

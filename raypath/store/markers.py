@@ -55,12 +55,22 @@ def grades(levels: np.ndarray, thresholds: Thresholds) -> np.ndarray:
     return np.searchsorted(dab_levels(thresholds), levels, side="right").astype(np.int8)
 
 
-def scores(cell_counts: Sequence[int], pixel_counts: Sequence[int], thresholds: Thresholds) -> Record:
-    """Of a core that has cells. The H-score is the mean grade times 100, so from 0 to 300."""
+def score_cores(cell_counts: np.ndarray, pixel_counts: np.ndarray, thresholds: Thresholds) -> dict[str, np.ndarray]:
+    """Of cores that have cells, with a row of counts each. The H-score is the mean grade times 100, so up to 300."""
     grade_of_level = grades(np.arange(DAB_LEVELS), thresholds)
     is_positive = grade_of_level > 0
     return {
-        "positive_percent": round(100 * float(np.average(is_positive, weights=cell_counts)), 2),
-        "h_score": round(100 * float(np.average(grade_of_level, weights=cell_counts)), 2),
-        "dab_fraction": round(float(np.average(is_positive, weights=pixel_counts)), 4),
+        "positive_percent": np.round(100 * _mean(is_positive, cell_counts), 2),
+        "h_score": np.round(100 * _mean(grade_of_level, cell_counts), 2),
+        "dab_fraction": np.round(_mean(is_positive, pixel_counts), 4),
     }
+
+
+def scores(cell_counts: Sequence[int], pixel_counts: Sequence[int], thresholds: Thresholds) -> Record:
+    """The same of one core."""
+    found = score_cores(np.array([cell_counts]), np.array([pixel_counts]), thresholds)
+    return {name: float(values[0]) for name, values in found.items()}
+
+
+def _mean(value_of_level: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return counts @ value_of_level.astype(np.int64) / counts.sum(axis=1)
