@@ -5,16 +5,15 @@ from copy import copy
 from typing import Any
 
 from openpyxl import Workbook
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.styles import Alignment, Border, NamedStyle, PatternFill, Side
 from openpyxl.utils import get_column_letter
 
 from raypath.drawing.colours import Colour
+from raypath.io.xlsx import put_text
 from raypath.store.final_classes import MODEL, REVIEWED
 from raypath.store.shards import Record
 
 _COLUMN_WIDTH = 13  # characters
-_TEXT_FORMAT = "@"
 _TINT = 0.3  # how much of a class's colour a cell gets. The rest is white, so that its text stays legible
 _LINE = Side("thin", color="CCCCCC")
 _FRAME = Border(left=_LINE, right=_LINE, top=_LINE, bottom=_LINE)
@@ -59,9 +58,7 @@ class SheetWriter:
         """Gives openpyxl's cell."""
         cell = self.worksheet.cell(row + 1, column + 1)
         if isinstance(value, str):
-            cell.value = ILLEGAL_CHARACTERS_RE.sub("", value) or None
-            cell.data_type = "s" if value else "n"  # or openpyxl takes a text that starts with = for a formula
-            cell.number_format = _TEXT_FORMAT
+            put_text(cell, value)
         else:
             cell.value = value
         if bold:

@@ -1,0 +1,191 @@
+"""The markers of each patient, as patients.csv, as a workbook, and in long form. docs/marker-tables.md has the rules."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, stdev
+
+from raypath.io.r_names import r_name
+from raypath.io.tables import to_csv
+from raypath.io.xlsx import MAX_COLUMNS, to_xlsx
+from raypath.store.columns import KNOWN_COLUMNS, unpack_columns
+from raypath.store.patients import Patient, patient_of
+from raypath.store.shards import Record
+from raypath.tasks.ihc.replicates import (
+    SCORES,
+    UNCLASSIFIED,
+    Marker,
+    by_marker,
+    class_of,
+    is_scored,
+    punch_of,
+    punch_scores,
+)
+
+WIDE = "patients.csv"
+WORKBOOK = "patients.xlsx"
+LONG = "patients_long.csv"
+FILES = (WIDE, WORKBOOK, LONG)
+
+_DECIMALS = {"h_score": 2, "positive_percent": 2, "dab_fraction": 4}  # as cores have them
+_STATISTICS = (*(f"{score}{part}" for score in SCORES for part in ("", "_max", "_sd")), "punches_scored", "cells")
+_PATIENT_COLUMNS = ("patient_id", "cohort", "punches")
+_UNSCORED = "punches_unscored"
+_DIFFERING = "differing_columns"
+_OF_A_CORE = (*KNOWN_COLUMNS, "block", "stain", "compartment", "punch_id")
+_FIRST_CLASSES = ("tumor", "normal")
+_BETWEEN_VALUES = " | "
+# What a spreadsheet shows again as it was typed: no leading or trailing zero, and too few digits for an exponent.
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?")
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """One patient. `statistics` is by marker and class, and `unscored` counts punches by marker."""
+
+    identity: Record
+    own: dict[str, list[str]]  # the distinct values in each of the user's columns
+    statistics: dict[tuple[Marker, str], Record]
+    unscored: dict[Marker, int]
+
+
+def marker_tables(cores: Sequence[Record]) -> dict[str, bytes | str]:
+    """The content of each of `FILES`, or nothing if no core has a patient. An unscored core has null scores."""
+    of_patients = [core for core in cores if core["status"] != "control" and patient_of(core)]
+    if not of_patients:
+        return {}
+    markers = by_marker(of_patients)
+    classes = _classes(of_patients)
+    summaries = _summaries(of_patients, markers, classes)
+
+    wide_names = _wide_names(markers, classes)
+    taken = {*_PATIENT_COLUMNS, *_STATISTICS, *wide_names.values(), _DIFFERING, "marker", "class"}
+    own_names = _own_names(summaries, taken)
+    wide, long = [], []
+    for summary in summaries:
+        own = _own_cells(summary, own_names)
+        wide.append(summary.identity | _wide_cells(summary, wide_names) | own)
+        for (marker, name), statistics in summary.statistics.items():
+            long.append(summary.identity | {"marker": marker.name, "class": name} | statistics | own)
+
+    files: dict[str, bytes | str] = {WIDE: to_csv(wide), LONG: to_csv(long, _PATIENT_COLUMNS)}
+    columns = list(wide[0])
+    if len(columns) <= MAX_COLUMNS:
+        files[WORKBOOK] = to_xlsx("patients", columns, _with_numbers(wide, own_names.values()))
+    return files
+
+
+def _classes(cores: Sequence[Record]) -> list[str]:
+    """Those that get columns: each that has a score, and tumour and normal wherever they are expected."""
+    found = {class_of(core) for core in cores if is_scored(core) or class_of(core) in _FIRST_CLASSES}
+    first = [name for name in _FIRST_CLASSES if name in found]
+    return [*first, *sorted(found.difference(first))] or [UNCLASSIFIED]
+
+
+def _by_patient(cores: Iterable[Record]) -> dict[Patient | None, list[Record]]:
+    found = defaultdict(list)
+    for core in cores:
+        found[patient_of(core)].append(core)
+    return found
+
+
+def _summaries(
+    cores: Sequence[Record], markers: Mapping[Marker, Sequence[Record]], classes: Sequence[str]
+) -> list[_Summary]:
+    """In the order of cohorts and ids."""
+    stained = {marker: _by_patient(found) for marker, found in markers.items()}
+    by_patient = _by_patient(cores)
+    summaries = []
+    for patient in sorted(filter(None, by_patient), key=lambda patient: (patient.cohort, patient.id)):
+        all_cores = by_patient[patient]
+        statistics, unscored = {}, {}
+        for marker in markers:
+            of_marker = stained[marker][patient]
+            scored = [core for core in of_marker if is_scored(core)]
+            unscored[marker] = _count_punches(of_marker) - _count_punches(scored)
+            for name in classes:
+                statistics[marker, name] = _statistics([core for core in scored if class_of(core) == name])
+        first = all_cores[0]
+        identity = {"patient_id": first["patient_id"], "cohort": first["cohort"], "punches": _count_punches(all_cores)}
+        summaries.append(_Summary(identity, _own_values(all_cores), statistics, unscored))
+    return summaries
+
+
+def _count_punches(cores: Iterable[Record]) -> int:
+    return len(set(map(punch_of, cores)))
+
+
+def _statistics(scored: Sequence[Record]) -> Record:
+    row: Record = dict.fromkeys(_STATISTICS)
+    for score, decimals in _DECIMALS.items():
+        values = punch_scores(scored, score)
+        if values:
+            row[score] = round(fmean(values), decimals)
+            row[f"{score}_max"] = round(max(values), decimals)
+        if len(values) > 1:
+            row[f"{score}_sd"] = round(stdev(values), decimals)
+    row["punches_scored"] = _count_punches(scored)
+    if scored:
+        row["cells"] = sum(core["cells"] or 0 for core in scored)
+    return row
+
+
+def _own_values(cores: Iterable[Record]) -> dict[str, list[str]]:
+    """An empty cell is no value: maps often give a patient's details beside the first core only."""
+    found: dict[str, list[str]] = {}
+    for core in cores:
+        for name, value in unpack_columns(core).items():
+            if name not in _OF_A_CORE:
+                values = found.setdefault(name, [])
+                if value and value not in values:
+                    values.append(value)
+    return found
+
+
+def _wide_names(markers: Iterable[Marker], classes: Sequence[str]) -> dict[tuple[Marker, str | None, str], str]:
+    """By marker, class and statistic, such as `ki67_tumor_h_score`. The count of unscored punches has no class."""
+    names: dict[tuple[Marker, str | None, str], str] = {}
+    taken = set(_PATIENT_COLUMNS)
+    has_classes = list(classes) != [UNCLASSIFIED]
+    parts: list[tuple[str | None, str]] = [(name, statistic) for name in classes for statistic in _STATISTICS]
+    for marker in markers:
+        for name, statistic in [*parts, (None, _UNSCORED)]:
+            words = [marker.key, name if has_classes else None, statistic]
+            column = r_name("_".join(filter(None, words)), taken)
+            names[marker, name, statistic] = column
+            taken.add(column)
+    return names
+
+
+def _wide_cells(summary: _Summary, names: Mapping[tuple[Marker, str | None, str], str]) -> Record:
+    cells = {}
+    for (marker, name, statistic), column in names.items():
+        cells[column] = summary.unscored[marker] if name is None else summary.statistics[marker, name][statistic]
+    return cells
+
+
+def _own_names(summaries: Iterable[_Summary], ours: set[str]) -> dict[str, str]:
+    """What the tables call each of the user's columns. One that has a name of `ours` gets `input_` in front."""
+    names: dict[str, str] = {}
+    for name in dict.fromkeys(name for summary in summaries for name in summary.own):
+        wanted = f"input_{name}" if r_name(name) in ours else name
+        names[name] = r_name(wanted, ours.union(names.values()))
+    return names
+
+
+def _own_cells(summary: _Summary, names: Mapping[str, str]) -> Record:
+    cells = {column: _BETWEEN_VALUES.join(summary.own.get(name, ())) or None for name, column in names.items()}
+    if names:
+        cells[_DIFFERING] = " ".join(names[name] for name, values in summary.own.items() if len(values) > 1) or None
+    return cells
+
+
+def _with_numbers(rows: Sequence[Record], own_columns: Iterable[str]) -> list[Record]:
+    """For the workbook, where a user's column of plain numbers, such as ages, should not be text. Ids stay text."""
+    numeric = []
+    for column in own_columns:
+        is_numeric = all(_PLAIN_NUMBER.fullmatch(row[column]) for row in rows if row[column])
+        if is_numeric and "id" not in column.split("_"):
+            numeric.append(column)
+    return [row | {column: float(row[column]) for column in numeric if row[column]} for row in rows]

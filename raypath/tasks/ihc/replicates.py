@@ -1,0 +1,75 @@
+"""From the scores of cores to those of punches and patients: the one rule for tables and for `evaluate`.
+
+The sections of a punch with one stain are one replicate, with their mean score. A patient's score is the mean over
+punches, in which each counts alike. Neither markers nor classes are ever pooled.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from raypath.store.columns import unpack_columns
+from raypath.store.patients import plain
+from raypath.store.shards import Record
+from raypath.words import EXCLUDE
+
+SCORES = ("h_score", "positive_percent", "dab_fraction")
+UNCLASSIFIED = "unclassified"
+
+
+class Marker(NamedTuple):
+    """`key` is the same for all spellings of a stain. Both are empty where no stain is named."""
+
+    key: str
+    name: str
+
+
+def marker_key(stain: str) -> str:
+    """`Ki-67`, `KI 67` and `ki67` give `ki67`."""
+    return re.sub(r"[-_]", "", plain(stain))
+
+
+def stain_of(core: Record) -> str:
+    return core.get("stain") or unpack_columns(core).get("stain", "")
+
+
+def by_marker(cores: Iterable[Record]) -> dict[Marker, list[Record]]:
+    """In the order of their keys. A stain that was measured in two compartments is two markers."""
+    by_stain: dict[str, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    names: dict[str, str] = {}
+    for core in cores:
+        stain = stain_of(core)
+        names.setdefault(marker_key(stain), stain)
+        by_stain[marker_key(stain)][core.get("compartment") or ""].append(core)
+    markers = {}
+    for key, by_compartment in by_stain.items():
+        for compartment, found in by_compartment.items():
+            if len(by_compartment) == 1:
+                markers[Marker(key, names[key])] = found
+            else:
+                markers[Marker(f"{key}_{compartment}".strip("_"), f"{names[key]} {compartment}".strip())] = found
+    return dict(sorted(markers.items()))
+
+
+def class_of(core: Record) -> str:
+    """What people or a model found, or else what the map expects."""
+    return core.get("final_class") or core["label"] or core["expected_label"] or UNCLASSIFIED
+
+
+def punch_of(core: Record) -> str:
+    return core.get("punch_id") or core["core_id"]
+
+
+def is_scored(core: Record) -> bool:
+    return any(core[score] is not None for score in SCORES) and class_of(core) != EXCLUDE
+
+
+def punch_scores(cores: Sequence[Record], score: str) -> list[float]:
+    """One value for each punch among scored `cores` of one marker. A reviewer may have given some scores only."""
+    by_punch = defaultdict(list)
+    for core in cores:
+        if core[score] is not None:
+            by_punch[punch_of(core)].append(core[score])
+    return [fmean(sections) for sections in by_punch.values()]
