@@ -47,6 +47,7 @@ _HOMES = {
     "run_distill": "jobs.distill",
     "run_embed": "jobs.embed",
     "run_evaluate": "jobs.evaluate",
+    "run_ihc": "jobs.ihc",
     "run_predict": "jobs.predict",
     "run_tile": "jobs.tile",
     "run_train": "jobs.train",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from raypath.store.ledger import SlideRecord
 
 _MOST_PROBLEMS = 10
+_PROBLEMS = {"failed": "Failed", "needs_review": "Needs review", "unscored": "Not scored"}
 
 
 def say(line: str) -> None:
@@ -21,7 +22,7 @@ def say(line: str) -> None:
 
 def show_problems(slides: Sequence["SlideRecord"]) -> None:
     for slide in slides[:_MOST_PROBLEMS]:
-        say(f"{'Failed' if slide.status == 'failed' else 'Needs review'}: {slide.slide_id}: {slide.message}")
+        say(f"{_PROBLEMS[slide.status]}: {slide.slide_id}: {slide.message}")
     if len(slides) > _MOST_PROBLEMS:
         say(f"… and {len(slides) - _MOST_PROBLEMS:,} more, in slides.csv.")
 

@@ -53,11 +53,21 @@ _cores = _all(
     click.option("--core-diameter-mm", type=float, help="Default: measured on each slide."),
     click.option("--precut", is_flag=True, help="Take each image as one core."),
 )
+_of_cores = _all(
+    inputs,
+    _out,
+    _cores,
+    click.option("--images", is_flag=True, help="Also write each core as a file in images/."),
+    click.option("--detect-only", is_flag=True, help="Stop after cores.csv and the overlays."),
+    _geometry,
+    slide_mpp,
+    _common,
+)
 
 
 @click.group()
 def run() -> None:
-    """Run a job: tile, cores, embed, train, tune, distill, predict or evaluate."""
+    """Run a job: tile, cores, ihc, embed, train, tune, distill, predict or evaluate."""
 
 
 @run.command()
@@ -70,13 +80,21 @@ def tile(**options: Any) -> None:
 
 
 @run.command()
-@_all(inputs, _out, _cores)
-@click.option("--images", is_flag=True, help="Also write each core as a file in images/.")
-@click.option("--detect-only", is_flag=True, help="Stop after cores.csv and the overlays.")
-@_all(_geometry, slide_mpp, _common)
+@_of_cores
 def cores(**options: Any) -> None:
     """Find and cut the cores of TMAs. INPUT is a slide, a folder, a glob or a manifest."""
     close(raypath.run_cores(**options))
+
+
+@run.command()
+@_of_cores
+@click.option("--model", help="Count only in tumour, as this classifier of cores or segmenter finds it.")
+def ihc(**options: Any) -> None:
+    """Score a marker stained with DAB, for each core and patient. INPUT is as for `cores`, or a dataset of cores.
+
+    Choose with --set compartment=nucleus, cytoplasm or membrane, and --set cells=all or tumor.
+    """
+    close(raypath.run_ihc(**options))
 
 
 @run.command()

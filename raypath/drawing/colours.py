@@ -25,6 +25,7 @@ OUTLINE = (0, 70, 140)
 _CLASS_COLOURS = (RED, GREEN, BLUE, ORANGE, _PURPLE, _SKY_BLUE, _YELLOW, BLACK)
 LINE_COLOURS = _CLASS_COLOURS[:6]  # a thin yellow line is lost on white
 STATUS_COLOURS = {"present": GREEN, "missing": GREY, "control": BLUE}
+GRADE_COLOURS = {"negative": _SKY_BLUE, "1+": _YELLOW, "2+": ORANGE, "3+": RED}  # of cells, from grade 0 up
 
 
 def class_colours(classes: Sequence[str]) -> dict[str, Colour]:

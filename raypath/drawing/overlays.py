@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from raypath.drawing.calls import NEEDS_REVIEW, cutoff_text
-from raypath.drawing.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, STATUS_COLOURS, WHITE, Colour
+from raypath.drawing.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, RED, STATUS_COLOURS, WHITE, Colour
 from raypath.drawing.strip import PRINT_DPI, with_strip
 from raypath.store.flags import reasons_of
 from raypath.store.heatmaps import FULL, Heatmap, level
@@ -25,6 +25,7 @@ _FONT_SCALE = 0.42
 _CORE_LINES = 3  # of a patient's id that fit on a core
 _CORE_PX = 64  # the least diameter that leaves room for a core's name
 _CORE_LETTERS = 11  # that fit across such a core
+_CAPTION_RADII = 0.6  # above the centre: between a core's name and the longest patient id
 _LEAST_ARRAY_PX = 1200
 _MOST_ZOOM = 2.5  # of an overview, before its blur shows
 _EDGE_SHADE = 0.75  # of a class's colour, since a pink outline would be lost on eosin
@@ -160,8 +161,14 @@ def array_canvas(slide: "Slide", overview: np.ndarray, mpp: float, diameter_mm: 
     return Canvas.of(overview, mpp, slide.bounds, slide.mpp_xy, mpp / wanted_mpp)
 
 
-def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patients: Mapping[str, str]) -> None:
-    """Ring each core in the colour of its status. Write its name above, and its patient on it."""
+def draw_cores(
+    canvas: Canvas,
+    cores: Sequence[Any],
+    diameter_mm: float,
+    patients: Mapping[str, str],
+    captions: Mapping[str, str] | None = None,
+) -> None:
+    """Ring each core in the colour of its status. Write its name above, and its caption and patient on it."""
     radius = round(diameter_mm * 500 / canvas.mpp)
     room = max(1, 2 * radius / _CORE_PX)
     # A larger core spends most of its room on larger letters, and the rest on more of them.
@@ -175,6 +182,8 @@ def draw_cores(canvas: Canvas, cores: Sequence[Any], diameter_mm: float, patient
         cv2.circle(canvas.image, centre, round(radius * core.size), colour, round(2 * size), cv2.LINE_AA)
     for core, (x, y) in zip(cores, centres, strict=True):
         canvas.text(core.name, x, y - radius, size)
+        if captions and captions.get(core.name):
+            canvas.text(captions[core.name], x, y - _CAPTION_RADII * radius, size, RED)
         patient = patients.get(core.name) or ""
         # An id is written whole, since any part of it may be another patient's too. A long one gets smaller letters.
         shrink = min(1, math.sqrt(_CORE_LINES * letters / max(1, len(patient))))

@@ -1,6 +1,6 @@
 """Find the cores of one TMA slide, give them their patients, and draw them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +34,17 @@ class Detection:
     layout: "Layout"
     overview: np.ndarray
     mpp: float
+
+
+@dataclass(frozen=True)
+class FoundArray:
+    """`cores` has a row for each position of the array, without its image.
+
+    `result` gives the slide's status, notes and pictures. It takes captions by core id, to write on the overlay.
+    """
+
+    cores: Rows
+    result: Callable[[Mapping[str, str]], SlideResult]
 
 
 def detect_array(slide: Slide, diameter_mm: float | None, corrections: Sequence["Correction"]) -> Detection:
@@ -76,11 +87,8 @@ def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> 
         return SlideResult(facts=resolution_facts(slide, source), details=details)
 
 
-def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple[Rows, SlideResult]:
-    """A row for each position of the array, without its image; and the slide's status, notes and pictures.
-
-    `source.options` may hold a map, corrections, an orientation, and the verdict of the slides that share the map.
-    """
+def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> FoundArray:
+    """`source.options` may hold a map, corrections, an orientation, and the verdict of the slides that share the map."""
     found = detect_array(slide, diameter_mm, source.options.get("corrections", ()))
     layout = found.layout
     assigned, basis = _assign(slide, source, layout)
@@ -93,18 +101,17 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
     if "map" in source.options:
         facts["orientation"] = assigned.orientation or "unsettled"
 
-    def picture(patients: dict[str, str], figure: bool = True) -> bytes:
+    def picture(patients: dict[str, str], captions: Mapping[str, str], figure: bool) -> bytes:
         canvas = array_canvas(slide, found.overview, found.mpp, layout.diameter_mm, figure)
-        draw_cores(canvas, assigned.cores, layout.diameter_mm, patients)
+        draw_cores(canvas, assigned.cores, layout.diameter_mm, patients, captions)
         return canvas.jpeg()
 
     name = file_name(source.slide_id)
-    patients = {core.name: core.columns.get("patient_id", "") for core in assigned.cores}
-    files = {f"overlays/{name}.jpg": picture(patients)}
+    files = {}
     candidates = []
     for number, candidate in enumerate(assigned.candidates, 1):
         file = f"candidates/{name}-{number}.jpg"
-        files[file] = picture(candidate.patients, figure=False)
+        files[file] = picture(candidate.patients, {}, figure=False)
         candidates.append(
             {
                 "placement": candidate.description,
@@ -127,8 +134,15 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
         files[file] = as_corrections(layout, source.slide_id).encode()
         cause = "The array is staggered" if layout.staggered else "The array has cores of two sizes at two pitches"
         notes.insert(0, _PROPOSAL.format(cause=cause, file=file))
-    result = SlideResult("ok" if assigned.settled else "needs_review", " ".join(notes), facts, files, candidates)
-    return cores, replace(result, details={"basis": str(basis)})
+    found_result = SlideResult("ok" if assigned.settled else "needs_review", " ".join(notes), facts, files, candidates)
+
+    def result(captions: Mapping[str, str]) -> SlideResult:
+        patients = {core.name: core.columns.get("patient_id", "") for core in assigned.cores}
+        by_name = {core.name: captions.get(row["core_id"], "") for core, row in zip(assigned.cores, cores, strict=True)}
+        overlay = {f"overlays/{name}.jpg": picture(patients, by_name, figure=True)}
+        return replace(found_result, files=overlay | files, details={"basis": str(basis)})
+
+    return FoundArray(cores, result)
 
 
 def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment", Basis]:

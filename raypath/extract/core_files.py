@@ -1,7 +1,7 @@
 """Tables and GeoJSON of cores, as `cores` and `predict` write them."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import pyarrow as pa
@@ -16,8 +16,17 @@ from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns,
 from raypath.store.shards import Record
 
 
-def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None = None, folder: str = "") -> None:
-    """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, for the predictions of a `recipe`."""
+def write_cores(
+    output: Output,
+    cores: Sequence[Record],
+    recipe: Recipe | None = None,
+    folder: str = "",
+    more: Iterable[pa.Field] = (),
+) -> None:
+    """Write cores.csv and a GeoJSON for each slide; and cores.parquet too, for the predictions of a `recipe`.
+
+    `more` are a job's own columns.
+    """
     classes = recipe.classes if recipe else ()
     fields = [*CORE_COLUMNS]
     if any(core["mapped"] for core in cores):
@@ -25,7 +34,7 @@ def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None =
     if recipe:
         fields += prediction_columns(recipe)
     quality = quality_columns(recipe)
-    schema = pa.schema([*fields, *quality, (SCAN_MARK, pa.string())])
+    schema = pa.schema([*fields, *more, *quality, (SCAN_MARK, pa.string())])
     names = schema.names
     not_measured = dict.fromkeys(quality.names)  # for the rows of older shards
 

@@ -1,6 +1,7 @@
 """Cut the cores out of one TMA slide, or take a whole image as one core."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from raypath.slides.tissue import stained_fraction
 from raypath.store.columns import pack_columns
 from raypath.store.manifest import Source
 from raypath.store.pixels import encode
+from raypath.store.shards import Record
 from raypath.threads import in_order
 
 MAX_CORE_PX = 16_384
@@ -40,65 +42,97 @@ class CoreOptions:
             raise UsageError("--precut takes each image as one core, so it goes with no option of core detection.")
 
 
-def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int, *, quality: bool = False) -> Steps:
-    """Yields the row of each core, with its image and perhaps its `quality_flags`, and returns the slide's result."""
-    with source.open() as slide:
-        if not options.detect_only:
-            slide.check_resolution(recipe.mpp)
-        scale = recipe.mpp / np.array(slide.mpp_xy)  # level-0 pixels for each pixel of a core's image
-        if options.precut:
-            cores, found = _whole_image(slide, source)
-        else:
-            cores, found = find_array(slide, source, options.core_diameter_mm)
+class SlideCores:
+    """The cores of an open slide, which are found at once and cut at `mpp` one by one. Raises SlideError."""
+
+    def __init__(self, slide: Slide, source: Source, options: CoreOptions, mpp: float) -> None:
+        self.mpp = mpp
+        self._slide, self._source, self._precut = slide, source, options.precut
+        self._scale = mpp / np.array(slide.mpp_xy)  # level-0 pixels for each pixel of a core's image
+        self._array = None if options.precut else find_array(slide, source, options.core_diameter_mm)
         shared: dict[str, Any] = {
             "slide_digest": content_digest(source.path),
             "slide_mpp": slide.mpp,
             "image": None,
             "bounds_x": slide.bounds[0],
             "bounds_y": slide.bounds[1],
-            "scale_x": scale[0],
-            "scale_y": scale[1],
+            "scale_x": self._scale[0],
+            "scale_y": self._scale[1],
         }
+        self.cores = [core | shared for core in (self._array.cores if self._array else [_whole_image(slide, source)])]
 
-        def cut(core: dict[str, Any]) -> Rows:
-            row = core | shared
+    def cut(self, core: Record) -> tuple[Record, np.ndarray]:
+        """The core's row, which now says where its image lies; and that image."""
+        slide, scale = self._slide, self._scale
+        if self._precut:
+            corner = np.array(slide.bounds[:2])
+            size = np.maximum(1, np.round(slide.bounds[2:] / scale))
+        else:
+            size = np.full(2, round(core["diameter_mm"] * 1000 * _MARGIN / self.mpp))
+            centre = np.array([core["x"], core["y"]]) / scale
+            corner = np.round(centre - size / 2) * scale  # on a whole pixel of the image
+        if size.max() > MAX_CORE_PX:
+            raise SlideError(
+                f"{self._source.path}: a core would be {size.max():,.0f} px wide, over {MAX_CORE_PX:,}. "
+                "Choose a coarser --mpp; and give --precut only for images of one core."
+            )
+        image = slide.read(corner[0], corner[1], int(size[0]), int(size[1]), self.mpp)
+        row = core | {"image_x": float(corner[0]), "image_y": float(corner[1])}
+        if core.get("tissue_fraction") is None:  # no detection measured it
+            row["tissue_fraction"] = round(stained_fraction(image), 3)
+        return row, image
+
+    def result(self, captions: Mapping[str, str] | None = None) -> SlideResult:
+        """Ask last, so that it names all damage that was met. The overlay shows `captions`, which are by core id."""
+        slide, source = self._slide, self._source
+        found = self._array.result(captions or {}) if self._array else SlideResult()
+        statuses = Counter(core["status"] for core in self.cores)
+        facts = resolution_facts(slide, source) | found.facts | {status: statuses[status] for status in STATUS_COLOURS}
+        scan = {"frame": asdict(Frame.of(slide, self.mpp)), "dimensions": list(slide.dimensions)}
+        message = " ".join([found.message, *slide_notes(slide)]).strip()
+        return replace(found, message=message, facts=facts, details=found.details | {"scan": scan})
+
+
+def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int, *, quality: bool = False) -> Steps:
+    """Yields the row of each core, with its image and perhaps its `quality_flags`, and returns the slide's result."""
+    with source.open() as slide:
+        if not options.detect_only:
+            slide.check_resolution(recipe.mpp)
+        found = SlideCores(slide, source, options, recipe.mpp)
+        images: dict[str, bytes] = {}
+
+        def cut(core: Record) -> Rows:
             if options.detect_only or core["status"] == "missing":
-                return [row]
-            if options.precut:
-                corner = np.array(slide.bounds[:2])
-                size = np.maximum(1, np.round(slide.bounds[2:] / scale))
-            else:
-                size = np.full(2, round(core["diameter_mm"] * 1000 * _MARGIN / recipe.mpp))
-                centre = np.array([core["x"], core["y"]]) / scale
-                corner = np.round(centre - size / 2) * scale  # on a whole pixel of the image
-            if size.max() > MAX_CORE_PX:
-                raise SlideError(
-                    f"{source.path}: a core would be {size.max():,.0f} px wide, over {MAX_CORE_PX:,}. "
-                    "Choose a coarser --mpp; and give --precut only for images of one core."
-                )
-            image = slide.read(corner[0], corner[1], int(size[0]), int(size[1]), recipe.mpp)
-            if core.get("tissue_fraction") is None:  # no detection measured it
-                row["tissue_fraction"] = round(stained_fraction(image), 3)
+                return [core]
+            row, image = found.cut(core)
             if quality:
-                row |= quality_of(image, recipe.mpp, None if options.precut else core["diameter_mm"] * 1000)
-            row |= {"image_x": float(corner[0]), "image_y": float(corner[1]), "image": encode(image, recipe.lossless)}
+                row |= core_quality(core, image, recipe.mpp)
+            row["image"] = encode(image, recipe.lossless)
             if source.options.get("images"):
-                ending = "png" if recipe.lossless else "jpg"
-                found.files[f"images/{file_name(core['core_id'])}.{ending}"] = row["image"]
+                images[image_file(core, recipe.lossless)] = row["image"]
             return [row]
 
-        yield from in_order(cut, cores, min(threads, len(cores)) or 1)
-        statuses = Counter(core["status"] for core in cores)
-        facts = resolution_facts(slide, source) | found.facts | {status: statuses[status] for status in STATUS_COLOURS}
-        scan = {"frame": asdict(Frame.of(slide, recipe.mpp)), "dimensions": list(slide.dimensions)}
-        details = found.details | {"scan": scan}
-        message = " ".join([found.message, *slide_notes(slide)]).strip()
-        return replace(found, message=message, facts=facts, details=details)
+        yield from in_order(cut, found.cores, min(threads, len(found.cores)) or 1)
+        result = found.result()
+        return replace(result, files=result.files | images)
 
 
-def _whole_image(slide: Slide, source: Source) -> tuple[Rows, SlideResult]:
+def is_precut(core: Record) -> bool:
+    return core["core_id"] == core["slide_id"]
+
+
+def core_quality(core: Record, image: np.ndarray, mpp: float) -> Record:
+    return quality_of(image, mpp, None if is_precut(core) else core["diameter_mm"] * 1000)
+
+
+def image_file(core: Record, lossless: bool) -> str:
+    """Where --images writes the core."""
+    return f"images/{file_name(core['core_id'])}.{'png' if lossless else 'jpg'}"
+
+
+def _whole_image(slide: Slide, source: Source) -> Record:
     x, y, width, height = slide.bounds
     diameter_mm = round(max(width * slide.mpp_xy[0], height * slide.mpp_xy[1]) / 1000, 3)
     place = {"x": x + width / 2, "y": y + height / 2, "diameter_mm": diameter_mm, "status": "present"}
     ids = {"core_id": source.slide_id, "slide_id": source.slide_id}
-    return [ids | place | pack_columns(source.columns)], SlideResult()
+    return ids | place | pack_columns(source.columns)

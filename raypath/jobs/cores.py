@@ -1,9 +1,8 @@
 """`raypath run cores`: TMA slides to a dataset of cores."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
-from raypath.errors import UsageError
 from raypath.extract.core_files import write_cores
 from raypath.extract.cores import CoreOptions, cut_cores
 from raypath.io.files import PathLike
@@ -22,10 +21,10 @@ from raypath.store.patients import lookalike_notes
 from raypath.store.results import in_slide_order
 from raypath.store.schemas import CORES
 from raypath.tasks import footprints
-from raypath.tasks.inputs import as_given, find_slides, ids_of
+from raypath.tasks.inputs import as_given, ids_of
 from raypath.tasks.problems import with_problems
-from raypath.tasks.tma_maps import MapOptions, with_maps
-from raypath.tasks.tma_slides import ready_to_cut
+from raypath.tasks.tma_maps import MapOptions
+from raypath.tasks.tma_slides import find_arrays, ready_to_cut
 from raypath.words import command
 
 
@@ -56,20 +55,15 @@ def run_cores(
     chosen = load_recipe(recipe or "colorectal-tma", settings)
     require_used("cores", chosen, recipe, settings)
     options = CoreOptions(precut, detect_only, core_diameter_mm)
-    sources, notes = find_slides(inputs, slide_mpp)
-    if images and detect_only:
-        raise UsageError("--detect-only cuts no cores, so there are no images to write. Leave out one of the two.")
-    if images:
-        sources = [replace(source, options=source.options | {"images": True}) for source in sources]
     maps = MapOptions(map, corrections, orientation, map_sheet)
-    sources, map_notes = with_maps(sources, maps, precut)
+    sources, notes = find_arrays(inputs, slide_mpp, maps, options, images)
 
     # A later call may resume the folder only with these same settings.
     fixed = chosen.pick("mpp", "size", "stride", "lossless") | asdict(options)
     files = footprints.footprint(footprints.of_cores(precut, images), sources, recipe, *as_paths(inputs), corrections)
     with open_job("cores", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
         job.ids = ids_of(sources)
-        job.notes += notes + map_notes
+        job.notes += notes
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
 

@@ -14,7 +14,6 @@ from raypath.recipes.schema import QUICK, Recipe
 from raypath.recipes.unused import require_used
 from raypath.runtime.job import Destination, Outcome
 from raypath.store.dataset import (
-    is_output,
     open_datasets,
 )
 from raypath.store.manifest import Inputs, as_paths
@@ -23,7 +22,7 @@ from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.adapting import require_model_resolution
 from raypath.tasks.embedding.importing import as_datasets
-from raypath.tasks.inputs import as_given, find_slides
+from raypath.tasks.inputs import as_given, find_slides, names_datasets
 from raypath.tasks.lookup import task_of
 from raypath.tasks.predicting import RESULT_KEYS, TILING_KEYS, open_prediction
 from raypath.tasks.problems import with_problems
@@ -66,9 +65,7 @@ def run_predict(
     """Apply a model to slides or datasets. A wrong call raises UsageError; a slide that fails is in the outcome."""
     cores, maps = CoreOptions(precut, False, core_diameter_mm), MapOptions(map, corrections, orientation, map_sheet)
     paths = as_paths(as_datasets(inputs, tracking_uri))
-    from_datasets = any(is_output(path) for path in paths)
-    if from_datasets and (cores != CoreOptions() or maps != MapOptions() or slide_mpp):
-        raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
+    from_datasets = names_datasets(paths, cores, maps, slide_mpp)
     sources, notes = ([], []) if from_datasets else find_slides(paths, slide_mpp)
     sources, map_notes = with_maps(sources, maps, precut)
 

@@ -1,5 +1,6 @@
 """Every recipe key, with its type and its default. uses.py says what reads each."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -16,6 +17,14 @@ SCANNER = "scanner"  # the augmentation that stands for another laboratory's sta
 SE_RESNET = "se_resnet"
 WITHOUT_RTS = "-without-RTS"  # ends the name of a flow that is scored on the unchanged tiles too
 MAIN = "main"  # the one network and the one flow of a recipe that names none
+MAX_THRESHOLD = 2.55  # the darkest level of DAB that a core's counts tell apart
+_MARKER_WORDS = {
+    **dict.fromkeys(("nuclear", "nuclei"), "nucleus"),
+    **dict.fromkeys(("cytoplasmic", "cytosol", "cytosolic"), "cytoplasm"),
+    **dict.fromkeys(("membranous", "membranes", "membraneous", "cell_membrane"), "membrane"),
+    **dict.fromkeys(("tumor_cells", "tumor_only", "tumors"), "tumor"),
+    "all_cells": "all",
+}
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -169,6 +178,10 @@ class Recipe(Section):
     decision: Decision = Decision()
     regions: Regions = Regions()
     review: Review = Review()
+    # For `run ihc`
+    compartment: Literal["nucleus", "cytoplasm", "membrane"] = "nucleus"
+    cells: Literal["all", "tumor"] = "all"
+    thresholds: tuple[float, ...] | None = None  # None: the compartment's own
     search: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = {}
     tuned_on: str | None = None
 
@@ -184,6 +197,33 @@ class Recipe(Section):
     @classmethod
     def _spelt_as_a_class(cls, name: str | None) -> str | None:
         return name and canonical(name)
+
+    @field_validator("compartment", "cells", mode="before")
+    @classmethod
+    def _as_pathologists_say(cls, word: Any) -> Any:
+        if not isinstance(word, str):
+            return word
+        return _MARKER_WORDS.get(canonical(word), canonical(word))
+
+    @field_validator("thresholds", mode="before")
+    @classmethod
+    def _as_a_list(cls, given: Any) -> Any:
+        """`--set thresholds=0.2,0.4,0.6` is text to YAML."""
+        return given.replace(",", " ").split() if isinstance(given, str) else given
+
+    @field_validator("thresholds")
+    @classmethod
+    def _three_rising_steps(cls, densities: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if densities is None:
+            return None
+        steps = tuple(round(density, 2) for density in densities)
+        is_rising = len(steps) == 3 and 0 < steps[0] < steps[1] < steps[2] <= MAX_THRESHOLD
+        if not is_rising or not all(map(math.isclose, steps, densities)):
+            raise ValueError(
+                f"give three rising optical densities of DAB, in steps of 0.01 up to {MAX_THRESHOLD}, at which the "
+                "grades 1, 2 and 3 begin, such as [0.2, 0.4, 0.6]"
+            )
+        return steps
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -96,7 +96,8 @@ def _why_unused(change: _Change, job: JobName, asked: Recipe, used: Recipe, earl
     if job not in jobs:
         if not earlier and not from_set:  # the results are a table from elsewhere, which the file cannot contradict
             return None
-        return f"`run {job}` does not read it, and it belongs to `run {'predict' if 'predict' in jobs else 'train'}`"
+        owner = next(name for name in ("predict", "train", *jobs) if name in jobs)
+        return f"`run {job}` does not read it, and it belongs to `run {owner}`"
     if value != _value(used, key):
         return f"`run {job}` keeps {key} at {_value(used, key)}, whatever a recipe file says"
     if not value:  # to turn off what does not happen anyway is to get what one asked for

@@ -11,7 +11,7 @@ from typing import Literal
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
 from raypath.recipes.tasks import settings_of, task_defaults
 
-JobName = Literal["tile", "cores", "embed", "tune", "train", "distill", "predict", "evaluate"]
+JobName = Literal["tile", "cores", "embed", "ihc", "tune", "train", "distill", "predict", "evaluate"]
 
 CUTTING: tuple[JobName, ...] = ("tile", "cores")
 TRAINING: tuple[JobName, ...] = ("tune", "train", "distill")
@@ -25,6 +25,9 @@ _OF_EMBEDDING = (
     "network.pretrained network.weights network.arguments network.mean network.std network.stages network.pooling "
     "network.input_size tissue.method tissue.min_fraction"
 )
+# `run ihc` reads these keys, and those of markers. Like a dataset's job, it takes `lossless` for --images.
+_OF_IHC = "mpp lossless slide_timeout_s review.max_novelty"
+MARKER_KEYS = ("compartment", "cells", "thresholds")
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ _SHARED_ROWS = {
     "name description tuned_on task mpp size lossless folds test_fold seeds search": use(),
     "stride": use(_NO_OVERLAP, jobs=UP_TO_PREDICTION),
     "slide_timeout_s review.max_novelty review.min_sharpness": use(jobs=UP_TO_PREDICTION),
+    " ".join(MARKER_KEYS): use(jobs=("ihc",)),
     "classes target": use(jobs=EVERY_JOB),
     "network.encoder network.frozen training.augmentation training.balance training.seed": use(),
     "network.pretrained network.weights network.arguments network.mean network.std network.stages": use(ENCODER),
@@ -98,4 +102,7 @@ def uses_of(task: str) -> dict[str, Use]:
             owners = ", and of ".join(owner.title for owner in every_task if key in owner.uses)
             uses[key] = use(Condition(lambda r: False, f"it is a setting of {owners}", EVERY_JOB), jobs=theirs.jobs)
     uses |= by_key(_SHARED_ROWS) | dict(settings_of(task).uses)
-    return uses | {key: replace(uses[key], jobs=(*uses[key].jobs, "embed")) for key in _OF_EMBEDDING.split()}
+    readers: dict[JobName, str] = {"embed": _OF_EMBEDDING, "ihc": _OF_IHC}
+    for job, keys in readers.items():
+        uses |= {key: replace(uses[key], jobs=(*uses[key].jobs, job)) for key in keys.split()}
+    return uses

@@ -50,7 +50,7 @@ def rerun(results: Results, moved: Mapping[str, Path]) -> Rerun:
     else:
         inputs = given.get("inputs", ["SLIDES"])
         map_path = given.get("map", "MAP" if run.get("has_map") else None)
-    is_built_in = run["job"] == "cores" and recipe.name in builtin_names() and load_recipe(recipe.name) == recipe
+    is_built_in = run["job"] != "predict" and recipe.name in builtin_names() and load_recipe(recipe.name) == recipe
     if not is_built_in:
         files[RECIPE_FILE] = to_yaml(recipe)
     flows = settings.get("flows") or [None]

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Container, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -149,13 +149,19 @@ def write_slides(output: Output, slides: Sequence[SlideRecord]) -> None:
     output.write("slides.csv", to_csv(rows))
 
 
-def record_slides(job: Job, ledger: Ledger, more: Mapping[str, str] | None = None) -> None:
-    """Write slides.csv, with `more` to say about some slides, and put the slides' outcome on the job."""
+def record_slides(
+    job: Job, ledger: Ledger, more: Mapping[str, str] | None = None, unscored: Container[str] = ()
+) -> None:
+    """Write slides.csv, with `more` to say about some slides, and put the slides' outcome on the job.
+
+    The slides in `unscored` count among its problems.
+    """
     slides = []
     for slide in ledger.slides():
         settling = f"To settle it: {job.review_command}" if slide.status == "needs_review" else ""
         message = " ".join(filter(None, [(more or {}).get(slide.slide_id), slide.message, settling]))
-        slides.append(replace(slide, message=message))
+        status = "unscored" if slide.status == "ok" and slide.slide_id in unscored else slide.status
+        slides.append(replace(slide, status=status, message=message))
     write_slides(job.output, slides)
     job.run["fingerprint"] = ledger.fingerprint()
     job.problems = [slide for slide in slides if slide.status != "ok"]

@@ -16,7 +16,8 @@ from raypath.io.files import digest, for_each, remove_tree, stamps, write_atomic
 from raypath.store.output import PARTS, PRIVATE, UNITS, Output
 from raypath.store.shards import Record, copy_slides, read_shard
 
-Status = Literal["ok", "needs_review", "failed"]
+# `unscored` is never recorded: a job says it of a slide whose cores were found well, but could not be scored.
+Status = Literal["ok", "needs_review", "unscored", "failed"]
 
 STAGING = f"{PRIVATE}/staging"
 

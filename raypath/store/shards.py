@@ -78,7 +78,11 @@ def read_slide_columns(path: Path, slide_id: str, columns: Sequence[str]) -> pa.
 def stream_slide_columns(path: Path, slide_id: str, columns: Sequence[str]) -> Iterator[pa.Table]:
     """The same in parts, of which there is at least one. Only the row groups that hold the slide are read."""
     with _undamaged(path), _open(path) as file:
-        groups = [group for group in range(file.num_row_groups) if _may_hold(file.metadata.row_group(group), slide_id)]
+        groups = [
+            group
+            for group in range(file.num_row_groups)
+            if _may_hold(file.metadata.row_group(group), "slide_id", slide_id)
+        ]
         for first in range(0, max(1, len(groups)), _REMOTE_GROUPS):
             with _reading(path):
                 table = file.read_row_groups(
@@ -88,11 +92,21 @@ def stream_slide_columns(path: Path, slide_id: str, columns: Sequence[str]) -> I
             yield table.slice(rows[0] if len(rows) else 0, len(rows))
 
 
-def _may_hold(group: pq.RowGroupMetaData, slide_id: str) -> bool:
+def read_matching(path: Path, name: str, value: str) -> pa.Table:
+    """The rows that have this value in the first column, `name`. Raises RaypathError if the file is damaged."""
+    with _undamaged(path), _open(path) as file, _reading(path):
+        groups = [
+            group for group in range(file.num_row_groups) if _may_hold(file.metadata.row_group(group), name, value)
+        ]
+        table = file.read_row_groups(groups, use_threads=False)
+    return table.filter(table[name].to_numpy() == value) if len(table) else table
+
+
+def _may_hold(group: pq.RowGroupMetaData, name: str, value: str) -> bool:
     column = group.column(0)
-    if column.path_in_schema != "slide_id" or not (column.is_stats_set and column.statistics.has_min_max):
+    if column.path_in_schema != name or not (column.is_stats_set and column.statistics.has_min_max):
         return True
-    return column.statistics.min <= slide_id <= column.statistics.max
+    return column.statistics.min <= value <= column.statistics.max
 
 
 @contextmanager

@@ -51,6 +51,13 @@ def of_cores(precut: bool, images: bool) -> list[str]:
     return writes
 
 
+def of_ihc(precut: bool, images: bool) -> list[str]:
+    cells = [r"cells.parquet/slide-{slide}\.parquet", r"examples/{slide}-\d\.jpg", OVERLAYS]
+    patients = [r"patients\.(csv|xlsx)", r"patients_long\.csv"]
+    of_cutting = [pattern for pattern in of_cores(precut, images) if pattern != _SHARDS]
+    return [*of_cutting, *cells, *patients, plots(r"h_scores(-\d+)?")]
+
+
 def of_embed(overlays: bool = False, hdf5: bool = False) -> list[str]:
     return [REPORT, SLIDES, _SHARDS, _ENCODER, *([OVERLAYS] if overlays else []), *([_HDF5] if hdf5 else [])]
 

@@ -6,7 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from raypath.errors import UsageError
+from raypath.extract.cores import CoreOptions
 from raypath.io.files import as_path
+from raypath.store.dataset import is_output
 from raypath.store.manifest import Inputs, Source, as_paths, check_slide_mpp, find_sources
 from raypath.store.shards import read_shard
 from raypath.tasks.tma_maps import MapOptions
@@ -17,6 +20,14 @@ def find_slides(inputs: Inputs, slide_mpp: float | None) -> tuple[list[Source], 
     check_slide_mpp(slide_mpp)
     sources, notes = find_sources(inputs)
     return [replace(source, slide_mpp=slide_mpp) for source in sources], notes
+
+
+def names_datasets(paths: Sequence[Path], cores: CoreOptions, maps: MapOptions, slide_mpp: float | None) -> bool:
+    """Whether the inputs are datasets and not slides. Raises UsageError if they are, beside options for slides."""
+    are_datasets = any(is_output(path) for path in paths)
+    if are_datasets and (cores != CoreOptions() or maps != MapOptions() or slide_mpp):
+        raise UsageError("The input is a dataset, which is cut already. Leave out the options for slides.")
+    return are_datasets
 
 
 def ids_of(sources: Sequence[Source]) -> set[str]:

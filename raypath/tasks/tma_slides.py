@@ -1,18 +1,36 @@
-"""What `cores` and `predict` do before they cut TMA slides: maps, corrections, and the comparison of sections."""
+"""What `cores`, `ihc` and `predict` do before they cut TMA slides: maps, corrections, and the comparison of sections."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
 from raypath.io.files import as_path, real_name
 from raypath.runtime.job import Job
 from raypath.store.ledger import Ledger
-from raypath.store.manifest import Source
+from raypath.store.manifest import Inputs, Source
+from raypath.tasks.inputs import find_slides
 from raypath.tasks.tma_corrections import with_corrections
 from raypath.tasks.tma_maps import MapOptions, with_maps
 from raypath.tasks.tma_sections import with_verdicts
 from raypath.words import count, some
+
+
+def find_arrays(
+    inputs: Inputs, slide_mpp: float | None, maps: MapOptions, options: CoreOptions, images: bool
+) -> tuple[list[Source], list[str]]:
+    """The slides to cut, with their maps; and notes for the user. Raises UsageError."""
+    sources, notes = find_slides(inputs, slide_mpp)
+    if images and options.detect_only:
+        raise UsageError("--detect-only cuts no cores, so there are no images to write. Leave out one of the two.")
+    sources, map_notes = with_maps(with_images(sources, images), maps, options.precut)
+    return sources, notes + map_notes
+
+
+def with_images(sources: list[Source], images: bool) -> list[Source]:
+    """--images is an option of each slide, so that a later call can add it."""
+    return [replace(source, options=source.options | {"images": True}) for source in sources] if images else sources
 
 
 def ready_to_cut(
