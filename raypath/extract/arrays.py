@@ -11,8 +11,9 @@ from raypath.errors import SlideError
 from raypath.extract.work import Rows, SlideResult, Steps, resolution_facts
 from raypath.io.files import content_digest, file_name
 from raypath.slides.reader import Slide
-from raypath.store.columns import pack_columns, tidy_columns
+from raypath.store.columns import pack_columns, stated, tidy_columns
 from raypath.store.manifest import Source
+from raypath.store.punches import PATTERN
 from raypath.tma.basis import Basis
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> 
         layout = detect_array(slide, diameter_mm, source.options.get("corrections", ())).layout
         assigned, _ = _assign(slide, source, layout)
         section = assigned.section
-        details = {"section": section.to_json()} if section else {}
+        details = {PATTERN: section.to_json()} if section else {}
         return SlideResult(facts=resolution_facts(slide, source), details=details)
 
 
@@ -128,7 +129,10 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple
         cause = "The array is staggered" if layout.staggered else "The array has cores of two sizes at two pitches"
         notes.insert(0, _PROPOSAL.format(cause=cause, file=file))
     result = SlideResult("ok" if assigned.settled else "needs_review", " ".join(notes), facts, files, candidates)
-    return cores, replace(result, details={"basis": str(basis)})
+    details: dict[str, Any] = {"basis": str(basis)}
+    if assigned.section and ("map" in source.options or stated(source.columns, "block")):
+        details[PATTERN] = assigned.section.to_json()
+    return cores, replace(result, details=details)
 
 
 def _assign(slide: Slide, source: Source, layout: "Layout") -> tuple["Assignment", Basis]:
@@ -168,8 +172,10 @@ def _row(core: "NamedCore", source: Source) -> dict[str, Any]:
     mapped = "map" in source.options
     if mapped:
         # Only the map names patients. Even if it cannot be placed, the manifest's patient is not used instead.
-        stated = {name: value for name, value in core.columns.items() if value or name not in columns}
-        columns = columns | {"patient_id": ""} | tidy_columns(stated)
+        of_map = {name: value for name, value in core.columns.items() if value or name not in columns}
+        if "block" in of_map and stated(columns, "block"):  # a map's is the donor's block, and a manifest's the array's
+            of_map["map_block"] = of_map.pop("block")
+        columns = columns | {"patient_id": ""} | tidy_columns(of_map)
     return {
         "core_id": f"{source.slide_id}_{core.name}",
         "slide_id": source.slide_id,

@@ -16,11 +16,11 @@ from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import SCAN_MARK, scan_mark, unpack_columns, with_columns
 from raypath.store.output import Output
-from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, prediction_columns, quality_columns
+from raypath.store.schemas import CORE_COLUMNS, MAP_COLUMNS, PUNCH_COLUMNS, prediction_columns, quality_columns
 from raypath.store.shards import Record
 
 _FILES_AT_ONCE = 256
-_METADATA = ("patient_id", "decision", "reason", "final_class", "source")
+_METADATA = ("patient_id", "punch_id", "decision", "reason", "final_class", "source")
 # 32 points on the unit circle, and the first again to close the ring.
 _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
 
@@ -34,13 +34,13 @@ def write_cores(output: Output, cores: Sequence[Record], recipe: Recipe | None =
     if recipe:
         fields += prediction_columns(recipe)
     quality = quality_columns(recipe)
-    schema = pa.schema([*fields, *quality, (SCAN_MARK, pa.string())])
+    schema = pa.schema([*fields, *quality, (SCAN_MARK, pa.string()), *PUNCH_COLUMNS])
     names = schema.names
-    not_measured = dict.fromkeys(quality.names)  # for the rows of older shards
+    unknown = dict.fromkeys([*quality.names, *PUNCH_COLUMNS.names])  # the rows of older shards have no quality
 
     rows = []
     for core in cores:
-        marked = not_measured | core | {SCAN_MARK: scan_mark(core["slide_digest"])}
+        marked = unknown | core | {SCAN_MARK: scan_mark(core["slide_digest"])}
         rows.append(with_columns({name: marked[name] for name in names}, unpack_columns(marked)))
     output.write(f"{folder}cores.csv", to_csv(rows, names))
     if classes:

@@ -10,6 +10,7 @@ from raypath.io.files import PathLike
 from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geometry
 from raypath.recipes.unused import require_used
 from raypath.reports.datasets import cores_report, totals
+from raypath.reports.depth import depth_sections
 from raypath.reports.maps import map_sections
 from raypath.reports.quality import quality_section
 from raypath.runtime.job import Destination, Outcome, open_job
@@ -25,6 +26,7 @@ from raypath.tasks import footprints
 from raypath.tasks.inputs import as_given, find_slides, ids_of
 from raypath.tasks.problems import with_problems
 from raypath.tasks.tma_maps import MapOptions, with_maps
+from raypath.tasks.tma_sections import join_sections
 from raypath.tasks.tma_slides import ready_to_cut
 from raypath.words import command
 
@@ -77,7 +79,7 @@ def run_cores(
         plan = Plan(partial(cut_cores, chosen, options, quality=True), CORES, shard_folder, chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Finding cores" if detect_only else "Cutting cores")
         record_slides(job, ledger)
-        cores = in_slide_order(ledger.rows(without=["image"]))
+        cores = join_sections(job, ledger, in_slide_order(ledger.rows(without=["image"])))
         write_cores(job.output, cores)
         job.notes += lookalike_notes(cores)
         job.run |= {"classes": [], "labels": ordered_labels((core["label"] for core in cores), chosen)}
@@ -90,6 +92,6 @@ def run_cores(
             next_step = command("run", "train", out, "--out", job.beside("model"))
         else:
             next_step = job.review_command  # to teach a model there
-        sections = [*map_sections(sources), quality_section(cores, ledger, chosen.mpp)]
+        sections = [*map_sections(sources), *depth_sections(cores), quality_section(cores, ledger, chosen.mpp)]
         report = cores_report(job.metrics, ledger, chosen, detect_only, job.review_command, sections)
         return job.finish(with_problems(report, job), next_step, per_second=["slides", "cores"])

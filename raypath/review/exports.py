@@ -39,6 +39,7 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
             "answered": max((vote["time"] for vote in votes), default=None),
             "accepted_with_page": all(vote["how"] == "page" for vote in votes) if votes else None,
         }
+        row |= {name: core[name] for name in ("punch_id", "section_number", "stain")}
         rows.append(row)
     return rows
 

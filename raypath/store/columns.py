@@ -9,6 +9,7 @@ from raypath.words import canonical
 
 KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
 SCAN_MARK = "scan_mark"
+_NOTHING = ("", "#n/a", "n/a", "na", "-", "?")
 
 
 def scan_mark(slide_digest: str | None) -> str | None:
@@ -16,9 +17,15 @@ def scan_mark(slide_digest: str | None) -> str | None:
     return slide_digest and f"s{slide_digest[:12]}"
 
 
+def stated(columns: Mapping[str, str], name: str) -> str | None:
+    """A column's text, unless that only says that there is none."""
+    text = columns.get(name, "")
+    return None if plain(text) in _NOTHING else text
+
+
 def tidy_columns(columns: dict[str, str]) -> dict[str, str]:
     """Classes in one spelling, and no patient called `#N/A`."""
-    if "patient_id" in columns and plain(columns["patient_id"]) in ("", "#n/a", "n/a", "na", "-", "?"):
+    if "patient_id" in columns and plain(columns["patient_id"]) in _NOTHING:
         columns = columns | {"patient_id": ""}
     return columns | {name: canonical(columns[name]) for name in ("label", "expected_label") if name in columns}
 

@@ -1,8 +1,8 @@
-"""Compare the TMA slides that share a map, before any of them gets its patients."""
+"""The sections of a block: compared before any of them gets its patients, and joined into punches afterwards."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 
@@ -10,14 +10,42 @@ from raypath.extract.arrays import look_at_section
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import preview_slides
 from raypath.runtime.plan import Plan
+from raypath.store.dataset import Dataset
+from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
-from raypath.store.output import PARTS
+from raypath.store.output import PARTS, read_run
 from raypath.store.patients import plain
+from raypath.store.punches import PATTERN, SectionOrder, with_punches
 from raypath.store.schemas import CORES
+from raypath.store.shards import Record
 from raypath.tma.blocks import Verdict, judge_block
+from raypath.tma.punches import SAME_MAP
 from raypath.tma.sections import Section
 
-_SAME_MAP = 0.8  # of the positions with the same patient: a copy with a few cells changed is still that map
+_ORDER = "sections"  # in run.json
+
+
+def record_order(job: Job, sources: Sequence[Source]) -> None:
+    """Note the order of the slides that may be sections. It comes before any work, so an interruption keeps it."""
+    slide_ids = [source.slide_id for source in sources if source.map or {"block", "punch_id"} & source.columns.keys()]
+    job.run[_ORDER] = asdict(SectionOrder(**job.earlier.get(_ORDER, {})).with_call(slide_ids))
+
+
+def join_sections(job: Job, ledger: Ledger, cores: Sequence[Record], datasets: Sequence[Dataset] = ()) -> list[Record]:
+    """The ledger's `cores` with their `stain`, `punch_id`, `block_id` and `section_number`. The job gets the notes.
+
+    Give the `datasets` that the cores were read from, unless `ready_to_cut` has seen their slides.
+    """
+    order = order_in(datasets) if datasets else SectionOrder(**job.run.get(_ORDER, {}))
+    joined, notes = with_punches(cores, ledger.slides(), order)
+    job.notes += notes
+    return joined
+
+
+def order_in(datasets: Sequence[Dataset]) -> SectionOrder:
+    orders = [SectionOrder(**read_run(dataset.folder).get(_ORDER, {})) for dataset in datasets]
+    by_depth = [slide_id for order in orders for slide_id in order.by_depth]
+    return SectionOrder(by_depth, [slide_id for order in orders for slide_id in order.by_arrival])
 
 
 def with_verdicts(job: Job, sources: Sequence[Source], diameter_mm: float | None, timeout_s: float) -> list[Source]:
@@ -27,7 +55,7 @@ def with_verdicts(job: Job, sources: Sequence[Source], diameter_mm: float | None
         return list(sources)
     plan = Plan(partial(look_at_section, diameter_mm), CORES, PARTS, timeout_s)
     ledger = preview_slides(job, list(chain.from_iterable(blocks)), plan, "Comparing", "sections")
-    sections = {slide.slide_id: slide.details["section"] for slide in ledger.slides() if "section" in slide.details}
+    sections = {slide.slide_id: slide.details[PATTERN] for slide in ledger.slides() if PATTERN in slide.details}
     verdicts: dict[str, Verdict] = {}
     for block in blocks:
         ids = [source.slide_id for source in block if source.slide_id in sections]
@@ -52,7 +80,7 @@ def _by_map(sources: Sequence[Source]) -> list[list[Source]]:
         cores = {(spot.row, spot.column, plain(spot.patient_id)) for spot in spots if spot.patient_id}
         in_common = Counter(block_of[core] for core in cores if core in block_of)
         closest = max(in_common, key=in_common.__getitem__, default=None)
-        if closest is not None and in_common[closest] >= _SAME_MAP * len(cores):
+        if closest is not None and in_common[closest] >= SAME_MAP * len(cores):
             blocks[closest].append(source)
         else:
             block_of |= dict.fromkeys(cores - block_of.keys(), len(blocks))

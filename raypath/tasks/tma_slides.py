@@ -11,7 +11,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.tasks.tma_corrections import with_corrections
 from raypath.tasks.tma_maps import MapOptions, with_maps
-from raypath.tasks.tma_sections import with_verdicts
+from raypath.tasks.tma_sections import record_order, with_verdicts
 from raypath.words import count, some
 
 
@@ -23,6 +23,7 @@ def ready_to_cut(
     `sources` have their maps already. Raises UsageError.
     """
     job.require_again("map", any(source.map for source in sources))
+    record_order(job, sources)
     if options.precut:
         return sources
     recorded = {} if job.where.overwrite else job.earlier.get("given", {}).get("slides", {})

@@ -49,7 +49,7 @@ class Assignment:
     notes: tuple[str, ...] = ()
     candidates: tuple[Candidate, ...] = ()
     orientation: str | None = None
-    section: Section | None = None  # with a map: the slide as it stands without the others of its block
+    section: Section | None = None  # the slide as it stands without the others of its block
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,8 @@ def assign_cores(
     if layout.is_proposal:
         return Assignment(tuple(cores), False, (*lapsed, *([NO_PATIENTS] if tma_map else [])))
     if tma_map is None:
-        return Assignment(tuple(cores), not lapsed, tuple(lapsed))
+        section = _measured(cores, lay_lattice(layout, cores), layout)
+        return Assignment(tuple(cores), not lapsed, tuple(lapsed), section=section)
     tma_map = tma_map.for_slide(slide_id)
     lattice, block = lay_lattice(layout, cores), lay_block(tma_map)
     slide = _Slide(cores, lattice, tma_map, block, weigh(cores, lattice, block))
@@ -207,9 +208,17 @@ def _follow(slide: _Slide, given: Lead, alone: _Judgement, own: str | None, laps
 
 
 def _section(slide: _Slide, layout: "Layout", judged: _Judgement) -> Section:
-    lattice, matrix = slide.lattice, to_pitches(grid_centres(layout))
+    section = replace(_measured(slide.cores, slide.lattice, layout), standing=judged.standing)
+    if judged.problems:
+        return section
+    places = {core.name: core.place for core in _placed(slide, judged.placements[0])}
+    orientation = judged.placements[0].orientation.name
+    return replace(section, orientation=orientation, places=[places[name] for name in section.names])
+
+
+def _measured(cores: Sequence[NamedCore], lattice: Lattice, layout: "Layout") -> Section:
+    matrix = to_pitches(grid_centres(layout))
     directions = matrix / np.linalg.norm(matrix, axis=0)
-    cores = slide.cores if judged.problems else _placed(slide, judged.placements[0])
     kept = [at for at, core in enumerate(cores) if core.status != "missing" and lattice.cells[at, 0] >= 0]
     kept = [at for at in kept if lattice.exact[at]]
     measures = np.full((len(kept), 6), np.nan)
@@ -217,11 +226,7 @@ def _section(slide: _Slide, layout: "Layout", judged: _Judgement) -> Section:
         if core.row is not None and core.tissue_fraction is not None:
             place, lean = np.array([core.x, core.y]) @ matrix, np.array(core.lean) @ directions
             measures[row] = [*place, *lean, core.tissue_fraction, np.log(max(core.darkness, 1))]
-    section = Section([cores[at].name for at in kept], lattice.cells[kept], lattice.at, measures)
-    if judged.problems:
-        return replace(section, standing=judged.standing)
-    places = [cores[at].place for at in kept]
-    return replace(section, standing=judged.standing, orientation=judged.placements[0].orientation.name, places=places)
+    return Section([cores[at].name for at in kept], lattice.cells[kept], lattice.at, measures)
 
 
 def _placed(slide: _Slide, placement: Placement) -> list[NamedCore]:

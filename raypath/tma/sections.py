@@ -24,8 +24,9 @@ SAME_BLOCK = 18.0
 _CLEAR_TURN = 5.0  # by which the right turn must beat every other
 _MOST_CORRELATION = 0.95  # so that a handful of cores cannot be decisive
 _FEWEST_SHARED = 10
+TELLING_CORES = 40  # with fewer, two sections of one block often fail to match
 _LOST_LINES = 3  # at an edge of either section
-_SAME_LINE = 0.35  # in pitches
+SAME_LINE = 0.35  # in pitches
 _PARTIAL, _PALE = 0.8, 0.5  # of the slide's usual tissue fraction and darkness
 
 
@@ -161,7 +162,7 @@ def _line_pairings(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     ends = [np.sort(at)[: _LOST_LINES + 1] for at in (ours, theirs)]
     shifts = np.unique(np.subtract.outer(ends[1], ends[0]).round(1))
     distances = abs(theirs[None, :, None] - ours[None, None, :] - shifts[:, None, None])
-    return np.unique(np.where(distances.min(axis=2) < _SAME_LINE, distances.argmin(axis=2), -1), axis=0)
+    return np.unique(np.where(distances.min(axis=2) < SAME_LINE, distances.argmin(axis=2), -1), axis=0)
 
 
 def _turned_vectors(quirks: np.ndarray, turn: Orientation) -> np.ndarray:

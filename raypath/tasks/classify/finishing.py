@@ -10,14 +10,13 @@ from pathlib import Path
 from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
 from raypath.io.files import PathLike, as_path, is_remote, real_name
-from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle, read_bundle
 from raypath.recipes.schema import UNCERTAIN
 from raypath.runtime.job import Destination, Outcome
 from raypath.store.carried_answers import carry_answers, holding_answers, own_answers
 from raypath.store.columns import pack_columns, scan_mark, unpack_columns, with_columns
 from raypath.store.dataset import Dataset, is_output, open_dataset
-from raypath.store.final_classes import MODEL, class_and_source, patients
+from raypath.store.final_classes import MODEL, class_and_source
 from raypath.store.finished import FINISHED, MODEL_FOLDER, RESULTS_FOLDER, TAUGHT
 from raypath.store.flags import flag_columns
 from raypath.store.output import Output, is_running, read_run
@@ -33,8 +32,6 @@ from raypath.tasks.problems import with_problems
 from raypath.tasks.task import PredictOptions
 from raypath.tasks.tma_maps import MapOptions
 from raypath.words import EXCLUDE, canonical, command, count
-
-_PATIENTS = "patients.csv"
 
 Answers = Mapping[str, Sequence[Record]]  # by core id, each reviewer's answer as the review's log holds it
 
@@ -103,7 +100,7 @@ def _write_results(
     dataset, recipe = taught.dataset, bundle.recipe
     sources = dataset.sources()
     options = PredictOptions(str(bundle.folder), [dataset], CoreOptions(), MapOptions(), False, [recipe.default_flow])
-    writes = [*TASK.predict_files(recipe, options.flows), _PATIENTS.replace(".", r"\.")]
+    writes = TASK.predict_files(recipe, options.flows)
     files = footprints.footprint(writes, sources, None, dataset.folder, bundle.folder)
     given = list(chain.from_iterable(answers.values()))
     with open_prediction(bundle, sources, options, where, files) as job:
@@ -117,9 +114,6 @@ def _write_results(
         marked = partial(_marked, taught.labels, holding_answers(log), recipe.label_column)
         predicted = predict_cores(job, bundle, sources, options, marked)
 
-        people = patients(predicted.rows, recipe.classes, recipe)
-        if people:
-            job.output.write(_PATIENTS, to_csv(people))
         present = [core for core in predicted.rows if core["status"] == "present"]
         job.metrics["sources"] = Counter(core["source"] for core in present)
         job.notes += [*notes, *lookalike_notes(predicted.rows)]

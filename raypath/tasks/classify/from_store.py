@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from raypath.extract.work import Rows, SlideResult, Steps, Work
+from raypath.extract.stored import stored_result
+from raypath.extract.work import Rows, Steps, Work
 from raypath.models.bundle import Bundle
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
@@ -93,7 +94,7 @@ def plan_from_stores(
 def _rows(by_slide: Mapping[str, Rows], source: Source, threads: int) -> Steps:
     for core in by_slide.get(source.slide_id, ()):
         yield [core]
-    return SlideResult(source.options["status"], source.options["message"])
+    return stored_result(source)
 
 
 class _Heads(Model):

@@ -7,12 +7,15 @@ from raypath.errors import UsageError
 from raypath.extract.cores import cut_cores
 from raypath.extract.stored import read_stored
 from raypath.extract.work import Work
+from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle
 from raypath.reports.datasets import overlays, slide_table, unsettled
+from raypath.reports.depth import depth_sections
 from raypath.reports.maps import map_sections
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.plan import Plan
+from raypath.store.final_classes import patients, with_final_class
 from raypath.store.flags import Reason
 from raypath.store.manifest import Source
 from raypath.store.output import PARTS
@@ -26,6 +29,7 @@ from raypath.tasks.classify.preparing import for_model, read_and_prepare
 from raypath.tasks.classify.results import write_results
 from raypath.tasks.classify.warnings import unlike_groups, warnings
 from raypath.tasks.task import Predictions, PredictOptions
+from raypath.tasks.tma_sections import join_sections
 from raypath.tasks.tma_slides import ready_to_cut
 from raypath.words import count, some
 
@@ -56,13 +60,18 @@ def predict_cores(
         plan = plan_predicting(work, job.share(bundle), options.flows, options.exact)
     ledger = for_each_slide(job, sources, plan, "Predicting")
     cores = in_slide_order(map(amend, ledger.rows()) if amend else ledger.rows())
+    cores = join_sections(job, ledger, cores, options.datasets)
     remarks = {key: f"It is {Reason.UNLIKE} ({share})." for key, share in unlike_groups(cores, "slide_id").items()}
     record_slides(job, ledger, remarks)
     write_results(job, cores, recipe)
+    people = patients([with_final_class(core, recipe.label_column) for core in cores], recipe.classes, recipe)
+    if people:
+        job.output.write("patients.csv", to_csv(people))
     job.notes += warnings(cores) + _foreign_class_notes(cores, recipe.classes)
     job.metrics |= class_counts(cores, recipe.classes)
     pictures = [overlays(ledger), slide_table(ledger.slides()), *map_sections(sources)]
-    report = prediction_report(cores, recipe.classes, [*unsettled(ledger, job.review_command), *pictures])
+    tables = [*unsettled(ledger, job.review_command), *depth_sections(cores, recipe.label_column)]
+    report = prediction_report(cores, recipe.classes, [*tables, *pictures])
     return Predictions(cores, report)
 
 
