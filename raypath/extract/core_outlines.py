@@ -12,7 +12,7 @@ from raypath.store.output import Output
 from raypath.store.shards import Record
 
 _FILES_AT_ONCE = 256
-_METADATA = ("patient_id", "decision", "reason", "final_class", "source")
+_METADATA = ("patient_id", "punch_id", "decision", "reason", "final_class", "source")
 # 32 points on the unit circle, and the first again to close the ring.
 _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
 

@@ -14,6 +14,7 @@ from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geome
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
 from raypath.recipes.uses import MARKER_KEYS
+from raypath.reports.depth import depth_sections
 from raypath.reports.maps import map_sections
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
@@ -36,6 +37,7 @@ from raypath.tasks.ihc.slide_work import score_slide
 from raypath.tasks.inputs import as_given, ids_of, names_datasets
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.tasks.tma_maps import MapOptions
+from raypath.tasks.tma_sections import join_sections
 from raypath.tasks.tma_slides import find_arrays, ready_to_cut, with_images
 from raypath.words import command
 
@@ -100,9 +102,10 @@ def run_ihc(
 
         plan = Plan(partial(score_slide, chosen, options), SCORED_CORES, PARTS, chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Scoring")
-        cores = _write_results(job, ledger, chosen, has_model=model is not None)
+        cores = _write_results(job, ledger, chosen, datasets)
 
-        report = marker_report(cores, ledger, job.metrics, chosen, job.review_command, map_sections(sources))
+        more = [*depth_sections(cores), *map_sections(sources)]
+        report = marker_report(cores, ledger, job.metrics, chosen, job.review_command, more)
         return job.finish(with_problems(report, job), command("review", out), per_second=["slides", "cores"])
 
 
@@ -130,16 +133,18 @@ def _recipe(given: RecipeSource | None, settings: Settings, datasets: Sequence[D
     require_used("ihc", chosen, given, settings)
     if chosen.mpp > COARSEST_MPP:
         raise UsageError(
-            f"{chosen.mpp:g} µm/px is too coarse for cells, which need {COARSEST_MPP} or finer. Give --mpp {WORKING_MPP}."
+            f"{chosen.mpp:g} µm/px is too coarse for cells, which need {COARSEST_MPP} or finer. "
+            f"Give --mpp {WORKING_MPP}."
         )
     return chosen
 
 
-def _write_results(job: Job, ledger: Ledger, recipe: Recipe, has_model: bool) -> list[Record]:
+def _write_results(job: Job, ledger: Ledger, recipe: Recipe, datasets: Sequence[Dataset]) -> list[Record]:
     """Write the tables of slides, cores and patients, and give the cores. Their cells never come to this process."""
     faults = {slide.slide_id: slide.details["fault"] for slide in ledger.slides() if has_fault(slide)}
     record_slides(job, ledger, faults, unscored=faults)
-    cores = in_slide_order(ledger.rows(without=COUNT_COLUMNS.names))
+    cores = join_sections(job, ledger, in_slide_order(ledger.rows(without=COUNT_COLUMNS.names)), datasets)
+    has_model = "model" in job.run
     write_cores(job.output, cores, more=[*MARKER_COLUMNS, *METHOD_COLUMNS, *(MODEL_COLUMNS if has_model else ())])
     job.output.write_all(marker_tables([core for core in cores if core["unscored"] != Unscored.H_AND_E_SECTION]))
     job.notes += lookalike_notes(cores)

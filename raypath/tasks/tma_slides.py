@@ -1,4 +1,4 @@
-"""What `cores`, `ihc` and `predict` do before they cut TMA slides: maps, corrections, and the comparison of sections."""
+"""What a job does before it cuts TMA slides: maps, corrections, and the comparison of sections."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from raypath.store.manifest import Inputs, Source
 from raypath.tasks.inputs import find_slides
 from raypath.tasks.tma_corrections import with_corrections
 from raypath.tasks.tma_maps import MapOptions, with_maps
-from raypath.tasks.tma_sections import with_verdicts
+from raypath.tasks.tma_sections import record_order, with_verdicts
 from raypath.words import count, some
 
 
@@ -41,6 +41,7 @@ def ready_to_cut(
     `sources` have their maps already. Raises UsageError.
     """
     job.require_again("map", any(source.map for source in sources))
+    record_order(job, sources)
     if options.precut:
         return sources
     recorded = {} if job.where.overwrite else job.earlier.get("given", {}).get("slides", {})

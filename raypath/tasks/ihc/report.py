@@ -58,9 +58,7 @@ def marker_report(
         Section("Left out of scores", "For each core, see cores.csv.", rows=_left_out(scored)),
         Section("Controls", "They belong to no patient.", rows=_controls(scored)),
         Section("Example cores", "Each counted cell has a dot in the colour of its grade.", _examples(drawn, ledger)),
-        Section(
-            "Stains", "As found on each slide. A stain is its optical density in R, G and B.", rows=_stains(slides)
-        ),
+        Section("Stains", "As found on each slide, in red, green and blue.", rows=_stains(slides)),
         slide_table(slides),
         overlays(ledger),
         *more,

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from raypath.drawing.colours import STATUS_COLOURS
 from raypath.extract.cores import CoreOptions, SlideCores
+from raypath.extract.stored import stored_result
 from raypath.extract.work import Rows, SlideResult
 from raypath.store.dataset import stored_rows
 from raypath.store.manifest import Source
@@ -40,7 +42,7 @@ class _StoredCores:
         """A dataset has no overview to write captions on."""
         statuses = Counter(core["status"] for core in self.cores)
         facts = {status: statuses[status] for status in STATUS_COLOURS}
-        return SlideResult(self._source.options["status"], self._source.options["message"], facts)
+        return replace(stored_result(self._source), facts=facts)
 
 
 @contextmanager

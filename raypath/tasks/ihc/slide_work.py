@@ -13,6 +13,7 @@ from raypath.store.columns import pack_columns, unpack_columns
 from raypath.store.manifest import Source
 from raypath.store.pixels import encode
 from raypath.store.shards import Record
+from raypath.store.stains import is_he
 from raypath.tasks.ihc.measure import COARSEST_MPP
 from raypath.tasks.ihc.pictures import cells_picture, low_middle_high
 from raypath.tasks.ihc.results import Unscored, cells_file, cells_to_parquet
@@ -69,7 +70,7 @@ def score_slide(recipe: Recipe, options: CoreOptions, source: Source, threads: i
 
         files[cells_file(source.slide_id)] = cells_to_parquet([core.cells for core in scored])
         pictures = _pictures(section, scored)
-        files |= {file: content for file, content in pictures.values()}
+        files |= dict(pictures.values())
         result = section.result({core.row["core_id"]: _caption(core.row) for core in scored})
         facts = _facts(reading, recipe, scored)
         details = {"fault": reading.fault, "examples": {core_id: file for core_id, (file, _) in pictures.items()}}
@@ -78,7 +79,7 @@ def score_slide(recipe: Recipe, options: CoreOptions, source: Source, threads: i
 
 
 def _read_stains(section: Section, source: Source) -> _Reading:
-    if source.columns.get("stain", "").lower() in ("he", "h&e"):
+    if is_he(source.columns.get("stain")):
         return _Reading(None, Unscored.H_AND_E_SECTION)
     if section.mpp > COARSEST_MPP:
         fault = (
