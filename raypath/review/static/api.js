@@ -9,6 +9,11 @@ const NO_ANSWER = "The server does not answer. If `raypath review` was stopped, 
 
 export const session = { version: "", reviewer: "" };
 
+/** Whether an answer is this reviewer's. Case does not matter in a name. */
+export function isMine({ reviewer }) {
+  return reviewer.toLowerCase() === session.reviewer.toLowerCase();
+}
+
 /** The server's final no. `status` is HTTP's. */
 export class Refusal extends Error {
   constructor(status, message) {

@@ -10,10 +10,12 @@ import { exportAll } from "./export.js";
 import { report, reporting } from "./faults.js";
 import { gridsView } from "./grids.js";
 import { listen, showKeys } from "./keys.js";
+import { markersView } from "./markers.js";
 import { changeName, findName, joinBlindStudy } from "./names.js";
 import { clear, notice } from "./notices.js";
 
 const VIEWS = {
+  markers: ["Markers", markersView],
   cores: ["Cores", coresView],
   grids: ["Grids", gridsView],
   biopsies: ["Biopsies", biopsiesView],

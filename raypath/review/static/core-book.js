@@ -1,6 +1,6 @@
 // The cores with everyone's answers: changing this reviewer's, and keeping up with the others.
 
-import { get, post, session } from "./api.js";
+import { get, isMine, post, session } from "./api.js";
 import { count } from "./dom.js";
 import { allSaved, History, keepUp, Stored } from "./saving.js";
 
@@ -162,7 +162,6 @@ export class CoreBook {
   }
 
   #take({ cursor, cores, classes, named }) {
-    const isMine = ({ reviewer }) => reviewer.toLowerCase() === session.reviewer.toLowerCase();
     if (cursor < this.#cursor) return; // a later reading has overtaken it
     this.#cursor = cursor;
     this.classes = classes.map(([name]) => name);

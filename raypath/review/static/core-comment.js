@@ -34,6 +34,6 @@ export class CommentField {
 
   #setEdited(isEdited) {
     this.#isEdited = isEdited;
-    setTyping(isEdited);
+    setTyping(isEdited && "comment");
   }
 }

@@ -1,6 +1,5 @@
 // The Cores view: a queue with the most doubtful first, one key to an answer. A model that is being taught leads it.
 
-import { picture, remembering } from "./api.js";
 import { CoreBook, EXCLUDE, SPLIT } from "./core-book.js";
 import { nameClasses } from "./core-classes.js";
 import { CommentField } from "./core-comment.js";
@@ -9,6 +8,7 @@ import { CoreFilters } from "./core-filters.js";
 import { classKey, CoreMap } from "./core-map.js";
 import { Teaching } from "./core-teaching.js";
 import { button, el, fill, swatch } from "./dom.js";
+import { enlargement, enlargementPx } from "./enlargement.js";
 import { reporting } from "./faults.js";
 import { ACROSS, Gallery, PAGE } from "./gallery.js";
 import { stepKeys } from "./keys.js";
@@ -19,7 +19,6 @@ import { PAGE_GLANCE_MS, Sight } from "./sight.js";
 import { Viewer } from "./viewer.js";
 
 const AHEAD = 4;
-const enlargement = remembering(4 * AHEAD, (id, px) => picture("core", { id, px }));
 
 export async function coresView(run) {
   const book = await CoreBook.open();
@@ -179,8 +178,7 @@ class CoresView {
   async enlarge(core) {
     this.sight.clear();
     delete this.viewer.canvas.dataset.core;
-    const { clientWidth, clientHeight } = this.viewer.root;
-    const px = Math.max(512, 256 * Math.ceil((Math.min(clientWidth, clientHeight) * devicePixelRatio) / 256));
+    const px = enlargementPx(this.viewer);
     const loaded = await this.viewer.loading(core && enlargement(core.core_id, px));
     if (!loaded) return;
     this.viewer.show({ picture: loaded, openPyramid: () => openPyramid(core.slide_id) });

@@ -2,10 +2,10 @@
 
 import { get, remembering } from "./api.js";
 import { CommentField } from "./core-comment.js";
-import { Filters } from "./core-filters.js";
 import { button, el, fill, select, swatch } from "./dom.js";
 import { enlargement, enlargementPx } from "./enlargement.js";
 import { reporting } from "./faults.js";
+import { Filters } from "./filters.js";
 import { stepKeys } from "./keys.js";
 import { List } from "./list.js";
 import { DISPUTED, EXCLUDED, MarkerBook, NO_ANSWER, OVERRULED } from "./marker-book.js";

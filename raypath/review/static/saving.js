@@ -19,7 +19,7 @@ const queue = []; // the actions that are not yet on disk
 const refused = new Map(); // by subject: {what, error}, until the subject is saved or the notice is closed
 let drained = Promise.resolve();
 let isStalled = false;
-let isTyping = false;
+let typed = null; // what a field holds that is not yet an action
 let hasSaved = false;
 let ended = 0; // how many actions have
 
@@ -73,9 +73,9 @@ export class History {
   }
 }
 
-/** Whether a field holds text that is not yet an action. */
-export function setTyping(typing) {
-  isTyping = typing;
+/** `what` names the text in a field that is not yet an action, such as "comment". It is false if there is none. */
+export function setTyping(what) {
+  typed = what;
   showStatus();
 }
 
@@ -135,7 +135,7 @@ function showStatus() {
   const status = document.getElementById("status");
   status.className = hasFailed ? "bad" : "";
   if (hasFailed) status.textContent = "Not saved";
-  else if (isTyping) status.textContent = "Enter saves the comment";
+  else if (typed) status.textContent = `Enter saves the ${typed}`;
   else if (queue.length) status.textContent = "Saving…";
   else status.textContent = hasSaved ? "Saved" : "";
   showStalled();
@@ -165,5 +165,5 @@ function named(actions) {
 }
 
 addEventListener("beforeunload", (event) => {
-  if (queue.length || isTyping) event.preventDefault();
+  if (queue.length || typed) event.preventDefault();
 });

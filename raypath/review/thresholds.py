@@ -1,0 +1,93 @@
+"""The thresholds that reviewers choose for each marker.
+
+Scores can be compared only under one set. So the last choice that nobody has undone counts, whoever made it.
+"""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from raypath.errors import UsageError
+from raypath.review.markers import Marker
+from raypath.review.requests import ThresholdChoice
+from raypath.store.markers import DAB_LEVELS, LEVELS_PER_OD, Thresholds, dab_levels
+from raypath.store.review_log import Log
+from raypath.store.shards import Record
+
+_KIND = "thresholds"
+_DARKEST_OD = (DAB_LEVELS - 1) / LEVELS_PER_OD
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`thresholds` is None where the job's count. `overruled` has the last of each reviewer who chose others."""
+
+    thresholds: list[float] | None = None
+    reviewer: str | None = None
+    time: str | None = None
+    overruled: list[Record] = field(default_factory=list)
+
+
+def checked(thresholds: Thresholds) -> list[float]:
+    """On the steps in which DAB is counted. Raises UsageError."""
+    if len(thresholds) == 3 and all(0 < density <= _DARKEST_OD for density in thresholds):
+        levels = dab_levels(thresholds).tolist()
+        if all(lower < higher for lower, higher in pairwise([0, *levels])):
+            return [level / LEVELS_PER_OD for level in levels]
+    raise UsageError(f"Give three rising thresholds, from {1 / LEVELS_PER_OD} to {_DARKEST_OD}.")
+
+
+class ChosenThresholds:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+
+    def save(self, marker: Marker, given: ThresholdChoice) -> None:
+        """Raises RaypathError."""
+        item = {
+            "stain": marker.stain,
+            "compartment": marker.compartment,
+            "job_thresholds": marker.job_thresholds,
+            "choice_id": given.choice_id,
+            "thresholds": None if given.thresholds is None else checked(given.thresholds),
+            "undone": given.undone,
+        }
+        self._log.append(_KIND, given.reviewer, [item])
+
+    def choice(self, marker: Marker) -> Choice:
+        """A choice lapses when the job is run with other thresholds, since that is the later word."""
+        choices = [entry for entry in self._standing(marker) if entry["job_thresholds"] == marker.job_thresholds]
+        if not choices:
+            return Choice()
+        last = choices[-1]
+        last_of_each = {entry["reviewer"]: entry["thresholds"] for entry in choices}
+        overruled = [
+            {"reviewer": reviewer, "thresholds": thresholds}
+            for reviewer, thresholds in last_of_each.items()
+            if thresholds and thresholds != (last["thresholds"] or marker.job_thresholds)
+        ]
+        return Choice(last["thresholds"], last["reviewer"], last["time"], overruled)
+
+    def notes(self, marker: Marker) -> list[str]:
+        """A note if the last choice has lapsed, unless the job was run with those very thresholds."""
+        choices = self._standing(marker)
+        if not choices:
+            return []
+        last = choices[-1]
+        if last["job_thresholds"] == marker.job_thresholds or last["thresholds"] in (None, marker.job_thresholds):
+            return []
+        return [
+            f"{last['reviewer']}'s thresholds of {marker.name}, {last['thresholds']}, no longer count: "
+            f"the job has since been run with {marker.job_thresholds}."
+        ]
+
+    def _standing(self, marker: Marker) -> list[Record]:
+        """The marker's choices that are not undone, oldest first. Only its author can undo one."""
+        choices: dict[tuple[str, str], Record] = {}
+        for entry in self._log.entries(_KIND):
+            if (entry["stain"], entry["compartment"]) != (marker.stain, marker.compartment):
+                continue
+            key = (entry["reviewer"], entry["choice_id"])
+            if entry["undone"]:
+                choices.pop(key, None)
+            else:
+                choices.setdefault(key, entry)
+        return list(choices.values())
