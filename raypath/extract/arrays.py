@@ -142,7 +142,7 @@ def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> Found
 
     def result(captions: Mapping[str, str]) -> SlideResult:
         patients = {core.name: core.columns.get("patient_id", "") for core in assigned.cores}
-        by_name = {core.name: captions.get(row["core_id"], "") for core, row in zip(assigned.cores, cores, strict=True)}
+        by_name = {core.name: captions.get(_core_id(core, source), "") for core in assigned.cores}
         overlay = {f"overlays/{name}.jpg": picture(patients, by_name, figure=True)}
         return replace(found_result, files=overlay | files, details=details)
 
@@ -181,6 +181,10 @@ def _require_inside(slide: Slide, corrections: Sequence["Correction"], basis: Ba
             )
 
 
+def _core_id(core: "NamedCore", source: Source) -> str:
+    return f"{source.slide_id}_{core.name}"
+
+
 def _row(core: "NamedCore", source: Source) -> dict[str, Any]:
     columns = source.columns
     mapped = "map" in source.options
@@ -191,7 +195,7 @@ def _row(core: "NamedCore", source: Source) -> dict[str, Any]:
             of_map["map_block"] = of_map.pop("block")
         columns = columns | {"patient_id": ""} | tidy_columns(of_map)
     return {
-        "core_id": f"{source.slide_id}_{core.name}",
+        "core_id": _core_id(core, source),
         "slide_id": source.slide_id,
         "row": core.row,
         "column": core.column,

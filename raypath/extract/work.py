@@ -1,6 +1,6 @@
 """The shape of work on one slide, and what all such work shares."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +26,19 @@ Rows = list[dict[str, Any]]
 Steps = Generator[Rows, None, SlideResult]
 # Takes a slide and the number of threads it may use. It yields rows as it goes, which also shows that it is alive.
 Work = Callable[[Source, int], Steps]
+
+
+def with_each_row(steps: Steps, change: Callable[[dict[str, Any]], Iterable[Rows]]) -> Steps:
+    """The same work, with what `change` gives in place of each row."""
+    while True:
+        try:
+            rows = next(steps)
+        except StopIteration as end:
+            return end.value
+        if not rows:  # it shows that the work goes on
+            yield rows
+        for row in rows:
+            yield from change(row)
 
 
 def slide_notes(slide: Slide) -> list[str]:

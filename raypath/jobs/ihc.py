@@ -1,7 +1,7 @@
 """`raypath run ihc`: immunostained TMA slides to the marker scores of each core and patient."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -34,6 +34,7 @@ from raypath.tasks.ihc.report import has_fault, how_measured, marker_metrics, ma
 from raypath.tasks.ihc.results import METHOD_COLUMNS, MODEL_COLUMNS, SCORED_CORES, Unscored
 from raypath.tasks.ihc.slide_settings import require_known_settings
 from raypath.tasks.ihc.slide_work import score_slide
+from raypath.tasks.ihc.tumor_model import model_notes, open_tumor_model, with_tumor
 from raypath.tasks.inputs import as_given, ids_of, names_datasets
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.tasks.tma_maps import MapOptions
@@ -75,6 +76,10 @@ def run_ihc(
     paths = as_paths(inputs)
     datasets = _open_datasets(paths) if names_datasets(paths, options, maps, slide_mpp) else []
     chosen = _recipe(recipe, settings, datasets)
+    if model is None and "review.max_novelty" in settings:
+        raise UsageError("review.max_novelty would have no effect: it needs --model. Leave it out.")
+    if model and detect_only:
+        raise UsageError("--detect-only scores no cores, so it needs no --model. Leave out one of the two.")
     if detect_only:  # nothing is scored, so the folder is that of `run cores`
         return run_cores(
             inputs, out, map=map, map_sheet=map_sheet, orientation=orientation, corrections=corrections,
@@ -87,9 +92,11 @@ def run_ihc(
     else:
         sources, notes = find_arrays(inputs, slide_mpp, maps, options, images)
     require_known_settings(chosen, sources)
+    finder = open_tumor_model(model, chosen, datasets, tracking_uri) if model else None
 
     # A later call may resume the folder only with these same settings.
     fixed = chosen.pick("mpp", "lossless", *MARKER_KEYS) | asdict(options)
+    fixed |= {"model": finder and finder.bundle.identity, "max_novelty": chosen.review.max_novelty}
     files = footprints.footprint(footprints.of_ihc(precut, images), sources, recipe, *paths, model, corrections)
     with open_job("ihc", chosen, fixed, Destination(out, overwrite, address, tracking_uri), files) as job:
         job.ids = ids_of(sources)
@@ -97,12 +104,20 @@ def run_ihc(
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in datasets]
         job.metrics[NOT_CUT] = failed_to_cut(datasets)
+        if finder:
+            job.run |= {"model": finder.name, "tumor_class": finder.tumor_class}
+            finder = replace(finder, bundle=job.share(finder.bundle))
         if not datasets:
             sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
+        if finder:
+            sources = with_tumor(job, sources, finder, options, datasets)
 
         plan = Plan(partial(score_slide, chosen, options), SCORED_CORES, PARTS, chosen.slide_timeout_s)
         ledger = for_each_slide(job, sources, plan, "Scoring")
         cores = _write_results(job, ledger, chosen, datasets)
+        if finder:
+            job.notes += model_notes(cores, finder)
+            job.mlflow.log_tags({"model": job.without_ids(model)})
 
         more = [*depth_sections(cores), *map_sections(sources)]
         report = marker_report(cores, ledger, job.metrics, chosen, job.review_command, more)

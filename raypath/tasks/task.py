@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from raypath.errors import UsageError
 from raypath.evaluation.paired import PairedTests
 from raypath.extract.cores import CoreOptions
+from raypath.extract.work import Work
 from raypath.models.bundle import Bundle
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import RecipeSource, Settings
@@ -17,6 +18,7 @@ from raypath.reports.methods import Run
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial
 from raypath.runtime.job import Job
+from raypath.runtime.plan import Plan
 from raypath.store.dataset import Dataset
 from raypath.store.manifest import Source
 from raypath.store.samples import Sample
@@ -222,6 +224,13 @@ class Task(ABC):
     @abstractmethod
     def predict_files(self, recipe: Recipe, flows: Sequence[str]) -> list[str]:
         """Patterns of the files that `predict` and its report write."""
+
+    def plan_tissue_calls(self, read: Work, bundle: Bundle) -> Plan:
+        """For `run ihc --model`. `read` gives cores at the model's resolution, and the plan's rows are TISSUE_CALLS."""
+        raise UsageError(
+            f"A model that {self.purpose(bundle.recipe)} cannot tell where a core's tumour is. Give --model a "
+            "classifier of cores or a segmenter."
+        )
 
     @abstractmethod
     def load(self, bundle: Bundle, exact: bool, flow: str) -> Any:

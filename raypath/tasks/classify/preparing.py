@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from raypath.extract.work import Steps, Work
+from raypath.extract.work import Steps, Work, with_each_row
 from raypath.models.bundle import Bundle
 from raypath.models.inputs import CorePixels, core_pixels, sharpness
 from raypath.models.spec import NetworkSpec
@@ -46,10 +46,4 @@ def for_model(bundle: Bundle, core: Record) -> Record:
 
 
 def read_and_prepare(read: Work, prepare: Callable[[Record], Record], source: Source, threads: int) -> Steps:
-    steps = read(source, threads)
-    while True:
-        try:
-            cores = next(steps)
-        except StopIteration as end:
-            return end.value
-        yield [prepare(core) for core in cores]
+    return with_each_row(read(source, threads), lambda core: [[prepare(core)]])

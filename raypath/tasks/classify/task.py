@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import UsageError
+from raypath.extract.work import Work
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, load_recipe
 from raypath.recipes.schema import WITHOUT_RTS, Network, Recipe, Training
 from raypath.reports.methods import Run
 from raypath.runtime.job import Job
+from raypath.runtime.plan import Plan
 from raypath.store.dataset import Dataset, is_same_resolution
 from raypath.store.labels import require_classes
 from raypath.store.manifest import Source
@@ -23,6 +25,7 @@ from raypath.tasks.classify.ensemble import Model
 from raypath.tasks.classify.evaluation import CoreEvaluation
 from raypath.tasks.classify.prediction import predict_cores
 from raypath.tasks.classify.samples import labelled_cores
+from raypath.tasks.classify.tissue_calls import plan_tissue_calls
 from raypath.tasks.classify.training import ClassifierTraining
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
@@ -116,6 +119,9 @@ class Classify(Task):
             for flow in (*flows, flows[0] + WITHOUT_RTS):
                 writes += footprints.below(f"flows/{flow}", results)
         return writes
+
+    def plan_tissue_calls(self, read: Work, bundle: Bundle) -> Plan:
+        return plan_tissue_calls(read, bundle)
 
     def load(self, bundle: Bundle, exact: bool, flow: str) -> Model:
         return Model(bundle, exact=exact, flows=[flow])

@@ -37,7 +37,7 @@ def score_core(
     row = core | core_quality(core, image, mpp)
     within = None
     if tumor:
-        row |= {"final_class": tumor.tissue, "tumor_by": tumor.decided_by}
+        row["tumor_by"] = str(tumor.decided_by)
         if not tumor.is_present:
             return unmeasured(row | {"cells": 0}, f"{Unscored.NO_TUMOR}: {tumor.tissue or 'none outlined'}")
         within = tumor.mask_for(image)

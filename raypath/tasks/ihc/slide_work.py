@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from raypath.errors import SlideError
 from raypath.extract.cores import CoreOptions, image_file, is_precut
 from raypath.extract.work import SlideResult, Steps
 from raypath.io.files import file_name
@@ -45,10 +46,15 @@ def score_slide(recipe: Recipe, options: CoreOptions, source: Source, threads: i
     with open_section(source, options, recipe.mpp) as section:
         yield []
         reading = _read_stains(section, source)
+        if "tumor_failure" in source.options and not reading.refusal:
+            raise SlideError(f"The model could not be applied. {source.options['tumor_failure']}")
         files: dict[str, bytes] = {}
 
         def score(core: Record) -> ScoredCore:
             core = _with_settings(core, recipe, source)
+            tumor = source.options.get("tumor", {}).get(core["core_id"])
+            if tumor:
+                core["final_class"] = tumor.tissue
             if core["status"] == "missing":
                 return unmeasured(core, Unscored.MISSING)
             wants_image = source.options.get("images")
@@ -60,7 +66,6 @@ def score_slide(recipe: Recipe, options: CoreOptions, source: Source, threads: i
             if reading.refusal:
                 return unmeasured(core, reading.refusal)
             assert reading.stains
-            tumor = source.options.get("tumor", {}).get(core["core_id"])
             return score_core(core, image, section.mpp, reading.stains, recipe, tumor)
 
         scored = []
@@ -73,8 +78,11 @@ def score_slide(recipe: Recipe, options: CoreOptions, source: Source, threads: i
         files |= dict(pictures.values())
         result = section.result({core.row["core_id"]: _caption(core.row) for core in scored})
         facts = _facts(reading, recipe, scored)
-        details = {"fault": reading.fault, "examples": {core_id: file for core_id, (file, _) in pictures.items()}}
-        details["stains"] = reading.stains and asdict(reading.stains)
+        details = {
+            "fault": reading.fault,
+            "stains": reading.stains and asdict(reading.stains),
+            "examples": {core_id: file for core_id, (file, _) in pictures.items()},
+        }
         return _joined(result, SlideResult(facts=facts, files=files, details=details))
 
 

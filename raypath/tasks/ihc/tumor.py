@@ -1,11 +1,24 @@
 """Where a core's tumour is, and what decided that."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 import cv2
 import numpy as np
 
 from raypath.store.pixels import decode_labels
+
+
+class Evidence(StrEnum):
+    """How a core's `tumor_by` begins."""
+
+    LABEL = "the input's label"
+    OUTLINE = "the model's outline"
+    H_AND_E = "the model's class on H&E"
+    CLASS = "the model's class on this section"
+    # Where the model finds the core unlike its training data.
+    MAP = "the map, as the stain is new to the model"
+    LOOK = "the look of nuclei, as the stain is new to the model"
 
 
 @dataclass(frozen=True)

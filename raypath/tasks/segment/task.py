@@ -9,11 +9,13 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.extract.cores import CoreOptions
+from raypath.extract.work import Work
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, load_recipe, task_recipe
 from raypath.recipes.schema import Recipe
 from raypath.reports.methods import Run
 from raypath.runtime.job import Job
+from raypath.runtime.plan import Plan
 from raypath.store.dataset import Dataset
 from raypath.store.manifest import Source
 from raypath.store.samples import Sample
@@ -24,6 +26,7 @@ from raypath.tasks.segment.ensemble import Segmenter
 from raypath.tasks.segment.evaluation import SlideEvaluation
 from raypath.tasks.segment.prediction import predict_regions
 from raypath.tasks.segment.samples import annotated_slides
+from raypath.tasks.segment.tissue_calls import plan_tissue_calls
 from raypath.tasks.segment.training import SegmenterTraining
 from raypath.tasks.study import Study
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
@@ -151,6 +154,9 @@ class Segment(Task):
         maps = [r"heatmaps/{slide}\.png", r"disagreement/{slide}\.png"]
         pictures = [footprints.OVERLAYS, *maps, footprints.plots("scores")]
         return [footprints.REPORT, footprints.GEOJSON, footprints.ASAP, *tables, *pictures]
+
+    def plan_tissue_calls(self, read: Work, bundle: Bundle) -> Plan:
+        return plan_tissue_calls(read, bundle)
 
     def load(self, bundle: Bundle, exact: bool, flow: str) -> Segmenter:
         return Segmenter(bundle, exact=exact, flows=[flow])
