@@ -48,7 +48,7 @@ def stained_core(
 ) -> StainedCore:
     """A round core with nests of tumour, whose cells have the grades 0 to 3 in about `grade_shares`.
 
-    One seed gives the same cells at every `mpp`. `tumor_share` is of the area. The grade changes by patches, as clones do.
+    One seed gives the same cells at every `mpp`. `tumor_share` is of the area. Grades come in patches.
     """
     rng = np.random.default_rng(seed)
     side_um = diameter_um * _MARGIN

@@ -5,14 +5,20 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from raypath.store.markers import count_levels
-from raypath.tasks.ihc.compartments import Compartment
-from raypath.tasks.ihc.stains import Stains, separate
+from raypath.store.markers import DAB_LEVELS
+from raypath.tasks.ihc.artefacts import pigment_mask, stained_edge
+from raypath.tasks.ihc.compartments import Compartment, compartment_levels
+from raypath.tasks.ihc.nuclei import NUCLEI_MPP, find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.rays import at_centres
+from raypath.tasks.ihc.stains import Stains, density_levels, separate
 
 WORKING_MPP = 0.5  # read cores at this resolution; a finer image is shrunk to it
 COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels wide
 # Optical densities of DAB at which the grades 1, 2 and 3 begin. They are QuPath's defaults.
 DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compartment, (0.2, 0.4, 0.6))
+
+_PALEST_TISSUE = 3  # levels of the two stains together
+_TISSUE_BLUR_PX = 5
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,56 @@ def measure_core(
     image: np.ndarray, mpp: float, stains: Stains, compartment: str, tumor_only: bool, within: np.ndarray | None = None
 ) -> Measured:
     """Find and measure the cells of an RGB uint8 image. `within` is a boolean mask of where they count."""
-    haematoxylin, dab = cv2.split(separate(image, stains))
-    signal = cv2.GaussianBlur(cv2.add(haematoxylin, dab).astype(np.float32), (0, 0), 2 / mpp)
-    is_peak = (signal == cv2.dilate(signal, np.ones((9, 9), np.uint8))) & (signal > 25)
-    y, x = np.nonzero(is_peak if within is None else is_peak & within)
-    levels = cv2.blur(dab, (5, 5))[y, x]
-    counts = count_levels(dab[signal > 5])
-    return Measured(x.astype(np.float32), y.astype(np.float32), levels, np.full(len(x), 8, np.float32), counts)
+    compartment = Compartment(compartment)
+    height, width = (max(1, round(side * mpp / NUCLEI_MPP)) for side in image.shape[:2])
+    factor = round(NUCLEI_MPP / WORKING_MPP)
+    fine_densities = density_levels(_resized(image, width * factor, height * factor), stains)
+    fine_haematoxylin, fine_dab = separate(fine_densities, stains)
+    densities, haematoxylin, dab = (
+        _resized(fine, width, height) for fine in (fine_densities, fine_haematoxylin, fine_dab)
+    )
+
+    nuclei = find_nuclei(haematoxylin, dab, dab_is_nuclear=compartment == Compartment.NUCLEUS)
+    levels = compartment_levels(fine_dab, WORKING_MPP, nuclei, compartment)
+
+    tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
+    pigment = pigment_mask(densities, dab, NUCLEI_MPP, fine_dab).view(bool)
+    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NUCLEI_MPP).view(bool) & ~pigment
+    is_wanted = looks_like_tumor(nuclei) if tumor_only else np.ones(len(levels), bool)
+    if within is not None:
+        within = _resized_mask(within, width, height)
+        tissue &= within
+        is_wanted &= at_centres(within, NUCLEI_MPP, nuclei.centres)
+    under_pigment = is_wanted & at_centres(pigment, NUCLEI_MPP, nuclei.centres)
+    at_edge = is_wanted & at_centres(edge, NUCLEI_MPP, nuclei.centres)
+    counts = is_wanted & ~under_pigment & ~at_edge
+
+    counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
+    tissue_area = max(np.count_nonzero(tissue), 1)
+    return Measured(
+        x=(nuclei.centres.real[counts] * image.shape[1] / (width * NUCLEI_MPP)).astype(np.float32),
+        y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NUCLEI_MPP)).astype(np.float32),
+        levels=levels[counts],
+        diameter_um=2 * nuclei.radii[counts],
+        pixel_counts=_histogram(fine_dab, counted_tissue),
+        pigment_cells=int(under_pigment.sum()),
+        pigment_fraction=float(np.count_nonzero(tissue & pigment) / tissue_area),
+        edge_cells=int(at_edge.sum()),
+        edge_fraction=float(np.count_nonzero(tissue & edge) / tissue_area),
+    )
+
+
+def _resized(image: np.ndarray, width: int, height: int) -> np.ndarray:
+    if image.shape[:2] == (height, width):
+        return image
+    interpolation = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_CUBIC
+    return cv2.resize(image, (width, height), interpolation=interpolation)
+
+
+def _resized_mask(mask: np.ndarray, width: int, height: int) -> np.ndarray:
+    return cv2.resize(mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+
+
+def _histogram(levels: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """As `store.markers.count_levels` of the masked pixels, in a fraction of its time."""
+    return cv2.calcHist([levels], [0], mask.view(np.uint8), [DAB_LEVELS], [0, DAB_LEVELS]).ravel().astype(np.int64)

@@ -15,6 +15,33 @@ Colour = tuple[float, float, float]  # red, green and blue
 HAEMATOXYLIN: Colour = (0.651, 0.701, 0.290)
 DAB: Colour = (0.269, 0.568, 0.778)
 
+# The white point is judged from squares of 8 µm, in which noise and a scanner's sharpening average out.
+_WHITE_MPP = 8.0
+_BRIGHTEST_PERCENT = 2
+_GLASS_NOISE = 4  # grey levels
+_USUAL_GLASS = 240.0
+_DIMMEST_GLASS = 150
+_SATURATED = 254
+_GLASS_BESIDE_PADDING = 228, 12  # its least grey level, and the most by which its channels differ
+# The difference in optical density between the channels of glass: of any, and of a wide, even stretch of it.
+_TINT, _EVEN_TINT = 0.045, 0.1
+_WIDE_SHARE = 0.1
+
+# Hues are judged from squares of 2 µm, which is finer than a nucleus and coarser than JPEG's colour.
+_HUE_MPP = 2.0
+_TISSUE_OD, _CLEAR_HUE_OD, _OPAQUE_OD = 0.12, 0.35, 2.6  # summed over the channels; dark DAB scatters, and looks redder
+_FEWEST_PIXELS = 20
+_BLUEST_PERCENT = 2
+# Warmth is (blue - red) / sum of the optical densities: -0.22 for haematoxylin, 0 for grey and 0.32 for DAB.
+_WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.08
+_GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
+_VISIBLE_CHROMOGEN_OD = 0.15
+# Redness is the density that neither stain explains, for each unit of DAB: 0.11 for Ruifrok's AEC, over 0.4 for Fast Red.
+_REDDEST_DAB = 0.085
+_PURPLE_OD = 0.1  # so much unexplained density is eosin even in a blue pixel
+_TRACE_SHARE = 0.003  # of the tissue
+_EOSIN_SHARE = 0.6  # eosin stains nearly all tissue, and a chromogen only some
+
 
 class Staining(StrEnum):
     """What a slide is stained with, in words that can follow "looks like"."""
@@ -35,16 +62,111 @@ class Stains:
     white: Colour = (255.0, 255.0, 255.0)
     haematoxylin: Colour = HAEMATOXYLIN
     dab: Colour = DAB
+    has_glass: bool = True  # if not, `white` is assumed
 
 
 def find_stains(images: Sequence[np.ndarray], mpp: float) -> Stains:
-    """From a few RGB uint8 images of one slide's cores, at `mpp`."""
-    pixels = np.concatenate([image[::4, ::4].reshape(-1, 3) for image in images])
-    return Stains(white=tuple(np.percentile(pixels, 95, axis=0).tolist()))
+    """From a few RGB uint8 images of one slide's cores, at `mpp`.
+
+    DAB keeps Ruifrok's vector on every slide, so that a threshold means the same on all, and none is made out of noise.
+    Haematoxylin gets the slide's own vector only where Ruifrok's would read part of it as DAB.
+    """
+    white, has_glass = _white_point(_squares(images, mpp, _WHITE_MPP))
+    densities = np.log10(white / _squares(images, mpp, _HUE_MPP).clip(1))
+    total = densities.sum(axis=1)
+    tissue = densities[(total > _TISSUE_OD) & (total < _OPAQUE_OD)]
+    own = _own_haematoxylin(tissue)
+    reads_as_dab = _unmixing(HAEMATOXYLIN, DAB)[1] @ own > 0
+    haematoxylin = own if reads_as_dab else HAEMATOXYLIN
+    return Stains(_staining(tissue, own), _colour(white), haematoxylin, DAB, has_glass)
 
 
-def separate(image: np.ndarray, stains: Stains) -> np.ndarray:
-    """Levels of haematoxylin and DAB."""
-    table = dab_levels(np.log10(np.array(stains.white) / np.arange(256).clip(1)[:, None]))
-    unmix = np.linalg.pinv(np.array([stains.haematoxylin, stains.dab]).T)
-    return cv2.transform(cv2.LUT(image, table[None]), unmix)
+def density_levels(image: np.ndarray, stains: Stains) -> np.ndarray:
+    """The optical density of an RGB uint8 image in each channel, as uint8 levels."""
+    grey_levels = np.arange(256).clip(1)[:, None]
+    return cv2.LUT(image, dab_levels(np.log10(np.array(stains.white) / grey_levels))[None])
+
+
+def separate(densities: np.ndarray, stains: Stains) -> tuple[np.ndarray, np.ndarray]:
+    """The uint8 levels of haematoxylin and of DAB, from `density_levels`."""
+    # OpenCV is several times quicker with a square matrix, so the residual is computed too.
+    haematoxylin, dab, _ = cv2.split(cv2.transform(densities, _unmixing(stains.haematoxylin, stains.dab)))
+    return haematoxylin, dab
+
+
+def _unmixing(haematoxylin: Colour, dab: Colour) -> np.ndarray:
+    """From densities to amounts of the two stains and a residual, which is positive for pink and red."""
+    residual = np.cross(dab, haematoxylin)
+    return np.linalg.inv(np.array([haematoxylin, dab, residual / np.linalg.norm(residual)]).T)
+
+
+def _colour(values: np.ndarray) -> Colour:
+    red, green, blue = (round(float(value), 3) for value in values)
+    return red, green, blue
+
+
+def _squares(images: Sequence[np.ndarray], mpp: float, side_um: float) -> np.ndarray:
+    """The mean colour of each square of all images, in rows."""
+    rows = []
+    for image in images:
+        height, width = image.shape[:2]
+        side = max(1, min(round(side_um / mpp), height, width))
+        whole = image[: height - height % side, : width - width % side]
+        rows.append(cv2.resize(whole, (width // side, height // side), interpolation=cv2.INTER_AREA).reshape(-1, 3))
+    return np.concatenate(rows).astype(np.float32)
+
+
+def _brightest(colours: np.ndarray) -> tuple[np.ndarray, float]:
+    """The brightest common colour, and the share of `colours` that have it."""
+    brightness = colours.mean(axis=1)
+    top = np.percentile(brightness, 100 - _BRIGHTEST_PERCENT, method="higher")
+    is_alike = abs(brightness - top) <= _GLASS_NOISE
+    return np.median(colours[is_alike], axis=0).clip(1), float(is_alike.mean())
+
+
+def _white_point(colours: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The colour of glass, and whether any was seen."""
+    white, share = _brightest(colours)
+    scanned = colours[colours.min(axis=1) < _SATURATED]
+    if white.min() >= _SATURATED and len(scanned):
+        # Pure white is either glass, or padding beside the true glass.
+        next_white, next_share = _brightest(scanned)
+        least, spread = _GLASS_BESIDE_PADDING
+        if next_share >= _WIDE_SHARE and next_white.min() >= least and np.ptp(next_white) <= spread:
+            return next_white, True
+    tint = np.ptp(np.log10(white))
+    if white.max() >= _DIMMEST_GLASS and tint <= (_EVEN_TINT if share >= _WIDE_SHARE else _TINT):
+        return white, True
+    return np.full(3, max(white.max(), _USUAL_GLASS)), False
+
+
+def _warmth(densities: np.ndarray) -> np.ndarray:
+    return (densities[..., 2] - densities[..., 0]) / densities.sum(axis=-1)
+
+
+def _own_haematoxylin(tissue: np.ndarray) -> Colour:
+    """The hue of the bluest tissue, or Ruifrok's where that cannot be haematoxylin alone."""
+    clear = tissue[tissue.sum(axis=1) > _CLEAR_HUE_OD]
+    if len(clear) < _FEWEST_PIXELS:
+        return HAEMATOXYLIN
+    warmth = _warmth(clear)
+    bluest = clear[warmth <= np.percentile(warmth, _BLUEST_PERCENT)].mean(axis=0)
+    if _warmth(bluest) > _WARMEST_HAEMATOXYLIN or bluest[1] / bluest.sum() > _GREENEST_HAEMATOXYLIN:
+        return HAEMATOXYLIN
+    return _colour(bluest / np.linalg.norm(bluest))
+
+
+def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:
+    """By whether more of the tissue is red or brown."""
+    _, dab, residual = _unmixing(haematoxylin, DAB) @ tissue.T
+    is_warm = _warmth(tissue) > _COLDEST_CHROMOGEN
+    is_reddish = residual > _REDDEST_DAB * dab
+    is_chromogen = is_warm & (np.hypot(dab, residual) > _VISIBLE_CHROMOGEN_OD)
+    red = np.count_nonzero(is_reddish & (is_chromogen | (residual > _PURPLE_OD)))
+    brown = np.count_nonzero(is_chromogen & ~is_reddish)
+    if max(red, brown) < max(_TRACE_SHARE * len(tissue), _FEWEST_PIXELS):
+        return Staining.HAEMATOXYLIN
+    if brown >= red:
+        return Staining.H_DAB
+    is_pink = is_reddish & (residual > _REDDEST_DAB * tissue.sum(axis=1) / 2)
+    return Staining.H_AND_E if is_pink.mean() > _EOSIN_SHARE else Staining.RED_CHROMOGEN

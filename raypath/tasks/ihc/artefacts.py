@@ -1,0 +1,115 @@
+"""What looks like DAB and is no marker: pigment, and a stained edge of the tissue.
+
+Images are uint8 levels, which are hundredths of optical density. Masks are uint8, 0 or 1.
+"""
+
+import cv2
+import numpy as np
+
+_BLACK = 60  # in every channel
+_BLACK_SPREAD = 0.2  # how much the channels of carbon differ, as a share of the densest
+_FRINGE_UM = 2
+_BROWN_FRINGE = 0.06  # warmth, as in stains.py. DAB can be black too, but it fades to brown, and carbon to grey
+# Where DAB is nearly black over this share of the black area, a solid black spot is a nucleus whatever its fringe.
+_NEAR_BLACK_DAB, _NEAR_BLACK_SHARE = 130, 0.1
+
+_GRAIN_UM = 3.5  # a grain is shorter than this in every direction, which neither a membrane nor a nucleus is
+_GRAIN_CONTRAST = 40
+_GRAIN_GROUND = 0.33  # the most DAB between grains, as a share of theirs. Grainy DAB lies on a brown ground
+_DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.07  # a deposit is a square of a cell's width with this share of grains
+_PIGMENT_MARGIN_UM = 3
+
+_EDGE_MPP = 4.0
+_GAP_UM = 40  # narrower gaps in the tissue make no edge
+_BAND_UM = 8
+_OUTER_BANDS = 3  # an edge's stain is darkest in one of these
+# Stain that goes deeper than this is taken for a lesion: so many bands, or this share of the way to the core's middle.
+_DEEPEST_EDGE_BANDS, _DEEPEST_EDGE_SHARE = 13, 0.33
+_DEEPEST_BAND = 255
+_EDGE_RATIO, _EDGE_EXCESS = 1.6, 5  # a stained edge has more DAB than the tissue under it, times one plus the other
+_FADED = 0.2  # of its excess
+
+
+def pigment_mask(densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: np.ndarray) -> np.ndarray:
+    """Carbon, and deposits of brown grains, with a margin. `fine_dab` is `dab` at a finer resolution."""
+    pigment = _carbon(densities, mpp) | _brown_deposits(fine_dab, mpp * len(dab) / len(fine_dab), dab.shape, mpp)
+    return cv2.dilate(pigment, _square(2 * _PIGMENT_MARGIN_UM, mpp))
+
+
+def stained_edge(tissue: np.ndarray, dab: np.ndarray, mpp: float) -> np.ndarray:
+    """The whole rim of the tissue, as deep as its stain goes, if it has clearly more DAB than the tissue under it."""
+    nothing = np.zeros_like(tissue)
+    size = [max(1, round(side * mpp / _EDGE_MPP)) for side in tissue.shape[::-1]]
+    coarse_tissue = cv2.resize(tissue, size, interpolation=cv2.INTER_NEAREST)
+    bands = _depth_bands(coarse_tissue)
+    if bands is None:
+        return nothing
+    is_tissue = coarse_tissue > 0
+    coarse_dab = cv2.resize(dab, size, interpolation=cv2.INTER_AREA)
+    profile = np.bincount(bands[is_tissue], coarse_dab[is_tissue]) / np.bincount(bands[is_tissue]).clip(1)
+    deepest = min(_DEEPEST_EDGE_BANDS, round(_DEEPEST_EDGE_SHARE * len(profile)))
+    if deepest <= _OUTER_BANDS:
+        return nothing
+    inner = profile[deepest : 2 * deepest].max()
+    darkest = int(profile[:_OUTER_BANDS].argmax())
+    if profile[darkest] <= _EDGE_RATIO * inner + _EDGE_EXCESS:
+        return nothing
+    has_faded = profile[darkest:] - inner < _FADED * (profile[darkest] - inner)
+    last_band = darkest + has_faded.argmax()
+    return cv2.resize((bands <= last_band).view(np.uint8), tissue.shape[::-1], interpolation=cv2.INTER_NEAREST)
+
+
+def _square(side_um: float, mpp: float) -> np.ndarray:
+    side = round(side_um / mpp) | 1
+    return np.ones((side, side), np.uint8)
+
+
+def _carbon(densities: np.ndarray, mpp: float) -> np.ndarray:
+    red, green, blue = cv2.split(densities)
+    least = cv2.min(cv2.min(red, green), blue)
+    is_dark = least >= _BLACK
+    if not is_dark.any():
+        return is_dark.view(np.uint8)
+    most = cv2.max(cv2.max(red, green), blue)
+    is_black = is_dark & (most - least <= cv2.convertScaleAbs(most, alpha=_BLACK_SPREAD))
+    count, spots = cv2.connectedComponents(cv2.dilate(is_black.view(np.uint8), _square(2 * _FRINGE_UM, mpp)))
+    fringe = np.flatnonzero((spots > 0) & ~is_dark)
+    fringe_red, fringe_green, fringe_blue = (
+        np.bincount(spots.ravel()[fringe], channel.ravel()[fringe], count) for channel in (red, green, blue)
+    )
+    is_carbon = fringe_blue - fringe_red <= _BROWN_FRINGE * (fringe_red + fringe_green + fringe_blue)
+    is_near_black_dab = (blue >= _NEAR_BLACK_DAB) & (blue > red) & ~is_black
+    if np.count_nonzero(is_near_black_dab) >= _NEAR_BLACK_SHARE * np.count_nonzero(is_black):
+        is_solid = cv2.erode(is_dark.view(np.uint8), _square(_GRAIN_UM + 1, mpp)).view(bool)
+        is_carbon[spots[is_solid]] = False
+    is_black[is_black] = is_carbon[spots[is_black]]
+    return is_black.view(np.uint8)
+
+
+def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp: float) -> np.ndarray:
+    """As a mask of `shape`, at `mpp`."""
+    square = _square(_GRAIN_UM, dab_mpp)
+    diagonal = np.eye(len(square), dtype=np.uint8)
+    ground = np.zeros_like(dab)
+    for line in (square[:1], square[:, :1], diagonal, diagonal[::-1]):
+        ground = cv2.max(ground, cv2.morphologyEx(dab, cv2.MORPH_OPEN, line.copy()))
+    is_grain = (dab - ground >= _GRAIN_CONTRAST) & (ground <= cv2.convertScaleAbs(dab, alpha=_GRAIN_GROUND))
+    full = 255
+    grains = cv2.resize(is_grain.view(np.uint8) * full, shape[::-1], interpolation=cv2.INTER_AREA)
+    is_deposit = cv2.blur(grains, _square(_DEPOSIT_UM, mpp).shape) >= _DEPOSIT_SHARE * full
+    return is_deposit.view(np.uint8)
+
+
+def _depth_bands(tissue: np.ndarray) -> np.ndarray | None:
+    """How many bands deep each pixel lies under the tissue's outline. None for a field cut out of the tissue."""
+    border = np.concatenate([tissue[0], tissue[-1], tissue[:, 0], tissue[:, -1]])
+    if border.mean() > 0.5:
+        return None
+    gap = _square(_GAP_UM, _EDGE_MPP)
+    margin = len(gap)  # so that closing does not join the tissue to the image's border
+    solid = cv2.morphologyEx(np.pad(tissue, margin), cv2.MORPH_CLOSE, gap)[margin:-margin, margin:-margin].copy()
+    outlines, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(solid, outlines, -1, 1, cv2.FILLED)
+    # OpenCV measures to the nearest zero, so the image's own border is no edge.
+    depth_um = cv2.distanceTransform(solid, cv2.DIST_L2, cv2.DIST_MASK_5) * _EDGE_MPP
+    return (depth_um / _BAND_UM).clip(0, _DEEPEST_BAND).astype(np.uint8)
