@@ -15,7 +15,9 @@ _CYTOPLASM_SAMPLES = 3
 _MEMBRANE_REACH = 1.75  # beyond the nucleus, in its radii: 7 µm for a tumour cell, and 4 µm for a lymphocyte
 _MEMBRANE_SAMPLES = 12  # along each ray, so about one to a pixel
 _SHARED_MEMBRANE_UM = 0.5  # a membrane between two cells need not lie quite midway
-_COMPLETE_RAYS = RAYS * 7 // 12  # a membrane has the level that more than half of it reaches
+_COMPLETE_RAYS = RAYS // 2  # a membrane has the level that half of it reaches
+_CLOSE_RINGS = np.linspace(0.5, 0.9, 5, dtype=np.float32)
+_RIDGE_RATIO = 1.5
 
 
 class Compartment(StrEnum):
@@ -50,4 +52,8 @@ def _membrane(dab: np.ndarray, mpp: float, nuclei: Nuclei) -> np.ndarray:
     length = (farthest - nearest).clip(0)
     distances = nearest[..., None] + length[..., None] * np.linspace(0, 1, _MEMBRANE_SAMPLES, dtype=np.float32)
     crossings = along_rays(dab, mpp, nuclei.centres, distances).max(axis=2)
+    # A membrane may hug the nucleus. There it counts only where it is clearly darker than the nucleus itself.
+    close = along_rays(dab, mpp, nuclei.centres, nearest[..., None] * _CLOSE_RINGS).max(axis=2)
+    is_ridge = close > _RIDGE_RATIO * _nucleus(dab, mpp, nuclei)[:, None]
+    crossings = np.maximum(crossings, close * is_ridge)
     return np.sort(crossings, axis=1)[:, -_COMPLETE_RAYS]

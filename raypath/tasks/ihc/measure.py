@@ -14,8 +14,12 @@ from raypath.tasks.ihc.stains import Stains, density_levels, separate
 
 WORKING_MPP = 0.5  # read cores at this resolution; a finer image is shrunk to it
 COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels wide
-# Optical densities of DAB at which the grades 1, 2 and 3 begin. They are QuPath's defaults.
-DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compartment, (0.2, 0.4, 0.6))
+# Optical densities of DAB at which the grades 1, 2 and 3 begin. The first two are QuPath's defaults.
+DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = {
+    Compartment.NUCLEUS: (0.2, 0.4, 0.6),
+    Compartment.CYTOPLASM: (0.2, 0.4, 0.6),
+    Compartment.MEMBRANE: (0.15, 0.35, 0.55),  # a membrane is thinner than a pixel, so a scan makes it paler
+}
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5

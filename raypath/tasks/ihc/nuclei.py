@@ -15,13 +15,14 @@ from raypath.tasks.ihc.rays import DIRECTIONS, along_rays, at_centres, tree_of
 NUCLEI_MPP = 1.0  # the images here have this resolution, so lengths in µm are lengths in pixels
 
 _DAB_AS_NUCLEUS = 0.35  # DAB counts for less than haematoxylin, since it also tints the background
-_DAB_AS_NOT_NUCLEUS = 0.25  # dark DAB scatters light, and about this much of it is read as haematoxylin
+_DAB_AS_NOT_NUCLEUS = 0.15  # dark DAB scatters light, and about this much of it is read as haematoxylin
+_MEMBRANE_UM = 3  # a line of DAB is narrower
 _NOISE_UM = 0.7
 _FAINT_GRADIENT = 1.5  # levels per µm; a gradient of this size counts for half
 # Gaussian scales that suit nuclei of 5, 8 and 11 µm, with their weights. The usual size is favoured, so that a
 # nucleolus is not taken for a nucleus, nor a pair of nuclei for one.
 _SCALES_UM = {1.8: 0.8, 2.7: 1.0, 4.0: 0.75}
-_LEAST_CONVERGENCE = 0.4  # a sharp, round nucleus has about 2
+_LEAST_CONVERGENCE = 0.5  # a sharp, round nucleus has about 2
 _PEAK_WINDOW_UM = 5
 _EDGE_STEPS_UM = np.arange(0.5, 11, dtype=np.float32)
 _EDGE_TOLERANCE = 0.7  # the logarithm of how far an edge may well be from where the scale puts it
@@ -56,12 +57,7 @@ class Nuclei:
 
 def find_nuclei(haematoxylin: np.ndarray, dab: np.ndarray, dab_is_nuclear: bool) -> Nuclei:
     """From the uint8 levels of the two stains at `NUCLEI_MPP`."""
-    blue, brown = haematoxylin.astype(np.float32), dab.astype(np.float32)
-    if dab_is_nuclear:
-        stain = np.maximum(blue, _DAB_AS_NUCLEUS * brown)
-    else:
-        stain = np.maximum(blue - _DAB_AS_NOT_NUCLEUS * brown, 0)
-    stain = cv2.GaussianBlur(stain, (5, 5), _NOISE_UM)
+    stain = _nuclear_stain(haematoxylin, dab, dab_is_nuclear)
     centres, convergence, scales = _peaks(stain)
     outlines = _outlines(stain, centres, scales)
     inside = along_rays(stain, NUCLEI_MPP, centres, outlines[..., None] * _INNER_RINGS).mean(axis=(1, 2))
@@ -80,6 +76,15 @@ def looks_like_tumor(nuclei: Nuclei) -> np.ndarray:
     dark = min(_DARK, _DARKER_THAN_LARGE * np.median(large_blue)) if len(large_blue) else 0
     is_dark = nuclei.is_brown | (nuclei.stain >= dark)
     return ~(is_small & is_dark) & (length <= _LONGEST_TUMOR * width)
+
+
+def _nuclear_stain(haematoxylin: np.ndarray, dab: np.ndarray, dab_is_nuclear: bool) -> np.ndarray:
+    """Haematoxylin, or DAB where it may be a nucleus. Lines of DAB are membranes under any marker."""
+    nuclear_dab = np.zeros_like(dab)
+    if dab_is_nuclear:
+        nuclear_dab = cv2.morphologyEx(dab, cv2.MORPH_OPEN, np.ones((_MEMBRANE_UM, _MEMBRANE_UM), np.uint8))
+    blue = cv2.addWeighted(haematoxylin, 1, dab - nuclear_dab, -_DAB_AS_NOT_NUCLEUS, 0, dtype=cv2.CV_32F)
+    return cv2.GaussianBlur(np.maximum(blue, nuclear_dab * np.float32(_DAB_AS_NUCLEUS)), (5, 5), _NOISE_UM)
 
 
 def _slope(image: np.ndarray, dx: int, dy: int) -> np.ndarray:
