@@ -48,7 +48,7 @@ _cores = _all(
         "--orientation", metavar="NAME", help="How the map lies on all slides, such as as-mapped or turned-180."
     ),
     click.option(
-        "--corrections", metavar="FILE", help="Table that adds, removes, moves or renames cores, or settles a map."
+        "--corrections", metavar="FILE", help="Table that corrects cores or settles a map, or a grid from QuPath."
     ),
     click.option("--core-diameter-mm", type=float, help="Default: measured on each slide."),
     click.option("--precut", is_flag=True, help="Take each image as one core."),

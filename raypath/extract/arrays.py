@@ -190,6 +190,8 @@ def _row(core: "NamedCore", source: Source) -> dict[str, Any]:
         if "block" in of_map and stated(columns, "block"):  # a map's is the donor's block, and a manifest's the array's
             of_map["map_block"] = of_map.pop("block")
         columns = columns | {"patient_id": ""} | tidy_columns(of_map)
+    else:
+        columns = columns | core.columns  # the patient that a correction states
     return {
         "core_id": f"{source.slide_id}_{core.name}",
         "slide_id": source.slide_id,

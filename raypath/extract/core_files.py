@@ -7,7 +7,7 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raypath.extract.core_outlines import write_geojson
+from raypath.extract.qupath_files import write_qupath_files
 from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import SCAN_MARK, scan_mark, unpack_columns, with_columns
@@ -45,7 +45,7 @@ def write_cores(
     output.write(f"{folder}cores.csv", to_csv(rows, names))
     if classes:
         output.write(f"{folder}cores.parquet", _to_parquet(rows, schema))
-    write_geojson(output, cores, classes, folder)
+    write_qupath_files(output, cores, classes, folder)
 
 
 def _to_parquet(rows: list[Record], schema: pa.Schema) -> bytes:

@@ -33,6 +33,7 @@ class Cell(str):
     shown: str
     became: str | None
     is_text: bool
+    is_percent = False  # a number that is shown times 100
 
     def __new__(cls, value: str, shown: str | None = None, became: str | None = None, is_text: bool = False) -> "Cell":
         cell = super().__new__(cls, value)
@@ -56,7 +57,9 @@ def from_value(value: object, number_format: str = "General") -> str:
         return Cell(text, became="a rounded number")
     if number_format in ("General", _TEXT_FORMAT):
         return text
-    return Cell(text, _formatted(value, text, number_format))
+    cell = Cell(text, _formatted(value, text, number_format))
+    cell.is_percent = any(part[3] == "%" for part in _FORMAT_PART.finditer(number_format))
+    return cell
 
 
 def _formatted(value: float, plain: str, number_format: str) -> str:
@@ -96,6 +99,10 @@ def _formatted(value: float, plain: str, number_format: str) -> str:
 
 def shown(cell: str) -> str:
     return cell.shown if isinstance(cell, Cell) else cell
+
+
+def is_percent(cell: str) -> bool:
+    return isinstance(cell, Cell) and cell.is_percent
 
 
 def spoilt_id(cell: str) -> str | None:

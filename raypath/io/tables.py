@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.io.cells import UNCOMPUTED, Cell, cell_name, shown, spoilt_id
+from raypath.io.cells import UNCOMPUTED, Cell, cell_name, is_percent, shown, spoilt_id
 from raypath.io.workbooks import WORKBOOK_SUFFIXES, Sheet, read_sheets
 from raypath.words import canonical, some
 
@@ -33,6 +33,7 @@ class Row:
     cells: dict[str, str]
     where: str
     index: int = 0  # in its sheet, from 0
+    percents: frozenset[str] = frozenset()  # the columns in which a workbook shows 0.35 as 35%
 
     def __getitem__(self, column: str) -> str:
         return self.cells.get(column, "")
@@ -102,27 +103,39 @@ def header_names(cells: list[str]) -> list[str]:
 
 def readings(path: Path) -> Iterator[Sheet]:
     """Each way to read the file as rows of cells: its sheets, or its text split at each usual separator."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        for sheet in read_sheets(path, _content(path)):
+            yield replace(sheet, rows=[[_text(cell) for cell in cells] for cells in sheet.rows])
+        return
+    text = decoded(path)
+    if not text:
+        yield Sheet([])
+        return
+    for separator in ",;\t|":
+        yield Sheet(_split(path, text, separator))
+
+
+def _content(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise UsageError(f"{path}: a table may have at most {MAX_TABLE_BYTES // 10**6} MB. Split it.")
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}. Check the path.") from None
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        for sheet in read_sheets(path, content):
-            yield replace(sheet, rows=[[_text(cell) for cell in cells] for cells in sheet.rows])
-        return
-    if not content:
-        yield Sheet([])
-        return
+
+
+def decoded(path: Path) -> str:
+    """The text of a table's file. Raises UsageError."""
     from bs4 import UnicodeDammit
 
+    content = _content(path)
+    if not content:
+        return ""
     # A byte order mark decides. Without one, the first of these that can decode the file is taken.
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     if text is None or "\0" in text:
         raise UsageError(f"{path}: this is not a text table. Save it as CSV UTF-8 or xlsx.")
-    for separator in ",;\t|":
-        yield Sheet(_split(path, text, separator))
+    return text
 
 
 def _split(path: Path, text: str, separator: str) -> Iterator[list[str]]:
@@ -179,7 +192,8 @@ def rows_under(
             if cause and cell not in known_ids:
                 raise UsageError(f"{file}, cell {cell_name(index, column)}: the {name} {cause}.")
             texts[name] = shown(cell) if name in _ID_COLUMNS else str(cell)
-        rows.append(Row(texts, where, index))
+        percents = frozenset(name for name, cell in zip(header, cells, strict=False) if is_percent(cell))
+        rows.append(Row(texts, where, index, percents))
     return rows
 
 

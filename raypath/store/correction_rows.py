@@ -11,6 +11,7 @@ from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.shards import read_shard
 from raypath.tma.basis import Basis, split_basis
 from raypath.tma.corrections import (
+    CASE_ID,
     CORRECTIONS_HEADER,
     FIRST_USED_ON,
     MADE_ON,
@@ -89,7 +90,7 @@ def to_row(correction: Correction) -> TextRow:
     for axis in ("x", "y"):
         if cells[axis] is not None:
             cells[axis] = str(round(cells[axis], 1)).removesuffix(".0")
-    return {name: cells[name] for name in COLUMNS[1:] if cells[name]}
+    return {name: cells[name] for name in (*COLUMNS[1:], CASE_ID) if cells[name]}
 
 
 def from_line(line: str) -> TextRow:

@@ -21,6 +21,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import read_run
 from raypath.store.patients import may_be_one
+from raypath.store.qupath_tables import is_qupath_table, read_qupath_table
 from raypath.words import EXCLUDE, canonical, count, some
 
 Labels = dict[str, dict[str, Any]]
@@ -97,10 +98,16 @@ def read_labels(
     elif path.is_dir():
         raise UsageError(f"{path} is a folder, but no dataset. Give a table with {noun}_id and {column}.")
     else:
+        cores = list(cores)
         known = {core.get("patient_id") or "" for core in cores}
         # In a manifest of single cores, the slide's id is the core's.
         naming = ("core_id", "slide_id", "path") if noun == "core" else ("slide_id", "path")
-        table = read_table(path, naming, column, known_ids=known)
+        if noun == "core" and is_qupath_table(path):
+            table = read_qupath_table(path, cores, known)
+            if table and column not in table[0].cells:
+                column = "label"  # QuPath has one Classification, whatever a recipe calls its labels
+        else:
+            table = read_table(path, naming, column, known_ids=known)
         _refuse_guesses(table, column, path)
         rows = [(_core_id(row, column, noun), tidy_columns(row.cells), _origin(row)) for row in table]
     labels: Labels = {}
@@ -162,6 +169,11 @@ def on_same_cores(labels: Labels, cores: Sequence[Mapping[str, Any]], path: Path
             f"again. If you have checked that they are the same tissue, empty their {SCAN_MARK}, x and y in a table."
         )
     return {core_id: {k: v for k, v in given.items() if k != _ORIGIN} for core_id, given in labels.items()}
+
+
+def require_same_cores(table: Sequence[Row], cores: Sequence[Mapping[str, Any]], path: Path) -> None:
+    """The check of `on_same_cores`, for any table with a core_id."""
+    on_same_cores({row["core_id"]: {_ORIGIN: _origin(row)} for row in table}, cores, path)
 
 
 def _spacings(cores: Sequence[Mapping[str, Any]]) -> dict[str, float]:

@@ -14,6 +14,7 @@ SLIDES = r"slides\.csv"
 _SHARDS = r"shards/part-\w+\.parquet"
 OVERLAYS = r"overlays/{slide}\.jpg"
 GEOJSON = r"geojson/{slide}\.geojson"
+QUPATH = (r"qupath/{slide}\.qptma", r"qupath/import_grid\.groovy")
 ASAP = r"asap/{slide}\.xml"
 CANDIDATES = r"candidates/{slide}-(\d+\.jpg|grid\.csv)"
 _HDF5 = r"h5/{slide}\.h5"
@@ -44,7 +45,7 @@ def of_tile(annotated: bool) -> list[str]:
 def of_cores(precut: bool, images: bool) -> list[str]:
     writes = [REPORT, SLIDES, _SHARDS, r"cores\.csv"]
     if not precut:
-        writes += [OVERLAYS, GEOJSON, CANDIDATES]
+        writes += [OVERLAYS, GEOJSON, *QUPATH, CANDIDATES]
     if images:
         core = "" if precut else r"_(r\d+c\d+|x\d+(y\d+)?)"
         writes.append(rf"images/{{slide}}{core}\.(jpg|png)")

@@ -23,6 +23,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.patients import may_be_one
 from raypath.store.review_log import Log
+from raypath.tasks.qupath_corrections import is_from_qupath, read_qupath_corrections
 from raypath.tma.basis import Basis, split_basis
 from raypath.tma.corrections import EVERY_SLIDE, FIRST_USED_ON, MADE_ON, corrections_for
 from raypath.words import count, some
@@ -43,7 +44,9 @@ def with_corrections(job: Job, sources: Sequence[Source], path: Path | None) -> 
     last_file = as_path(given_before["corrections_file"]) if given_before.get("corrections_file") else None
 
     file = _choose_file(job, path, last, last_file)
-    if file:
+    if file and is_from_qupath(file):
+        rows = _from_qupath(job, file, last, sources)
+    elif file:
         rows = _from_file(job, file, last, last_file, [source.slide_id for source in sources])
     else:
         rows = _kept_from_last_run(job, last)
@@ -66,7 +69,10 @@ def with_corrections(job: Job, sources: Sequence[Source], path: Path | None) -> 
             corrections.append(correction)
         if not corrections:
             return source
-        return replace(source, options=source.options | {"corrections": tuple(corrections)})
+        options: dict[str, object] = {"corrections": tuple(corrections)}
+        if any(correction.case_id for correction in corrections):  # so that a changed one has the slide done again
+            options["case_ids"] = [correction.case_id for correction in corrections]
+        return replace(source, options=source.options | options)
 
     return [corrected(source) for source in sources]
 
@@ -89,7 +95,7 @@ def _choose_file(job: Job, given: Path | None, last: BySlide, last_file: Path | 
     waiting = waiting_changes(log, job.earlier["started"], keyed(last)) if job.earlier else {}
 
     chosen = given
-    if not chosen and last_file and last_file.is_file():
+    if not chosen and last_file and last_file.is_file() and not is_from_qupath(last_file):
         was_edited = keyed(read_rows(last_file)) != keyed(without_first_use(last))
         if was_edited:
             chosen = last_file
@@ -104,6 +110,13 @@ def _choose_file(job: Job, given: Path | None, last: BySlide, last_file: Path | 
 
 def _require_changes_in(file: Path, changes: Changes, folder: Path, review_file: Path) -> None:
     """Raises UsageError if a run with `file` would lose changes that were made in the review of `folder`."""
+    if not changes:
+        return
+    if is_from_qupath(file):
+        raise UsageError(
+            f"The review of {folder} has {count(len(changes), 'change')} that no run has applied. "
+            f"Run once without --corrections, and then give {file}."
+        )
     rows = keyed(read_rows(file))
     lacking = [
         " ".join(key) for key, row in changes.items() if decision_in(rows.get(key, {})) != decision_in(row or {})
@@ -147,6 +160,19 @@ def _from_file(job: Job, path: Path, last: BySlide, last_file: Path | None, slid
     by_slide = {slide_id: rows for slide_id, rows in last.items() if slide_id not in in_this_call}
     for slide_id, rows in given.items():
         by_slide[slide_id] = [_with_first_use(row, last.get(slide_id, [])) for row in rows]
+    return by_slide
+
+
+def _from_qupath(job: Job, path: Path, last: BySlide, sources: Sequence[Source]) -> BySlide:
+    """A grid is all that there is to say of its slide's cores. Other slides keep their rows. Raises UsageError."""
+    by_slide = dict(last)
+    for slide_id, given in read_qupath_corrections(path, sources).items():
+        before = last.get(slide_id, [])
+        if [decision_in(row) for row in before if "orientation" not in row] == given:
+            continue  # given again, so it stays tied to its scan, and a placement that was chosen for it stays too
+        if before:
+            job.notes.append(f"The grid from QuPath replaces the earlier corrections of {slide_id}.")
+        by_slide[slide_id] = given
     return by_slide
 
 

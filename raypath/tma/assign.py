@@ -93,6 +93,7 @@ def assign_cores(
         return Assignment(tuple(cores), False, (*lapsed, *([NO_PATIENTS] if tma_map else [])))
     if tma_map is None:
         section = _measured(cores, lay_lattice(layout, cores), layout)
+        cores = [replace(core, columns={"patient_id": core.case_id}) if core.case_id else core for core in cores]
         return Assignment(tuple(cores), not lapsed, tuple(lapsed), section=section)
     tma_map = tma_map.for_slide(slide_id)
     lattice, block = lay_lattice(layout, cores), lay_block(tma_map)
@@ -108,6 +109,8 @@ def assign_cores(
         judged = _Judgement([from_anchors(own.placement, stated, lattice, block)], [], Standing.CONFIRMED)
     else:
         judged = _judge(slide, stated, lapsed)
+        if not lapsed:
+            judged = _confirmed_by_case_ids(slide, judged)
     if own and judged.standing == Standing.FITS:
         judged = replace(judged, standing=Standing.ORIENTED)
     section = _section(slide, layout, judged)
@@ -116,6 +119,8 @@ def assign_cores(
     elif isinstance(verdict, Lead):
         judged = _follow(slide, verdict, judged, own.orientation if own else None, lapsed)
 
+    in_question = judged.placements if judged.problems else judged.placements[:1]
+    judged = replace(judged, problems=[*_case_id_note(slide, in_question), *judged.problems])
     if not judged.problems:
         return replace(_settle(slide, judged.placements[0], lapsed), section=section)
     shapes = (
@@ -144,6 +149,39 @@ def _judge(slide: _Slide, stated: Orientation | None, lapsed: list[str]) -> _Jud
     if disagreement.on_blanks:
         return _Judgement(placements, problems, Standing.CONTRADICTS_MAP)
     return _Judgement(placements, problems, Standing.OPEN if problems else Standing.FITS)
+
+
+def _confirmed_by_case_ids(slide: _Slide, judged: _Judgement) -> _Judgement:
+    """Case IDs settle a doubt if a placement gives each core the very patient that they state, and no other."""
+    if not judged.problems or not any(core.case_id for core in slide.cores):
+        return judged
+    agreeing = []
+    for placement in judged.placements:
+        cores = [core for core in _placed(slide, placement) if core.status == "present"]
+        if cores and all(map(_has_its_case_id, cores)):
+            agreeing.append(placement)
+    # Two that agree may still swap a patient's tumour and normal cores.
+    return _Judgement(agreeing, [], Standing.CONFIRMED) if len(agreeing) == 1 else judged
+
+
+def _has_its_case_id(core: NamedCore) -> bool:
+    return (core.case_id or "").casefold().split() == core.columns.get("patient_id", "").casefold().split()
+
+
+def _case_id_note(slide: _Slide, placements: Sequence[Placement]) -> list[str]:
+    """Where the map and a core's Case ID name two patients, nothing says which is right."""
+    if not any(core.case_id for core in slide.cores):
+        return []
+
+    def differing(placement: Placement) -> list[NamedCore]:
+        stated = (core for core in _placed(slide, placement) if core.case_id and core.status == "present")
+        return [core for core in stated if not _has_its_case_id(core)]
+
+    fewest = min(map(differing, placements), key=len)
+    if not fewest:
+        return []
+    differences = (f"{core.name} is {core.case_id} or {core.columns.get('patient_id', 'nobody')}" for core in fewest)
+    return [f"The Case IDs and the map name different patients: {some(differences)}. Correct the one that is wrong."]
 
 
 def _unplaced_note(tma_map: TmaMap) -> list[str]:

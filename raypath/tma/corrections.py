@@ -17,6 +17,7 @@ MAX_CORRECTIONS = 3000  # for one slide
 _COLUMNS = ("slide_id", "action", "core", "x", "y", "position", "status", "orientation", "placement")
 CORRECTIONS_HEADER = ",".join(_COLUMNS)
 MADE_ON = "made_on"
+CASE_ID = "case_id"  # QuPath's word for the patient of a core
 FIRST_USED_ON = "first_used_on"  # only in run.json
 _FIELDS = {  # what each action needs, and what else it may have
     "add": (("x", "y"), ("position", "status")),
@@ -46,6 +47,8 @@ class Correction:
     made_on: Basis | None = None
     # Completes `made_on` from the second run on. It is no part of a slide's fingerprint, as it changes no result.
     first_used_on: Basis | None = field(default=None, repr=False, compare=False)
+    # Of an added core. It is kept out of the repr, which is a part of the fingerprints in stored folders.
+    case_id: str | None = field(default=None, repr=False)
 
     def lapsed_by(self, now: Basis) -> str | None:
         """What has changed since it was made, if it no longer holds."""
@@ -112,7 +115,8 @@ def _parse(row: Row) -> Correction:
         raise UsageError(
             f"{row.where}: only an orientation can hold for all slides, as sections differ. Name the slide."
         )
-    if canonical(given["status"]) not in ("", "control", "present"):
+    adds_position = action == "add" and given["position"]
+    if canonical(given["status"]) not in ("", "control", "present", "missing" if adds_position else ""):
         raise UsageError(f"{row.where}: status is '{given['status']}'. Write control or present.")
     made_on, rest = split_basis(row[MADE_ON])
     if rest:
@@ -136,6 +140,7 @@ def _parse(row: Row) -> Correction:
         _placement(Row(row.cells | {"placement": placement}, row.where)) if given["placement"] else None,
         made_on or chosen_on,
         split_basis(row[FIRST_USED_ON])[0],
+        row[CASE_ID] if action == "add" and row[CASE_ID] else None,
     )
 
 

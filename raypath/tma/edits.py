@@ -35,6 +35,7 @@ class NamedCore:
     darkness: float = 0
     lean: tuple[float, float] = (0, 0)
     size: float = 1  # its diameter, as a multiple of the layout's
+    case_id: str | None = None  # the patient, as a correction states it
 
     @property
     def place(self) -> tuple[int, int] | None:
@@ -75,7 +76,7 @@ def corrected_cores(layout: "Layout", corrections: Sequence[Correction]) -> list
     for correction in corrections:
         if correction.action == "add":
             kept.append(_added(layout, correction))
-    _require_apart(layout, kept)
+    _require_apart(layout, [core for core in kept if core.status != "missing"])
     named = {name: replace(core, status="missing", tissue_fraction=0.0) for name, core in detected.items() if core.row}
     for core in kept:
         if core.name in named and named[core.name].status != "missing":
@@ -128,7 +129,9 @@ def _added(layout: "Layout", correction: Correction) -> NamedCore:
     row, column = divmod(int(distance.argmin()), layout.columns)
     position = correction.position or ((row + 1, column + 1) if distance.min() < 0.4 else None)
     core = NamedCore(f"x{x:.0f}y{y:.0f}", x, y, None, None, "present", None, size=_size_at(layout, x, y))
-    return _renamed(core, position, correction.status)
+    if correction.status == "missing":
+        core = replace(core, tissue_fraction=0.0)
+    return _renamed(replace(core, case_id=correction.case_id), position, correction.status)
 
 
 def _size_at(layout: "Layout", x: float, y: float) -> float:

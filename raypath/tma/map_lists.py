@@ -24,7 +24,7 @@ _WEAK_PLACES = [*((name,) for name in _NAMES_OF_CORES), ("y", "x")]
 _CONTROL = ("control", "is_control")
 _CLASSES = ("label", "expected_label", "class", "tissue", "type", "core_type", "tissue_type", "organ")
 # QuPath's own findings on one scan say nothing about the block.
-_OF_QUPATH = re.compile(r"x|y|width|height|present|missing|image|object_id|object_type|centroid_.*")
+_OF_QUPATH = re.compile(r"x|y|width|height|present|missing(_core)?|image|object_id|object_type|centroid_.*")
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0")
 _POSITION = re.compile(r"r(\d+)[ _-]?c(\d+)|([a-z]{1,2})[ _.:,-]?(\d+)|(\d+)[ _.:,-]?([a-z]{1,2})", re.IGNORECASE)
 
@@ -58,7 +58,8 @@ def read_list(where: str, header: ListHeader, sheet: Sheet, lines: Sequence[list
     names = [_PATIENT if name == header.patient else name for name in header.names]
     rows = rows_under(where, names, header.row, replace(sheet, rows=lines))
     if header.place in _WEAK_PLACES and not any(_position(row, header.place) for row in rows):
-        raise NoMapError(f"{where}: {' and '.join(header.place)} holds no positions. Add a column position, like A1.")
+        fix = "Give QuPath's grid to --corrections" if "core_name" in header.place else "Add a column position, like A1"
+        raise NoMapError(f"{where}: {' and '.join(header.place)} holds no positions. {fix}.")
     slides: dict[str, list[Row]] = {}
     for row in _punched(rows):
         slides.setdefault(row["slide_id"], []).append(row)

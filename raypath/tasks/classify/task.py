@@ -110,6 +110,7 @@ class Classify(Task):
 
     def predict_files(self, recipe: Recipe, flows: Sequence[str]) -> list[str]:
         results = [footprints.REPORT, r"cores\.(csv|parquet)", footprints.GEOJSON, footprints.plots("classes")]
+        results += footprints.QUPATH
         writes = [footprints.SLIDES, footprints.OVERLAYS, footprints.CANDIDATES, footprints.RUN, *results]
         writes.append(r"patients\.csv")
         if len(flows) > 1:

@@ -1,0 +1,112 @@
+"""A slide's cores for QuPath, as outlines in GeoJSON and as a TMA grid. Its frame starts at the slide's bounds."""
+
+import json
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from raypath.drawing.colours import STATUS_COLOURS, Colour, class_colours
+from raypath.io.files import file_name
+from raypath.store.markers import MARKER_COLUMNS
+from raypath.store.output import Output
+from raypath.store.shards import Record
+from raypath.tma.qupath_grid import GRID_SUFFIX, UNUSED, Grid, GridCore, to_qptma
+
+_SCRIPT = Path(__file__).with_name("import_grid.groovy")
+_FILES_AT_ONCE = 256
+_MARKER_SCORES = tuple(name for name in MARKER_COLUMNS.names if name != "unscored")
+_METADATA = ("patient_id", "decision", "reason", "final_class", "source", "punch_id", "stain", "unscored")
+_GRID_TEXTS = ("expected_label", "predicted", *_METADATA[1:], "quality_flags")
+# 32 points on the unit circle, and the first again to close the ring.
+_CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
+
+
+def write_qupath_files(output: Output, cores: Sequence[Record], classes: Sequence[str], folder: str) -> None:
+    """Write geojson/ and qupath/ in `folder`, which is empty or ends with a slash."""
+    colours = STATUS_COLOURS | class_colours(classes)
+    numbers = ["tissue_fraction", *(f"ps_{label}" for label in classes), *_MARKER_SCORES]
+    files = {}
+    has_grids = False
+    for slide_id, group in groupby(cores, lambda core: core["slide_id"]):
+        on_slide = list(group)
+        is_precut = on_slide[0]["core_id"] == slide_id
+        if is_precut and not classes:
+            continue  # the image is one core, so there is nothing to outline
+        features = [_feature(core, colours, classes, numbers) for core in on_slide]
+        content = json.dumps({"type": "FeatureCollection", "features": features})
+        files[f"{folder}geojson/{file_name(slide_id)}.geojson"] = content
+        if not is_precut:
+            files[f"{folder}qupath/{file_name(slide_id)}{GRID_SUFFIX}"] = to_qptma(_grid(on_slide, numbers))
+            has_grids = True
+        if len(files) >= _FILES_AT_ONCE:
+            output.write_all(files)
+            files = {}
+    if has_grids:
+        files[f"{folder}qupath/{_SCRIPT.name}"] = _SCRIPT.read_text(encoding="utf-8")
+    output.write_all(files)
+
+
+def _ellipse(core: Record) -> tuple[float, float, float, float]:
+    """The centre and the two radii."""
+    # The resolution of the core's image. A scale is level-0 pixels for each of that image's pixels.
+    mpp = core["slide_mpp"] * 2 / (1 / core["scale_x"] + 1 / core["scale_y"])
+    radius_um = core["diameter_mm"] * 500
+    radius_x = radius_um / mpp * core["scale_x"]
+    radius_y = radius_um / mpp * core["scale_y"]
+    return core["x"] - core["bounds_x"], core["y"] - core["bounds_y"], radius_x, radius_y
+
+
+def _measurements(core: Record, numbers: Sequence[str]) -> dict[str, float]:
+    return {key: core[key] for key in numbers if core.get(key) is not None}
+
+
+def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str], numbers: Sequence[str]) -> Any:
+    x, y, radius_x, radius_y = _ellipse(core)
+    ring = [[round(x + radius_x * across, 1), round(y + radius_y * down, 1)] for across, down in _CIRCLE]
+    name = core.get("predicted") or core["status"]
+    if core.get("final_class") in classes:  # a finished teaching, where a person's class overrules the model's
+        name = core["final_class"]
+    return {
+        "type": "Feature",
+        "geometry": {"type": "Polygon", "coordinates": [ring]},
+        "properties": {
+            "objectType": "annotation",
+            "name": core["core_id"],
+            "classification": {"name": name, "color": colours[name]},
+            "measurements": _measurements(core, numbers),
+            "metadata": {key: core[key] for key in _METADATA if core.get(key)},
+        },
+    }
+
+
+def _grid(cores: Sequence[Record], numbers: Sequence[str]) -> Grid:
+    """QuPath knows only whole rectangles. So the cores off the grid follow in further rows."""
+    placed = {(core["row"], core["column"]): core for core in cores if core["row"]}
+    rows = max((row for row, _ in placed), default=0)
+    columns = max((column for _, column in placed), default=1)
+    in_order = [placed.get((row + 1, column + 1)) for row in range(rows) for column in range(columns)]
+    in_order += [core for core in cores if not core["row"]]
+    in_order += [None] * (-len(in_order) % columns)
+
+    positions = []
+    last = _grid_core(cores[0], numbers)
+    for core in in_order:
+        if core:
+            last = _grid_core(core, numbers)
+            positions.append(last)
+        else:  # one pixel beside the circle before it, where it covers no tissue
+            positions.append(GridCore(UNUSED, last.x + last.width / 2, last.y + last.height / 2, 1, 1, True))
+    return Grid(cores[0]["slide_id"], columns, positions)
+
+
+def _grid_core(core: Record, numbers: Sequence[str]) -> GridCore:
+    x, y, radius_x, radius_y = _ellipse(core)
+    case_id = core["patient_id"] or ""
+    # What only its position made a control may yet get a patient from the map, if the grid comes back.
+    awaits_map = core["mapped"] and core["map_row"] is None
+    if core["status"] == "control" and not awaits_map:
+        case_id = "control"
+    details = _measurements(core, numbers) | {key: core[key] for key in _GRID_TEXTS if core.get(key)}
+    return GridCore(core["core_id"], x, y, 2 * radius_x, 2 * radius_y, core["status"] == "missing", case_id, details)
