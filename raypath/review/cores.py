@@ -19,6 +19,7 @@ from raypath.store.ledger import Ledger
 from raypath.store.pixels import decode
 from raypath.store.schemas import CORES, FAULT_COLUMNS, FAULT_SEPARATOR, quality_columns
 from raypath.store.shards import Record, read_rows, read_shard
+from raypath.store.stains import is_he
 from raypath.words import EXCLUDE, canonical, some
 
 CORE_RESULTS = "cores.parquet"  # in a `predict` folder
@@ -75,7 +76,7 @@ class Cores:
 
     def table(self) -> dict[str, Any]:
         """All cores for the page, and the order in which to review those that are present."""
-        columns = [*_TEXT, "label", "faults", *_INTEGERS, *_FLOATS, *self._faults.values()]
+        columns = [*_TEXT, "label", "is_he", "faults", *_INTEGERS, *_FLOATS, *self._faults.values()]
         if self.predicted:
             columns += [*_OF_MODEL, *self._scores]
         rows = list(self.rows.values())
@@ -135,6 +136,7 @@ class Cores:
             core = {name: row.get(name) or None for name in (*_TEXT, SCAN_MARK)}
             core |= {name: row.get(name) for name in (*_INTEGERS, *_FLOATS, *self._scores)}
             core |= {name: row.get(name) if self.predicted else None for name in _OF_MODEL}
+            core["is_he"] = is_he(core["stain"])
             core["label"] = spelling(row.get(label_column) or "") or None
             core |= {name: None if row[name] in ("", None) else float(row[name]) for name in self._faults.values()}
             flags = row["quality_flags"] if self._faults else ""

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _HAEMATOXYLIN = "h|hem|haem|h(a|e|ae)mat(ox|oss)[iy]l+in[ae]?|h(a|e|ae)malau?[nm]|hemateine?"
 _EOSIN = "e|eos|eosin[ae]?"
@@ -12,6 +13,7 @@ _ROUTINE = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def is_he(stain: str | None) -> bool:
     """Whether it is haematoxylin and eosin, as in `H&E`, `HE 2` or `Hämatoxylin-Eosin`."""
     letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKD", stain or "").casefold()))

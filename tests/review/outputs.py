@@ -12,6 +12,7 @@ from raypath.recipes.load import load_recipe
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.output import PARTS, SHARDS, Output
 from raypath.store.pixels import encode
+from raypath.store.punches import SectionOrder, with_punches
 from raypath.store.schemas import CORES, results_schema
 from raypath.store.shards import write_shard
 from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags
@@ -66,10 +67,13 @@ def write_output(folder, slides, predict=None, **run):
         write_shard(ledger.staging / "rows", results_schema(RECIPE) if predict else CORES, rows)
         for name, content in result.files.items():
             output.write(name, content)
-        details = (result.status, result.message, result.facts, {}, (), result.candidates)
+        details = (result.status, result.message, result.facts, source.columns, (), result.candidates)
         record = SlideRecord(source.slide_id, str(source.path), "", *details)
         ledger.commit(output, [record], ledger.staging, PARTS if predict else SHARDS)
         everything += rows
+    everything, _ = with_punches(
+        everything, ledger.slides(), SectionOrder([source.slide_id for source, _, _ in slides])
+    )
     write_cores(output, everything, RECIPE if predict else None)
     output.write("report.html", "<!doctype html><title>The report</title>")
     facts = {"fingerprint": ledger.fingerprint(), "classes": [], "labels": []}

@@ -3,6 +3,7 @@
 import { get, post, session } from "./api.js";
 import { count } from "./dom.js";
 import { allSaved, History, keepUp, Stored } from "./saving.js";
+import { Punches } from "./sections.js";
 
 export const EXCLUDE = "exclude";
 export const SPLIT = "uncertain";
@@ -39,6 +40,7 @@ export class CoreBook {
     this.faultColumns = fault_columns;
     this.byId = new Map(cores.map((core) => [core.core_id, core]));
     this.slides = Map.groupBy(cores, (core) => core.slide_id);
+    this.punches = new Punches(cores);
     this.predicted = columns.includes("predicted");
     this.#take(answers);
     const split = (core) => Number(core.final === SPLIT);
@@ -86,6 +88,15 @@ export class CoreBook {
     return isUnclassed && core.expected_label !== SPLIT ? core.expected_label : null;
   }
 
+  /** The class that people gave the punch on its H&E, until one has given this section a class. Several H&Es must agree. */
+  classOnHe(core) {
+    if (core.final ?? core.label) return null;
+    const onHe = this.punches.sections(core).filter((other) => other.is_he && other.status === "present");
+    const given = new Set(onHe.map((other) => other.final ?? other.label).filter((label) => label && label !== EXCLUDE));
+    const [label] = given;
+    return given.size === 1 && this.classes.includes(label) ? label : null;
+  }
+
   isOpen(core) {
     return !this.mine(core).label;
   }
@@ -99,6 +110,11 @@ export class CoreBook {
 
   give(core, label) {
     this.#do(label === EXCLUDE ? `excluding ${core.core_id}` : `giving ${label} to ${core.core_id}`, [[core, { label, how: "single" }]]);
+  }
+
+  giveAll(cores, label) {
+    const changes = cores.map((core) => [core, { label, how: "single" }]);
+    this.#do(`giving ${label} to ${count(cores.length, "section")} of ${cores[0].punch_id}`, changes);
   }
 
   comment(core, comment) {

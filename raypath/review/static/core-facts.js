@@ -31,6 +31,14 @@ export function describeCore(book, core) {
   return { ...row, detail, done };
 }
 
+/** The caption of a section beside the others of its punch. */
+export function describeSection(book, core) {
+  if (core.status === "missing") return "";
+  const name = core.final === SPLIT ? "disputed" : (book.classOf(core) ?? "no class");
+  const isOfModel = !(core.final ?? core.label) && book.classOf(core);
+  return `${name}${isOfModel ? " (model)" : ""}${book.isOpen(core) ? "" : " ✓"}`;
+}
+
 export function coreFacts(book, core) {
   const open = book.reasons(core);
   const answers = book.answers(core);
@@ -50,6 +58,8 @@ export function coreFacts(book, core) {
       ["Model", !book.isVouched(core) && core.guess],
       ["Map", core.expected_label],
       ["Patient", core.patient_id],
+      ["Punch", book.punches.sections(core).length > 1 && core.punch_id],
+      ["Stain", core.stain],
       ["Cohort", core.cohort],
       ["Label", core.label],
       ["Status", core.status !== "present" && core.status],

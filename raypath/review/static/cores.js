@@ -4,7 +4,7 @@ import { picture, remembering } from "./api.js";
 import { CoreBook, EXCLUDE, SPLIT } from "./core-book.js";
 import { nameClasses } from "./core-classes.js";
 import { CommentField } from "./core-comment.js";
-import { coreFacts, describeCore, queueProgress } from "./core-facts.js";
+import { coreFacts, describeCore, describeSection, queueProgress } from "./core-facts.js";
 import { CoreFilters } from "./core-filters.js";
 import { classKey, CoreMap } from "./core-map.js";
 import { Teaching } from "./core-teaching.js";
@@ -15,6 +15,7 @@ import { stepKeys } from "./keys.js";
 import { List } from "./list.js";
 import { passing } from "./notices.js";
 import { openPyramid } from "./pyramid.js";
+import { Sections } from "./sections.js";
 import { PAGE_GLANCE_MS, Sight } from "./sight.js";
 import { Viewer } from "./viewer.js";
 
@@ -33,6 +34,7 @@ class CoresView {
   current = null; // from the map, it may be a core that is not in the queue
   position = 0;
   sight = new Sight(); // of the enlarged core
+  wantsSections = true;
   #move = null; // stands for the last going to a core
 
   constructor(book, teaching) {
@@ -42,6 +44,7 @@ class CoresView {
     this.filters = new CoreFilters(book, () => this.filter());
     this.list = new List("Queue", (core) => describeCore(book, core), choose);
     this.viewer = new Viewer("The core");
+    this.sections = new Sections(book.punches, (core) => describeSection(book, core), choose);
     this.gallery = new Gallery(book, choose, () => this.toggleGallery());
     this.map = new CoreMap(book, choose);
     this.comment = new CommentField(book, () => this.render());
@@ -53,13 +56,29 @@ class CoresView {
       "div.columns",
       {},
       el("aside", {}, teaching.root, this.filters.root, this.progress, this.list.root),
-      el("section.stage", {}, this.viewer.root, this.gallery.root, this.bar),
+      el("section.stage", {}, this.viewer.root, this.sections.root, this.gallery.root, this.bar),
       el("aside.details", {}, this.map.root, this.facts, this.comment.root, this.switcher),
     );
   }
 
   get isGallery() {
     return !this.gallery.root.hidden;
+  }
+
+  get hasSections() {
+    return Boolean(this.current) && !this.isGallery && this.book.punches.sections(this.current).length > 1;
+  }
+
+  /** A check is of one core, judged without the classes of its other sections. */
+  get isSideBySide() {
+    return this.hasSections && this.wantsSections && !this.teaching.isChecking;
+  }
+
+  /** Whether the user has had the chance to see this core. If not, they are told. */
+  hasSeen(core) {
+    if (this.isGallery) return this.gallery.sight.allows(core, "core");
+    if (this.isSideBySide && !this.sections.sight.allows(core, "core")) return false;
+    return this.sight.allows(core, "core");
   }
 
   /** Whether the queue is the model's questions. A filter or the gallery leaves the choice to the user, but not in a check. */
@@ -72,6 +91,10 @@ class CoresView {
     const give = (key) => this.answer(this.book.classes[key - 1]);
     const row = (key) => this.step((key === "ArrowUp" ? -1 : 1) * (this.isGallery ? ACROSS : 1));
     const page = (key) => this.step(key === "PageUp" ? -PAGE : PAGE);
+    const ofPunch = [
+      { on: ["p"], label: "P", does: "Accept the class shown for the punch's sections", action: () => this.acceptPunch() },
+      { on: ["s"], label: "S", does: "Switch between one section and all", action: () => this.toggleSections() },
+    ];
     return [
       { on: digits, label: `1–${digits.length}`, does: "Give that class, and move on", action: give },
       { on: ["x"], label: "X", does: "Exclude the core, and move on", action: () => this.answer(EXCLUDE) },
@@ -84,7 +107,8 @@ class CoresView {
       { on: ["ArrowUp", "ArrowDown"], label: "↑ ↓", does: "Up and down", action: row, repeats: true },
       ...stepKeys("core", (by) => this.step(by)),
       { on: ["PageUp", "PageDown"], label: "PgUp PgDn", does: "A page back or on", action: page },
-      ...this.viewer.keys,
+      ...(this.hasSections ? ofPunch : []),
+      ...(this.isSideBySide ? this.sections.keys : this.viewer.keys),
     ];
   }
 
@@ -179,6 +203,13 @@ class CoresView {
   async enlarge(core) {
     this.sight.clear();
     delete this.viewer.canvas.dataset.core;
+    this.viewer.root.hidden = this.isGallery || this.isSideBySide;
+    this.sections.show(this.isSideBySide ? core : null);
+    if (this.isSideBySide) {
+      this.viewer.loading(null);
+      this.sight.add(core);
+      return this.upcoming(this.position + 1, 1).forEach((next) => this.sections.prefetch(next));
+    }
     const { clientWidth, clientHeight } = this.viewer.root;
     const px = Math.max(512, 256 * Math.ceil((Math.min(clientWidth, clientHeight) * devicePixelRatio) / 256));
     const loaded = await this.viewer.loading(core && enlargement(core.core_id, px));
@@ -192,36 +223,54 @@ class CoresView {
     for (const other of [...likely, ...following]) enlargement(other.core_id, px);
   }
 
-  answer(label) {
+  /** `others` are sections of the core's punch that get the same class. */
+  answer(label, others = []) {
     const core = this.current;
-    const sight = this.isGallery ? this.gallery.sight : this.sight;
-    if (!core || !sight.allows(core, "core")) return;
+    if (!core || !this.hasSeen(core)) return;
     this.comment.save();
-    this.book.give(core, label);
+    if (others.length) this.book.giveAll([core, ...others], label);
+    else this.book.give(core, label);
     if (this.isLed) return this.askNext();
     this.moveOn();
     this.learn();
   }
 
-  /** The map's suggestion comes before a model that is still being taught. The gallery does not show it. */
+  /** The H&E's class comes before any model's, and the map's before one that is being taught. The gallery shows neither. */
   onOffer() {
     const { book, current } = this;
     if (!current) return {};
+    const onHe = !this.isGallery && !this.teaching.isChecking && book.classOnHe(current);
+    if (onHe) return { label: onHe, from: "the H&E" };
     const suggestion = !this.isGallery && book.suggestion(current);
     if (!suggestion) return { label: book.offer(current) };
-    return { label: suggestion, isOfMap: true, isNew: !book.colours.has(suggestion) };
+    return { label: suggestion, from: "the map", isNew: !book.colours.has(suggestion) };
   }
 
-  async accept() {
+  async accept(others = []) {
     const core = this.current;
     const { label, isNew } = this.onOffer();
     if (!label) return passing("There is no class to accept. Give one.");
     if (isNew) {
-      if (!this.sight.allows(core, "core")) return;
+      if (!this.hasSeen(core)) return;
       const named = this.book.changeClass(null, label).then(() => true);
       if (!(await reporting("class", named)) || core !== this.current) return;
     }
-    this.answer(label);
+    this.answer(label, others);
+  }
+
+  /** Only sections that show get the class, and none that a person has given one already. */
+  acceptPunch() {
+    const { current, sections } = this;
+    if (!this.isSideBySide) return passing("P accepts a class for the sections that show. S shows them.");
+    if (this.onOffer().label === EXCLUDE) return passing("Exclude each section by itself.");
+    const others = sections.cores.filter((core) => core !== current && core.status !== "missing" && !(core.final ?? core.label));
+    if (others.every((core) => sections.sight.allows(core, "section"))) this.accept(others);
+  }
+
+  toggleSections() {
+    if (this.teaching.isChecking) return passing("A check shows one core at a time.");
+    this.wantsSections = !this.wantsSections;
+    this.go(this.current);
   }
 
   /** A disputed core is never accepted with its page, as it has no class on offer. */
@@ -265,14 +314,15 @@ class CoresView {
     fill(this.facts, current ? coreFacts(book, current) : el("p.quiet", {}, "No core matches the filters."));
     this.comment.show(current);
     this.map.show(current);
+    if (!this.sections.root.hidden) this.sections.show(current);
     if (this.isGallery) this.gallery.show(queue, this.position, current);
     this.renderButtons();
   }
 
   renderButtons() {
     const { book, current, isGallery } = this;
-    const { label, isOfMap, isNew } = this.onOffer();
-    const source = isOfMap ? ` (${isNew ? "a new class, " : ""}from the map)` : "";
+    const { label, from, isNew } = this.onOffer();
+    const source = from ? ` (${isNew ? "a new class, " : ""}from ${from})` : "";
     const choice = (name) => {
       const key = classKey(book, name);
       const pressed = { "aria-pressed": Boolean(current) && book.mine(current).label === name };
@@ -282,11 +332,13 @@ class CoresView {
       ? button("A", "Accept page", () => this.acceptPage())
       : button("Enter", label ? `Accept ${label}${source}` : "Accept", () => this.accept(), { disabled: !label });
     const naming = button("N", "Classes", () => nameClasses(book), { title: "Name a new class, or mend a name" });
+    const forAll = this.isSideBySide && button("P", "Accept for all sections", () => this.acceptPunch(), { disabled: !label });
     accept.classList.add("primary");
-    fill(this.bar, el("span", {}, [...book.classes, EXCLUDE].map(choice), naming), accept);
+    fill(this.bar, el("span", {}, [...book.classes, EXCLUDE].map(choice), naming, forAll), accept);
     fill(
       this.switcher,
       button("U", "Undo", () => this.undo()),
+      this.hasSections && button("S", this.isSideBySide ? "Single" : "Sections", () => this.toggleSections()),
       button("G", isGallery ? "One core" : "Gallery", () => this.toggleGallery()),
     );
   }

@@ -40,7 +40,7 @@ class Pyramid {
 
   /** Columns and rows, from the middle of the view outwards. */
   #inView(viewer, side) {
-    const [near, far] = [viewer.toWorld(0, 0), viewer.toWorld(...viewer.size)];
+    const [near, far] = viewer.bounds();
     const [columns, rows] = [0, 1].map((axis) => {
       const first = Math.max(0, Math.floor((near[axis] - this.box[axis]) / side));
       const end = Math.ceil(Math.min(far[axis] - this.box[axis], this.box[axis + 2]) / side);

@@ -5,6 +5,7 @@ import { report, reporting } from "./faults.js";
 import { clear } from "./notices.js";
 
 export const LABEL_LINE_PX = 14;
+export const UNTURNED = [1, 0, 0, 1];
 const LABEL_FONT = "600 11px system-ui";
 const CLICK_PX = 4;
 const MOST_ZOOM = 6; // screen pixels to one of the scan
@@ -46,19 +47,34 @@ export function drawLabel(context, text, x, y) {
   Object.assign(context, { fillStyle: "#1d232a" }).fillText(text, x, y + 1);
 }
 
+export function turned([a, b, c, d], [x, y]) {
+  return [a * x + c * y, b * x + d * y];
+}
+
+function turnedBack([a, b, c, d], point) {
+  return turned([a, c, b, d], point);
+}
+
+function middle([left, top, width, height]) {
+  return [left + width / 2, top + height / 2];
+}
+
 export class Viewer {
   centre = [0, 0];
   scale = 1; // CSS pixels to a µm
   size = [1, 1];
+  turn = UNTURNED; // a rotation or mirroring from the world to the screen, in the order of a canvas's transform
   overlay = () => {}; // draws on top, in CSS pixels
   onClick = () => {};
   onGrab = () => null; // may return {move, drop}, to drag something other than the view
+  onMove = () => {}; // called after the user has zoomed, moved or fitted the view
   onSharp = () => {}; // called after each drawing for which no tile is still on its way
   #awaited = null;
   #home = null;
   #fitted = null; // the box that the view follows, until the user moves it
   #scene = {};
   #frame = 0;
+  #resizing = new ResizeObserver(() => this.draw());
 
   constructor(label) {
     this.canvas = el("canvas", { role: "img", "aria-label": label });
@@ -79,7 +95,7 @@ export class Viewer {
         button("", "Fit", () => this.fit()),
       ),
     );
-    new ResizeObserver(() => this.draw()).observe(this.root);
+    this.#resizing.observe(this.root);
     this.canvas.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
     this.canvas.onpointerdown = (event) => this.#drag(event);
   }
@@ -128,6 +144,25 @@ export class Viewer {
   fit(box = this.#home) {
     this.#fitted = box;
     this.redraw();
+    this.onMove();
+  }
+
+  /** Show the same part of this picture as `leader` shows of its own, each as it is turned. */
+  follow(leader) {
+    if (!this.#home || !leader.#home) return;
+    this.#fitted = leader.#fitted && this.#home;
+    const offset = middle(leader.#home).map((at, axis) => leader.centre[axis] - at);
+    const ours = turnedBack(this.turn, turned(leader.turn, offset));
+    this.centre = middle(this.#home).map((at, axis) => at + ours[axis]);
+    this.scale = leader.scale;
+    this.redraw();
+  }
+
+  /** For a viewer that leaves the page. What is still on its way is dropped. */
+  close() {
+    this.#resizing.disconnect();
+    this.#awaited = null;
+    this.show({});
   }
 
   zoom(factor, at = this.size.map((side) => side / 2)) {
@@ -139,16 +174,26 @@ export class Viewer {
   }
 
   toWorld(...point) {
-    return point.map((at, axis) => this.centre[axis] + (at - this.size[axis] / 2) / this.scale);
+    const offset = point.map((at, axis) => (at - this.size[axis] / 2) / this.scale);
+    return turnedBack(this.turn, offset).map((at, axis) => this.centre[axis] + at);
   }
 
   toScreen(...point) {
-    return point.map((at, axis) => (at - this.centre[axis]) * this.scale + this.size[axis] / 2);
+    const offset = point.map((at, axis) => at - this.centre[axis]);
+    return turned(this.turn, offset).map((at, axis) => at * this.scale + this.size[axis] / 2);
   }
 
-  /** Edges land on whole device pixels, or seams would show between tiles. */
+  /** The corners of a box around all of the world that shows: the least x and y, and the greatest. */
+  bounds() {
+    const [width, height] = this.size;
+    const corners = [0, width].flatMap((x) => [0, height].map((y) => this.toWorld(x, y)));
+    return [Math.min, Math.max].map((extreme) => [0, 1].map((axis) => extreme(...corners.map((at) => at[axis]))));
+  }
+
+  /** Before the view's `turn`. Edges land on whole device pixels, or seams would show between tiles. */
   rectangle([left, top, width, height]) {
-    const corners = [...this.toScreen(left, top), ...this.toScreen(left + width, top + height)];
+    const place = (...point) => point.map((at, axis) => (at - this.centre[axis]) * this.scale + this.size[axis] / 2);
+    const corners = [...place(left, top), ...place(left + width, top + height)];
     const [x, y, right, bottom] = corners.map((at) => Math.round(at * devicePixelRatio) / devicePixelRatio);
     return [x, y, right - x, bottom - y];
   }
@@ -168,10 +213,14 @@ export class Viewer {
     if (!this.#home || !size[0] || !size[1]) return;
     this.size = size;
     if (this.#fitted) {
-      this.centre = [0, 1].map((axis) => this.#fitted[axis] + this.#fitted[axis + 2] / 2);
+      this.centre = middle(this.#fitted);
       this.scale = this.#scaleFor(this.#fitted);
     }
+    context.save();
+    context.transform(...this.turn, size[0] / 2, size[1] / 2);
+    context.translate(-size[0] / 2, -size[1] / 2);
     const isSharp = this.#drawScene(context);
+    context.restore();
     this.overlay(context);
     drawScaleBar(context, ...size, this.scale);
     this.canvas.dataset.view = JSON.stringify([...this.centre, this.scale]);
@@ -222,6 +271,7 @@ export class Viewer {
     this.#fitted = null;
     this.centre = this.centre.map((at, axis) => at + step[axis]);
     this.redraw();
+    this.onMove();
   }
 
   #wheel(event) {
