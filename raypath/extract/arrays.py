@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from raypath.tma.edits import NamedCore
     from raypath.tma.layout import Layout
 
+STANDS_ALONE = "stands_alone"  # among the details of a look at a section: it is settled without a shared orientation
 _PROPOSAL = (
     "{cause}, so its numbering is only a proposal. Check it on the overlay, correct a copy of {file} "
     "where needed, and give that to --corrections."
@@ -73,8 +74,18 @@ def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> 
         layout = detect_array(slide, diameter_mm, source.options.get("corrections", ())).layout
         assigned, _ = _assign(slide, source, layout)
         section = assigned.section
-        details = {PATTERN: section.to_json()} if section else {}
+        details: dict[str, Any] = {PATTERN: section.to_json()} if section else {}
+        if assigned.settled and stated(source.columns, "block"):
+            details[STANDS_ALONE] = _assign(slide, _without_shared_orientation(source), layout)[0].cores == assigned.cores
         return SlideResult(facts=resolution_facts(slide, source), details=details)
+
+
+def _without_shared_orientation(source: Source) -> Source:
+    """An orientation that is given for all slides cannot show that one of them lies otherwise."""
+    from raypath.tma.corrections import EVERY_SLIDE
+
+    own = tuple(row for row in source.options.get("corrections", ()) if row.slide_id != EVERY_SLIDE)
+    return replace(source, options=source.options | {"orientation": None, "corrections": own})
 
 
 def find_array(slide: Slide, source: Source, diameter_mm: float | None) -> tuple[Rows, SlideResult]:

@@ -2,7 +2,7 @@
 
 A model stores hashes of the `marks` of each core that it learned from: its patient, its slide and its pixels. A later
 core is known to the model if one of its `probes` is among those marks. Ids that may be one patient match, and so does
-a slide where either side names no patient, so that neither a typing slip nor a missing column can hide a leak.
+a slide or block where either side names no patient, so that no typing slip or missing column can hide a leak.
 
 A mark is hashed with each part of the model's key in turn. So an adapted model can take over the hashes of the model
 that it started from under a secret of its own, without knowing whom they stand for.
@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from raypath.models.keys import extended_key, find_key, keep_key, key_name, key_parts, new_key
-from raypath.store.patients import patient_of, skeletons
+from raypath.store.columns import stated
+from raypath.store.patients import patient_of, plain, skeletons
 
 Mark = tuple[str, ...]
 Core = Mapping[str, Any]
@@ -160,18 +161,35 @@ def marks(core: Core) -> list[Mark]:
     """What a model remembers of a core that it has learned from."""
     patient = patient_of(core)
     slide = core.get("slide_digest") or ""
+    origins = [("slide", slide), *_cut_from(core)]
     if not patient:
-        return [("slide of no patient", slide), ("slide", slide)]
-    return [("patient", *patient), ("patient", patient.id), *_alike(patient.id), _content(core), ("slide", slide)]
+        return [*map(_of_no_patient, origins), *origins]
+    return [("patient", *patient), ("patient", patient.id), *_alike(patient.id), _content(core), *origins]
 
 
 def probes(core: Core) -> list[Mark]:
     """The marks that make this core known to a model, if it remembers any of them."""
     patient = patient_of(core)
     slide = core.get("slide_digest") or ""
+    origins = [("slide", slide), *_cut_from(core)]
     if not patient:
-        return [("slide", slide)]
-    return [*_alike(patient.id), _content(core), ("slide of no patient", slide)]
+        return origins
+    return [*_alike(patient.id), _content(core), *map(_of_no_patient, origins)]
+
+
+def _cut_from(core: Core) -> list[Mark]:
+    """What the manifest says that other sections share: an array's block, or the punch of a precut core."""
+    columns = json.loads(core.get("columns") or "{}")
+    block = plain(stated(columns, "block") or "")
+    if core["core_id"] != core["slide_id"]:
+        return [("block", block)] if block else []
+    punch = stated(columns, "punch_id")
+    return [("punch", block, plain(punch))] if punch else []
+
+
+def _of_no_patient(origin: Mark) -> Mark:
+    kind, *names = origin
+    return f"{kind} of no patient", *names
 
 
 def _alike(patient_id: str) -> list[Mark]:

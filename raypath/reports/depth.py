@@ -22,10 +22,10 @@ def depth_sections(cores: Sequence[Record], label_column: str = "label") -> list
     several = [sections for sections in by_punch(cores) if len(sections) > 1]
     if not several:
         return []
-    blocks = {sections[0]["block_id"] for sections in several}
+    blocks = {sections[0]["recipient_block"] for sections in several}
     # A precut core has no row, and its images are sections of its punch alone.
-    on_arrays = [core for core in cores if core["block_id"] in blocks and core["core_id"] != core["slide_id"]]
-    names = {(core["block_id"], core["section_number"]): core for core in on_arrays}
+    on_arrays = [core for core in cores if core["recipient_block"] in blocks and core["core_id"] != core["slide_id"]]
+    names = {(core["recipient_block"], core["section_number"]): core for core in on_arrays}
     last: dict[str, int] = defaultdict(int)
     for block, number in names:
         last[block] = max(last[block], number)
@@ -39,15 +39,15 @@ def depth_sections(cores: Sequence[Record], label_column: str = "label") -> list
         first = sections[0]
         is_precut = first["core_id"] == first["slide_id"]
         # A section that has lost an outer line has no row for the punches there.
-        states = [_LOST] * (len(sections) if is_precut else last[first["block_id"]])
+        states = [_LOST] * (len(sections) if is_precut else last[first["recipient_block"]])
         for core in sections:
             states[core["section_number"] - 1] = _state(core, label_column)
         events = _events(states)
         if not is_precut:
             for number, state in enumerate(states, 1):
-                tallies[first["block_id"], number]["with tissue"] += state != _LOST
+                tallies[first["recipient_block"], number]["with tissue"] += state != _LOST
             for number, event in events:
-                tallies[first["block_id"], number][event] += 1
+                tallies[first["recipient_block"], number][event] += 1
         if events:
             what = "; ".join(f"{event} at section {number}" for number, event in events)
             row = {"punch_id": first["punch_id"], "patient_id": first["patient_id"], "what happens": what}

@@ -7,7 +7,7 @@ column it would change the results without a word: tiles at another scale, or a 
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -42,6 +42,17 @@ _SPELLINGS = {
     "expected_label": ["expected(labels?|class)|labelexpected"],
     "annotation": [f"annotations?{_FILE}?"],
     "map": [f"(tma)?maps?{_FILE}?"],
+}
+# These keep their own header too: for most jobs they are free columns, which a recipe's `label_column` may name.
+_COPIED_SPELLINGS = {
+    "block": [
+        f"(tma|array|recipient|empfanger)(block|bloc|bloque|blocco)({_NUMBER}|name)?|(tma|array)({_NUMBER}|name)?",
+        f"(block|blocks|bloc|bloque|blocco|blok)({_NUMBER}|name)?",
+    ],
+    "stain": [
+        "(stains?|staining|farbung|faerbung|coloration|tincion|colorazione|kleuring)(name|type)?",
+        "(ihc)?(marker|biomarker|antibody|antikorper|anticorps|antigen|stain)(name)?",
+    ],
 }
 _DOUBTFUL = {
     "slide_id": f"slide({_NUMBER}|name|s)?",
@@ -103,10 +114,25 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
                 f"that{unit}, or to {FREE_PREFIX}{header.name} to have it only "
                 "carried into the results."
             )
+    for column in _COPIED_SPELLINGS:
+        spellings = _copied_spellings(column, headers)
+        if any(header.name == column for header in headers):
+            carried += [f"'{header.typed}' beside {column}" for header in spellings]
+        elif spellings:
+            rows = [replace(row, cells=row.cells | {column: row[spellings[0].name]}) for row in rows]
+            taken.append(f"'{spellings[0].typed}' as {column}")
+            carried += [f"'{header.typed}' beside {column}" for header in spellings[1:]]
     notes = [f"{path.name}: read the header {', '.join(taken)}."] if taken else []
     if carried:
         notes.append(f"{path.name}: only carried into the results, and not used: {', '.join(carried)}.")
     return rows, notes
+
+
+def _copied_spellings(column: str, headers: Sequence[Header]) -> list[Header]:
+    """The other headers that mean this column, the likeliest first."""
+    others = [header for header in headers if header.name != column]
+    fitting = (header for pattern in _COPIED_SPELLINGS[column] for header in others if _fits(header, column, pattern))
+    return list(dict.fromkeys(fitting))
 
 
 def _find_header(path: Path) -> list[Header]:

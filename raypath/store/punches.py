@@ -67,7 +67,7 @@ def with_punches(
     of_precut, precut_notes = _of_precut(precut, on_slide, depths)
     found |= of_precut
 
-    unknown = dict.fromkeys(("punch_id", "block_id", "section_number"))
+    unknown = dict.fromkeys(("punch_id", "recipient_block", "section_number"))
     stains = {slide_id: stated(slide.columns, "stain") for slide_id, slide in records.items()}
     rows = [core | {"stain": stains.get(core["slide_id"])} | found.get(core["core_id"], unknown) for core in cores]
     return rows, notes + precut_notes
@@ -108,7 +108,7 @@ def _of_arrays(
         disowned += block.disowned
         numbers = _numbered((slide.slide_id for slide in block.slides), depths)
         for punch in block.punches:
-            ids = {"punch_id": _punch_id(punch, block, name, arrivals), "block_id": name or f"block-of-{first}"}
+            ids = {"punch_id": _punch_id(punch, block, name, arrivals), "recipient_block": name or f"block-of-{first}"}
             found |= {core.core_id: ids | {"section_number": numbers[key]} for key, core in punch.cores.items()}
     return found, _notes(apart, despite, disowned)
 
@@ -164,7 +164,7 @@ def _of_precut(
             mixed.append(punch_id)
             continue
         for slide_id, number in _numbered((image.slide_id for image in images), depths).items():
-            found[slide_id] = {"punch_id": punch_id, "block_id": block, "section_number": number}
+            found[slide_id] = {"punch_id": punch_id, "recipient_block": block, "section_number": number}
     if not mixed:
         return found, []
     return found, [

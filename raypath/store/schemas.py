@@ -43,7 +43,7 @@ _PLACE = [
 ]
 MAP_COLUMNS = pa.schema([("map_row", pa.int32()), ("map_column", pa.int32())])
 # No shard holds these, since a later section can change them. `store.punches` adds them to rows.
-PUNCH_COLUMNS = pa.schema([("punch_id", _TEXT), ("block_id", _TEXT), ("section_number", pa.int32())])
+PUNCH_COLUMNS = pa.schema([("punch_id", _TEXT), ("recipient_block", _TEXT), ("section_number", pa.int32())])
 # Each fault as `quality_flags` names it, and the column with the share of the core that it affects.
 FAULT_COLUMNS = {
     "fold": "fold_fraction",

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain
 
-from raypath.extract.arrays import look_at_section
+from raypath.extract.arrays import STANDS_ALONE, look_at_section
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import preview_slides
 from raypath.runtime.plan import Plan
@@ -32,7 +32,7 @@ def record_order(job: Job, sources: Sequence[Source]) -> None:
 
 
 def join_sections(job: Job, ledger: Ledger, cores: Sequence[Record], datasets: Sequence[Dataset] = ()) -> list[Record]:
-    """The ledger's `cores` with their `stain`, `punch_id`, `block_id` and `section_number`. The job gets the notes.
+    """The ledger's `cores` with their `stain`, `punch_id`, `recipient_block` and `section_number`. The job gets the notes.
 
     Give the `datasets` that the cores were read from, unless `ready_to_cut` has seen their slides.
     """
@@ -56,10 +56,13 @@ def with_verdicts(job: Job, sources: Sequence[Source], diameter_mm: float | None
     plan = Plan(partial(look_at_section, diameter_mm), CORES, PARTS, timeout_s)
     ledger = preview_slides(job, list(chain.from_iterable(blocks)), plan, "Comparing", "sections")
     sections = {slide.slide_id: slide.details[PATTERN] for slide in ledger.slides() if PATTERN in slide.details}
+    alone = {slide.slide_id for slide in ledger.slides() if slide.details.get(STANDS_ALONE)}
     verdicts: dict[str, Verdict] = {}
     for block in blocks:
         ids = [source.slide_id for source in block if source.slide_id in sections]
-        verdicts |= judge_block({slide_id: Section.from_json(sections[slide_id]) for slide_id in ids})
+        names = {plain(source.columns.get("block", "")) for source in block}
+        is_vouched = len(names) == 1 and alone.issuperset(ids)
+        verdicts |= judge_block({slide_id: Section.from_json(sections[slide_id]) for slide_id in ids}, is_vouched)
 
     def with_verdict(source: Source) -> Source:
         if source.slide_id not in verdicts:

@@ -31,8 +31,12 @@ class Lead:
 Verdict = Objection | Lead
 
 
-def judge_block(sections: Mapping[str, Section]) -> dict[str, Verdict]:
-    """By slide id. A slide has no verdict if what it shows by itself stands."""
+def judge_block(sections: Mapping[str, Section], is_vouched: bool = False) -> dict[str, Verdict]:
+    """By slide id. A slide has no verdict if what it shows by itself stands.
+
+    `is_vouched` says that the manifest calls the slides one block, and that each is settled by itself. Then they need
+    not look alike, if they are too small to show it.
+    """
     if len(sections) < 2:
         return {}
     ranked = sorted(sections, key=lambda slide_id: (-sections[slide_id].standing, slide_id))
@@ -40,6 +44,8 @@ def judge_block(sections: Mapping[str, Section]) -> dict[str, Verdict]:
     leaders = confirmed or ranked[:1]
     leads = dict(_spread(sections, leaders, [slide_id for slide_id in ranked if slide_id not in leaders]))
     strangers = [slide_id for slide_id in ranked if slide_id not in leads and slide_id not in leaders]
+    if is_vouched and not any(section.is_telling for section in sections.values()):
+        strangers = []
     if confirmed:
         reason = f"This map is confirmed for {confirmed[0]}, and this slide does not look like a section of that block."
         followers = {key: lead for key, lead in leads.items() if lead}

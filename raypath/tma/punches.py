@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from raypath.tma.sections import SAME_LINE, TELLING_CORES, Section, match_sections
+from raypath.tma.sections import SAME_LINE, Section, match_sections
 
 SAME_MAP = 0.8  # of the positions with the same patient: a copy with a few cells changed is still that map
 _MOST_COMPARISONS = 12  # of one slide, so that a `block` which many unlike slides share takes no quadratic time
@@ -61,8 +61,7 @@ class ArraySlide:
 
     @property
     def is_telling(self) -> bool:
-        """Whether it has so many cores that it should look like the other sections of its block."""
-        return self.pattern is not None and len(self.pattern.names) >= TELLING_CORES
+        return self.pattern is not None and self.pattern.is_telling
 
 
 class Doubt(Enum):

@@ -24,7 +24,7 @@ SAME_BLOCK = 18.0
 _CLEAR_TURN = 5.0  # by which the right turn must beat every other
 _MOST_CORRELATION = 0.95  # so that a handful of cores cannot be decisive
 _FEWEST_SHARED = 10
-TELLING_CORES = 40  # with fewer, two sections of one block often fail to match
+_TELLING_CORES = 40  # with fewer, two sections of one block often fail to match
 _LOST_LINES = 3  # at an edge of either section
 SAME_LINE = 0.35  # in pitches
 _PARTIAL, _PALE = 0.8, 0.5  # of the slide's usual tissue fraction and darkness
@@ -71,6 +71,11 @@ class Section:
         places = value["places"] and [place and (place[0], place[1]) for place in value["places"]]
         said = (Standing(value["standing"]), value["orientation"], places)
         return cls(value["names"], cells, (rows, columns), measures, *said)
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether it has so many cores that it should look like the other sections of its block."""
+        return len(self.names) >= _TELLING_CORES
 
     def on_grid(self, values: np.ndarray, empty: float) -> np.ndarray:
         """A value for each core as (rows, columns, …), with one more line of `empty` for the index -1."""

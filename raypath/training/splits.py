@@ -146,6 +146,7 @@ def _patient_notes(samples: Sequence[Core], sample_noun: str) -> list[str]:
         notes.append(
             f"{count(unnamed, sample_noun)} without a patient_id are split by slide. A patient on two slides would "
             "then be on both sides, and the scores too good."
+            + (" Sections of one `block` stay together." if sample_noun == "core" else "")
         )
     return notes
 
@@ -166,7 +167,7 @@ def _split(
     patients = int(groups.max()) + 1
     if patients < 2:
         raise UsageError(
-            f"All labelled {sample_noun}s are from one {group_noun}, counting those with like ids or an identical "
+            f"All labelled {sample_noun}s are from one {group_noun}, counting those with like ids, one block or an identical "
             "image as one; expected at least 2, so that one can be held out. Add slides, or name the patients in "
             "patient_id."
         )

@@ -96,8 +96,12 @@ def test_a_punch_shows_turned_alike_on_its_sections_and_the_class_of_its_he_is_o
     page.keyboard.press("u")
     expect(page.get_by_role("status")).to_have_text("Saved")
     assert list(answers_of(out)) == ["he_r01c01"]
-    page.get_by_role("option", name="he_r02c03").click()
+    page.locator(".sections figcaption").first.click()
+    for _ in range(6):
+        page.keyboard.press("ArrowRight")
     expect(page.locator(".sections .excuse").last).to_have_text("No core on this section")
+    expect(page.locator(CANVASES)).to_have_count(2)
+    dots(page)
     page.screenshot(path="/tmp/scratch/blocks/s.png")
     press(page, "s", panes=2)
     expect(page.locator(".viewer canvas")).to_have_attribute("data-core", "he_r02c03")

@@ -1,10 +1,13 @@
 """Several sections of one block: generated ones, and ones made from a real overview."""
 
+from collections import Counter
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
+from raypath.store.ledger import SlideRecord
+from raypath.store.punches import PATTERN, SectionOrder, punch_of, with_punches
 from raypath.tma.assign import assign_cores
 from raypath.tma.block_map import Line, Spot, TmaMap
 from raypath.tma.layout import find_cores
@@ -49,3 +52,52 @@ def recut(image, centres, seed):
     source = (np.dstack(np.meshgrid(np.arange(width), np.arange(height))) + sum(fields)).astype(np.float32)
     density = cv2.remap(density.astype(np.float32), source, None, cv2.INTER_LINEAR)
     return (glass * np.exp(-density)).clip(0, 255).round().astype(np.uint8)
+
+
+def as_cut(slide_id, cores, section, **columns):
+    """The rows and the record of a slide, as a job keeps them. `cores` are an assignment's."""
+    rows = [
+        {"core_id": f"{slide_id}_{core.name}", "slide_id": slide_id, "cohort": None, "label": None}
+        | {name: getattr(core, name) for name in ("row", "column", "map_row", "map_column", "x", "y", "status")}
+        | {"tissue_fraction": core.tissue_fraction, "patient_id": core.columns.get("patient_id")}
+        for core in cores
+    ]
+    return rows, SlideRecord(slide_id, "", "", "ok", columns=columns, details={PATTERN: section.to_json()})
+
+
+def cut_section(slide_id, occupied, look, block, number, orientation, ids=None, **columns):
+    """`as_cut` of a drawn section. Each row's `truth` is the block and position that were drawn there, if any.
+
+    With `ids`, a map of those patients is laid by that truth, as a person would confirm it.
+    """
+    drawn = draw_section(occupied, look, block, number)
+    assigned = assign_cores(find_cores(turned_image(drawn.image, orientation), look.mpp), None, (), None)
+    if not assigned.section:
+        return [], SlideRecord(slide_id, "", "", "needs_review")
+    rows, record = as_cut(slide_id, assigned.cores, assigned.section, **columns)
+    ys, xs = (TURNS[orientation](axis) for axis in np.indices(drawn.image.shape[:2]))
+    for row in rows:
+        at = tuple(np.clip([int(row["y"]), int(row["x"])], 0, np.array(xs.shape) - 1))
+        distances = np.linalg.norm(drawn.centres - (xs[at], ys[at]), axis=2)
+        place = tuple(map(int, np.unravel_index(distances.argmin(), distances.shape)))
+        row["truth"] = (block, *place) if distances.min() < drawn.radius_px else None
+        if ids is not None and row["truth"]:
+            row |= {"map_row": place[0] + 1, "map_column": place[1] + 1, "patient_id": str(ids[place])}
+    return rows, record
+
+
+def joined(slides, order=None):
+    """The rows of `as_cut` slides with their punches, and the notes."""
+    order = order or SectionOrder().with_call([record.slide_id for _, record in slides])
+    return with_punches([row for rows, _ in slides for row in rows], [record for _, record in slides], order)
+
+
+def count_pairs(cores):
+    """Of the pairs of cores with tissue: those of one punch, those rightly joined, and those wrongly joined."""
+    known = [core for core in cores if core["truth"] and core["status"] != "missing"]
+
+    def pairs(key):
+        return sum(number * (number - 1) // 2 for number in Counter(map(key, known)).values())
+
+    right = pairs(lambda core: (core["truth"], punch_of(core)))
+    return pairs(lambda core: core["truth"]), right, pairs(punch_of) - right

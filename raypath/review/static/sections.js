@@ -20,7 +20,7 @@ export class Punches {
     const joined = cores.filter((core) => core.punch_id).sort((a, b) => a.section_number - b.section_number);
     this.byId = Map.groupBy(joined, (core) => core.punch_id);
     this.slides = Map.groupBy(joined, (core) => core.slide_id);
-    this.blocks = Map.groupBy(joined, (core) => core.block_id);
+    this.blocks = Map.groupBy(joined, (core) => core.recipient_block);
   }
 
   /** The core's punch on each section that has its position, from the first section to the last. */
@@ -34,8 +34,8 @@ export class Punches {
     return this.#turns.get(core.slide_id);
   }
 
-  #fitTurn({ slide_id, block_id }) {
-    const first = this.blocks.get(block_id)?.[0].slide_id;
+  #fitTurn({ slide_id, recipient_block }) {
+    const first = this.blocks.get(recipient_block)?.[0].slide_id;
     const cores = this.slides.get(slide_id) ?? [];
     const isOneLine = ["row", "column"].some((axis) => new Set(cores.map((core) => core[axis])).size < 2);
     if (isOneLine) return null; // nothing shows whether it is mirrored

@@ -9,8 +9,10 @@ from raypath.store.dataset import Dataset
 from raypath.store.labels import label_files, labels_of_cores, require_classes
 from raypath.store.manifest import Inputs
 from raypath.store.patients import may_be_one
+from raypath.store.punches import with_punches
 from raypath.store.results import in_slide_order
 from raypath.store.shards import Record
+from raypath.tasks.tma_sections import order_in
 from raypath.words import EXCLUDE, canonical, count, listed, some
 
 
@@ -22,6 +24,8 @@ def labelled_cores(
     Tables of `labels` override what the datasets hold, core by core. For `adapting` a model, one class is enough.
     """
     cores = in_slide_order(core for dataset in datasets for core in dataset.ledger.rows(without=["image"]))
+    slides = [slide for dataset in datasets for slide in dataset.ledger.slides()]
+    cores, _ = with_punches(cores, slides, order_in(datasets))  # the datasets' own reports have the notes
     present = [core for core in cores if core["status"] == "present"]
     files = label_files(labels)
     where = some(files or [dataset.folder for dataset in datasets])

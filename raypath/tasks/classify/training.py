@@ -23,7 +23,7 @@ from raypath.runtime.sizing import trials_per_gpu
 from raypath.store.output import PARTS
 from raypath.store.pixels import decode
 from raypath.store.samples import Sample
-from raypath.store.schemas import FEATURES
+from raypath.store.schemas import FEATURES, PUNCH_COLUMNS
 from raypath.store.shards import Record
 from raypath.tasks.classify.ensemble import Model, by_flow
 from raypath.tasks.classify.expectation import SET_ASIDE, truth_was_expected, without_expectation
@@ -100,6 +100,8 @@ class ClassifierTraining(NetworkTraining):
         job, study = self.job, self.study
         recipe, selected = study.recipe, not study.split.has_test
         results = _from_features(study, bundle, self._features) if study.is_frozen else _predict(job, study, bundle)
+        punches = {core["core_id"]: {name: core[name] for name in PUNCH_COLUMNS.names} for core in study.rows}
+        results = [core | punches[core["core_id"]] for core in results]
         write_results(job, results, recipe, "cv/", used_for_selection=selected)
         flow_results = {name: list(map(LabelledCore.of, rows)) for name, rows in by_flow(results).items()}
         cores = list(map(LabelledCore.of, results))
