@@ -87,7 +87,9 @@ def look_at_section(diameter_mm: float | None, source: Source, threads: int) -> 
         section = assigned.section
         details: dict[str, Any] = {PATTERN: section.to_json()} if section else {}
         if assigned.settled and stated(source.columns, "block"):
-            details[STANDS_ALONE] = _assign(slide, _without_shared_orientation(source), layout)[0].cores == assigned.cores
+            details[STANDS_ALONE] = (
+                _assign(slide, _without_shared_orientation(source), layout)[0].cores == assigned.cores
+            )
         return SlideResult(facts=resolution_facts(slide, source), details=details)
 
 

@@ -27,7 +27,17 @@ THUMBNAIL_PX = 384  # up to here, the dataset's image is fine enough
 MAX_PICTURE_PX = 2048
 _MIN_PICTURE_PX = 32
 _MARGIN = 1.1  # a picture's side, in diameters of its core
-_TEXT = ("core_id", "slide_id", "status", "patient_id", "cohort", "expected_label", "punch_id", "recipient_block", "stain")
+_TEXT = (
+    "core_id",
+    "slide_id",
+    "status",
+    "patient_id",
+    "cohort",
+    "expected_label",
+    "punch_id",
+    "recipient_block",
+    "stain",
+)
 _INTEGERS = ("row", "column", "map_row", "map_column", "section_number")
 _FLOATS = ("x", "y", "diameter_mm", "tissue_fraction")
 _OF_MODEL = ("predicted", "needs_review", "reason", "confidence")

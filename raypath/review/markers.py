@@ -5,23 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from raypath.review.cores import Cores
 from raypath.review.results import Results, UnknownError
 from raypath.store.markers import (
     COUNT_COLUMNS,
-    DAB_LEVELS,
-    LEVELS_PER_OD,
     Thresholds,
     count_levels,
     dab_levels,
     score_cores,
 )
-from raypath.store.shards import Record, read_columns
-from raypath.tasks.ihc.replicates import by_marker, marker_key, stain_of
-from raypath.tasks.ihc.results import read_cells, thresholds_of
+from raypath.store.shards import Record
+from raypath.tasks.ihc.replicates import by_marker
+from raypath.tasks.ihc.results import read_cells
 
 UNNAMED = "DAB"  # the marker of slides that name no stain
 

@@ -28,7 +28,9 @@ class Discs:
         light = cv2.resize(light, None, fx=MPP / mpp, fy=MPP / mpp, interpolation=cv2.INTER_AREA)
         noise = 2 * np.random.default_rng(0).standard_normal(light.shape, np.float32)
         image = (light * np.float32(white) + noise).clip(0, 255).round().astype(np.uint8)
-        return cv2.imdecode(cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1], cv2.IMREAD_COLOR_RGB)
+        return cv2.imdecode(
+            cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 85])[1], cv2.IMREAD_COLOR_RGB
+        )
 
 
 def discs(seed, shares, compartment="nucleus", *, diameter_um=200, nucleus_um=8.0, cell_um=14.0, chromatin=0.5):
