@@ -19,6 +19,8 @@ Pair = tuple[float, float]
 
 IGNORE = 255
 TIE_PX = 1e-6  # moves pixel centres off edges, so that rounding cannot make two reads disagree
+PREDICTED_MEASUREMENTS = frozenset({"area_mm2", "peak", "mean"})
+PREDICTED_NAME = "Predicted"  # marks the same in ASAP's XML, which has no measurements
 _MIN_ON_TISSUE = 0.05
 
 
@@ -29,6 +31,11 @@ class Region:
     name: str
     geometry: "Polygon | MultiPolygon"
     measurements: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def is_predicted(self) -> bool:
+        """Whether it has the measurements that a segmenter gives its regions. QuPath keeps them with the shape."""
+        return self.measurements.keys() >= PREDICTED_MEASUREMENTS
 
 
 def refused(path: Path, cause: str, fix: str = "Copy or export it again.") -> SlideError:
@@ -44,6 +51,8 @@ class Annotations:
         self.notes = notes
         self.skipped = 0
         self.repaired = 0
+        self.frames: list[Region] = []  # if there are any, all that lies outside them is ignored
+        self.predicted = 0  # how many shapes a model drew, in a file with no frames to say that someone has looked
         self._slide = slide
         self._mostly_outside = False
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from raypath.annotations.base import IGNORE, TIE_PX, Annotations, Pair, Region, refused
 from raypath.annotations.mask_files import MAX_VALUE, MaskFile, open_mask
-from raypath.annotations.names import BACKGROUND, PLACEHOLDER, SKIP, Naming
+from raypath.annotations.names import BACKGROUND, FRAME, PLACEHOLDER, SKIP, Naming
 from raypath.annotations.trace import trace_regions
 from raypath.errors import SlideError
 from raypath.slides.pyramid import Area, damaged, level_scale
@@ -43,7 +43,7 @@ def read_mask(path: Path, slide: Slide, naming: Naming, mask_values: Mapping[int
         classes, labels, notes = naming.assign((name,) for name in names.values())
         table = np.zeros(MAX_VALUE + 1, np.uint8)
         for value, name in names.items():
-            table[value] = 0 if labels[name,] == SKIP else labels[name,]
+            table[value] = 0 if labels[name,] in (SKIP, FRAME) else labels[name,]
         if IGNORE in counts and IGNORE not in mask_values and set(counts) <= {0, IGNORE}:
             notes.append("The mask's only label is 255, which is ignored. If it marks a class, add it to mask_values.")
         mask = Mask(path, slide, classes, notes, _Tiles(file, plain, table), area, counts)

@@ -13,12 +13,15 @@ from raypath.words import canonical, some
 Names = tuple[str, ...]  # a shape's own name, then those of the groups around it
 
 SKIP = -1
+FRAME = -2  # the shape bounds what is labelled
+FRAME_NAME = "Region*"  # QuPath's class for an area to work in
 UNCLASSIFIED = "unclassified"
 BACKGROUND = "background"
 PLACEHOLDER = "<class>"  # in a suggested setting: only the user knows what a name or a value means
 _IGNORED = {"ignore": IGNORE, "ignore*": IGNORE}
-# Built into QuPath. `Region*` frames an area to work in, and says nothing about the tissue inside.
-_QUPATH = {"ignore*": "ignore", "region*": "skip"}
+_FRAME = canonical(FRAME_NAME)
+_NOT_LABELS = {"skip": SKIP, _FRAME: FRAME}
+_QUPATH = {"ignore*": "ignore", _FRAME: _FRAME}  # its own classes
 _DENIALS = {"no", "non", "not"}
 _LISTED = 30
 _PLAINLY_BACKGROUND = {BACKGROUND, "other", "none", "rest", UNCLASSIFIED}
@@ -31,7 +34,7 @@ def _key(name: str) -> str:
 
 def is_frame(names: Names) -> bool:
     """Whether a shape is QuPath's `Region*`."""
-    return any(_QUPATH.get(_key(name)) == "skip" for name in names)
+    return any(_key(name) == _FRAME for name in names)
 
 
 def is_short_for(key: str, name: str) -> bool:
@@ -55,7 +58,7 @@ class Naming:
         self._map |= {_key(str(name)): _key(target) for name, target in class_map.items()}
 
     def assign(self, found: Iterable[Names]) -> tuple[tuple[str, ...], dict[Names, int], list[str]]:
-        """The classes, the label (an index, IGNORE or SKIP) of each of `found`, and notes.
+        """The classes, the label (an index, IGNORE, SKIP or FRAME) of each of `found`, and notes.
 
         Raises SlideError if a name is no class.
         """
@@ -112,12 +115,12 @@ class Naming:
 
     def _discover(self, chains: Iterable[list[str]]) -> tuple[str, ...]:
         names = {next((self._map[key] for key in chain if key in self._map), chain[0]) for chain in chains}
-        return BACKGROUND, *sorted(names - {BACKGROUND, "skip", *_IGNORED})
+        return BACKGROUND, *sorted(names - {BACKGROUND, *_NOT_LABELS, *_IGNORED})
 
     def _label(self, key: str, index: Mapping[str, int]) -> int | None:
         target = self._map.get(key, key)
-        if target == "skip":
-            return index.get(target, SKIP)
+        if target in _NOT_LABELS:
+            return index.get(target, _NOT_LABELS[target])
         if target in index:
             return index[target]
         tails = [label for name, label in index.items() if self.given and is_short_for(target, name)]

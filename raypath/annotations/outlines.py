@@ -69,6 +69,7 @@ class Outlines:
         self.shapes: list[Region] = []
         self.skipped: Counter[str] = Counter()
         self.repaired = 0
+        self.predicted = 0
         self.notes: list[str] = []
         self.withheld: dict[str, str] = {}
 
@@ -83,6 +84,7 @@ class Outlines:
         else:
             self.names.append(names)
             self.shapes.append(Region("", area, measurements or MappingProxyType({})))
+            self.predicted += self.shapes[-1].is_predicted
 
     def area(self, polygons: Iterable[list[Points]]) -> shapely.Geometry | None:
         """The valid geometry of one shape, given as polygons that are each an outer ring and its holes."""

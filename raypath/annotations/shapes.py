@@ -2,6 +2,7 @@
 
 Where shapes overlap, an ignored one wins. Otherwise the smaller does, so that a focus drawn inside a larger region
 keeps its class; at equal areas, the class that is listed later. The order in the file never matters.
+Where a file has frames (`Region*`), only what lies within them is labelled, and the rest is ignored.
 """
 
 from collections import Counter
@@ -13,8 +14,9 @@ import shapely
 from numpy.typing import NDArray
 
 from raypath.annotations.base import IGNORE, Annotations, Pair, Region, refused
+from raypath.annotations.frames import Frames
 from raypath.annotations.geojson import read_geojson
-from raypath.annotations.names import SKIP, UNCLASSIFIED, Naming
+from raypath.annotations.names import FRAME, FRAME_NAME, SKIP, UNCLASSIFIED, Naming
 from raypath.annotations.outlines import Outlines, polygons_of, read_text
 from raypath.annotations.overlaps import flatten, stacked_pairs, visible_parts
 from raypath.annotations.raster import Painter
@@ -51,8 +53,11 @@ class Shapes(Annotations):
         classes, label_of, notes = naming.assign(outlines.names)
         super().__init__(path, slide, classes, notes)
         labels = np.array([label_of[names] for names in outlines.names], int)
-        self._shapes = [shape for shape, label in zip(outlines.shapes, labels, strict=True) if label != SKIP]
-        self._shape_labels = labels[labels != SKIP]
+        labelled = list(zip(outlines.shapes, labels, strict=True))
+        self._shapes = [shape for shape, label in labelled if label not in (SKIP, FRAME)]
+        self._shape_labels = labels[(labels != SKIP) & (labels != FRAME)]
+        drawn_frames = [shape.geometry for shape, label in labelled if label == FRAME]
+        self._frames = Frames(drawn_frames) if drawn_frames else None
         skipped = +outlines.skipped
         unwanted = (names for names in outlines.names if label_of[names] == SKIP)
         skipped.update(f"named '{''.join(names[:1]).strip() or UNCLASSIFIED}'" for names in unwanted)
@@ -62,13 +67,21 @@ class Shapes(Annotations):
             notes.append(f"Skipped {count(self.skipped, 'shape')} ({_by_kind(skipped)}).")
         if self.repaired:
             notes.append(f"Repaired {count(self.repaired, 'self-crossing shape')}.")
-        if not self._shapes:
+        if self._frames:
+            self.frames = [Region(FRAME_NAME, polygon) for polygon in self._frames.polygons]
+            notes.append(f"Only what lies within its {count(len(self.frames), 'area')} of {FRAME_NAME} is labelled.")
+        elif outlines.predicted:
+            self.predicted = outlines.predicted
+            notes.append(f"A model predicted {self.predicted:,} of its shapes.")
+        elif not self._shapes:
             notes.append("The file outlines no area, so the whole slide is background.")
 
         parts, owners = polygons_of(np.array([shape.geometry for shape in self._shapes], object))
         labels = self._shape_labels[owners]
         order = np.lexsort((labels, -shapely.area(parts).round(3), labels == IGNORE))
         self._parts, self._owners = self._cut_to_slide(parts[order], owners[order])
+        if self._frames:
+            self._parts, self._owners = self._cut_to_frames(self._frames, self._parts, self._owners)
         self._labels = self._shape_labels[self._owners].astype(np.uint8)
         self._painter = Painter(self._parts, self._labels)
         self._pairs = stacked_pairs(self._painter.tree)
@@ -94,8 +107,18 @@ class Shapes(Annotations):
         self._mostly_outside = 2 * len(outside) > len(self._shapes) or 2 * shapely.area(parts).sum() < drawn_px
         return parts, owners[source]
 
+    def _cut_to_frames(self, frames: Frames, parts: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        within, source = frames.parts_within(parts)
+        outside = np.setdiff1d(owners, owners[source])
+        if len(outside):
+            self.notes.append(f"Ignored {count(len(outside), 'shape')} outside {FRAME_NAME}.")
+        return within, owners[source]
+
     def rasterize(self, x: float, y: float, width: int, height: int, scale: Pair) -> NDArray[np.uint8]:
-        return self._painter.paint(x, y, width, height, scale)
+        labels = self._painter.paint(x, y, width, height, scale)
+        if self._frames:
+            labels[~self._frames.mask(x, y, width, height, scale)] = IGNORE
+        return labels
 
     def regions(self) -> list[Region]:
         if self._pairs is None:

@@ -11,7 +11,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 import shapely
 
-from raypath.annotations.base import Pair, Region
+from raypath.annotations.base import PREDICTED_NAME, Pair, Region
 
 Colours = Mapping[str, Sequence[int] | str]  # red, green and blue from 0 to 255, or `#rrggbb`, by class
 
@@ -41,11 +41,12 @@ def to_asap(regions: Iterable[Region], colours: Colours | None = None) -> str:
     """ASAP XML in OpenSlide's frame, in ASCII: a group for each class, and an annotation for each polygon."""
     lines = ['<?xml version="1.0"?>', "<ASAP_Annotations>", "\t<Annotations>"]
     groups: dict[str, str] = {}
-    polygons = [(region.name, part) for region in regions for part in shapely.get_parts(region.geometry) if part]
-    for number, (name, polygon) in enumerate(polygons):
+    polygons = [(region, part) for region in regions for part in shapely.get_parts(region.geometry) if part]
+    for number, (region, polygon) in enumerate(polygons):
+        name, title = region.name, PREDICTED_NAME if region.is_predicted else "Annotation"
         group = quoteattr(_NOT_XML.sub(" ", name))
         colour = groups.setdefault(group, "#" + bytes(_colour(name, colours)).hex().upper())
-        lines.append(f'\t\t<Annotation Name="Annotation {number}" Type="Polygon" PartOfGroup={group} Color="{colour}">')
+        lines.append(f'\t\t<Annotation Name="{title} {number}" Type="Polygon" PartOfGroup={group} Color="{colour}">')
         lines.append("\t\t\t<Coordinates>")
         points = enumerate(_one_ring(polygon).tolist())
         lines += [f'\t\t\t\t<Coordinate Order="{order}" X="{x}" Y="{y}" />' for order, (x, y) in points]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raypath.annotations.base import refused
+from raypath.annotations.base import PREDICTED_NAME, refused
 from raypath.annotations.layers import read_layers
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points, checked, ellipse, rectangle
 from raypath.annotations.xml_tree import Node, number, parse_xml
@@ -46,7 +46,8 @@ def _read_asap(root: Node) -> Outlines:
             group = parents.get(group, "")
         points = shape.points("coordinates")
         ring = _spline(points) if kind == "spline" else rectangle(points) if kind == "rectangle" else points
-        own = re.sub(r"^Annotation ?\d*$", "", shape.get("Name"))
+        own = re.sub(rf"^(Annotation|{PREDICTED_NAME}) ?\d*$", "", shape.get("Name"))
+        outlines.predicted += not own and shape.get("Name").startswith(PREDICTED_NAME)
         outlines.add(tuple(names) or (own,), outlines.area([[ring]]))
     return outlines
 

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
+import shapely
 
+from raypath.annotations.base import Region
 from raypath.drawing.calls import NEEDS_REVIEW, cutoff_text
 from raypath.drawing.colours import BLACK, BLUE, GREEN, HEAT, OUTLINE, RED, STATUS_COLOURS, WHITE, Colour
 from raypath.drawing.strip import PRINT_DPI, with_strip
@@ -143,6 +145,14 @@ def draw_heatmap(canvas: Canvas, heatmap: Heatmap, target: str, slide: Mapping[s
     tint = values * np.float32(_HEAT_OPACITY / FULL)
     canvas.image[:] = cv2.blendLinear(canvas.image, np.full_like(canvas.image, HEAT), 1 - tint, tint)
     _edges(canvas.image, (values >= level(cutoff)).view(np.uint8), OUTLINE)
+
+
+def draw_regions(canvas: Canvas, regions: Sequence[Region], colours: Mapping[str, Colour]) -> None:
+    """Outline each in the colour of its class."""
+    for region in regions:
+        canvas.key[region.name] = colours[region.name]
+        rings = shapely.get_rings(shapely.get_parts(region.geometry))
+        canvas.outline([shapely.get_coordinates(ring) for ring in rings], colours[region.name])
 
 
 def _edges(image: np.ndarray, mask: np.ndarray, colour: Colour) -> None:

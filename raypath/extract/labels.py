@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from raypath.annotations.base import refused
+from raypath.annotations.names import FRAME_NAME
 from raypath.annotations.read import Annotations, read_annotations
 from raypath.drawing.colours import annotation_colour
 from raypath.drawing.overlays import Canvas, draw_labels
@@ -21,6 +23,17 @@ def open_labels(source: Source, slide: Slide, recipe: Recipe) -> Annotations | N
     return read_annotations(
         source.annotation, slide, classes=recipe.classes, class_map=recipe.class_map, mask_values=values
     )
+
+
+def require_reviewed(labels: Annotations, recipe: Recipe) -> None:
+    """Raises SlideError for a model's own outlines, from which a model would learn its mistakes as truth."""
+    if labels.predicted and not recipe.predictions_as_labels:
+        raise refused(
+            labels.path,
+            f"a model predicted {labels.predicted:,} of its shapes, and nothing says that someone has checked them",
+            f"Correct them with `raypath review` and give its export, or draw {FRAME_NAME} around what you have "
+            "checked. If you have checked the whole slide, add --set predictions_as_labels=true.",
+        )
 
 
 def describe_labels(
@@ -43,8 +56,8 @@ def describe_labels(
     regions = labels.regions()
     name = file_name(slide_id)
     files = {
-        f"geojson/{name}.geojson": to_geojson(regions, slide.bounds[:2], colours).encode(),
-        f"asap/{name}.xml": to_asap(regions, colours).encode(),
+        f"geojson/{name}.geojson": to_geojson([*regions, *labels.frames], slide.bounds[:2], colours).encode(),
+        f"asap/{name}.xml": to_asap([*regions, *labels.frames], colours).encode(),
     }
     regions_by_class = dict(Counter(region.name for region in regions))
     return SlideResult("ok", " ".join(notes), facts, files, details={"regions": regions_by_class})

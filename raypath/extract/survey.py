@@ -34,6 +34,10 @@ class Survey:
     mask: np.ndarray
     tiles: np.ndarray
 
+    @property
+    def tissue_mm2(self) -> float:
+        return round(np.count_nonzero(self.mask) * (self.mpp / 1000) ** 2, 4)
+
     def canvas(self, slide: Slide) -> Canvas:
         zoom = min(self.mpp / max(slide.mpp_xy), _OVERLAY_PX / max(self.overview.shape), _MOST_ZOOM)
         return Canvas.of(self.overview, self.mpp, slide.bounds, slide.mpp_xy, zoom)

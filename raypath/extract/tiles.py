@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from raypath.drawing.overlays import Canvas, draw_tiles
-from raypath.extract.labels import describe_labels, open_labels
+from raypath.extract.labels import describe_labels, open_labels, require_reviewed
 from raypath.extract.survey import Survey, slide_details, survey
 from raypath.extract.work import Rows, SlideResult, Steps, resolution_facts, slide_notes
 from raypath.io.files import file_name
@@ -34,6 +34,8 @@ _COPY_UP_TO_BITS = 8.0  # above this, encoding the pixels anew saves enough byte
 
 def cut_tiles(recipe: Recipe, source: Source, threads: int) -> Steps:
     with source.open() as slide, open_labels(source, slide, recipe) or nullcontext() as labels:
+        if labels:
+            require_reviewed(labels, recipe)
         found = survey(slide, recipe)
         stored = slide.stored_level(recipe.mpp) if not any(found.frame.origin) else None
         stored = stored if stored and _worth_copying(stored, recipe) else None
@@ -117,11 +119,11 @@ class _Grid:
         slide, source, found = self._slide, self._source, self._found
         draw_tiles(canvas, found.mask, self._corners, self._recipe.size * np.array(found.frame.scale))
         empty = "" if len(found.tiles) else "No tissue was found. --set tissue.method=none keeps every tile."
-        tissue_mm2 = round(np.count_nonzero(found.mask) * (found.mpp / 1000) ** 2, 4)
+        sizes = {"tiles": len(found.tiles), "tissue_mm2": found.tissue_mm2}
         return SlideResult(
             "ok",
             " ".join(filter(None, [*slide_notes(slide), empty, drawn.message])),
-            {**resolution_facts(slide, source), "tiles": len(found.tiles), "tissue_mm2": tissue_mm2, **drawn.facts},
+            {**resolution_facts(slide, source), **sizes, **drawn.facts},
             {f"overlays/{file_name(source.slide_id)}.jpg": canvas.jpeg(), **drawn.files},
             details=slide_details(slide, source, found.frame, self._recipe) | drawn.details,
         )

@@ -31,7 +31,7 @@ from raypath.tasks.tma_maps import MapOptions, with_maps
 from raypath.tracking.registry import open_model
 from raypath.words import command, count, some
 
-_FREE_KEYS = (*RESULT_KEYS, "slide_timeout_s")  # training has fixed the others
+_FREE_KEYS = (*RESULT_KEYS, "tumor_classes", "slide_timeout_s")  # training has fixed the others
 _EXPOSURE_NOTES = {
     HELD_OUT: "from patients in the training data got only the members that held them out.",
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
@@ -124,6 +124,8 @@ def _with_settings(trained: Recipe, recipe: RecipeSource | None, settings: Setti
     chosen = trained
     if recipe:
         from_file = draft_recipe(recipe).pick(*(key for key in _FREE_KEYS if key not in TILING_KEYS))
+        if from_file["tumor_classes"] is None:  # a recipe that lists none must not undo the model's list
+            del from_file["tumor_classes"]
         chosen = load_recipe(chosen, from_file)
     chosen = load_recipe(chosen, settings)
     was = flatten(trained.model_dump(exclude=set(_FREE_KEYS)))

@@ -57,6 +57,8 @@ def run_tile(
         notes.append(f"{count(len(without), 'slide')} without an annotation file will have no labels: {some(without)}.")
     # Only annotated slides get these options, so that a change to them redoes no other slide.
     naming = chosen.pick("class_map", "mask_values")
+    if chosen.predictions_as_labels:
+        naming["predictions_as_labels"] = True
     sources = [replace(source, options=naming) if source.annotation else source for source in sources]
     fixed = chosen.pick("mpp", "size", "stride", "tissue", "lossless", "classes")
     files = footprints.footprint(footprints.of_tile(annotated), sources, recipe, *as_paths(inputs))

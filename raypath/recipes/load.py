@@ -27,7 +27,7 @@ _FOLDER = Path(__file__).parent
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _NAMING = (
     *("name", "description", "tuned_on", "flows", "flow"),
-    *("classes", "target", "background", "class_map", "mask_values", "label_column"),
+    *("classes", "target", "background", "tumor_classes", "class_map", "mask_values", "label_column"),
 )
 
 

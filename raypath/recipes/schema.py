@@ -160,8 +160,10 @@ class Recipe(Section):
     ordered: bool | None = None  # the classes are grades, the lowest first. None: as their names say
     target: str | None = None
     background: str | None = None
+    tumor_classes: tuple[str, ...] | None = None  # None: as their names say
     class_map: dict[str, str] = {}
     mask_values: dict[int, str] | None = None  # None: value i is the i-th class
+    predictions_as_labels: bool = False
     label_column: str = "label"
     folds: Annotated[int, Field(ge=1, le=100)] = 10
     test_fold: bool = True
@@ -192,6 +194,11 @@ class Recipe(Section):
         if len(set(classes)) < len(classes) or {"", EXCLUDE, UNCERTAIN} & set(classes):
             raise ValueError(f"names must differ, and none may be empty, '{EXCLUDE}' or '{UNCERTAIN}'")
         return classes
+
+    @field_validator("tumor_classes")
+    @classmethod
+    def _spelt_as_classes(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return names and tuple(dict.fromkeys(map(canonical, names)))
 
     @field_validator("target", "background", "label_column")
     @classmethod
@@ -234,6 +241,9 @@ class Recipe(Section):
                 raise ValueError(f"{key} is '{name}', but no classes are named. Set classes too")
             if name and name not in self.classes:
                 raise ValueError(f"{key} is '{name}', but the classes are {', '.join(self.classes)}")
+        if strays := [name for name in self.tumor_classes or () if name not in self.classes[1:]]:
+            known = ", ".join(self.classes[1:]) or "none"
+            raise ValueError(f"tumor_classes names '{strays[0]}', but the classes after the background are {known}")
         if unknown := {name for flow in self.flows.values() for name in flow or [""]} - set(self.networks or [MAIN]):
             raise ValueError(f"flows names '{min(unknown)}', but the networks are {', '.join(self.networks or [MAIN])}")
         if self.target == "tissue":

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     LOW_CONFIDENCE = "low confidence"
     MEMBERS_DISAGREE = "members disagree"
     SLIDES_DISAGREE = "slides disagree"
+    SLIDE_FAILED = "a slide failed"
 
 
 def flag_columns(reasons: Iterable[str]) -> dict[str, Any]:

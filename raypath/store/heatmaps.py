@@ -29,6 +29,10 @@ class Heatmap:
     def cell_mm2(self) -> float:
         return (self.mpp / 1000) ** 2
 
+    @property
+    def slide_mpp_xy(self) -> Pair:
+        return self.mpp / self.scale[0], self.mpp / self.scale[1]
+
     def mask(self, cutoff: float) -> np.ndarray:
         return self.values >= level(cutoff)
 

@@ -115,7 +115,9 @@ SCORE_COLUMNS = pa.schema(
         ("members", pa.int32()),
     ]
 )
-REGION_COLUMNS = pa.schema([("region_id", _TEXT), *_numbers("x", "y", "area_mm2", "peak", "mean", "disagreement")])
+REGION_COLUMNS = pa.schema(
+    [("region_id", _TEXT), *_numbers("x", "y", "area_mm2", "peak", "mean", "disagreement", "diameter_mm")]
+)
 MEMBER_COLUMNS = pa.schema([("member", _TEXT), *_numbers("score", "score_unfiltered")])
 HEATMAP_COLUMNS = pa.schema(_numbers("x", "y", "scale_x", "scale_y", "cell_um"))
 SEGMENTS = pa.schema(
@@ -126,6 +128,9 @@ SEGMENTS = pa.schema(
         ("path", _TEXT),
         ("slide_digest", _TEXT),
         *_numbers("slide_mpp", "bounds_x", "bounds_y", "tissue_fraction"),
+        # Shards of release 0.1.0 lack these three, and the regions' diameters.
+        *_numbers("tissue_mm2", "largest_mm"),
+        ("class_areas", pa.list_(pa.float64())),  # in mm², of the classes after the background
         ("found", pa.list_(pa.struct(REGION_COLUMNS))),
         ("singles", pa.list_(pa.struct(MEMBER_COLUMNS))),
     ]

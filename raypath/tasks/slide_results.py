@@ -32,7 +32,12 @@ class SlideResults:
 
     def heatmap(self, slide: Record, kind: str = HEATMAPS) -> Heatmap:
         """A class's probability on the slide. A segmenter's `disagreement` is its standard deviation over members."""
-        path = self.folder / kind / f"{file_name(slide['slide_id'])}.png"
+        values = self.picture(f"{kind}/{file_name(slide['slide_id'])}.png")
+        return Heatmap(values, (slide["x"], slide["y"]), (slide["scale_x"], slide["scale_y"]), slide["cell_um"])
+
+    def picture(self, name: str) -> np.ndarray:
+        """The values of one of the results' PNG files. Raises UsageError."""
+        path = self.folder / name
         values = None
         if path.is_file():
             stored = np.frombuffer(path.read_bytes(), np.uint8)
@@ -40,7 +45,7 @@ class SlideResults:
                 values = cv2.imdecode(stored, cv2.IMREAD_UNCHANGED)
         if values is None:
             raise UsageError(f"{path} is missing or damaged. Restore it, or predict again into another --out.")
-        return Heatmap(values, (slide["x"], slide["y"]), (slide["scale_x"], slide["scale_y"]), slide["cell_um"])
+        return values
 
     def source(self, slide: Record) -> Source:
         """The slide's file, to be opened at the resolution that it was predicted at."""

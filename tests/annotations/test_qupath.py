@@ -56,14 +56,28 @@ def test_other_planes_are_not_merged_in(tmp_path, axis):
 
 
 @pytest.mark.parametrize("classes", [(), ("other", "tumor")])
-def test_region_is_only_a_frame_and_ignore_is_ignored(tmp_path, classes):
-    text = geojson(TUMOR, feature("Region*", [box(0, 0, 50, 50)]), feature("Ignore*: Fold", [APART]))
-    found = read_text(tmp_path, text, classes=classes)
+def test_region_bounds_what_is_labelled_and_ignore_is_ignored(tmp_path, classes):
+    frames = [feature("Region*", [box(0, 0, 50, 50)]), feature("Region*", [box(40, 0, 150, 30)])]
+    outside = feature("Tumor", [box(160, 60, 170, 70)])
+    found = read_text(tmp_path, geojson(TUMOR, *frames, outside, feature("Ignore*: Fold", [APART])), classes=classes)
     expected = np.zeros((100, 200), np.uint8)
     expected[10:90, 10:90], expected[10:20, 120:130] = 1, 255
+    expected[50:], expected[30:, 50:], expected[:, 150:] = 255, 255, 255
     assert np.array_equal(whole(found), expected)
-    assert found.classes[1:] == ("tumor",)
-    assert "Skipped 1 shape (named 'Region*': 1)." in found.notes
+    assert found.areas_mm2() == {"tumor": np.count_nonzero(expected == 1)}
+    assert sum(region.geometry.area for region in found.regions()) == np.count_nonzero(expected == 1)
+    assert "Ignored 1 shape outside Region*." in found.notes
+
+
+def test_a_frame_alone_labels_its_inside_as_background(tmp_path):
+    found = read_text(tmp_path, geojson(feature("ROI", [APART])), class_map={"ROI": "Region*"})
+    assert np.count_nonzero(whole(found) == 0) == 100
+    assert found.classes == ("background",)
+
+
+def test_a_frame_that_is_skipped_bounds_nothing(tmp_path):
+    found = read_text(tmp_path, geojson(TUMOR, feature("Region*", [APART])), class_map={"Region*": "skip"})
+    assert np.unique(whole(found)).tolist() == [0, 1]
 
 
 def test_region_can_be_given_a_class(tmp_path):

@@ -56,8 +56,9 @@ def test_dice_is_that_of_the_pixels(tmp_path, monkeypatch, most_px, within):
     labels = read_text(tmp_path, text, blank_slide(1400, 600, (100, 90, 1203, 401)), classes=["other", "a"])
     values = (np.random.default_rng(2).random((55, 164)) * FULL).astype(np.uint16)
     heatmap = Heatmap(values, (100, 90), (7.3713, 7.3713), 7.3713)
-    touched = touched_cells([region.geometry for region in labels.regions()], heatmap)
-    true, called, both = compare_pixels(heatmap, 0.4, labels, 1, touched, (100, 90, 1203, 401))
+    annotated = labels.rasterize(100, 90, 164, 55, heatmap.scale) == 1
+    confusion = compare_pixels(heatmap.mask(0.4).view(np.uint8), heatmap, labels, annotated, (100, 90, 1203, 401))
+    true, called, both = confusion[1].sum(), confusion[:, 1].sum(), confusion[1, 1]
     y, x = np.mgrid[90:491, 100:1303] + 0.5
     predicted = values[((y - 90) // 7.3713).astype(int), ((x - 100) // 7.3713).astype(int)] >= round(0.4 * FULL)
     truth, kept = (

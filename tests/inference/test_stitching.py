@@ -204,7 +204,7 @@ def test_a_piece_makes_as_many_tensor_calls_for_many_patches_as_for_few_and_is_r
         model(rows)
     assert len(rows) == 16
     assert many.names == few.names
-    assert many.names.count("cpu") == 2  # the probabilities and the novelties
+    assert many.names.count("cpu") == 3  # the target, the other classes and the novelties
     assert "sum" not in many.names[many.names.index("cpu") :]
     assert not {"item", "tolist", "__bool__", "nonzero"} & set(many.names)
 

@@ -19,7 +19,7 @@ from raypath.models.window_batches import WindowBatch, pooled
 from raypath.models.windows import STEP_PX, Window, centres, cut_window, enlarged
 from raypath.slides.frame import Box
 from raypath.store.heatmaps import FULL
-from raypath.tasks.segment.messages import MESSAGE, CutWindow, SegmentedWindow
+from raypath.tasks.segment.messages import MESSAGE, OTHERS_FULL, CutWindow, SegmentedWindow
 from raypath.tasks.segment.stitching import members_of, network_weights
 
 _MEMORY_SETTING = "regions.window"
@@ -31,6 +31,7 @@ class _Started:
     """A batch whose answers may still be on their way, on the device. `files` are those of its networks.
 
     `values` has the shape (windows, networks, rows, columns), in cells of `stride` px. `novelties` is for each patch.
+    `others` is as a `SegmentedWindow` has it, for each window.
     """
 
     batch: WindowBatch
@@ -38,6 +39,7 @@ class _Started:
     stride: int
     values: Array
     novelties: Array
+    others: Array
 
 
 class Segmenter(Ensemble):
@@ -88,38 +90,52 @@ class Segmenter(Ensemble):
             all_started = [self._start(group) for group in groups]
             all_values = all_on_host([started.values for started in all_started])
             all_novelties = all_on_host([started.novelties for started in all_started])
+            all_others = all_on_host([started.others for started in all_started])
             for started, values in zip(all_started, all_values, strict=True):
                 self._check_fewer_bits(started, values)
 
         answers = []
-        for group, started, values, novelties in zip(groups, all_started, all_values, all_novelties, strict=True):
+        for index, (group, started) in enumerate(zip(groups, all_started, strict=True)):
             batch, stride = started.batch, started.stride
-            own_values = batch.split(values, stride)
-            own_novelties = batch.split_patches(novelties)
+            own_values = batch.split(all_values[index], stride)
+            novelties = batch.split_patches(all_novelties[index])
+            others = batch.split(all_others[index], stride)
             segmented = []
             for number, cut in enumerate(group):
                 left, top = cut.window.corner
-                segmented.append(
-                    SegmentedWindow(top // stride, left // stride, own_values[number], own_novelties[number])
-                )
+                row, column = top // stride, left // stride
+                segmented.append(SegmentedWindow(row, column, own_values[number], novelties[number], others[number]))
             answers.append(segmented)
         return answers
 
     def _start(self, group: Sequence[CutWindow]) -> _Started:
         folds, stride = group[0].folds, group[0].stride
-        files = list(network_weights(members_of(self._bundle, folds)))
+        weights = network_weights(members_of(self._bundle, folds))
+        files = list(weights)
         put = self._backend(files[0]).put
         batch = WindowBatch([cut.window for cut in group], put)
+        has_others = len(self.classes) > 2
         values, distances = [], []
-        for file in files:
+        mean: Array = 0
+        for file, weight in weights.items():
             probabilities, features = self._backend(file).forward(batch.images)
             target = self._kept_target(batch, probabilities, stride)
             values.append(as_type((target * FULL).round(), "uint16"))
+            if has_others:
+                mean = mean + weight * probabilities
             if novelty := self._head_of[file].beside(features).novelty:
                 distances.append(novelty.distances(batch.patch_features(features)))
         library = library_of(batch.images)
         novelties = library.stack(distances).mean(0) if distances else put(np.zeros(0, np.float32))
-        return _Started(batch, files, stride, library.concatenate(values, 1), novelties)
+        others = self._likeliest_others(batch.kept(mean, self._stride, stride)) if has_others else target[:, :0]
+        return _Started(batch, files, stride, library.concatenate(values, 1), novelties, as_type(others, "uint8"))
+
+    def _likeliest_others(self, probabilities: Array) -> Array:
+        """On glass all probabilities are 0, so the background, which is first, wins there."""
+        library, index = library_of(probabilities), self.recipe.target_index
+        others = library.concatenate([probabilities[:, :index], probabilities[:, index + 1 :]], 1)
+        probability = (library.amax(others, 1) * OTHERS_FULL).round()
+        return library.stack([as_type(others.argmax(1), "uint8"), as_type(probability, "uint8")], 1)
 
     def _kept_target(self, batch: WindowBatch, probabilities: Array, stride: int) -> Array:
         index = self.recipe.target_index

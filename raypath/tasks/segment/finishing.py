@@ -9,21 +9,23 @@ import numpy as np
 from raypath.annotations.base import Region
 from raypath.annotations.write import to_asap, to_geojson
 from raypath.drawing.colours import annotation_colour
-from raypath.drawing.overlays import draw_heatmap
+from raypath.drawing.overlays import draw_heatmap, draw_regions
 from raypath.errors import SlideError
 from raypath.extract.work import Rows, SlideResult
 from raypath.io.files import file_name
 from raypath.models.bundle import Bundle
 from raypath.models.exposure import VALIDATION
+from raypath.recipes.schema import Recipe
 from raypath.store.heatmaps import Heatmap
 from raypath.store.manifest import Source
+from raypath.store.pixels import encode_labels
 from raypath.store.shards import Record
+from raypath.tasks.segment.class_maps import class_map_file
 from raypath.tasks.segment.cutoffs import tally
 from raypath.tasks.segment.messages import MESSAGE, SlideToJudge, SlideToTally
-from raypath.tasks.segment.regions import find_regions, judge_slide
+from raypath.tasks.segment.regions import find_other_regions, find_regions, judge_slide
+from raypath.tasks.segment.sizes import AREA_DECIMALS
 from raypath.tasks.segment.stitching import Stitched
-
-_AREA_DECIMALS = 8
 
 
 def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResult) -> tuple[Rows, SlideResult]:
@@ -37,6 +39,7 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
     cutoff = _cutoff(bundle, slide)
     try:
         regions = find_regions(heatmap, spread, cutoff, stitched.frame, target)
+        classes, others = find_other_regions(stitched, heatmap.mask(cutoff), recipe)
     except SlideError as error:
         raise SlideError(f"{source.path}: {error}") from None
 
@@ -47,18 +50,21 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
         "exposure": slide.exposure,
         "model_fold": own_folds[0] + 1 if len(own_folds) == 1 else None,
         **_region_columns(source.slide_id, regions),
+        **_size_columns([*regions, *others], slide, recipe),
         **_place_columns(heatmap, slide),
     }
 
     canvas = deepcopy(slide.canvas)  # an array that has come through Ray cannot be written to
+    colours = {name: annotation_colour(name, recipe.classes) for name in recipe.classes[1:]}
     draw_heatmap(canvas, heatmap, target, row)
+    draw_regions(canvas, others, colours)
     name = file_name(source.slide_id)
-    colours = {target: annotation_colour(target, recipe.classes)}
     files = {
-        f"geojson/{name}.geojson": to_geojson(regions, stitched.frame.bounds[:2], colours).encode(),
-        f"asap/{name}.xml": to_asap(regions, colours).encode(),
+        f"geojson/{name}.geojson": to_geojson([*regions, *others], stitched.frame.bounds[:2], colours).encode(),
+        f"asap/{name}.xml": to_asap([*regions, *others], colours).encode(),
         f"heatmaps/{name}.png": heatmap.png(),
         f"disagreement/{name}.png": spread.png(),
+        class_map_file(source.slide_id): encode_labels(classes),
         f"overlays/{name}.jpg": canvas.jpeg(),
     }
     return [row], replace(result, files=files)
@@ -102,7 +108,21 @@ def _region_columns(slide_id: str, regions: Sequence[Region]) -> Record:
         place = {"x": round(centre.x, 1), "y": round(centre.y, 1)}
         found.append({"region_id": f"{slide_id}_{number}", **place, **region.measurements})
     area_mm2 = sum(region.measurements["area_mm2"] for region in regions)
-    return {"regions": len(regions), "area_mm2": round(area_mm2, _AREA_DECIMALS), "found": found}
+    return {"regions": len(regions), "area_mm2": round(area_mm2, AREA_DECIMALS), "found": found}
+
+
+def _size_columns(regions: Sequence[Region], slide: SlideToJudge, recipe: Recipe) -> Record:
+    """`regions` are of all classes."""
+    areas = dict.fromkeys(recipe.classes[1:], 0.0)
+    for region in regions:
+        areas[region.name] += region.measurements["area_mm2"]
+    diameters = [region.measurements["diameter_mm"] for region in regions if region.name == recipe.target]
+    return {
+        "class_areas": [round(area, AREA_DECIMALS) for area in areas.values()],
+        # The tissue mask leaves out wide lumens, which a region may hold.
+        "tissue_mm2": round(max(slide.tissue_mm2, sum(areas.values())), AREA_DECIMALS),
+        "largest_mm": max(diameters, default=0.0),
+    }
 
 
 def _place_columns(heatmap: Heatmap, slide: SlideToJudge) -> Record:

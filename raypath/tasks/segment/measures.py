@@ -1,7 +1,7 @@
 """What is measured on one segmented slide."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from enum import StrEnum
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from raypath.evaluation.identity import Identity
 from raypath.store.heatmaps import Heatmap
-
-_AREA_DECIMALS = 8  # in tables
+from raypath.tasks.segment.class_scores import ClassScores
+from raypath.tasks.segment.sizes import AREA_DECIMALS
 
 
 class SizeFilter(StrEnum):
@@ -66,6 +66,7 @@ class SlideScores:
     needs_review: bool | None = None
     reason: str | None = None
     lacks_outlines: bool = False  # it holds the target, by its diagnosis. Its areas and regions then count nowhere
+    classes: ClassScores | None = None
 
     @classmethod
     def of_result(cls, row: Mapping[str, Any]) -> "SlideScores":
@@ -124,13 +125,16 @@ class SlideScores:
         }
         of_outlines = {
             "dice": self.dice,
-            "true_mm2": round(self.true_mm2, _AREA_DECIMALS),
-            "predicted_mm2": round(self.predicted_mm2, _AREA_DECIMALS),
-            "overlap_mm2": round(self.overlap_mm2, _AREA_DECIMALS),
+            "true_mm2": round(self.true_mm2, AREA_DECIMALS),
+            "predicted_mm2": round(self.predicted_mm2, AREA_DECIMALS),
+            "overlap_mm2": round(self.overlap_mm2, AREA_DECIMALS),
             "annotations": self.annotations,
             "missed": self.missed(SizeFilter.OFF),
             "false_regions": self.false_regions(SizeFilter.OFF),
         }
+        if self.classes:
+            of_outlines |= {f"true_{name}": value for name, value in asdict(self.classes.true).items()}
+            of_outlines |= {f"predicted_{name}": value for name, value in asdict(self.classes.predicted).items()}
         return by_slide | (dict.fromkeys(of_outlines) if self.lacks_outlines else of_outlines)
 
 

@@ -14,6 +14,7 @@ from raypath.slides.frame import Frame
 from raypath.store.shards import Record
 
 MESSAGE = "message"  # a row's only key besides `slide_id`
+OTHERS_FULL = 255  # the stored value of a probability of 1, for a class that is not the target
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,15 @@ class CutWindow:
 class SegmentedWindow:
     """`values` has each distinct network's stored probabilities of the target, from the heatmap's `row` and `column`.
 
-    `novelties` are the networks' mean distance for each patch of tissue.
+    `novelties` are the networks' mean distance for each patch of tissue. `others` has two maps of uint8: the likeliest
+    class besides the target, by its place among those; and its probability. With two classes it has none.
     """
 
     row: int
     column: int
     values: np.ndarray
     novelties: np.ndarray
+    others: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class SlideToJudge:
     columns: Record
     exposure: str
     slide_mpp: float
+    tissue_mm2: float
     canvas: Canvas
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+import cv2
 import numpy as np
 import shapely
 
@@ -93,33 +94,31 @@ def cells_at(heatmap: Heatmap, axis: int, start: float, step: float, count: int)
 
 
 def compare_pixels(
-    heatmap: Heatmap, cutoff: float, labels: Annotations, target: int, touched: Touched, bounds: Sequence[int]
+    predicted: np.ndarray, heatmap: Heatmap, labels: Annotations, is_annotated: np.ndarray, bounds: Sequence[int]
 ) -> np.ndarray:
-    """How many level-0 pixels within `bounds` are true, are predicted, and are both. Ignored pixels do not count.
+    """How many level-0 pixels within `bounds` have each true class (rows) and each predicted one (columns).
 
-    Only the parts that hold either are read. Past MAX_COMPARED_PX of those, an even sample of pixels stands for all.
+    `predicted` has the class of each cell of `heatmap`, and `is_annotated` the cells that outlines reach. Only the
+    parts that hold either are read, so the count of background taken for background means nothing. Past
+    MAX_COMPARED_PX, an even sample of pixels stands for all. Ignored pixels do not count.
     """
-    predicted_cells = heatmap.mask(cutoff)
-    wanted_cells = predicted_cells.copy()
-    wanted_cells[touched.rows, touched.columns] = True
+    wanted_cells = is_annotated | (predicted > 0)
     wanted_px = np.count_nonzero(wanted_cells) * math.prod(heatmap.scale)
     step = max(1, math.ceil(math.sqrt(wanted_px / MAX_COMPARED_PX)))
 
     x, y, width, height = bounds
     all_columns = cells_at(heatmap, 0, x, step, max(1, round(width / step)))
     all_rows = cells_at(heatmap, 1, y, step, max(1, round(height / step)))
-    counts = np.zeros(3, np.int64)
+    counts = np.zeros((IGNORE, IGNORE), np.int64)
     for top, left in product(range(0, len(all_rows), _BLOCK_PX), range(0, len(all_columns), _BLOCK_PX)):
         rows = all_rows[top : top + _BLOCK_PX]
         columns = all_columns[left : left + _BLOCK_PX]
         window = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         if not wanted_cells[window].any():
             continue
-        classes = labels.rasterize(x + left * step, y + top * step, len(columns), len(rows), (step, step))
-        true = classes == target
-        predicted = predicted_cells[window].take(columns - columns[0], axis=1).take(rows - rows[0], axis=0)
-        predicted &= classes != IGNORE
-        counts += [np.count_nonzero(pixels) for pixels in (true, predicted, true & predicted)]
+        true = labels.rasterize(x + left * step, y + top * step, len(columns), len(rows), (step, step))
+        called = predicted[window].take(columns - columns[0], axis=1).take(rows - rows[0], axis=0)
+        counts += cv2.calcHist([true, called], [0, 1], None, [IGNORE] * 2, [0, IGNORE] * 2).astype(np.int64)
     return counts * step**2
 
 

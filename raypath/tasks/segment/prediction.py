@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from raypath.models.bundle import Bundle
+from raypath.recipes.schema import Recipe
+from raypath.recipes.tumor import tumor_classes
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.store.flags import Reason, is_flagged
@@ -22,7 +24,7 @@ def predict_regions(job: Job, bundle: Bundle, sources: Sequence[Source], exact: 
     """Write each slide's files and the tables of all into the job's folder."""
     ledger, slides = segment_slides(job, job.share(bundle), sources, "Segmenting", job.output, exact)
     record_slides(job, ledger)
-    job.notes += _warnings(slides)
+    job.notes += _warnings(slides) + _share_notes(bundle.recipe)
     job.metrics |= call_counts(slides)
     return Predictions(slides, segments_report(slides, ledger, bundle.recipe))
 
@@ -33,9 +35,18 @@ def segment_slides(
     """Write each slide's files, and the tables of all, into `output`. Gives its ledger, and the rows by slide id."""
     ledger = for_each_slide(job, sources, plan_segmenting(bundle, exact), doing, output)
     slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
-    write_segments(output, slides)
+    write_segments(output, slides, ledger.slides(), bundle.recipe)
     job.run["cutoffs"] = bundle.cutoffs
     return ledger, slides
+
+
+def _share_notes(recipe: Recipe) -> list[str]:
+    if len(recipe.classes) == 2 or recipe.tumor_classes is not None or tumor_classes(recipe):
+        return []
+    return [
+        f"share_of_tumor is empty, since the names do not say which classes are tumour. If {recipe.target} is a part "
+        f"of the tumour, run this again with --set 'tumor_classes=[{recipe.target}, …]'."
+    ]
 
 
 def _warnings(slides: Sequence[Record]) -> list[str]:

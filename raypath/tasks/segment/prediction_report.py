@@ -9,15 +9,19 @@ import numpy as np
 from raypath.drawing.calls import NEEDS_REVIEW, NEGATIVE, POSITIVE, call_of, call_with_reason, call_words, review_words
 from raypath.drawing.colours import BLUE, GREY, RED
 from raypath.recipes.schema import Recipe
+from raypath.recipes.tumor import tumor_classes
 from raypath.reports import plots
 from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import Picture, Report, Section
 from raypath.store.flags import Reason, is_flagged, reasons_of
 from raypath.store.ledger import Ledger
 from raypath.store.shards import Record
+from raypath.tasks.segment.patients import patient_table
+from raypath.tasks.segment.sizes import Sizes, size_columns
 from raypath.words import count
 
 _CALL_COLOURS = {NEEDS_REVIEW: GREY, POSITIVE: RED, NEGATIVE: BLUE}  # in the order in which slides are listed
+_REPORTED = ("share_of_tumor", "largest_mm", "tissue_mm2")
 
 
 def call_counts(slides: Sequence[Record]) -> dict[str, Any]:
@@ -39,12 +43,26 @@ def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) ->
         f"A slide's score is the highest cut-off at which a region over {recipe.regions.min_area_mm2:g} mm² is left. "
         "It is positive if that reaches the model's cut-off. Areas count every region."
     )
+    tumor = tumor_classes(recipe)
+    if tumor:
+        text += f" The share is that of {recipe.target} in the area of {', '.join(tumor)}."
     sections = [
-        Section("Scores", text, _score_pictures(ranked), [_row(slide) for slide in ranked], table_first=True),
+        Section("Scores", text, _score_pictures(ranked), [_row(slide, recipe) for slide in ranked], table_first=True),
+        _patients_section(slides, ledger, recipe),
         remarks,
         overlays(ledger, {slide["slide_id"]: _caption(slide) for slide in ranked}),
     ]
     return Report("Predictions", _finding(slides, recipe), sections)
+
+
+def _patients_section(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Section:
+    """Empty where each patient has just one slide, since the table of slides then says it all."""
+    patients = patient_table(slides, ledger.slides(), recipe)
+    if all(patient["slides"] == 1 and not patient["slides_failed"] for patient in patients):
+        return Section("Patients")
+    shown = ("patient_id", "cohort", "slides", "slides_positive", "reason", *_REPORTED)
+    rows = [{name: patient[name] for name in shown} for patient in patients]
+    return Section("Patients", "Each patient's slides together. patients.csv has every class's area too.", rows=rows)
 
 
 def _score_pictures(slides: Sequence[Record]) -> list[Picture]:
@@ -86,15 +104,16 @@ def _shared_cutoff(slides: Sequence[Record]) -> float | None:
     return cutoffs.pop() if len(cutoffs) == 1 else None
 
 
-def _row(slide: Record) -> Record:
+def _row(slide: Record, recipe: Recipe) -> Record:
     row = {
         "slide_id": slide["slide_id"],
         "patient_id": slide["patient_id"],
         "result": call_words(slide),
         "reason": slide["reason"],
     }
-    for name in ("score", "cutoff", "area_mm2", "regions"):
-        row[name] = slide[name] if _has_tissue(slide) else None
+    measured = slide | size_columns(Sizes.of(slide, recipe), recipe)
+    for name in ("score", "cutoff", "area_mm2", "regions", *_REPORTED):
+        row[name] = measured[name] if _has_tissue(slide) else None
     return row
 
 

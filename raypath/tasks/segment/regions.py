@@ -1,11 +1,13 @@
 """From a slide's stitched probabilities to its regions, its scores and its flags."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import shapely
 
 from raypath.annotations.base import Region
+from raypath.annotations.diameters import diameter_mm
 from raypath.annotations.trace import trace_regions
 from raypath.errors import SlideError
 from raypath.recipes.schema import Recipe
@@ -20,26 +22,27 @@ _DECIMALS = 8  # of a region's measurements
 _ROUNDING = 1e-9  # so that weights which add up to just the limit do not pass it
 
 
-def find_regions(heatmap: Heatmap, spread: Heatmap, cutoff: float, frame: Frame, name: str) -> list[Region]:
+def find_regions(heatmap: Heatmap, spread: Heatmap | None, cutoff: float, frame: Frame, name: str) -> list[Region]:
     """The 8-connected regions at a cut-off, within the slide's bounds, largest first. Raises SlideError.
 
-    `spread` is the members' standard deviation in each cell, and `name` the class that the regions get.
+    `spread` is the members' standard deviation in each cell, where it is known, and `name` the class that the regions get.
     """
     cropped = heatmap.cropped(cutoff)
     numbers, areas = cropped.regions(cutoff)
     if len(areas) > MAX_REGIONS:
         raise SlideError(
-            f"it has {len(areas):,} regions, over the limit of {MAX_REGIONS:,}. Raise regions.cutoff, with --set."
+            f"it has {len(areas):,} regions of {name}, over the limit of {MAX_REGIONS:,}. Raise regions.cutoff, with --set."
         )
     inside = numbers > 0
     owners = numbers[inside] - 1
     values = cropped.values[inside]
-    deviations = spread.values[heatmap.mask(cutoff)]  # the same cells in the same order, though not cropped
     cells = np.bincount(owners)
     peaks = np.zeros(len(areas), np.uint16)
     np.maximum.at(peaks, owners, values)
-    means = np.bincount(owners, values) / cells / FULL
-    disagreements = np.bincount(owners, deviations) / cells / FULL
+    of_cells = {"peak": peaks / FULL, "mean": np.bincount(owners, values) / cells / FULL}
+    if spread:
+        deviations = spread.values[heatmap.mask(cutoff)]  # the same cells in the same order, though not cropped
+        of_cells["disagreement"] = np.bincount(owners, deviations) / cells / FULL
 
     x, y, width, height = frame.bounds
     bounds = shapely.box(x, y, x + width, y + height)
@@ -50,13 +53,32 @@ def find_regions(heatmap: Heatmap, spread: Heatmap, cutoff: float, frame: Frame,
             continue
         measured = {
             "area_mm2": outline.area / np.prod(cropped.scale) * cropped.cell_mm2,
-            "peak": peaks[number] / FULL,
-            "mean": means[number],
-            "disagreement": disagreements[number],
+            **{key: of_regions[number] for key, of_regions in of_cells.items()},
+            "diameter_mm": diameter_mm(outline, heatmap.slide_mpp_xy),
         }
         rounded = {key: round(float(value), _DECIMALS) for key, value in measured.items()}
         regions.append(Region(name, outline, rounded))
     return sorted(regions, key=lambda region: -region.measurements["area_mm2"])
+
+
+def find_other_regions(stitched: Stitched, is_target: np.ndarray, recipe: Recipe) -> tuple[np.ndarray, list[Region]]:
+    """The class of each cell, and the regions of the classes besides the target. Raises SlideError.
+
+    The target has the cells that reach its cut-off. Any other cell goes to the likeliest of the other classes.
+    """
+    target = recipe.target_index
+    if len(recipe.classes) == 2:
+        return is_target.astype(np.uint8), []
+    classes, probabilities = stitched.other_classes(target)
+    classes[is_target] = target
+    regions = []
+    for number, name in enumerate(recipe.classes):
+        is_of_class = classes == number
+        if number not in (0, target) and is_of_class.any():
+            # The likeliest class has a cell however unlikely it is, and only a value of 0 is outside every region.
+            values = np.maximum(probabilities.values, 1) * is_of_class
+            regions += find_regions(replace(probabilities, values=values), None, 0, stitched.frame, name)
+    return classes, regions
 
 
 def _clipped(outline: shapely.Geometry, bounds: shapely.Geometry) -> shapely.Geometry:

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raypath.io.tables import to_csv
+from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns, with_columns
+from raypath.store.ledger import SlideRecord
 from raypath.store.output import Output
 from raypath.store.schemas import MEMBER_COLUMNS, REGION_COLUMNS, SCORE_COLUMNS
 from raypath.store.shards import Record
+from raypath.tasks.segment.patients import patient_table
+from raypath.tasks.segment.sizes import Sizes, size_columns
 from raypath.tasks.slide_results import SlideResults, open_slide_results, write_frames
 
 
@@ -16,13 +20,16 @@ def open_segments(folder: Path) -> SlideResults:
     return open_slide_results(folder, "segment", "segmented slides")
 
 
-def write_segments(output: Output, slides: Sequence[Record]) -> None:
-    """Write the tables of slides' scores, of regions, of each member's scores, and of where each heatmap lies."""
+def write_segments(output: Output, slides: Sequence[Record], records: Sequence[SlideRecord], recipe: Recipe) -> None:
+    """Write the tables of slides' scores, of patients, of regions, of each member's scores, and of heatmaps' places."""
     scores = []
     for slide in slides:
-        score = {name: slide[name] for name in SCORE_COLUMNS.names}
+        score = {name: slide[name] for name in SCORE_COLUMNS.names} | size_columns(Sizes.of(slide, recipe), recipe)
         scores.append(with_columns(score, unpack_columns(slide)))
-    output.write("scores.csv", to_csv(scores, SCORE_COLUMNS.names))
+    output.write("scores.csv", to_csv(scores, [*SCORE_COLUMNS.names, *size_columns(None, recipe)]))
+    patients = patient_table(slides, records, recipe)
+    if patients:
+        output.write("patients.csv", to_csv(patients))
     output.write("regions.csv", _nested_table(slides, "found", REGION_COLUMNS.names))
     output.write("members.csv", _nested_table(slides, "singles", MEMBER_COLUMNS.names))
     write_frames(output, slides)

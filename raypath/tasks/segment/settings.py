@@ -11,7 +11,8 @@ _MASKS_TISSUE = Condition(lambda r: r.tissue.method != "none", "tissue.method=no
 _HAS_WINDOW = Condition(lambda r: r.regions.window, "it needs a regions.window", ("predict",))
 
 _USES = {
-    "class_map mask_values": use(jobs=EVERY_JOB),
+    "class_map mask_values tumor_classes": use(jobs=EVERY_JOB),
+    "predictions_as_labels": use(jobs=("tile",)),
     "tissue.method training.crop training.validation_tiles": use(),
     "tissue.min_fraction": use(_MASKS_TISSUE),
     "training.loss training.target_weight training.alphas training.hard_share training.mixed_share": use(),

@@ -12,9 +12,12 @@ from raypath.extract.work import slide_notes
 from raypath.io.buckets import StorageError
 from raypath.io.files import as_path, content_digest
 from raypath.recipes.schema import Recipe
+from raypath.recipes.tumor import tumor_classes
 from raypath.slides.reader import Slide
 from raypath.store.heatmaps import Heatmap
 from raypath.store.shards import Record
+from raypath.tasks.segment.class_maps import ClassMap, read_class_map
+from raypath.tasks.segment.class_scores import ClassAreas, ClassScores, Reported, largest_in_heatmap, largest_mm
 from raypath.tasks.segment.diagnoses import NoOutlines
 from raypath.tasks.segment.ignored import WithIgnored
 from raypath.tasks.segment.measures import Peak, SlideScores
@@ -22,6 +25,7 @@ from raypath.tasks.segment.overlap import CUTOFFS, Touched, compare_pixels, dete
 from raypath.tasks.segment.raters import outline_peaks
 from raypath.tasks.segment.region_errors import RegionError, false_regions, missed_regions
 from raypath.tasks.segment.scores_overlay import draw_outcome, slide_canvas
+from raypath.tasks.segment.sizes import share_of_tumor
 from raypath.tasks.segment.truth import Case
 from raypath.threads import usable_cpus
 
@@ -100,45 +104,63 @@ def _require_same_file(case: Case) -> None:
 def compare_slide(
     row: Record,
     heatmap: Heatmap,
+    predicted: ClassMap | None,
     labels: Annotations,
     slide: Slide,
-    target_name: str,
-    min_area_mm2: float,
+    recipe: Recipe,
     cutoffs: Sequence[float] = CUTOFFS,
 ) -> Compared:
     """The one comparison behind a segmenter's scores, in `train` and in `evaluate`. No pixel of `slide` is read.
 
-    `row` is the slide's stored result. Annotations found and false regions are counted at each of `cutoffs`, and last
-    at the slide's own.
+    `row` is the slide's stored result, and `recipe` the one that `labels` were read with. Annotations found and false
+    regions are counted at each of `cutoffs`, and last at the slide's own.
     """
+    target_name = recipe.classes[recipe.target_index]
     target = labels.classes.index(target_name)
     cutoff = row["cutoff"]
+    min_area_mm2 = recipe.regions.min_area_mm2
     annotations = [region for region in labels.regions() if region.name == target_name]
-    touched = touched_cells([region.geometry for region in annotations], heatmap)
-    pixels = compare_pixels(heatmap, cutoff, labels, target, touched, slide.bounds)
-    true_mm2, predicted_mm2, overlap_mm2 = (pixels * _pixel_mm2(slide)).tolist()
+    outlines = [region.geometry for region in annotations]
+    touched = touched_cells(outlines, heatmap)
 
     height, width = heatmap.values.shape
     cell_classes = labels.rasterize(*heatmap.origin, width, height, heatmap.scale)
     cell_classes[touched.rows, touched.columns] = target
+    is_ignored = cell_classes == IGNORE
+
+    predicted = predicted or ClassMap.of_target(heatmap, cutoff, target_name)
+    is_annotated = (cell_classes > 0) & ~is_ignored
+    confusion_mm2 = compare_pixels(predicted.values, heatmap, labels, is_annotated, slide.bounds) * _pixel_mm2(slide)
+    areas = ClassAreas.of(confusion_mm2, labels.classes, predicted.classes)
 
     scores = SlideScores.of_result(row)
-    is_ignored = cell_classes == IGNORE
+    predicted_largest_mm = row.get("largest_mm")
     if heatmap.values[is_ignored].any():
         # What the model found in ignored areas must not decide the slide, so it is judged again without them.
         heatmap = replace(heatmap, values=np.where(is_ignored, 0, heatmap.values))
         _, areas_mm2 = heatmap.regions(cutoff)
         positive = bool((areas_mm2 > min_area_mm2).any())
         scores = replace(scores, peak=Peak.in_heatmap(heatmap, min_area_mm2), positive=positive)
+        predicted_largest_mm = None
+    if predicted_largest_mm is None:
+        predicted_largest_mm = largest_in_heatmap(heatmap, cutoff)
 
+    true_share = share_of_tumor(areas.true_mm2, target_name, tumor_classes(recipe) if predicted.tumor else ())
+    predicted_share = share_of_tumor(areas.predicted_mm2, predicted.target, predicted.tumor)
+    classes = ClassScores(
+        areas=None if isinstance(labels, NoOutlines) else areas,
+        true=Reported(true_share, largest_mm(outlines, slide.mpp_xy)),
+        predicted=Reported(predicted_share, predicted_largest_mm),
+    )
     scores = replace(
         scores,
         annotations=len(annotations),
-        true_mm2=true_mm2,
-        predicted_mm2=predicted_mm2,
-        overlap_mm2=overlap_mm2,
+        true_mm2=areas.true_mm2[target_name],
+        predicted_mm2=areas.predicted_mm2[predicted.target],
+        overlap_mm2=float(confusion_mm2[target, predicted.classes.index(predicted.target)]),
         detections=detections(heatmap, touched, [*cutoffs, cutoff], min_area_mm2),
         lacks_outlines=False,
+        classes=classes,
     )
     return Compared(scores, heatmap, cell_classes, annotations, touched)
 
@@ -149,8 +171,8 @@ def _pixel_mm2(slide: Slide) -> float:
 
 def _score(case: Case, recipe: Recipe, slide: Slide, labels: Annotations, heatmap: Heatmap, pictures: bool) -> Scored:
     target_name = recipe.classes[recipe.target_index]
-    min_area_mm2 = case.segments.recipe.regions.min_area_mm2
-    compared = compare_slide(case.row, heatmap, labels, slide, target_name, min_area_mm2)
+    as_predicted = recipe.model_copy(update={"regions": case.segments.recipe.regions})
+    compared = compare_slide(case.row, heatmap, read_class_map(case.segments, case.row), labels, slide, as_predicted)
     if not pictures:
         return Scored(case, " ".join(labels.notes), scores=compared.scores)
 

@@ -1,8 +1,8 @@
 """The first step of segmenting a slide: cut its windows, from its file or from the blocks that a dataset holds."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from raypath.models.windows import ReadBox, Window, centres, cut_window
 from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Box, Frame
 from raypath.store.columns import pack_columns
-from raypath.store.dataset import stored_rows
+from raypath.store.dataset import Dataset, stored_rows
 from raypath.store.manifest import Source
 from raypath.store.mosaic import Mosaic
 from raypath.tasks.segment.crops import labelled_mosaic
@@ -54,6 +54,15 @@ class _OpenSlide:
     result: Callable[[], SlideResult]
 
 
+def with_tissue_areas(sources: Sequence[Source], datasets: Sequence[Dataset]) -> list[Source]:
+    """Give a dataset's slides the area of tissue that was measured when they were tiled, for `read_to_judge`."""
+    areas = {slide.slide_id: slide.facts.get("tissue_mm2") for dataset in datasets for slide in dataset.ledger.slides()}
+    return [
+        replace(source, options=source.options | {"tissue_mm2": areas[source.slide_id]}) if source.shard else source
+        for source in sources
+    ]
+
+
 def read_to_judge(bundle: Bundle, exact: bool, source: Source, threads: int) -> Steps:
     """A slide's windows, for the folds that know least of its patient."""
     open_slide = _open_stored if source.shard else _open_file
@@ -67,7 +76,9 @@ def read_to_judge(bundle: Bundle, exact: bool, source: Source, threads: int) -> 
         }
         folds, exposure = bundle.seen.folds_for(columns | {"core_id": source.slide_id})
         cut = yield from cut_windows(bundle, source.slide_id, slide.pixels, tuple(folds), threads, trim=not exact)
-        rest = SlideToJudge(cut, columns, exposure, slide.details["slide_mpp"], slide.canvas())
+        rest = SlideToJudge(
+            cut, columns, exposure, slide.details["slide_mpp"], slide.details["tissue_mm2"], slide.canvas()
+        )
         yield [as_row(source.slide_id, rest)]
         return slide.result()
 
@@ -129,5 +140,5 @@ def _open_file(source: Source, recipe: Recipe) -> Iterator[_OpenSlide]:
             return SlideResult("ok", " ".join(slide_notes(slide)), resolution_facts(slide, source))
 
         pixels = Pixels(read, found.frame, found.tiles, recipe.size)
-        details = slide_details(slide, source, found.frame, recipe)
+        details = slide_details(slide, source, found.frame, recipe) | {"tissue_mm2": found.tissue_mm2}
         yield _OpenSlide(pixels, details, partial(found.canvas, slide), result)

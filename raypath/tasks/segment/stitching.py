@@ -9,8 +9,8 @@ import numpy as np
 from raypath.models.bundle import Bundle, Member
 from raypath.models.windows import STEP_PX
 from raypath.slides.frame import Frame
-from raypath.store.heatmaps import Heatmap
-from raypath.tasks.segment.messages import CutSlide, SegmentedWindow
+from raypath.store.heatmaps import FULL, Heatmap
+from raypath.tasks.segment.messages import OTHERS_FULL, CutSlide, SegmentedWindow
 
 MAX_CELLS = 64_000_000
 _FINE_BELOW_PX = 4
@@ -76,6 +76,12 @@ class Stitched:
         """That of one network, by its place in `weights`."""
         return self._joined(lambda values: values[number])
 
+    def other_classes(self, target: int) -> tuple[np.ndarray, Heatmap]:
+        """For each cell, the number of the likeliest class besides the target; and that class's probability."""
+        places = self._pasted(lambda part: part.others[0], np.uint8)
+        probabilities = self._pasted(lambda part: part.others[1] * np.uint16(FULL // OTHERS_FULL), np.uint16)
+        return places + (places >= target), self._placed(probabilities)
+
     def _mean(self, values: np.ndarray) -> np.ndarray:
         weights = np.array(list(self.weights.values()), np.float32)
         return np.tensordot(weights, values, 1)
@@ -86,11 +92,17 @@ class Stitched:
 
     def _joined(self, combine: Callable[[np.ndarray], np.ndarray]) -> Heatmap:
         """`combine` makes one map of all networks' maps of a window."""
+        return self._placed(self._pasted(lambda part: np.rint(combine(part.values)), np.uint16))
+
+    def _pasted(self, map_of: Callable[[SegmentedWindow], np.ndarray], dtype: type) -> np.ndarray:
         width, height = (-(-length // self.stride) for length in self.frame.extent)
-        joined = np.zeros((height, width), np.uint16)  # pages of zeros take no memory until they are written to
+        joined: np.ndarray = np.zeros((height, width), dtype)  # pages of zeros take no memory until they are written to
         for part in self.parts:
-            inside = part.values[:, : height - part.row, : width - part.column]  # a window may pass the slide's edge
-            _, rows, columns = inside.shape
-            joined[part.row : part.row + rows, part.column : part.column + columns] = np.rint(combine(inside))
+            inside = map_of(part)[: height - part.row, : width - part.column]  # a window may pass the slide's edge
+            rows, columns = inside.shape
+            joined[part.row : part.row + rows, part.column : part.column + columns] = inside
+        return joined
+
+    def _placed(self, values: np.ndarray) -> Heatmap:
         scale = (self.frame.scale[0] * self.stride, self.frame.scale[1] * self.stride)
-        return Heatmap(joined, self.frame.origin, scale, self.mpp * self.stride)
+        return Heatmap(values, self.frame.origin, scale, self.mpp * self.stride)

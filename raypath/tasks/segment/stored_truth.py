@@ -13,6 +13,7 @@ from raypath.slides.reader import Slide
 from raypath.store.dataset import Dataset
 from raypath.store.heatmaps import Heatmap
 from raypath.store.shards import Record
+from raypath.tasks.segment.class_maps import ClassMap
 from raypath.tasks.segment.diagnoses import NoOutlines
 from raypath.tasks.segment.ignored import Ignored, WithIgnored, ignored_areas
 from raypath.tasks.segment.measures import SlideScores
@@ -40,11 +41,12 @@ class StoredTruth:
         for dataset in datasets:
             self._ignored |= ignored_areas(dataset)
 
-    def score(self, row: Record, heatmap: Heatmap, cutoffs: Sequence[float] = CUTOFFS) -> SlideScores:
+    def score(
+        self, row: Record, heatmap: Heatmap, predicted: ClassMap | None = None, cutoffs: Sequence[float] = CUTOFFS
+    ) -> SlideScores:
         """`row` is the slide's result. Raises SlideError if the dataset's GeoJSON is gone or cannot be read."""
         dataset, source = self._slides[row["slide_id"]]
         recipe = self._recipes[dataset.folder]
-        target = recipe.classes[recipe.target_index]
         ignored = self._ignored.get(source.slide_id)
 
         frame = Frame.from_json(source.options["frame"])
@@ -57,4 +59,4 @@ class StoredTruth:
             shapes = NoOutlines(slide, recipe)
         with shapes:
             labels = WithIgnored(shapes, slide, ignored) if ignored else shapes
-            return compare_slide(row, heatmap, labels, slide, target, recipe.regions.min_area_mm2, cutoffs).scores
+            return compare_slide(row, heatmap, predicted, labels, slide, recipe, cutoffs).scores

@@ -26,6 +26,7 @@ from raypath.tasks.segment.ensemble import Segmenter
 from raypath.tasks.segment.evaluation import SlideEvaluation
 from raypath.tasks.segment.prediction import predict_regions
 from raypath.tasks.segment.samples import annotated_slides
+from raypath.tasks.segment.slide_work import with_tissue_areas
 from raypath.tasks.segment.tissue_calls import plan_tissue_calls
 from raypath.tasks.segment.training import SegmenterTraining
 from raypath.tasks.study import Study
@@ -144,14 +145,14 @@ class Segment(Task):
     def checked_sources(self, sources: Sequence[Source], recipe: Recipe, options: PredictOptions) -> Sequence[Source]:
         if options.cores != CoreOptions() or options.maps != MapOptions():
             raise UsageError(f"{options.model} segments whole slides. Leave out the options for cores and maps.")
-        return [replace(source, annotation=None) for source in sources]
+        return with_tissue_areas([replace(source, annotation=None) for source in sources], options.datasets)
 
     def predict(self, job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
         return predict_regions(job, bundle, sources, options.exact)
 
     def predict_files(self, recipe: Recipe, flows: Sequence[str]) -> list[str]:
-        tables = [footprints.SLIDES, r"(scores|regions|members)\.csv", r"heatmaps/frames\.csv"]
-        maps = [r"heatmaps/{slide}\.png", r"disagreement/{slide}\.png"]
+        tables = [footprints.SLIDES, r"(scores|regions|members|patients)\.csv", r"heatmaps/frames\.csv"]
+        maps = [r"heatmaps/{slide}\.png", r"disagreement/{slide}\.png", r"classes/{slide}\.classes\.png"]
         pictures = [footprints.OVERLAYS, *maps, footprints.plots("scores")]
         return [footprints.REPORT, footprints.GEOJSON, footprints.ASAP, *tables, *pictures]
 

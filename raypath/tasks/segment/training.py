@@ -21,6 +21,7 @@ from raypath.store.shards import Record
 from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.parts import write_part
 from raypath.tasks.segment import methods
+from raypath.tasks.segment.class_maps import read_class_map
 from raypath.tasks.segment.crops import Crops, find_crops, labelled_mosaic
 from raypath.tasks.segment.curves import FrocPoint, froc
 from raypath.tasks.segment.cutoffs import choose_cutoffs, dice_at, sensitivity_cutoffs, tallied_heatmap
@@ -34,6 +35,7 @@ from raypath.tasks.segment.samples import class_numbers
 from raypath.tasks.segment.scores import Target, headline, score_segments
 from raypath.tasks.segment.scores_report import scores_section
 from raypath.tasks.segment.slide_scores import SCORING_THREADS
+from raypath.tasks.segment.slide_work import with_tissue_areas
 from raypath.tasks.segment.stored_truth import StoredTruth
 from raypath.tasks.segment.training_report import folds_section, segmenter_report, validation_section
 from raypath.tasks.slide_results import SlideResults
@@ -76,7 +78,7 @@ class SegmenterTraining(NetworkTraining):
 
         def score(row: Record) -> SlideScores:
             own_cutoff = cutoffs["folds"][row["fold"]]
-            return truth.score(row | {"cutoff": own_cutoff}, tallied_heatmap(row), curve)
+            return truth.score(row | {"cutoff": own_cutoff}, tallied_heatmap(row), cutoffs=curve)
 
         validated = _scored(job, score, ledger.rows())
         job.metrics |= {"cutoff": cutoffs["dice"], "validation_dice": pooled_dice(validated)}
@@ -94,7 +96,7 @@ class SegmenterTraining(NetworkTraining):
         used_for_selection = not study.split.has_test
 
         output = job.output.below("cv")
-        sources = _sources(study, study.among(study.scored))
+        sources = with_tissue_areas(_sources(study, study.among(study.scored)), study.datasets)
         ledger, slides = segment_slides(job, bundle, sources, "Scoring", output)
         write_slides(output, require_all(ledger).slides())
         report = replace(segments_report(slides, ledger, recipe), describe=methods.sentences)
@@ -107,7 +109,9 @@ class SegmenterTraining(NetworkTraining):
         job.output.write("folds.csv", to_csv(table))
 
         results = SlideResults(output.folder, job.run, recipe, slides)
-        scored = _scored(job, lambda slide: truth.score(slide, results.heatmap(slide)), slides)
+        scored = _scored(
+            job, lambda slide: truth.score(slide, results.heatmap(slide), read_class_map(results, slide)), slides
+        )
         scores = score_segments(scored, Target.of(recipe))
         failed = len(slides) - len(scored)
         job.metrics["cv"] = headline(scores) | {"slides_failed": failed}
