@@ -83,7 +83,8 @@ class Answers:
             scan = self._cores.scans.scan(core["slide_id"])
             radius_um = core["diameter_mm"] * 500
             place = {"x": core["x"], "y": core["y"], "radius_px": round(radius_um / max(scan.mpp_xy))}
-            changes.append(answer.model_dump(exclude_unset=True) | place | {"slide_digest": scan.digest})
+            seen = place | {"slide_digest": scan.digest} | self._circumstances(answer.core_id)
+            changes.append(answer.model_dump(exclude_unset=True) | seen)
         with self._log.writing():
             self._catch_up()
             items = [self._last_of(reviewer, change["core_id"]) | change for change in changes]
@@ -126,6 +127,10 @@ class Answers:
         if cause:
             return cause
         return None if mark or entry["time"] >= self._started else _UNCHECKED
+
+    def _circumstances(self, core_id: str) -> Record:
+        """What else is stored with an answer, for `_why_void`. Raises UsageError if the core takes no such answer."""
+        return {}
 
     def _why_void(self, entry: Record) -> str | None:
         """Why an answer on the right core no longer holds."""

@@ -53,6 +53,8 @@ class Cores:
         self._results = results
         self.predicted = results.run["job"] == "predict"
         self.classes = list(dict.fromkeys([*results.recipe.classes, *results.run.get("labels", [])]))
+        if results.run["job"] == "ihc":  # its recipe has no classes, and its tables keep these two apart
+            self.classes = list(dict.fromkeys(["tumor", "normal", *self.classes]))
         self._scores: list[str] = []
         if self.predicted:
             for score in ("bp", "ps", "us"):

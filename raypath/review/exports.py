@@ -7,6 +7,7 @@ from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.review.cores import Cores
 from raypath.review.map_files import MapFile
+from raypath.review.marker_exports import ReviewedScores
 from raypath.review.verdicts import Verdicts
 from raypath.store.columns import SCAN_MARK
 from raypath.store.final_classes import DISPUTED, INPUT, MODEL, REVIEWED, class_and_source, foreign_classes, patients
@@ -85,22 +86,25 @@ def _refused_row(answer: Record) -> Record:
 
 
 def export_cores(
-    cores: Cores, verdicts: Verdicts, recipe: Recipe, maps: Mapping[str, MapFile]
+    cores: Cores, verdicts: Verdicts, recipe: Recipe, maps: Mapping[str, MapFile], scores: ReviewedScores | None = None
 ) -> tuple[dict[str, bytes | str | None], str]:
-    """The content of each file, None for one that does not apply; and a summary."""
+    """The content of each file, None for one that does not apply; and a summary. `scores` are those of `run ihc`."""
     from raypath.review.workbook import map_workbook
 
     finals = final_classes(cores, verdicts)
     classes = verdicts.classes()
-    people = patients(finals, classes, recipe)
-    refused = [_refused_row(answer) for answer in verdicts.refused()]
+    refused = [_refused_row(answer) for answer in (*verdicts.refused(), *(scores.refused() if scores else ()))]
     files: dict[str, bytes | str | None] = {
         "labels.csv": labels(finals, recipe),
         "map.xlsx": map_workbook(finals, classes, maps) if any(core["row"] for core in finals) else None,
-        "patients.csv": to_csv(people) if people else None,
-        "final.csv": to_csv(finals),
-        "refused.csv": to_csv(refused) if refused else None,
     }
+    refusals = {"refused.csv": to_csv(refused) if refused else None}
+    if scores:
+        scored = [core | scores.columns.get(core["core_id"], {}) for core in finals]
+        return scores.patient_files() | {"final.csv": to_csv(scored)} | files | refusals, scores.summary()
+
+    people = patients(finals, classes, recipe)
+    files |= {"patients.csv": to_csv(people) if people else None, "final.csv": to_csv(finals)} | refusals
     summary = _summary(finals)
     foreign = foreign_classes(finals, recipe)
     if people and recipe.target and foreign:

@@ -14,6 +14,7 @@ from raypath.review.classes import coloured
 from raypath.review.cores import CORE_RESULTS, Cores
 from raypath.review.finish_job import outdated_notes
 from raypath.review.grids import Grids
+from raypath.review.marker_review import MarkerReview
 from raypath.review.requests import NewFolder
 from raypath.review.results import Results, open_results
 from raypath.review.scans import Scans
@@ -39,16 +40,19 @@ class OpenReview:
         self.results: Results = open_results(folder)
         self.cores: Cores | None = None
         self.verdicts: Verdicts | None = None
+        self.markers: MarkerReview | None = None
         self.grids: Grids | None = None
         self.biopsies: Biopsies | None = None
         self.blind: Blind | None = None
         self.scans: Scans | None = None
 
-        if self._holds("predict", CORE_RESULTS) or self.results.run["job"] == "cores":
+        if self._holds("predict", CORE_RESULTS) or self.results.run["job"] in ("cores", "ihc"):
             self.cores = Cores(self.results)
             self.verdicts = Verdicts(self.cores, self.results.log, self.results.run["started"])
             self.grids = _open_grids(self.results, self.cores)
             self.scans = self.cores.scans
+            if self.results.run["job"] == "ihc":
+                self.markers = MarkerReview(self.results, self.cores, self.verdicts)
         elif self._holds("predict", HEATMAPS) or self.results.run["job"] == "tile":
             self.biopsies = Biopsies(self.results, annotations)
             self.scans = self.biopsies.scans
@@ -65,13 +69,14 @@ class OpenReview:
 
     def views(self) -> list[str]:
         """The names of the page's views. It opens on the first, which is where work is waiting."""
+        of_cores = ["markers", "cores"] if self.markers and self.markers.markers.all else ["cores"]
         if self.grids:
             needs_settling = any(slide.status != "ok" for slide in self.grids.slides.values())
             if needs_settling or self.results.run["settings"].get("detect_only"):
-                return ["grids", "cores"]
-            return ["cores", "grids"]
+                return ["grids", *of_cores]
+            return [*of_cores, "grids"]
         if self.cores:
-            return ["cores"]
+            return of_cores
         if self.biopsies and not self.biopsies.lacks_scans:
             return ["biopsies"]
         if self.blind:
@@ -90,6 +95,8 @@ class OpenReview:
         notes = []
         if self.verdicts:
             notes += self.verdicts.notes() + outdated_notes(self.results)
+        if self.markers:
+            notes += self.markers.notes()
         if self.grids:
             notes += self.grids.corrections.notes()
         if self.blind:
@@ -163,6 +170,7 @@ class OpenReview:
         from raypath.review.blind_report import export_readings
         from raypath.review.exports import export_cores
         from raypath.review.map_files import find_maps
+        from raypath.review.marker_exports import ReviewedScores
 
         notes = self.notes()
         if not self.cores and not self.blind:
@@ -171,7 +179,11 @@ class OpenReview:
             if self.cores and self.verdicts:
                 self.verdicts.require_checked()
                 maps, map_notes = find_maps(self.results, self.cores)
-                files, summary = export_cores(self.cores, self.verdicts, self.results.recipe, maps)
+                scores = None
+                if self.markers:
+                    scores = ReviewedScores(self.markers)
+                    notes += self.markers.scores.removed_notes()
+                files, summary = export_cores(self.cores, self.verdicts, self.results.recipe, maps, scores)
                 notes += self.verdicts.removed_notes() + map_notes + lookalike_notes(self.cores.rows.values())
             elif self.blind:
                 files, summary = export_readings(self.blind, self.results)

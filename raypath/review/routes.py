@@ -10,15 +10,16 @@ from raypath.errors import UsageError
 from raypath.review.blind import Blind
 from raypath.review.cores import Box
 from raypath.review.open_review import OpenReview
-from raypath.review.requests import ClassChange, CoreAnswers, GridEdit, NewFolder, Reading
+from raypath.review.requests import ClassChange, CoreAnswers, GridEdit, NewFolder, Reading, ScoreAnswers, ThresholdChoice
 from raypath.review.results import UnknownError
 from raypath.store.review_log import REVIEW
+from raypath.tasks.ihc.patient_tables import FILES as PATIENT_FILES
 from raypath.words import command
 
 Found = TypeVar("Found")
 Number = TypeVar("Number", int, float)
 
-_DOWNLOADS = ("labels.csv", "map.xlsx", "patients.csv", "final.csv", "refused.csv", "corrections.csv")
+_DOWNLOADS = (*PATIENT_FILES, "labels.csv", "map.xlsx", "final.csv", "refused.csv", "corrections.csv")
 _REPORT_POLICY = "default-src 'none'; img-src data: 'self'; style-src 'unsafe-inline'; sandbox allow-downloads"
 
 
@@ -75,6 +76,11 @@ def report(review: OpenReview) -> Response:
     return Response(review.results.file("report.html"), headers=headers, media_type="text/html")
 
 
+def _rescored(review: OpenReview, query: Query) -> dict[str, Any]:
+    thresholds = [query.number(grade, float) for grade in ("weak", "moderate", "strong")]
+    return need(review.markers).rescored(query.number("marker", int), thresholds)
+
+
 def _edit_grid(review: OpenReview, body: bytes) -> dict[str, Any]:
     grids = need(review.grids)
     edit = GridEdit.model_validate_json(body)
@@ -96,6 +102,12 @@ READS: Mapping[str, Callable[[OpenReview, Query], Any]] = {
     "cores": lambda review, query: need(review.cores).table(),
     "core": lambda review, query: _image(*need(review.cores).picture(query["id"], query.number("px", int))),
     "answers": lambda review, query: need(review.verdicts).since(query.number("since", int)),
+    "markers": lambda review, query: need(review.markers).table(),
+    "cells": lambda review, query: need(review.markers).markers.cells(query["id"]),
+    "scores": _rescored,
+    "rulings": lambda review, query: need(review.markers).since(
+        query.number("scores", int), query.number("classes", int)
+    ),
     "pyramid": lambda review, query: need(review.scans).pyramid(query["slide"]),
     "tile": _tile,
     "grids": lambda review, query: need(review.grids).listing(),
@@ -113,6 +125,8 @@ READS: Mapping[str, Callable[[OpenReview, Query], Any]] = {
 WRITES: Mapping[str, Callable[[OpenReview, bytes], Any]] = {
     "answers": lambda review, body: need(review.verdicts).save(CoreAnswers.model_validate_json(body)),
     "class": lambda review, body: need(review.verdicts).change_class(ClassChange.model_validate_json(body)),
+    "scores": lambda review, body: need(review.markers).scores.save(ScoreAnswers.model_validate_json(body)),
+    "thresholds": lambda review, body: need(review.markers).choose(ThresholdChoice.model_validate_json(body)),
     "grid": _edit_grid,
     "folder": lambda review, body: review.relocate(NewFolder.model_validate_json(body)),
     "export": _export,

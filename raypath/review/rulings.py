@@ -8,6 +8,7 @@ from statistics import median
 from raypath.recipes.schema import UNCERTAIN
 from raypath.review.answers import Answers
 from raypath.review.cores import Cores
+from raypath.review.markers import Markers
 from raypath.review.requests import ScoreAnswers
 from raypath.store.final_classes import DISPUTED, REVIEWED, majority
 from raypath.store.review_log import Log
@@ -42,12 +43,23 @@ class ReviewersScores(Answers):
 
     noun = "score"
 
-    def __init__(self, cores: Cores, log: Log, started: str) -> None:
+    def __init__(self, markers: Markers, cores: Cores, log: Log, started: str) -> None:
         super().__init__(_KIND, NO_SCORE, cores, log, started)
+        self._markers = markers
 
     def save(self, given: ScoreAnswers) -> None:
         """All answers or none. Raises RaypathError."""
         self._save(given.reviewer, given.answers)
+
+    def _circumstances(self, core_id: str) -> Record:
+        return {"compartment": self._markers.stained(core_id)["compartment"]}
+
+    def _why_void(self, entry: Record) -> str | None:
+        """A score of nuclei says nothing of membranes. An exclusion is of the tissue, so it holds for both."""
+        compartment = self._markers.rows[entry["core_id"]]["compartment"]
+        if entry["compartment"] != compartment and rules(entry) and not entry["excluded"]:
+            return f"it is of the {entry['compartment']}, and the {compartment} is measured now"
+        return None
 
 
 def rules(answer: Record) -> bool:

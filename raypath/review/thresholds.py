@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from raypath.errors import UsageError
+from raypath.recipes.schema import MAX_THRESHOLD
 from raypath.review.markers import Marker
 from raypath.review.requests import ThresholdChoice
-from raypath.store.markers import DAB_LEVELS, LEVELS_PER_OD, Thresholds, dab_levels
+from raypath.store.markers import LEVELS_PER_OD, Thresholds, dab_levels
 from raypath.store.review_log import Log
 from raypath.store.shards import Record
 
 _KIND = "thresholds"
-_DARKEST_OD = (DAB_LEVELS - 1) / LEVELS_PER_OD
+_SCANS_NOTED = 32  # enough to know the batch again after some slides have gone. A batch of precut cores has thousands
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ class Choice:
 
 def checked(thresholds: Thresholds) -> list[float]:
     """On the steps in which DAB is counted. Raises UsageError."""
-    if len(thresholds) == 3 and all(0 < density <= _DARKEST_OD for density in thresholds):
+    if len(thresholds) == 3 and all(0 < density <= MAX_THRESHOLD for density in thresholds):
         levels = dab_levels(thresholds).tolist()
         if all(lower < higher for lower, higher in pairwise([0, *levels])):
             return [level / LEVELS_PER_OD for level in levels]
-    raise UsageError(f"Give three rising thresholds, from {1 / LEVELS_PER_OD} to {_DARKEST_OD}.")
+    raise UsageError(f"Give three rising thresholds, from {1 / LEVELS_PER_OD} to {MAX_THRESHOLD}.")
 
 
 class ChosenThresholds:
@@ -46,6 +47,7 @@ class ChosenThresholds:
             "stain": marker.stain,
             "compartment": marker.compartment,
             "job_thresholds": marker.job_thresholds,
+            "scans": sorted(marker.scans)[:_SCANS_NOTED],
             "choice_id": given.choice_id,
             "thresholds": None if given.thresholds is None else checked(given.thresholds),
             "undone": given.undone,
@@ -53,8 +55,7 @@ class ChosenThresholds:
         self._log.append(_KIND, given.reviewer, [item])
 
     def choice(self, marker: Marker) -> Choice:
-        """A choice lapses when the job is run with other thresholds, since that is the later word."""
-        choices = [entry for entry in self._standing(marker) if entry["job_thresholds"] == marker.job_thresholds]
+        choices = [entry for entry in self._standing(marker) if not _why_lapsed(entry, marker)]
         if not choices:
             return Choice()
         last = choices[-1]
@@ -72,12 +73,10 @@ class ChosenThresholds:
         if not choices:
             return []
         last = choices[-1]
-        if last["job_thresholds"] == marker.job_thresholds or last["thresholds"] in (None, marker.job_thresholds):
+        cause = _why_lapsed(last, marker)
+        if not cause or last["thresholds"] in (None, marker.job_thresholds):
             return []
-        return [
-            f"{last['reviewer']}'s thresholds of {marker.name}, {last['thresholds']}, no longer count: "
-            f"the job has since been run with {marker.job_thresholds}."
-        ]
+        return [f"{last['reviewer']}'s thresholds of {marker.name}, {last['thresholds']}, no longer count: {cause}."]
 
     def _standing(self, marker: Marker) -> list[Record]:
         """The marker's choices that are not undone, oldest first. Only its author can undo one."""
@@ -91,3 +90,11 @@ class ChosenThresholds:
             else:
                 choices.setdefault(key, entry)
         return list(choices.values())
+
+
+def _why_lapsed(choice: Record, marker: Marker) -> str | None:
+    if choice["job_thresholds"] != marker.job_thresholds:  # the job's are then the later word
+        return f"the job has since been run with {marker.job_thresholds}"
+    if marker.scans.isdisjoint(choice["scans"]):
+        return "they were chosen on other scans"
+    return None

@@ -45,6 +45,15 @@ export async function post(name, body, onStall) {
   return json(await ask(address(name), options, onStall));
 }
 
+/** The rows of a table from the server, each as an object. */
+export function records({ columns, rows }) {
+  return rows.map((row) => {
+    const record = {};
+    columns.forEach((name, index) => (record[name] = row[index]));
+    return record;
+  });
+}
+
 /** A decoded image and, where the server gives it, its box in µm. */
 export async function picture(name, query) {
   const { body, headers } = await ask(address(name, query));

@@ -8,7 +8,9 @@ const EXPORTS = {
   "labels.csv": "for train --labels and evaluate --truth; it holds no unreviewed prediction",
   "map.xlsx": "each slide's map, with the final class in each cell",
   "patients.csv": "each patient, over replicate cores",
-  "final.csv": "every core, its final class and who gave it",
+  "patients.xlsx": "the same, for Excel",
+  "patients_long.csv": "the same, with a row for each patient, marker and class",
+  "final.csv": "every core, with its final result and who gave it",
   "refused.csv": "earlier answers whose cores have changed",
   "corrections.csv": "for --corrections",
 };

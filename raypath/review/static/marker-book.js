@@ -1,15 +1,17 @@
 // The cores of `run ihc` with their scores: the machine's under the thresholds on the sliders, and the reviewers'.
 
-import { get, isMine, session } from "./api.js";
+import { get, isMine, records, session } from "./api.js";
 import { reporting } from "./faults.js";
 import { History, keepUp, Stored } from "./saving.js";
+import { Punches } from "./sections.js";
 
 export const [OVERRULED, EXCLUDED, DISPUTED] = ["review", "excluded", "disputed"];
 export const NO_ANSWER = { h_score: null, positive_percent: null, excluded: false, comment: "" };
 const NO_SCORES = { h_score: null, positive_percent: null, dab_fraction: null };
 
 /**
- * A core has the server's columns, and: `marker`; `place`, its index among that marker's cores; `others`, the other
+ * A core has the server's columns, and `tissue`, which is its class and where that comes from. Unless it is of an H&E,
+ * it also has: `marker`; `place`, its index in that marker's scores; `others`, the other
  * reviewers' answers; `own`, this reviewer's, as it is Stored; and `ruling`, what the server makes of all the answers.
  * That is {source, h_score, positive_percent}, or null where the machine's score stands.
  *
@@ -20,28 +22,28 @@ export class MarkerBook {
   history = new History();
   onChange = () => {};
   onUndo = () => {}; // gets the marker, and the core if it was an answer, that was changed back
-  #cursors = { answers: 0, classes: 0 };
+  #cursors = { scores: 0, classes: 0 };
 
   static async open() {
-    const [table, news] = await Promise.all([get("markers"), get("rulings", { answers: 0, classes: 0 })]);
-    const book = new MarkerBook(table, news);
+    const [table, markers] = await Promise.all([get("cores"), get("markers")]);
+    const book = new MarkerBook(records(table), markers, await get("rulings", { scores: 0, classes: 0 }));
     await Promise.all(book.markers.map((marker) => book.#rescore(marker)));
     return book;
   }
 
-  constructor({ columns, rows, markers, levels_per_od }, news) {
+  constructor(all, { markers, tissues, levels_per_od, most_threshold }, news) {
     this.levelsPerOd = levels_per_od;
-    this.markers = markers.map((marker, number) => {
-      return { ...marker, number, cores: [], choice: new Stored({}), tried: null, scores: null, isAsking: false };
+    this.mostLevel = Math.round(most_threshold * levels_per_od);
+    this.byId = new Map(all.map((core) => [core.core_id, Object.assign(core, { tissue: tissues[core.core_id] })]));
+    this.markers = markers.map(({ columns, rows, ...described }, number) => {
+      const marker = { ...described, number, choice: new Stored({}), tried: null, scores: null, isAsking: false };
+      records({ columns, rows }).forEach((row, place) => {
+        Object.assign(this.byId.get(row.core_id), row, { marker, place, others: [], own: new Stored(NO_ANSWER) });
+      });
+      return marker;
     });
-    this.cores = rows.map((row) => {
-      const core = { others: [], own: new Stored(NO_ANSWER) };
-      columns.forEach((name, index) => (core[name] = row[index]));
-      core.marker = this.markers[core.marker];
-      core.place = core.marker.cores.push(core) - 1;
-      return core;
-    });
-    this.byId = new Map(this.cores.map((core) => [core.core_id, core]));
+    this.cores = all.filter((core) => core.marker && core.status !== "missing");
+    this.punches = new Punches(all);
     this.#take(news);
     const takeNews = (later) => this.#take(later) && this.#follow();
     this.catchUp = keepUp(() => get("rulings", this.#cursors), takeNews);
@@ -53,7 +55,7 @@ export class MarkerBook {
   }
 
   machine({ marker: { scores }, place }) {
-    if (!scores) return NO_SCORES;
+    if (!scores?.h_score) return NO_SCORES;
     return { h_score: scores.h_score[place], positive_percent: scores.positive_percent[place], dab_fraction: scores.dab_fraction[place] };
   }
 
@@ -133,10 +135,10 @@ export class MarkerBook {
     const thresholds = String(this.thresholds(marker));
     if (marker.isAsking || marker.scores?.thresholds === thresholds) return;
     marker.isAsking = true;
-    const scores = await reporting("scores", get("scores", { marker: marker.number, thresholds }));
+    const [weak, moderate, strong] = this.thresholds(marker);
+    const scores = await reporting("scores", get("scores", { marker: marker.number, weak, moderate, strong }));
     marker.isAsking = false;
-    if (!scores) return;
-    marker.scores = { ...scores, thresholds };
+    marker.scores = { ...scores, thresholds }; // without scores if they were refused: old ones would mislead
     this.#follow();
   }
 
@@ -144,10 +146,10 @@ export class MarkerBook {
   #take({ cursors, cores, choices }) {
     if (Object.keys(cursors).some((kind) => cursors[kind] < this.#cursors[kind])) return false; // it was overtaken
     this.#cursors = cursors;
-    for (const { core_id, by, ruling, final_class } of cores) {
+    for (const { core_id, by, ruling, tissue } of cores) {
       const core = this.byId.get(core_id);
-      Object.assign(core, { ruling, final_class, others: by.filter((answer) => !isMine(answer)) });
-      core.own.saved = by.find(isMine) ?? NO_ANSWER;
+      Object.assign(core, { ruling, tissue, others: by.filter((answer) => !isMine(answer)) });
+      if (core.own) core.own.saved = by.find(isMine) ?? NO_ANSWER;
     }
     const haveChanged = JSON.stringify(choices) !== JSON.stringify(this.markers.map(({ choice }) => choice.saved));
     choices.forEach((choice, number) => (this.markers[number].choice.saved = choice));

@@ -3,9 +3,20 @@
 import { count, el, facts, percent } from "./dom.js";
 import { DISPUTED, EXCLUDED, OVERRULED } from "./marker-book.js";
 
+const RULED = { [OVERRULED]: "overruled", [EXCLUDED]: "excluded", [DISPUTED]: "disputed" };
 const MOST_H_SCORE = 300;
 const [UNSTAINED, DARKEST] = [[238, 242, 248], [92, 44, 8]]; // a score's colour runs from the one to the other
 const WHITE_TEXT_FROM = 0.55; // of that way
+
+const COUNTED = { all: "all cells", tumor: "cells that look like tumour" };
+const CLASS_SOURCES = {
+  review: "by a reviewer",
+  disputed: "as reviewers are split",
+  input: "by its label",
+  "other section": "from another section",
+  model: "by the model",
+  map: "by the map",
+};
 
 const figure = (value) => (value === null ? "–" : String(Number(value.toFixed(1))));
 
@@ -17,7 +28,7 @@ export function batchSummary(book, queue) {
   const scores = Float64Array.from(queue.flatMap((core) => book.final(core).h_score ?? [])).sort();
   const median = (scores[(scores.length - 1) >> 1] + scores[scores.length >> 1]) / 2;
   const number = (source) => queue.reduce((sum, core) => sum + (core.ruling?.source === source), 0);
-  const ruled = [[OVERRULED, "overruled"], [EXCLUDED, "excluded"], [DISPUTED, "disputed"]]
+  const ruled = Object.entries(RULED)
     .map(([source, word]) => [number(source), word])
     .filter(([cores]) => cores > 0)
     .map(([cores, word]) => `${cores.toLocaleString("en")} ${word}`);
@@ -33,8 +44,8 @@ export function describeScore(book, core) {
   const final = book.final(core);
   const source = core.ruling?.source;
   const share = final.positive_percent !== null && `${figure(final.positive_percent)}% positive`;
-  const state = { [OVERRULED]: "overruled", [EXCLUDED]: "excluded", [DISPUTED]: "disputed" }[source] ?? core.unscored;
-  const parts = [book.markers.length > 1 && core.marker.name, core.status === "control" && "control", state, share];
+  const state = RULED[source] ?? core.unscored;
+  const parts = [book.markers.length > 1 && core.marker.name, core.status === "control" ? "control" : core.tissue[0], state, share];
   return { title: core.core_id, mark: scoreMark(final.h_score), detail: parts.filter(Boolean).join(" · "), alarm: source === DISPUTED };
 }
 
@@ -54,15 +65,34 @@ export function scoreFacts(book, core) {
     core.ruling ? ruled(book, core) : measured(book, core),
     answers.length > 0 && el("div.answers", {}, facts(answers.map(said))),
     facts([
-      ["Marker", core.marker.description],
+      ["Marker", `${core.marker.name}, in the ${core.marker.compartment}`],
+      ["Counted", core.counted && COUNTED[core.counted]],
+      ["Tumour by", core.tumor_by],
       ["Patient", core.patient_id],
       ["Cohort", core.cohort],
-      ["Class", core.final_class ?? (core.expected_label && `${core.expected_label}, by the map`)],
+      ["Class", describeTissue(core.tissue)],
       ["Status", core.status !== "present" && core.status],
-      ["Left out", core.left_out],
+      ["Left out", leftOut(core)],
       ["Quality", core.faults.length > 0 && el("div.flags", {}, core.faults.map((fault) => el("span", {}, fault)))],
     ]),
   ];
+}
+
+/** The caption of a section beside the others of its punch. */
+export function describeSection(book, core) {
+  if (core.status === "missing") return "";
+  if (!core.marker) return core.tissue[0] ?? "";
+  const final = book.final(core);
+  return [hasScore(final) && inWords(final), RULED[core.ruling?.source]].filter(Boolean).join(", ") || "no score";
+}
+
+function describeTissue([name, source]) {
+  return name ? `${name}, ${CLASS_SOURCES[source]}` : "none. Give one under Cores";
+}
+
+function leftOut({ pigment_cells, edge_cells }) {
+  const parts = [pigment_cells > 0 && `${count(pigment_cells, "cell")} with pigment`, edge_cells > 0 && `${count(edge_cells, "cell")} at a stained edge`];
+  return parts.filter(Boolean).join(", ");
 }
 
 function inWords({ h_score, positive_percent, excluded }) {
@@ -94,13 +124,13 @@ function measured(book, core) {
 function ruled(book, core) {
   const verdicts = {
     [OVERRULED]: "Overruled. Only the reviewers' figures count.",
-    [EXCLUDED]: "Excluded, so it has no score.",
+    [EXCLUDED]: core.tissue[0] === "exclude" ? "Its class is exclude, so it has no score. Change that under Cores." : "Excluded, so it has no score.",
     [DISPUTED]: "Reviewers are split on excluding it, so it has no score.",
   };
   const machine = core.unscored ? `no score (${core.unscored})` : inWords(book.machine(core));
   return [
     hasScore(core.ruling) && figures(scorePairs(core.ruling)),
     el("p.warning.verdict", {}, verdicts[core.ruling.source]),
-    el("small.quiet.aside", {}, `Set aside, the machine's: ${machine}`),
+    el("small.quiet.aside", {}, `Measured, and not used: ${machine}`),
   ];
 }

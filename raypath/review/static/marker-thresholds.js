@@ -5,7 +5,7 @@ import { GRADE_COLOURS, GRADE_NAMES, gradeOf } from "./marker-cells.js";
 
 const LEAST_SPAN_OD = 1; // the sliders go further only where cells or thresholds do
 const SHOWN_SHARE = 0.995; // of a marker's cells. The few darker ones would squeeze the rest into a corner
-const BATCH_NOTE = "Bars: all cells of this marker. Line: this core's.";
+const BATCH_NOTE = "Cells by their DAB, in optical density. Bars: the whole batch. Line: this core.";
 
 export class Thresholds {
   #marker = null;
@@ -14,12 +14,12 @@ export class Thresholds {
   constructor(book) {
     this.book = book;
     this.heading = el("h3");
-    this.canvas = el("canvas", { role: "img", "aria-label": "Histogram of the cells' DAB", title: BATCH_NOTE });
+    this.canvas = el("canvas", { role: "img", "aria-label": "Histogram of the cells' DAB" });
     this.sliders = [0, 1, 2].map((index) => this.#slider(index));
     this.readouts = el("div.readouts");
     this.about = el("div.stack");
     const histogram = el("div.histogram", {}, el("div", {}, this.canvas), this.sliders);
-    this.root = el("div.thresholds", {}, this.heading, histogram, this.readouts, this.about);
+    this.root = el("div.thresholds", {}, this.heading, el("small.quiet", {}, BATCH_NOTE), histogram, this.readouts, this.about);
     new ResizeObserver(() => this.#draw()).observe(histogram);
   }
 
@@ -36,10 +36,11 @@ export class Thresholds {
     const isAnother = marker !== this.#marker;
     [this.#marker, this.#cells] = [marker, cells];
     if (isAnother || levels[2] > this.span) this.span = this.#spanFor(marker, levels);
-    this.sliders.forEach((slider, index) => Object.assign(slider, { max: this.span, value: levels[index] }));
+    const densities = this.book.thresholds(marker);
+    this.sliders.forEach((slider, index) => Object.assign(slider, { max: this.span, value: levels[index], ariaValueText: densities[index] }));
     this.heading.textContent = `Thresholds of ${marker.name}`;
     const readout = (density, index) => el("span", {}, swatch(GRADE_COLOURS[index + 1]), `${GRADE_NAMES[index + 1]} from ${density.toFixed(2)}`);
-    fill(this.readouts, this.book.thresholds(marker).map(readout));
+    fill(this.readouts, densities.map(readout));
     fill(this.about, this.#whose(marker));
     this.#draw();
   }
@@ -69,7 +70,7 @@ export class Thresholds {
     let left = SHOWN_SHARE * counts.reduce((sum, number) => sum + number, 0);
     const darkest = counts.findIndex((number) => (left -= number) <= 0);
     const wanted = Math.max(LEAST_SPAN_OD * this.book.levelsPerOd, darkest, 1.25 * levels[2]);
-    return Math.min(counts.length - 1, Math.ceil(wanted));
+    return Math.min(this.book.mostLevel, Math.ceil(wanted));
   }
 
   #whose(marker) {
@@ -81,8 +82,7 @@ export class Thresholds {
     return [
       el("div.beside", {}, el("small.quiet", {}, source), thresholds && choose("Back to the job's", null)),
       overruled.map(other),
-      thresholds && el("code", { title: "For a later run" }, `--set 'thresholds=[${thresholds}]'`),
-      thresholds && this.book.markers.length > 1 && el("small.quiet", {}, "That sets every marker of a run."),
+      thresholds && this.book.markers.length === 1 && el("code", { title: "For a later run" }, `--set thresholds=${thresholds}`),
     ];
   }
 

@@ -1,0 +1,97 @@
+"""The tables of reviewed markers: each core's final scores with who gave them, and each patient's."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from raypath.review.marker_review import MarkerReview, Tissue
+from raypath.review.markers import Marker
+from raypath.review.rulings import FIGURES, ScoreSource, in_words, rules, ruling
+from raypath.review.thresholds import Choice
+from raypath.store.shards import Record
+from raypath.tasks.ihc.patient_tables import FILES, marker_tables
+from raypath.tasks.ihc.replicates import SCORES
+from raypath.words import count, some
+
+
+class ReviewedScores:
+    """The scores after review, as they are at one moment. `columns` is by core id, for the cores of a marker."""
+
+    def __init__(self, review: MarkerReview) -> None:
+        self._review = review
+        self._choices = [(marker, review.thresholds.choice(marker)) for marker in review.markers.all]
+        self.columns: dict[str, Record] = {}
+        answers = review.scores.answers()
+        tissues = review.tissues(review.markers.rows)
+        for marker, choice in self._choices:
+            self.columns |= _of_marker(marker, choice, answers, tissues)
+
+    def patient_files(self) -> dict[str, bytes | str | None]:
+        """As the job writes them. None for a file that does not apply."""
+        cores = []
+        for core_id, row in self._review.markers.rows.items():
+            reviewed = self.columns.get(core_id)
+            if reviewed:
+                scores = {name: reviewed[name] for name in (*SCORES, "cells")}
+                cores.append(row | scores | {"final_class": reviewed["tissue_class"]})
+        return dict.fromkeys(FILES) | marker_tables(cores)
+
+    def refused(self) -> list[Record]:
+        return [answer | {"label": in_words(answer)} for answer in self._review.scores.refused()]
+
+    def summary(self) -> str:
+        sources = Counter(core["score_source"] for core in self.columns.values())
+        summary = (
+            f"{count(sources[ScoreSource.MACHINE], 'core')} with raypath's score, "
+            f"{sources[ScoreSource.REVIEW]:,} overruled and {sources[ScoreSource.EXCLUDED]:,} excluded."
+        )
+        if sources[ScoreSource.SPLIT]:
+            summary += f" Reviewers are split on excluding {sources[ScoreSource.SPLIT]:,} more, which have no score."
+        chosen = [f"{marker.name} by {choice.reviewer}" for marker, choice in self._choices if choice.thresholds]
+        return f"{summary} Thresholds were set for {some(chosen)}." if chosen else summary
+
+
+def _of_marker(
+    marker: Marker, choice: Choice, answers: Mapping[str, Sequence[Record]], tissues: Mapping[str, Tissue]
+) -> dict[str, Record]:
+    thresholds = choice.thresholds or marker.job_thresholds
+    scores = marker.scores(thresholds)
+    shared: Record = {f"threshold_{grade}": density for grade, density in enumerate(thresholds, 1)}
+    shared["thresholds_by"] = choice.reviewer if choice.thresholds else None
+    shared["thresholds_set"] = choice.time if choice.thresholds else None
+
+    columns = {}
+    for place, core in enumerate(marker.cores):
+        core_id = core["core_id"]
+        tissue = tissues[core_id]
+        measured = {name: scores[name][place] for name in SCORES}
+        given = answers.get(core_id, [])
+        columns[core_id] = {
+            "marker": marker.name,
+            "compartment": marker.compartment,
+            "tissue_class": tissue.name,
+            "tissue_class_source": tissue.source,
+            **_final_scores(core, measured, given, tissue),
+            **_who_said_what(given),
+            **{f"machine_{name}": value for name, value in measured.items()},
+            "machine_unscored": core["unscored"],
+            **shared,
+        }
+    return columns
+
+
+def _final_scores(core: Record, measured: Record, answers: Sequence[Record], tissue: Tissue) -> Record:
+    ruled = ruling(answers, tissue.name)
+    if not ruled:
+        return measured | {"cells": core["cells"], "score_source": None if core["unscored"] else ScoreSource.MACHINE}
+    figures = {name: getattr(ruled, name) for name in FIGURES}
+    return dict.fromkeys(SCORES) | figures | {"cells": None, "score_source": ruled.source}
+
+
+def _who_said_what(answers: Sequence[Record]) -> Record:
+    rulings = list(filter(rules, answers))
+    comments = [answer for answer in answers if answer["comment"]]
+    return {
+        "score_answers": "; ".join(f"{answer['reviewer']}: {in_words(answer)}" for answer in rulings),
+        "score_comments": "; ".join(f"{answer['reviewer']}: {answer['comment']}" for answer in comments),
+        "score_answered": max((answer["time"] for answer in rulings), default=None),
+    }

@@ -1,0 +1,106 @@
+"""All that reviewers say of a run's markers: thresholds, their own scores, and the class of each core's tissue."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from raypath.review.cores import Cores
+from raypath.review.markers import Markers
+from raypath.review.requests import ThresholdChoice
+from raypath.review.results import Results
+from raypath.review.rulings import NO_SCORE, ReviewersScores, ruling
+from raypath.review.thresholds import ChosenThresholds, checked
+from raypath.review.verdicts import Verdicts
+from raypath.store.final_classes import MODEL, class_and_source, tissue_classes
+from raypath.store.markers import Thresholds
+from raypath.store.punches import by_punch
+from raypath.store.shards import Record
+
+# Where the class of a core's tissue comes from, besides the sources of a core's own class.
+_OTHER_SECTION = "other section"
+_MAP = "map"
+
+
+class Tissue(NamedTuple):
+    """Both are None where nothing gives a class."""
+
+    name: str | None
+    source: str | None
+
+
+class MarkerReview:
+    def __init__(self, results: Results, cores: Cores, verdicts: Verdicts) -> None:
+        self.markers = Markers(results, cores)
+        self.scores = ReviewersScores(self.markers, cores, results.log, results.run["started"])
+        self.thresholds = ChosenThresholds(results.log)
+        self._verdicts = verdicts
+        self._log = results.log
+        self._punches = {core["core_id"]: sections for sections in by_punch(cores.rows.values()) for core in sections}
+
+    def table(self) -> dict[str, Any]:
+        """For the page: the markers' cores, and the class of each as it is now."""
+        return self.markers.table() | {"tissues": self.tissues(self.markers.rows)}
+
+    def rescored(self, number: int, thresholds: Thresholds) -> dict[str, list[float | None]]:
+        """The scores of a marker's cores under thresholds that are only being tried. Raises UsageError."""
+        return self.markers.numbered(number).scores(checked(thresholds))
+
+    def choose(self, given: ThresholdChoice) -> None:
+        """Raises RaypathError."""
+        self.thresholds.save(self.markers.numbered(given.marker), given)
+
+    def since(self, scores_cursor: int, classes_cursor: int) -> dict[str, Any]:
+        """For the page: each marker's thresholds, and the cores of which anything has changed since the cursors."""
+        with self._log.lock:
+            scores_cursor, rescored = self.scores.changed_since(scores_cursor)
+            classes_cursor, reclassed = self._verdicts.changed_since(classes_cursor)
+            changed = {*rescored, *(core["core_id"] for core_id in reclassed for core in self._punches[core_id])}
+            answers = self.scores.answers() if changed else {}
+            tissues = self.tissues(changed)
+            return {
+                "cursors": {"scores": scores_cursor, "classes": classes_cursor},
+                "cores": [_shown(core_id, answers.get(core_id, []), tissues[core_id]) for core_id in changed],
+                "choices": [asdict(self.thresholds.choice(marker)) for marker in self.markers.all],
+            }
+
+    def tissues(self, core_ids: Iterable[str]) -> dict[str, Tissue]:
+        """The class under which each core's score counts for its patient."""
+        answers = self._verdicts.answers()
+        found: dict[str, Tissue] = {}
+        for core_id in core_ids:
+            if core_id not in found:
+                found |= self._tissues_of_punch(self._punches[core_id], answers)
+        return found
+
+    def notes(self) -> list[str]:
+        return self.scores.notes() + [note for marker in self.markers.all for note in self.thresholds.notes(marker)]
+
+    def _tissues_of_punch(
+        self, sections: Sequence[Record], answers: Mapping[str, Sequence[Record]]
+    ) -> dict[str, Tissue]:
+        """What people said of the core, or else of another section, comes before the job's model, and that the map."""
+        classed = []
+        for core in sections:
+            votes = [answer for answer in answers.get(core["core_id"], ()) if answer["label"]]
+            final_class, source = class_and_source(core, votes)
+            classed.append(core | {"final_class": final_class, "source": source})
+        by_people = tissue_classes(core | {"expected_label": None} for core in classed)
+        by_map = tissue_classes(classed)
+
+        found = {}
+        for core in classed:
+            core_id = core["core_id"]
+            candidates = [
+                Tissue(core["final_class"], core["source"]),
+                Tissue(by_people.get(core_id), _OTHER_SECTION),
+                Tissue(self.markers.rows[core_id]["final_class"], MODEL),
+                Tissue(by_map.get(core_id, core["expected_label"]), _MAP),
+            ]
+            found[core_id] = next((tissue for tissue in candidates if tissue.name), Tissue(None, None))
+        return found
+
+
+def _shown(core_id: str, answers: Sequence[Record], tissue: Tissue) -> Record:
+    ruled = ruling(answers, tissue.name)
+    by = [{name: answer[name] for name in ("reviewer", *NO_SCORE)} for answer in answers]
+    return {"core_id": core_id, "by": by, "ruling": ruled and asdict(ruled), "tissue": tissue}
