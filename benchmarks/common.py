@@ -25,6 +25,7 @@ class Timing:
     seconds: float
     peak_mb: float  # of the largest single process
     all_mb: float  # of all processes together, with shared pages counted once
+    printed: str = ""
 
 
 def real_data() -> Path:
@@ -63,7 +64,7 @@ def timed(command: list, scratch: Path) -> Timing:
     done.set()
     if process.returncode:
         sys.exit(f"{command} failed:\n{output.decode()[-3000:]}")
-    return Timing(time.perf_counter() - started, peak / 1e6, max(peak, together) / 1e6)
+    return Timing(time.perf_counter() - started, peak / 1e6, max(peak, together) / 1e6, output.decode())
 
 
 def raypath(*words: object) -> list:
