@@ -1,33 +1,42 @@
-"""Time the review page on 15,150 cores, predicted and then being taught: python benchmarks/review.py [SCRATCH]
+"""Time the review page on 15,150 cores, predicted and then being taught: python benchmarks/review.py [SCRATCH] [--markers]
 
 The cores are those of one generated slide of 150, at 0.5 µm/px, under 101 ids. It needs Chromium on PATH.
 For teaching, only the first slide is encoded. Each core gets its tiles' features, with noise and a made-up class.
+With --markers, the slide is immunostained and scored by `run ihc`, and every three cores are one patient's.
 """
 
+import argparse
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 from common import hardware
+from playwright.sync_api import Page
 
-from raypath import export_review
+from raypath import export_review, run_ihc
+from raypath.demo.immunostain import stained_core
+from raypath.extract.core_files import write_cores
 from raypath.reports.page import render
 from raypath.store.dataset import open_dataset
 from raypath.store.features import cut_slides
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
-from raypath.store.output import SHARDS, Output, read_run
+from raypath.store.markers import MARKER_COLUMNS
+from raypath.store.output import PARTS, SHARDS, Output, read_run
 from raypath.store.schemas import tile_features
 from raypath.store.shards import write_shard
 from raypath.tasks.classify.prediction_report import prediction_report
 from raypath.tasks.embedding.cores import make_features
 from raypath.tasks.embedding.stores import FEATURES, CoreFeatures
+from raypath.tasks.ihc.results import SCORED_CORES
 from tests.review.chromium import chromium
 from tests.review.driving import command_line
 from tests.review.outputs import RECIPE, cut, judged, renamed, write_output
@@ -54,6 +63,21 @@ window.waited = (number) =>
     waits.length >= number ? done(waits) : setTimeout(look, 20, done);
   });
 """
+# From a step of a slider to the frame after the one that has the batch's new scores.
+SLIDE = """(slider, by) => new Promise((done) => {
+  const since = performance.now();
+  const painted = () => requestAnimationFrame(() => setTimeout(() => done(performance.now() - since)));
+  const summary = document.querySelector(".progress");
+  const before = summary.dataset.thresholds;
+  const observer = new MutationObserver(() => {
+    if (summary.dataset.thresholds === before) return;
+    observer.disconnect();
+    painted();
+  });
+  observer.observe(summary, { attributes: true });
+  slider.stepUp(by);
+  slider.dispatchEvent(new Event("input"));
+})"""
 
 
 def build(scratch: Path) -> tuple[Path, Path]:
@@ -71,6 +95,33 @@ def build(scratch: Path) -> tuple[Path, Path]:
     encoded = make_features(open_dataset(write_output(scratch / "one", slides[:1]), "cores"))
     seed_store(write_output(dataset, slides), encoded)
     return results, dataset
+
+
+def build_markers(scratch: Path) -> Path:
+    """Only the first slide, which is the one that is looked at, gets a file of cells."""
+    results = scratch / "markers"
+    if results.exists():
+        return results
+    scratch.mkdir(parents=True, exist_ok=True)
+    tissue = stained_core(0, 0.5, (3, 2, 2, 1), diameter_um=1100).image[450:-450, 450:-450]
+    run_ihc(write_paved_tma(scratch / "ihc.svs", tissue, 10, 15, mpp=0.5, downsamples=(1, 4, 16)), results)
+    output, ledger = Output(results), Ledger(results)
+    (slide,), cores = ledger.slides(), list(ledger.rows())
+    everything = list(cores)
+    for number in range(1, SLIDES):
+        slide_id = f"ihc{number:03}"
+        copies = [
+            core
+            | {"slide_id": slide_id, "core_id": core["core_id"].replace("ihc", slide_id)}
+            | {"patient_id": f"P{number}-{index // 3}", "expected_label": "tumor" if index % 3 else "normal"}
+            | {"mapped": True}
+            for index, core in enumerate(cores)
+        ]
+        write_shard(ledger.staging / "rows", SCORED_CORES, copies)
+        ledger.commit(output, [replace(slide, slide_id=slide_id, files=())], ledger.staging, PARTS)
+        everything += copies
+    write_cores(output, everything, more=MARKER_COLUMNS)
+    return results
 
 
 def true_class(core_id: str) -> int:
@@ -133,7 +184,8 @@ def measure_teaching(dataset: Path) -> None:
         print(f"Server and browser used {cpu_ms:.0f} ms of CPU to an answer. The server holds {memory_gb:.1f} GB")
 
 
-def measure(results: Path) -> None:
+@contextmanager
+def opened(results: Path) -> Iterator[Page]:
     with chromium() as browser:
         started = time.perf_counter()
         with command_line(results, "--reviewer", "benchmark") as (_, link):
@@ -142,22 +194,60 @@ def measure(results: Path) -> None:
             page.add_init_script(WATCH)
             page.goto(link)
             print(f"Page usable after {page.evaluate('waited(1)')[0] / 1000:.2f} s:", page.inner_text(".progress"))
-            for step in range(STEPS):
-                page.wait_for_timeout(PAUSE_MS)
-                page.keyboard.press("1")
-                waits = page.evaluate(f"waited({step + 2})")[1:]
-            print(f"Next core: median {statistics.median(waits):.0f} ms, slowest of {STEPS} {max(waits):.0f} ms")
-            report = page.get_by_role("link", name="Report").get_attribute("href")
-            started = time.perf_counter()
-            page.goto(report)
-            print(f"Report open after {time.perf_counter() - started:.2f} s")
-    started = time.perf_counter()
+            print(f"Server and browser have used {cpu_seconds():.1f} s of CPU")
+            yield page
+
+
+def measure_next_core(page: Page, key: str) -> None:
+    for step in range(STEPS):
+        page.wait_for_timeout(PAUSE_MS)
+        page.keyboard.press(key)
+        waits = page.evaluate(f"waited({step + 2})")[1:]
+    print(f"Next core: median {statistics.median(waits):.0f} ms, slowest of {STEPS} {max(waits):.0f} ms")
+
+
+def measure_export(results: Path) -> None:
+    started, cpu_before = time.perf_counter(), time.process_time()
     export_review(results)
-    print(f"Exports written in {time.perf_counter() - started:.2f} s, on {hardware()}")
+    seconds, cpu = time.perf_counter() - started, time.process_time() - cpu_before
+    print(f"Exports written in {seconds:.2f} s, with {cpu:.2f} s of CPU, on {hardware()}")
+
+
+def measure(results: Path) -> None:
+    with opened(results) as page:
+        measure_next_core(page, "1")
+        report = page.get_by_role("link", name="Report").get_attribute("href")
+        started = time.perf_counter()
+        page.goto(report)
+        print(f"Report open after {time.perf_counter() - started:.2f} s")
+    measure_export(results)
+
+
+def measure_markers(results: Path) -> None:
+    shutil.rmtree(results / "review", ignore_errors=True)
+    with opened(results) as page:
+        measure_next_core(page, "ArrowRight")
+        slider = page.get_by_label("Threshold of 2+")
+        cpu_before = cpu_seconds()
+        waits = [slider.evaluate(SLIDE, (-1) ** step) for step in range(STEPS)]
+        cpu_ms = 1000 * (cpu_seconds() - cpu_before) / STEPS
+        print(
+            f"Batch rescored: median {statistics.median(waits):.0f} ms, slowest of {STEPS} {max(waits):.0f} ms, "
+            f"with {cpu_ms:.0f} ms of CPU"
+        )
+    measure_export(results)
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scratch", nargs="?")
+    parser.add_argument("--markers", action="store_true")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        results, dataset = build(Path(sys.argv[1] if len(sys.argv) > 1 else temporary))
-        measure(results)
-        measure_teaching(dataset)
+        scratch = Path(options.scratch or temporary)
+        if options.markers:
+            measure_markers(build_markers(scratch))
+        else:
+            results, dataset = build(scratch)
+            measure(results)
+            measure_teaching(dataset)

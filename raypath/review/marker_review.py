@@ -15,6 +15,7 @@ from raypath.store.final_classes import MODEL, class_and_source, tissue_classes
 from raypath.store.markers import Thresholds
 from raypath.store.punches import by_punch
 from raypath.store.shards import Record
+from raypath.words import EXCLUDE
 
 # Where the class of a core's tissue comes from, besides the sources of a core's own class.
 _OTHER_SECTION = "other section"
@@ -38,8 +39,11 @@ class MarkerReview:
         self._punches = {core["core_id"]: sections for sections in by_punch(cores.rows.values()) for core in sections}
 
     def table(self) -> dict[str, Any]:
-        """For the page: the markers' cores, and the class of each as it is now."""
-        return self.markers.table() | {"tissues": self.tissues(self.markers.rows)}
+        """For the page: the markers' cores, the class of each, and all that has been said so far."""
+        with self._log.lock:
+            tissues = self.tissues(self.markers.rows)
+            excluded = [core_id for core_id, tissue in tissues.items() if tissue.name == EXCLUDE]
+            return self.markers.table() | {"tissues": tissues, "news": self.since(0, 0, also=excluded)}
 
     def rescored(self, number: int, thresholds: Thresholds) -> dict[str, list[float | None]]:
         """The scores of a marker's cores under thresholds that are only being tried. Raises UsageError."""
@@ -49,12 +53,13 @@ class MarkerReview:
         """Raises RaypathError."""
         self.thresholds.save(self.markers.numbered(given.marker), given)
 
-    def since(self, scores_cursor: int, classes_cursor: int) -> dict[str, Any]:
+    def since(self, scores_cursor: int, classes_cursor: int, also: Iterable[str] = ()) -> dict[str, Any]:
         """For the page: each marker's thresholds, and the cores of which anything has changed since the cursors."""
         with self._log.lock:
             scores_cursor, rescored = self.scores.changed_since(scores_cursor)
             classes_cursor, reclassed = self._verdicts.changed_since(classes_cursor)
-            changed = {*rescored, *(core["core_id"] for core_id in reclassed for core in self._punches[core_id])}
+            of_same_punch = (core["core_id"] for core_id in reclassed for core in self._punches[core_id])
+            changed = {*rescored, *of_same_punch, *also}
             answers = self.scores.answers() if changed else {}
             tissues = self.tissues(changed)
             return {

@@ -1,7 +1,9 @@
 import random
+import shutil
 import time
 from contextlib import ExitStack
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -12,6 +14,7 @@ from raypath.store.manifest import Source
 from tests.review import chromium, firefox
 from tests.review.driving import STOPPED_CLOCK
 from tests.review.outputs import RECIPE, cut, judged, renamed, write_output
+from tests.review.stained import score_block, write_block
 from tests.support.slide_files import texture
 from tests.support.tma_maps import write_table
 from tests.support.tma_slides import write_paved_tma
@@ -53,6 +56,19 @@ def results(tmp_path, slide, predict):
 def two_slides(tmp_path, slide, predict):
     slides = [renamed(slide, "a", cohort="north"), renamed(slide, "b", cohort="south")]
     return write_output(tmp_path / "results", slides, predict)
+
+
+@pytest.fixture(scope="session")
+def stained_block(tmp_path_factory, ray):
+    folder = tmp_path_factory.mktemp("stained")
+    truth = write_block(folder)
+    return SimpleNamespace(folder=folder, truth=truth, out=score_block(folder))
+
+
+@pytest.fixture
+def scored(tmp_path, stained_block):
+    """The results of `run ihc` on an H&E and two markers, each of 2 × 3 cores."""
+    return shutil.copytree(stained_block.out, tmp_path / "scored")
 
 
 @pytest.fixture(scope="package")

@@ -1,13 +1,20 @@
-"""A small block with an H&E and two immunostained sections, and the results of `run ihc` on it."""
+"""A small block with an H&E and two immunostained sections, and `run ihc` on it."""
+
+from contextlib import closing
 
 import numpy as np
+from click.testing import CliRunner
 
+import raypath
+from raypath.cli.run import run
 from raypath.demo.brushes import GLASS
 from raypath.demo.immunostain import stained_core
+from raypath.review.open_review import OpenReview
+from raypath.review.requests import GridEdit, ScoreAnswers, ThresholdChoice
 from raypath.tasks.ihc.stains import DAB
 from tests.review.driving import HTML_ID
 from tests.support.slide_files import write_slide
-from tests.support.studies import write_rows
+from tests.support.studies import rows, write_rows
 from tests.support.tma_maps import write_table
 
 MPP = 0.5
@@ -15,11 +22,12 @@ DIAMETER_UM = 300
 PITCH_PX = 832
 MAP = [["P1 T", "P1 T", "P1 N"], ["P2 T", "P2 N", "P2 N"]]
 STAINS = {"he": "H&E", "ki67": "Ki-67", "er": HTML_ID}
+KI67 = 1  # its number among the markers
 _EOSIN = (0.07, 0.99, 0.11)
 
 
 def write_block(folder):
-    """Writes manifest.csv and map.csv. Gives each stained core's true nuclei in µm, with their grades."""
+    """Writes the slides, manifest.csv and map.csv. Gives each core's true nuclei in µm, with their grades."""
     truth = {}
     for slide_id in STAINS:
         image = np.full((3 * PITCH_PX, 4 * PITCH_PX, 3), GLASS, np.uint8)
@@ -37,3 +45,32 @@ def write_block(folder):
     slides = [{"path": f"{slide_id}.svs", "block": "B", "stain": stain} for slide_id, stain in STAINS.items()]
     write_rows(folder / "manifest.csv", slides)
     return truth
+
+
+def score_block(folder):
+    """So even a grid does not show how its map lies. That is settled as in the page, and then applied."""
+    out = folder / "out"
+    raypath.run_ihc(folder / "manifest.csv", out, map=folder / "map.csv", orientation="as-mapped")
+    with closing(OpenReview(out)) as review:
+        for slide_id in STAINS:
+            placements = [candidate["row"] for candidate in review.grids.slide(slide_id)["candidates"]]
+            review.grids.edit(GridEdit(reviewer="ann", slide_id=slide_id, put=placements[:1]))
+        apply_corrections(review)
+    return out
+
+
+def apply_corrections(review):
+    done = CliRunner().invoke(run, review.grids.prepare_job()[1:], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+
+
+def rule(review, reviewer, core_id, **fields):
+    review.markers.scores.save(ScoreAnswers(reviewer=reviewer, answers=[{"core_id": core_id, **fields}]))
+
+
+def choose(review, reviewer, marker, thresholds):
+    review.markers.choose(ThresholdChoice(reviewer=reviewer, marker=marker, choice_id="1", thresholds=thresholds))
+
+
+def by_core(table):
+    return {row["core_id"]: row for row in rows(table)}

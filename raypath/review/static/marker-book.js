@@ -11,8 +11,8 @@ const NO_SCORES = { h_score: null, positive_percent: null, dab_fraction: null };
 
 /**
  * A core has the server's columns, and `tissue`, which is its class and where that comes from. Unless it is of an H&E,
- * it also has: `marker`; `place`, its index in that marker's scores; `others`, the other
- * reviewers' answers; `own`, this reviewer's, as it is Stored; and `ruling`, what the server makes of all the answers.
+ * it also has: `marker`; `place`, its index in that marker's scores; `others`, the other reviewers' answers; `own`, this
+ * reviewer's, as it is Stored; and `ruling`, what the server makes of all the answers.
  * That is {source, h_score, positive_percent}, or null where the machine's score stands.
  *
  * A marker has `choice`, the Stored thresholds that count and who chose them; `tried`, those of a slider that is being
@@ -26,12 +26,12 @@ export class MarkerBook {
 
   static async open() {
     const [table, markers] = await Promise.all([get("cores"), get("markers")]);
-    const book = new MarkerBook(records(table), markers, await get("rulings", { scores: 0, classes: 0 }));
+    const book = new MarkerBook(records(table), markers);
     await Promise.all(book.markers.map((marker) => book.#rescore(marker)));
     return book;
   }
 
-  constructor(all, { markers, tissues, levels_per_od, most_threshold }, news) {
+  constructor(all, { markers, tissues, levels_per_od, most_threshold, news }) {
     this.levelsPerOd = levels_per_od;
     this.mostLevel = Math.round(most_threshold * levels_per_od);
     this.byId = new Map(all.map((core) => [core.core_id, Object.assign(core, { tissue: tissues[core.core_id] })]));

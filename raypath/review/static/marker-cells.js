@@ -2,9 +2,9 @@
 
 import { strokeWithHalo } from "./viewer.js";
 
-// They differ in lightness as well as in hue, so they can be told apart with any colour blindness.
-export const GRADE_COLOURS = ["#3d9be0", "#ffe629", "#f06400", "#58006e"];
-export const GRADE_NAMES = ["0", "1+", "2+", "3+"];
+// Blue, yellow, orange and red, as is usual. The last three darken in turn, for those who cannot tell their hues apart.
+export const GRADE_COLOURS = ["#3d9be0", "#ffe629", "#ff8c00", "#c8001e"];
+export const GRADE_NAMES = ["negative", "1+", "2+", "3+"];
 const LEAST_RING_PX = 4; // a cell of a smaller radius is a dot, since a ring would be a blur
 const LEAST_DOT_PX = 1.2;
 

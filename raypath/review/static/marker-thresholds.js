@@ -39,7 +39,7 @@ export class Thresholds {
     const densities = this.book.thresholds(marker);
     this.sliders.forEach((slider, index) => Object.assign(slider, { max: this.span, value: levels[index], ariaValueText: densities[index] }));
     this.heading.textContent = `Thresholds of ${marker.name}`;
-    const readout = (density, index) => el("span", {}, swatch(GRADE_COLOURS[index + 1]), `${GRADE_NAMES[index + 1]} from ${density.toFixed(2)}`);
+    const readout = (density, index) => el("span", {}, swatch(GRADE_COLOURS[index + 1]), `${GRADE_NAMES[index + 1]} ≥ ${density.toFixed(2)}`);
     fill(this.readouts, densities.map(readout));
     fill(this.about, this.#whose(marker));
     this.#draw();

@@ -71,7 +71,7 @@ class MarkersView {
     this.facts = el("div.facts");
     const overruling = el("div.toolbar.overruling", {}, el("span", {}, el("span.quiet", {}, "Overrule"), this.fields.map(({ root }) => root)), this.buttons);
     this.root = el(
-      "div.columns",
+      "div.columns.markers",
       {},
       el("aside", {}, this.filters.root, this.summary, this.list.root),
       el("section.stage", {}, this.sections.root, this.legend, overruling),
@@ -220,10 +220,10 @@ class MarkersView {
     const numbers = GRADE_NAMES.map(() => 0);
     const levels = this.cells && this.thresholds.levels(this.current.marker);
     this.cells?.counts.forEach((number, level) => (numbers[gradeOf(level, levels)] += number));
-    const entry = (name, grade) => el("span", {}, swatch(GRADE_COLOURS[grade]), el("b", {}, name), ` ${numbers[grade].toLocaleString("en")}`);
+    const entry = (name, grade) => el("span", {}, swatch(GRADE_COLOURS[grade]), name, " ", el("span.quiet", {}, `(${numbers[grade].toLocaleString("en")})`));
     fill(
       this.legend,
-      el("div.legend", {}, this.cells && [el("span.quiet", {}, "Cells by grade"), GRADE_NAMES.map(entry)]),
+      el("div.legend", {}, this.cells && [el("span.quiet", {}, "Cells"), GRADE_NAMES.map(entry)]),
       el(
         "span",
         {},
