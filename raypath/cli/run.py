@@ -181,10 +181,10 @@ def predict(**options: Any) -> None:
     metavar="PATH",
     required=True,
     help="For cores, a table with core_id and label. For segmentation, a manifest with annotation, or a folder of "
-    "annotation files. Or a labelled dataset.",
+    "annotation files. Or a labelled dataset. For markers, a pathologist's scores by core_id or patient_id.",
 )
 @click.option("--raters", metavar="TABLE", help="Raters' labels for the regions that --truth outlines.")
 @_common
 def evaluate(**options: Any) -> None:
-    """Score predictions. RESULTS is an output of `run predict`, a model's cv/, or a table of core_id and predicted."""
+    """Score results: an output of `run predict` or `run ihc`, a model's cv/, or a table of core_id and predicted."""
     close(raypath.run_evaluate(**options))

@@ -11,7 +11,7 @@ from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import METRICS_VERSION
 from raypath.tasks import footprints
-from raypath.tasks.lookup import task_of_results
+from raypath.tasks.lookup import evaluator_of
 from raypath.tasks.task import EvaluateOptions
 from raypath.words import command
 
@@ -28,14 +28,14 @@ def run_evaluate(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Score predictions. Results that share their samples are compared, and others are pooled.
+    """Score predictions, or the markers of `run ihc`. Results that share their samples are compared, and others are pooled.
 
     Raises UsageError for results on patients that their model was trained on.
     """
     raters_path = as_path(raters) if raters else None
     options = EvaluateOptions(as_paths(results), as_path(truth), raters_path, recipe, settings)
-    task = task_of_results(options.results)
-    evaluation = task.evaluation(options)
+    evaluator = evaluator_of(options.results)
+    evaluation = evaluator.evaluation(options)
 
     fixed = {"results": [str(path.resolve()) for path in evaluation.results], "truth": str(options.truth.resolve())}
     writes = footprints.of_evaluate(evaluation.writes)
@@ -57,5 +57,5 @@ def run_evaluate(
         # The file, MLflow and the report's headline all show these same numbers.
         job.output.write("metrics.json", json.dumps({"format_version": METRICS_VERSION, **metrics}, indent=1))
         job.metrics = evaluation.headline(metrics)
-        report = replace(evaluation.report(job, metrics, tests), describe=task.methods)
-        return job.finish(report, command("ui", out), per_second=[f"{task.noun}s"])
+        report = replace(evaluation.report(job, metrics, tests), describe=evaluator.methods)
+        return job.finish(report, command("ui", out), per_second=[f"{evaluator.noun}s"])

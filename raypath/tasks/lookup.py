@@ -9,7 +9,8 @@ from raypath.recipes.schema import Recipe
 from raypath.recipes.tasks import PLAIN_TILING, task_defaults
 from raypath.store.dataset import is_output
 from raypath.store.output import read_run
-from raypath.tasks.task import Task
+from raypath.store.review_log import REVIEW
+from raypath.tasks.task import Evaluator, Task
 
 
 def task_of(recipe: Recipe) -> Task:
@@ -23,7 +24,25 @@ def task_of(recipe: Recipe) -> Task:
     return import_module(f"raypath.tasks.{recipe.task}.task").TASK
 
 
-def task_of_results(paths: Sequence[Path]) -> Task:
+def evaluator_of(paths: Sequence[Path]) -> Evaluator:
+    """What scores these results: that of markers, which have no model and so no task, or else their task."""
+    if any(marker_folder(path) for path in paths):
+        return import_module("raypath.tasks.ihc.evaluation").EVALUATOR
+    task = _task_of_results(paths)
+    return Evaluator(task.evaluation, task.noun, task.methods)
+
+
+def marker_folder(path: Path) -> Path | None:
+    """The output of `run ihc` that `path` is, or is a table of."""
+    folder = path if path.is_dir() else path.parent
+    if folder.name == REVIEW and not is_output(folder):
+        folder = folder.parent
+    if not is_output(folder) or read_run(folder, finished=False)["job"] != "ihc":
+        return None
+    return folder
+
+
+def _task_of_results(paths: Sequence[Path]) -> Task:
     """Each path is a `predict` folder, a table in one, or a table from elsewhere, which holds classified cores."""
     for path in paths:
         folder = path if path.is_dir() else path.parent

@@ -14,7 +14,7 @@ from raypath.models.bundle import Bundle
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import RecipeSource, Settings
 from raypath.recipes.schema import MAIN, Recipe
-from raypath.reports.methods import Run
+from raypath.reports.methods import Describe, Run
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial
 from raypath.runtime.job import Job
@@ -147,6 +147,15 @@ class Evaluation(ABC):
     @abstractmethod
     def report(self, job: Job, metrics: Record, tests: PairedTests | None) -> Report:
         """`tests` is None if there is only one result."""
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    """All that `run evaluate` needs of a kind of results. Each field means what it does in a `Task`."""
+
+    evaluation: Callable[[EvaluateOptions], Evaluation]
+    noun: str
+    methods: Describe
 
 
 class Task(ABC):

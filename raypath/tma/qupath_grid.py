@@ -21,7 +21,7 @@ _COLUMNS = ("Core name", "X", "Y", "Width", "Height", "Present")
 _CASE_COLUMNS = ("Case ID", "Unique ID")  # from QuPath 0.4 on, and before
 _SIZE = re.compile(r"TMA grid (width|height):\s*(\d{1,6})\s*")
 # QuPath's export mixes these with people's scores and classes, and they must not come back as the truth.
-_OURS = "raypath"
+OUR_PREFIX = "raypath"
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ def to_qptma(grid: Grid) -> str:
     lines: list[Sequence[object]] = [
         ["Written by raypath"],  # QuPath has the image's address here, and does not read it
         [grid.image],
-        ["Measurements:", *(f"{_OURS} {name}" for name in is_number if is_number[name])],
+        ["Measurements:", *(f"{OUR_PREFIX} {name}" for name in is_number if is_number[name])],
         [f"TMA grid width: {grid.columns}"],
         [f"TMA grid height: {len(grid.cores) // grid.columns}"],
-        [*_COLUMNS, *_CASE_COLUMNS, *(f"{_OURS} {name}" for name in is_number)],
+        [*_COLUMNS, *_CASE_COLUMNS, *(f"{OUR_PREFIX} {name}" for name in is_number)],
     ]
     for core in grid.cores:
         box = (core.x - core.width / 2, core.y - core.height / 2, core.width, core.height)

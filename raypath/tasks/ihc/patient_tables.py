@@ -11,6 +11,7 @@ from raypath.io.tables import to_csv
 from raypath.io.xlsx import MAX_COLUMNS, to_xlsx
 from raypath.store.columns import KNOWN_COLUMNS, unpack_columns
 from raypath.store.patients import Patient, patient_of
+from raypath.store.punches import punch_of
 from raypath.store.shards import Record
 from raypath.tasks.ihc.replicates import (
     SCORES,
@@ -19,7 +20,6 @@ from raypath.tasks.ihc.replicates import (
     by_marker,
     class_of,
     is_scored,
-    punch_of,
     punch_scores,
 )
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from raypath.store.columns import unpack_columns
 from raypath.store.patients import plain
+from raypath.store.punches import punch_of
 from raypath.store.shards import Record
 from raypath.words import EXCLUDE
 
@@ -58,10 +59,6 @@ def class_of(core: Record) -> str:
     return core.get("final_class") or core["label"] or core["expected_label"] or UNCLASSIFIED
 
 
-def punch_of(core: Record) -> str:
-    return core.get("punch_id") or core["core_id"]
-
-
 def is_scored(core: Record) -> bool:
     return any(core[score] is not None for score in SCORES) and class_of(core) != EXCLUDE
 
@@ -73,3 +70,8 @@ def punch_scores(cores: Sequence[Record], score: str) -> list[float]:
         if core[score] is not None:
             by_punch[punch_of(core)].append(core[score])
     return [fmean(sections) for sections in by_punch.values()]
+
+
+def mean_over_punches(cores: Sequence[Record], score: str) -> float:
+    """Of cores of which at least one has the score."""
+    return fmean(punch_scores(cores, score))
