@@ -12,6 +12,7 @@ from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, ratio
 
 ICC_FORM = "ICC(2,1): two-way random effects, absolute agreement, single reading"
 _SDS_TO_LIMIT = 1.96  # 95% of normally distributed differences lie within this many standard deviations
+_DECIMALS = 12  # beyond these lies only rounding, which would show an ICC of 0 as -0.000
 _ROUNDING = 1e-12  # of a mean square: a variance under this share of it is what rounding left of none
 
 Scores = dict[ScoreName, np.ndarray]
@@ -31,7 +32,8 @@ def estimate(groups: np.ndarray, *statistics: Statistic) -> Estimates:
     """The scores of all samples, and their intervals. `groups` come from `group_numbers`."""
 
     def score(times_taken: np.ndarray) -> Scores:
-        return {name: values for statistic in statistics for name, values in statistic(times_taken).items()}
+        scores = {name: values for statistic in statistics for name, values in statistic(times_taken).items()}
+        return {name: values.round(_DECIMALS) + 0.0 for name, values in scores.items()}  # adding 0 turns -0 into 0
 
     each_once = score(np.ones((1, groups.max() + 1)))
     values = {name: None if np.isnan(value) else float(value) for name, (value,) in each_once.items()}

@@ -12,7 +12,7 @@ from raypath.io.files import file_name
 from raypath.store.markers import MARKER_COLUMNS
 from raypath.store.output import Output
 from raypath.store.shards import Record
-from raypath.tma.qupath_grid import GRID_SUFFIX, UNUSED, Grid, GridCore, to_qptma
+from raypath.tma.qupath_grid import GRID_SUFFIX, Grid, GridCore, to_qptma
 
 _SCRIPT = Path(__file__).with_name("import_grid.groovy")
 _FILES_AT_ONCE = 256
@@ -96,8 +96,8 @@ def _grid(cores: Sequence[Record], numbers: Sequence[str]) -> Grid:
         if core:
             last = _grid_core(core, numbers)
             positions.append(last)
-        else:  # one pixel beside the circle before it, where it covers no tissue
-            positions.append(GridCore(UNUSED, last.x + last.width / 2, last.y + last.height / 2, 1, 1, True))
+        else:
+            positions.append(last.filler())
     return Grid(cores[0]["slide_id"], columns, positions)
 
 

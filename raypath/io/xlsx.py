@@ -24,22 +24,28 @@ def put_text(cell: Any, text: str) -> None:
 def to_xlsx(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]) -> bytes:
     """One sheet, whose header and first column stay in view. None is an empty cell."""
     from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils import get_column_letter
     from openpyxl.writer.excel import ExcelWriter
 
-    book = Workbook()
+    book = Workbook(write_only=True)  # which keeps no cell in memory
     book.properties.creator = "raypath"
     book.properties.created = book.properties.modified = _NO_DATE
-    sheet = book.worksheets[0]
-    sheet.title = title
+    sheet = book.create_sheet(title)
     sheet.freeze_panes = "B2"
     for column, name in enumerate(columns, 1):
         sheet.column_dimensions[get_column_letter(column)].width = max(_NARROWEST, len(name) + 2)
-        for row, value in enumerate([name, *(row.get(name) for row in rows)], 1):
-            if isinstance(value, str):
-                put_text(sheet.cell(row, column), value)
-            elif value is not None:
-                sheet.cell(row, column, value)
+
+    def as_cell(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        cell = WriteOnlyCell(sheet)
+        put_text(cell, value)
+        return cell
+
+    sheet.append([as_cell(name) for name in columns])
+    for row in rows:
+        sheet.append([as_cell(row.get(name)) for name in columns])
     stored = io.BytesIO()
     ExcelWriter(book, zipfile.ZipFile(stored, "w")).save()  # `book.save` would note the time
     return _without_times(stored)

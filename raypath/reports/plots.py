@@ -60,10 +60,12 @@ def _number(value: float) -> str:
     return "<0.001" if 0 < value < 0.0005 else f"{value:.3f}"
 
 
-def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
+def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str], readers: tuple[str, str] | None = None) -> Chart:
+    """`readers` name the rows and the columns, where those are not the truth and a prediction."""
     from matplotlib import colormaps
 
     shades = colormaps["Blues"].resampled(_SHADES)
+    of_rows, of_columns = readers or ("True class", "Predicted class")
     counts = np.array(matrix)
     shares = counts / np.maximum(counts.sum(1, keepdims=True), 1)
     made: list[Chart] = []
@@ -72,7 +74,9 @@ def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
         names = [_short(name, 16) for name in classes]
         edges = np.arange(len(classes) + 1) - 0.5
         cells = axes.pcolormesh(edges, edges, shares, cmap=shades, vmin=0, vmax=1)
-        axes.figure.colorbar(cells, label="Share of the true class", ticks=(0, 0.5, 1))
+        axes.figure.colorbar(
+            cells, label="Share of the row" if readers else "Share of the true class", ticks=(0, 0.5, 1)
+        )
         size = min(10, 60 / len(classes))
         for (row, column), number in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.5 else "black"
@@ -82,7 +86,7 @@ def confusion(matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Chart:
         axes.set_xticks(places, names, **slant)
         axes.set_yticks(places, names)
         axes.invert_yaxis()
-        axes.set(xlabel="Predicted class", ylabel="True class")
+        axes.set(xlabel=of_columns, ylabel=of_rows)
     return made[0]
 
 

@@ -10,7 +10,15 @@ from raypath.errors import UsageError
 from raypath.review.blind import Blind
 from raypath.review.cores import Box
 from raypath.review.open_review import OpenReview
-from raypath.review.requests import ClassChange, CoreAnswers, GridEdit, NewFolder, Reading, ScoreAnswers, ThresholdChoice
+from raypath.review.requests import (
+    ClassChange,
+    CoreAnswers,
+    GridEdit,
+    NewFolder,
+    Reading,
+    ScoreAnswers,
+    ThresholdChoice,
+)
 from raypath.review.results import UnknownError
 from raypath.store.review_log import REVIEW
 from raypath.tasks.ihc.patient_tables import FILES as PATIENT_FILES

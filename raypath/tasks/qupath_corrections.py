@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from raypath.errors import SlideError, UsageError
@@ -9,9 +10,12 @@ from raypath.store.correction_rows import BySlide, TextRow, parsed, to_row
 from raypath.store.manifest import Source
 from raypath.tma.corrections import CASE_ID, grid_name
 from raypath.tma.map_names import control_names, is_blank
-from raypath.tma.qupath_grid import GRID_SUFFIX, UNUSED, Grid, read_grid, slide_of_image
+from raypath.tma.qupath_grid import GRID_SUFFIX, Grid, GridCore, read_grid, slide_of_image
 from raypath.words import some
 
+Position = tuple[int, int]
+
+_ON_THE_GRID = re.compile(r"(.+_)?r(?P<row>\d{1,3})c(?P<column>\d{1,3})", re.IGNORECASE)
 _OFF_THE_GRID = re.compile(r".+_x\d+(y\d+)?")
 
 
@@ -33,7 +37,7 @@ def read_qupath_corrections(path: Path, sources: Sequence[Source]) -> BySlide:
         slide_id = _slide_of(grid, file, by_id)
         if slide_id in found:
             raise UsageError(f"{path} holds two grids of {slide_id}, one of them {file.name}. Keep one.")
-        rows = _as_rows(grid, _origin(by_id[slide_id], file))
+        rows = _as_rows(grid, _origin(by_id[slide_id], file), file)
         found[slide_id] = [to_row(correction) for correction in parsed(slide_id, rows)]
     return found
 
@@ -60,17 +64,13 @@ def _origin(source: Source, file: Path) -> tuple[float, float]:
         raise UsageError(f"{file} cannot be laid on its slide. {error}") from None
 
 
-def _as_rows(grid: Grid, origin: tuple[float, float]) -> list[TextRow]:
-    """A core's position is its place in the grid, whatever it is called."""
+def _as_rows(grid: Grid, origin: tuple[float, float], file: Path) -> list[TextRow]:
     controls = control_names([core.case_id for core in grid.cores if not is_blank(core.case_id)])
     rows = []
-    for index, core in enumerate(grid.cores):
-        is_off_the_grid = _OFF_THE_GRID.fullmatch(core.name)
-        if core.is_missing and (is_off_the_grid or core.name == UNUSED):
-            continue
+    for core, position in _with_positions(grid, file):
         row = {"action": "add", "x": f"{origin[0] + core.x:.1f}", "y": f"{origin[1] + core.y:.1f}"}
-        if not is_off_the_grid:
-            row["position"] = grid_name(index // grid.columns + 1, index % grid.columns + 1)
+        if position:
+            row["position"] = grid_name(*position)
         if core.case_id in controls:
             row["status"] = "control"
         elif not is_blank(core.case_id):
@@ -79,3 +79,43 @@ def _as_rows(grid: Grid, origin: tuple[float, float]) -> list[TextRow]:
             row["status"] = "missing"
         rows.append(row)
     return rows
+
+
+def _with_positions(grid: Grid, file: Path) -> list[tuple[GridCore, Position | None]]:
+    """The cores that are meant, each with its row and column. Those off the grid have none. Raises UsageError.
+
+    Where all have raypath's names, those say the positions. Otherwise a core's place in QuPath's grid does.
+    """
+    off_the_grid = [core for core in grid.cores if _OFF_THE_GRID.fullmatch(core.name) and not core.is_missing]
+    placed = [
+        (core, (index // grid.columns + 1, index % grid.columns + 1))
+        for index, core in enumerate(grid.cores)
+        if not _OFF_THE_GRID.fullmatch(core.name) and not core.is_filler
+    ]
+    named = [(core, position) for core, _ in placed if (position := _named_position(core))]
+    if len(named) == len(placed):
+        placed = _one_at_each(named, file)
+    else:
+        for (_, before), (core, position) in pairwise(named):
+            if position <= before:
+                raise UsageError(
+                    f"{file}: the name {core.name} is out of order, and some cores lack raypath's names. So it is not "
+                    "clear whether names or places count. Name all cores like slide_r01c02, or relabel the grid."
+                )
+    return [*placed, *((core, None) for core in off_the_grid)]
+
+
+def _named_position(core: GridCore) -> Position | None:
+    found = _ON_THE_GRID.fullmatch(core.name)
+    return (int(found["row"]), int(found["column"])) if found else None
+
+
+def _one_at_each(named: Sequence[tuple[GridCore, Position]], file: Path) -> list[tuple[GridCore, Position]]:
+    """A core may have been given the name of an empty position, which then yields. Raises UsageError."""
+    at: dict[Position, GridCore] = {}
+    for core, position in named:
+        if position not in at or at[position].is_missing:
+            at[position] = core
+        elif not core.is_missing:
+            raise UsageError(f"{file}: two cores are named {core.name}. Rename one, or mark it as missing.")
+    return [(core, position) for position, core in at.items()]

@@ -1,4 +1,4 @@
-"""QuPath's file of a TMA grid, `.qptma`: the only one that QuPath makes a grid of. It skips the TMA cores of GeoJSON.
+"""QuPath's file of a TMA grid, `.qptma`: the one file that QuPath makes a grid of.
 
 Line 2 names the image, two more give the grid's size, and a table with tabs and no quoting lists every position, row
 by row. Coordinates are of each circle's bounding box, in pixels from the slide's bounds.
@@ -16,7 +16,7 @@ from raypath.tma.map_names import MAX_LINES
 from raypath.words import canonical
 
 GRID_SUFFIX = ".qptma"
-UNUSED = "unused"  # the name of a position that only fills the rectangle
+_FILLER_PX = 1  # the diameter of a position that only fills the rectangle
 _COLUMNS = ("Core name", "X", "Y", "Width", "Height", "Present")
 _CASE_COLUMNS = ("Case ID", "Unique ID")  # from QuPath 0.4 on, and before
 _SIZE = re.compile(r"TMA grid (width|height):\s*(\d{1,6})\s*")
@@ -36,6 +36,15 @@ class GridCore:
     is_missing: bool
     case_id: str = ""
     details: Mapping[str, float | str] = field(default_factory=dict)
+
+    def filler(self) -> "GridCore":
+        """A position that only fills the rectangle. It lies beside this circle, where it covers no tissue."""
+        return GridCore("unused", self.x + self.width / 2, self.y + self.height / 2, _FILLER_PX, _FILLER_PX, True)
+
+    @property
+    def is_filler(self) -> bool:
+        """By its size, since relabelling a grid takes its name."""
+        return self.is_missing and self.width <= _FILLER_PX
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from raypath.store.labels import require_same_cores
 from raypath.store.patients import may_be_one, patient_of, plain
 from raypath.store.qupath_tables import is_qupath_table, read_qupath_table
 from raypath.store.shards import Record
+from raypath.tasks.ihc.evaluation_results import GRADE_SHARES
 from raypath.tasks.ihc.evaluation_scales import (
     Column,
     Scale,
@@ -26,7 +27,7 @@ from raypath.tasks.ihc.evaluation_scales import (
 )
 from raypath.tasks.ihc.replicates import UNCLASSIFIED, Marker, by_marker, class_of, is_scored, mean_over_punches
 from raypath.tma.qupath_grid import OUR_PREFIX
-from raypath.words import canonical, nearest, some
+from raypath.words import canonical, count, nearest, some
 
 MOST_COMPARISONS = 100  # each has a bootstrap and two charts
 _NAMING = ("core_id", "punch_id", "slide_id", "path", "patient_id")
@@ -40,6 +41,9 @@ class Level(StrEnum):
     CORE = "core"
     PUNCH = "punch"
     PATIENT = "patient"
+
+    def counted(self, number: int) -> str:
+        return f"{number:,} punches" if self is Level.PUNCH and number != 1 else count(number, self)
 
 
 @dataclass(frozen=True)
@@ -241,7 +245,9 @@ def _sorted_out(
     keys = {marker: usual_key(marker.key) for marker in markers}
     tissues = {marker: {class_of(core) for core in cores if is_scored(core)} for marker, cores in markers.items()}
     if len({_row_marker(entry.row) for entry in entries} - {""}) > 1 and not any(keys.values()):
-        raise UsageError(f"{entries[0].row.where}: the table has several markers, but the results name no stain. Keep one.")
+        raise UsageError(
+            f"{entries[0].row.where}: the table has several markers, but the results name no stain. Keep one."
+        )
     found = defaultdict(list)
     for entry, score in zip(entries, scores, strict=True):
         named = {column.marker, _row_marker(entry.row)} - {""}
@@ -270,7 +276,9 @@ def _tissue(row: Row, column: Column, scored: set[str]) -> str:
     if "tumor" in scored:
         return "tumor"
     if len(scored) > 1:
-        raise UsageError(f"{row.where}: {column.name} may be of the classes {some(sorted(scored))}. Add a column class.")
+        raise UsageError(
+            f"{row.where}: {column.name} may be of the classes {some(sorted(scored))}. Add a column class."
+        )
     return next(iter(scored))
 
 
@@ -283,17 +291,17 @@ def _compare(
     level: Level,
     of_marker: Sequence[Record],
 ) -> Comparison:
-    figure = Scale.PERCENT if scale is Scale.PERCENT else Scale.H_SCORE
+    figure = GRADE_SHARES[0] if scale is Scale.GRADE else scale.nearest_score
     pairs: dict[Hashable, Pair] = {}
     left_out = defaultdict(list)
     for entry, score in scored:
         cores = [core for core in entry.cores if is_scored(core) and core[figure] is not None]
         if score is None:
-            remark = f" ({entry.row[column]})" if entry.row[column] else ""
-            left_out["no score in the table"].append(entry.name + remark)
+            remark = f": {entry.row[column]}" if entry.row[column] else ""
+            left_out["without a score in the table"].append(entry.name + remark)
         elif not cores:
             reasons = some(dict.fromkeys(core["unscored"] for core in entry.cores if core["unscored"]), 2)
-            left_out["no score from raypath"].append(f"{entry.name} ({reasons})" if reasons else entry.name)
+            left_out["without a score from raypath"].append(f"{entry.name}: {reasons}" if reasons else entry.name)
         else:
             pair = Pair(_identity(cores[0], entry.row, level), score, cores)
             if pairs.setdefault(pair.identity.sample_id, pair).score != score:

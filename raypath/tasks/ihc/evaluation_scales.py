@@ -25,6 +25,11 @@ class Scale(StrEnum):
     def top(self) -> int:
         return _TOPS[self]
 
+    @property
+    def nearest_score(self) -> str:
+        """The column of raypath's that is on this scale, or else that ranks like it."""
+        return str(self if self is Scale.PERCENT else Scale.H_SCORE)
+
 
 _WORDS = {
     Scale.H_SCORE: "H-score",

@@ -1,10 +1,11 @@
-"""The markers of each patient, as patients.csv, as a workbook, and in long form. docs/marker-tables.md has the rules."""
+"""The markers of each patient, as patients.csv, as a workbook, and in long form: see docs/marker-tables.md."""
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 
 from raypath.io.r_names import r_name
 from raypath.io.tables import to_csv
@@ -19,6 +20,7 @@ from raypath.tasks.ihc.replicates import (
     Marker,
     by_marker,
     class_of,
+    is_of_marker,
     is_scored,
     punch_scores,
 )
@@ -35,6 +37,7 @@ _UNSCORED = "punches_unscored"
 _DIFFERING = "differing_columns"
 _OF_A_CORE = (*KNOWN_COLUMNS, "block", "stain", "compartment", "punch_id")
 _FIRST_CLASSES = ("tumor", "normal")
+_MOST_CLASSES = 8  # with columns of their own. A map may name hundreds of diagnoses, which only the long form can hold
 _BETWEEN_VALUES = " | "
 # What a spreadsheet shows again as it was typed: no leading or trailing zero, and too few digits for an exponent.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?")
@@ -55,8 +58,9 @@ def marker_tables(cores: Sequence[Record]) -> dict[str, bytes | str]:
     of_patients = [core for core in cores if core["status"] != "control" and patient_of(core)]
     if not of_patients:
         return {}
-    markers = by_marker(of_patients)
-    classes = _classes(of_patients)
+    stained = list(filter(is_of_marker, of_patients))
+    markers = by_marker(stained)
+    classes = _classes(stained)
     summaries = _summaries(of_patients, markers, classes)
 
     wide_names = _wide_names(markers, classes)
@@ -78,9 +82,10 @@ def marker_tables(cores: Sequence[Record]) -> dict[str, bytes | str]:
 
 def _classes(cores: Sequence[Record]) -> list[str]:
     """Those that get columns: each that has a score, and tumour and normal wherever they are expected."""
-    found = {class_of(core) for core in cores if is_scored(core) or class_of(core) in _FIRST_CLASSES}
+    found = Counter(class_of(core) for core in cores if is_scored(core) or class_of(core) in _FIRST_CLASSES)
     first = [name for name in _FIRST_CLASSES if name in found]
-    return [*first, *sorted(found.difference(first))] or [UNCLASSIFIED]
+    by_frequency = sorted(found.keys() - first, key=lambda name: (-found[name], name))
+    return [*first, *sorted(by_frequency[: _MOST_CLASSES - len(first)])] or [UNCLASSIFIED]
 
 
 def _by_patient(cores: Iterable[Record]) -> dict[Patient | None, list[Record]]:
@@ -101,10 +106,10 @@ def _summaries(
         all_cores = by_patient[patient]
         statistics, unscored = {}, {}
         for marker in markers:
-            of_marker = stained[marker][patient]
+            of_marker = stained[marker].get(patient, [])
             scored = [core for core in of_marker if is_scored(core)]
             unscored[marker] = _count_punches(of_marker) - _count_punches(scored)
-            for name in classes:
+            for name in dict.fromkeys([*classes, *map(class_of, scored)]):
                 statistics[marker, name] = _statistics([core for core in scored if class_of(core) == name])
         first = all_cores[0]
         identity = {"patient_id": first["patient_id"], "cohort": first["cohort"], "punches": _count_punches(all_cores)}
@@ -124,11 +129,16 @@ def _statistics(scored: Sequence[Record]) -> Record:
             row[score] = round(fmean(values), decimals)
             row[f"{score}_max"] = round(max(values), decimals)
         if len(values) > 1:
-            row[f"{score}_sd"] = round(stdev(values), decimals)
+            row[f"{score}_sd"] = round(_standard_deviation(values), decimals)
     row["punches_scored"] = _count_punches(scored)
     if scored:
         row["cells"] = sum(core["cells"] or 0 for core in scored)
     return row
+
+
+def _standard_deviation(values: Sequence[float]) -> float:
+    """Of a sample. `statistics.stdev` works in fractions, and would take most of the tables' time."""
+    return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
 def _own_values(cores: Iterable[Record]) -> dict[str, list[str]]:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from raypath.store.columns import unpack_columns
+from raypath.store.columns import stated, unpack_columns
 from raypath.store.patients import plain
 from raypath.store.punches import punch_of
 from raypath.store.shards import Record
+from raypath.store.stains import is_he
 from raypath.words import EXCLUDE
 
 SCORES = ("h_score", "positive_percent", "dab_fraction")
@@ -33,7 +34,12 @@ def marker_key(stain: str) -> str:
 
 
 def stain_of(core: Record) -> str:
-    return core.get("stain") or unpack_columns(core).get("stain", "")
+    return core.get("stain") or stated(unpack_columns(core), "stain") or ""
+
+
+def is_of_marker(core: Record) -> bool:
+    """A block's H&E is among the results, but has nothing to score."""
+    return not is_he(stain_of(core))
 
 
 def by_marker(cores: Iterable[Record]) -> dict[Marker, list[Record]]:
