@@ -29,7 +29,7 @@ from raypath.tasks.segment import stitching
 from raypath.tasks.segment.cutoffs import choose_cutoffs, sensitivity_cutoffs, tally
 from raypath.tasks.segment.ensemble import Segmenter
 from raypath.tasks.segment.messages import MESSAGE
-from raypath.tasks.segment.regions import find_regions, judge_slide
+from raypath.tasks.segment.regions import find_other_regions, find_regions, judge_slide
 from raypath.tasks.segment.slide_work import Pixels, cut_windows
 from raypath.tasks.segment.stitching import Stitched
 from tests.support.plans import rows_and_end
@@ -320,3 +320,24 @@ def test_a_slide_with_coarser_cells_weighs_the_same_in_the_cutoff():
     coarse = tally(Heatmap(values, (0, 0), (4, 4), 4), labels, 1)
     for key in ("inside", "outside", "peaks"):
         assert coarse[key] == fine[key]
+
+
+@pytest.mark.parametrize("backend", [numpy_backend, tensor_backend])
+def test_a_cell_under_the_cutoff_gets_the_likeliest_other_class(segmenter, monkeypatch, backend):
+    def three_classes(images, gain, two_classes=known_network):
+        probabilities, features = two_classes(images, gain)
+        rest, target = probabilities.swapaxes(0, 1)
+        is_last = np.sin(40 * target) > 0
+        return [np.stack([rest * (0.8 - 0.6 * is_last), target, rest * (0.2 + 0.6 * is_last)], 1), features]
+
+    monkeypatch.setitem(globals(), "known_network", three_classes)
+    model = segmenter(["1", "1"], backend=backend, classes=["a", "b", "c"], **{"regions.window": 128})
+    image = tissue(256, 384)
+    stitched = stitch(model, image)
+    is_target = stitched.mean().mask(0.6)
+    classes, regions = find_other_regions(stitched, is_target, model.recipe)
+    (probabilities,), _ = three_classes(image[None], 1)
+    expected = np.where(is_target, 1, 2 * (probabilities[2] > probabilities[0]))
+    np.testing.assert_array_equal(classes, expected)
+    assert {region.name for region in regions} == {"c"}
+    assert sum(region.geometry.area for region in regions) == np.count_nonzero(expected == 2) * STRIDE**2

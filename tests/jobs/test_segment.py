@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -141,6 +142,16 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     found, true = shapely.from_geojson((out / "geojson/s18.geojson").read_text()), shapely.box(16, 32, 48, 64)
     assert found.intersection(true).area / found.union(true).area > 0.75
     assert float(scores["s18"]["area_mm2"]) == pytest.approx(found.area * 4e-6)
+    assert scores["s18"]["area_mm2_gland"] == scores["s18"]["area_mm2"]
+    assert float(scores["s18"]["tissue_mm2"]) == pytest.approx(96 * 96 * 4e-6, rel=0.02)
+    assert float(scores["s18"]["largest_mm"]) == pytest.approx(0.064 * 2**0.5, abs=0.015)
+    assert {row["patient_id"]: row["slides"] for row in rows(out / "patients.csv")} == {"P9": "1", "P10": "2", "P11": "1"}
+    assert "tumor_classes=[gland, …]" in " ".join(outcome.notes)
+    for exported in ("geojson/s18.geojson", "asap/s18.xml"):
+        fed_back = partial(raypath.run_tile, tmp_path / "new/s18.png", annotations=out / exported, slide_mpp=2, mpp=2)
+        (refusal,) = fed_back(tmp_path / exported).problems
+        assert "a model predicted 1 of its shapes" in refusal.message
+    assert not fed_back(tmp_path / exported, settings=["predictions_as_labels=true"]).problems
     model = raypath.load_model(glands[0] / "model")
     probabilities = model.predict([np.array(Image.open(tmp_path / "new/s18.png"))])
     stored = np.array(Image.open(out / "heatmaps/s18.png")) / 65535

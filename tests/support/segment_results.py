@@ -14,6 +14,8 @@ from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.output import PARTS, Output
 from raypath.store.schemas import SEGMENTS
 from raypath.store.shards import write_shard
+from raypath.store.pixels import encode_labels
+from raypath.tasks.segment.class_maps import class_map_file
 from tests.support.annotation_files import asap, box
 from tests.support.slide_files import texture
 
@@ -41,7 +43,10 @@ def write_case(folder, slide_id, *outlines):
 
 
 def write_results(folder, slides, failed=(), settings=None, **run):
-    """`slides` are (path, probabilities, columns of the row to set). Returns `folder`."""
+    """`slides` are (path, probabilities, columns of the row to set). Returns `folder`.
+
+    A column `classes` has the number of each cell's class. A slide without it is as release 0.1.0 stored it.
+    """
     recipe = load_recipe("cribriform", {"mpp": 1, "regions.min_area_mm2": MIN_AREA_MM2, **(settings or {})})
     output, rows = Output(folder), []
     output.private.mkdir(parents=True)
@@ -52,6 +57,11 @@ def write_results(folder, slides, failed=(), settings=None, **run):
         values = (probabilities * FULL).round().astype(np.uint16)
         heatmap = Heatmap(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"])
         output.write(f"heatmaps/{file_name(row['slide_id'])}.png", heatmap.png())
+        if "classes" in row:
+            classes = row.pop("classes").astype(np.uint8)
+            output.write(class_map_file(row["slide_id"]), encode_labels(classes))
+            cells = np.bincount(classes.ravel(), minlength=len(recipe.classes))
+            row["class_areas"] = (cells[1:] * heatmap.cell_mm2).tolist()
         score = heatmap.score(recipe.regions.min_area_mm2)
         rows.append({"score": score, "score_unfiltered": heatmap.score(), "positive": score >= row["cutoff"]} | row)
     records = [SlideRecord(row["slide_id"], row["path"], "", "ok") for row in rows]

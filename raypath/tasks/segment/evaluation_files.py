@@ -8,6 +8,7 @@ from raypath.runtime.job import Job
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.segment.agreement import RatedRegion
+from raypath.tasks.segment.class_report import MEASURE_TITLES
 from raypath.tasks.segment.measures import SizeFilter, SlideScores
 from raypath.tasks.segment.rereading import KEY_COLUMNS, MAX_CROPS, cut_crops, pick_errors
 from raypath.tasks.segment.slide_scores import SCORING_THREADS, Scored
@@ -17,7 +18,7 @@ FILES = (
     footprints.SLIDES,
     footprints.OVERLAYS,
     r"(table3|raters)\.csv",
-    footprints.plots("roc", "froc", "area", r"raters_\w+"),
+    footprints.plots("roc", "froc", "area", *MEASURE_TITLES, r"raters_\w+"),
     r"rereading/key\.csv",
     r"rereading/crops/c[0-9a-f]+\.jpg",
 )

@@ -14,6 +14,7 @@ import numpy as np
 from raypath.evaluation.roc import RocPoint, auc, roc, weighted_aucs
 from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
 from raypath.recipes.schema import Recipe
+from raypath.tasks.segment.class_summary import ClassSummary
 from raypath.tasks.segment.curves import FrocPoint, froc, froc_sensitivities
 from raypath.tasks.segment.measures import SizeFilter, SlideScores, with_outlines
 
@@ -154,6 +155,7 @@ class SegmentScores:
     pooled: PooledScores
     folds: Mapping[str, PooledScores]
     cohorts: Mapping[str, PooledScores]
+    classes: ClassSummary
 
     @property
     def over_folds(self) -> dict[str, Spread]:
@@ -165,6 +167,7 @@ class SegmentScores:
     def to_json(self) -> dict[str, Any]:
         """As metrics.json holds them, but for the target."""
         return self.pooled.to_json() | {
+            **self.classes.to_json(),
             "folds": {name: scores.to_json() for name, scores in self.folds.items()},
             "over_folds": {name: asdict(spread) for name, spread in self.over_folds.items()},
             "cohorts": {name: scores.to_json() for name, scores in self.cohorts.items()},
@@ -181,14 +184,15 @@ def score_segments(slides: Sequence[SlideScores], target: Target) -> SegmentScor
             by_cohort[slide.identity.cohort].append(slide)
     folds = {str(fold): _pooled(by_fold[fold]) for fold in sorted(by_fold)}
     cohorts = {name: _with_intervals(by_cohort[name]) for name in sorted(by_cohort)}
-    return SegmentScores(target, _with_intervals(slides), folds, cohorts)
+    return SegmentScores(target, _with_intervals(slides), folds, cohorts, ClassSummary.of(slides))
 
 
 def headline(scores: SegmentScores) -> dict[str, Any]:
-    """The scores for MLflow: no curves, and no names of cohorts."""
+    """The scores for MLflow: no curves, and no names of cohorts or classes."""
     assert scores.pooled.intervals
     metrics = scores.to_json()
-    return {name: metrics[name] for name in _LOGGED} | {"intervals": scores.pooled.intervals.headline()}
+    agreements = {measure: agreement.figures for measure, agreement in scores.classes.agreements.items()}
+    return {name: metrics[name] for name in _LOGGED} | agreements | {"intervals": scores.pooled.intervals.headline()}
 
 
 def intervals(slides: Sequence[SlideScores]) -> Intervals:

@@ -13,6 +13,7 @@ from raypath.reports.datasets import overlay_picture
 from raypath.reports.failures import failure_words
 from raypath.reports.page import Picture, Report, Section
 from raypath.tasks.segment.agreement import Agreement
+from raypath.tasks.segment.class_report import class_sections
 from raypath.tasks.segment.curves_report import froc_pictures, roc_pictures
 from raypath.tasks.segment.measures import SizeFilter, SlideScores, with_outlines
 from raypath.tasks.segment.raters_report import raters_finding, raters_section
@@ -31,7 +32,10 @@ _SCORE_TITLES = {
     "false_regions_per_slide": "False regions per slide",
 }
 _SUMMARY_SCORES = ("auc", "auc_unfiltered", "dice", "sensitivity", "specificity")
-_ONLY_IN_SLIDES_CSV = ("truth", "positive", "needs_review", "cutoff", "overlap_mm2")
+_ONLY_IN_SLIDES_CSV = (
+    *("truth", "positive", "needs_review", "cutoff", "overlap_mm2"),
+    *("true_share_of_tumor", "predicted_share_of_tumor", "true_largest_mm", "predicted_largest_mm"),
+)
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ def segments_report(
         findings.append(scores_words(first.scores))
         findings += optimism(first.counts.doubts.used_for_selection, "slide", tuned)
         sections.append(scores_section(first.scores, first.slides))
+        sections += class_sections(first.scores.classes)
     if first.agreement:
         findings.append(raters_finding(first.agreement))
         sections.append(raters_section(first.agreement, first.scores.target.annotated))

@@ -22,6 +22,7 @@ from raypath.store.samples import Sample
 from raypath.tasks import footprints
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.segment import methods
+from raypath.tasks.segment.class_report import MEASURE_TITLES
 from raypath.tasks.segment.ensemble import Segmenter
 from raypath.tasks.segment.evaluation import SlideEvaluation
 from raypath.tasks.segment.prediction import predict_regions
@@ -115,7 +116,7 @@ class Segment(Task):
         return Samples(samples, split, notes, quick_slides)
 
     def train_files(self, recipe: Recipe) -> list[str]:
-        plots = footprints.plots("roc", "froc", "validation_froc", "area")
+        plots = footprints.plots("roc", "froc", "validation_froc", "area", *MEASURE_TITLES)
         return [r"folds\.csv", plots, *footprints.below("cv", self.predict_files(recipe, ()))]
 
     def after_training(self, job: Job, study: Study) -> Sequence[object]:

@@ -22,6 +22,7 @@ from raypath.tasks.networks import NetworkTraining
 from raypath.tasks.parts import write_part
 from raypath.tasks.segment import methods
 from raypath.tasks.segment.class_maps import read_class_map
+from raypath.tasks.segment.class_report import class_sections
 from raypath.tasks.segment.crops import Crops, find_crops, labelled_mosaic
 from raypath.tasks.segment.curves import FrocPoint, froc
 from raypath.tasks.segment.cutoffs import choose_cutoffs, dice_at, sensitivity_cutoffs, tallied_heatmap
@@ -120,6 +121,7 @@ class SegmenterTraining(NetworkTraining):
         whose = held_out_words(unit, used_for_selection)
         sections = [
             scores_section(scores, scored),
+            *class_sections(scores.classes),
             validation_section(self._validation_froc, bundle.cutoffs),
             folds_section(table, recipe.classes),
         ]
