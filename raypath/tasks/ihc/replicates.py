@@ -10,9 +10,11 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from raypath.store.columns import unpack_columns
+from raypath.store.columns import stated, unpack_columns
 from raypath.store.patients import plain
+from raypath.store.punches import punch_of
 from raypath.store.shards import Record
+from raypath.store.stains import is_he
 from raypath.words import EXCLUDE
 
 SCORES = ("h_score", "positive_percent", "dab_fraction")
@@ -32,7 +34,12 @@ def marker_key(stain: str) -> str:
 
 
 def stain_of(core: Record) -> str:
-    return core.get("stain") or unpack_columns(core).get("stain", "")
+    return core.get("stain") or stated(unpack_columns(core), "stain") or ""
+
+
+def is_of_marker(core: Record) -> bool:
+    """A block's H&E is among the results, but has nothing to score."""
+    return not is_he(stain_of(core))
 
 
 def by_marker(cores: Iterable[Record]) -> dict[Marker, list[Record]]:
@@ -58,10 +65,6 @@ def class_of(core: Record) -> str:
     return core.get("final_class") or core["label"] or core["expected_label"] or UNCLASSIFIED
 
 
-def punch_of(core: Record) -> str:
-    return core.get("punch_id") or core["core_id"]
-
-
 def is_scored(core: Record) -> bool:
     return any(core[score] is not None for score in SCORES) and class_of(core) != EXCLUDE
 
@@ -73,3 +76,8 @@ def punch_scores(cores: Sequence[Record], score: str) -> list[float]:
         if core[score] is not None:
             by_punch[punch_of(core)].append(core[score])
     return [fmean(sections) for sections in by_punch.values()]
+
+
+def mean_over_punches(cores: Sequence[Record], score: str) -> float:
+    """Of cores of which at least one has the score."""
+    return fmean(punch_scores(cores, score))
