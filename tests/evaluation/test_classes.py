@@ -93,7 +93,10 @@ def test_a_patient_s_share_is_of_all_their_tumour_and_a_failed_slide_is_never_hi
 def test_evaluate_scores_every_class_and_the_reported_measures(tmp_path):
     g3, cribriform = RECIPE.classes.index("g3"), RECIPE.target_index
     cases = {  # the outlines in pixels, and the predicted boxes in cells
-        "a": ([("G3", 0, 0, 60, 80), ("Cribriform", 80, 80, 140, 160)], [(0, 0, 8, 10, g3), (10, 10, 18, 20, cribriform)]),
+        "a": (
+            [("G3", 0, 0, 60, 80), ("Cribriform", 80, 80, 140, 160)],
+            [(0, 0, 8, 10, g3), (10, 10, 18, 20, cribriform)],
+        ),
         "b": ([("G3", 3, 3, 83, 43)], [(0, 0, 6, 5, g3), (6, 0, 10, 5, cribriform)]),
         "c": ([("Cribriform", 0, 0, 30, 40), ("G3", 0, 40, 90, 80)], []),
     }
@@ -105,7 +108,9 @@ def test_evaluate_scores_every_class_and_the_reported_measures(tmp_path):
         for label, left, top, right, bottom in outlines:
             true[-1][top:bottom, left:right] = g3 if label == "G3" else cribriform
         predicted.append(np.kron(classes, np.ones((CELL_PX, CELL_PX))))
-    outcome = raypath.run_evaluate(write_results(tmp_path / "results", slides), tmp_path / "out", truth=tmp_path / "truth")
+    outcome = raypath.run_evaluate(
+        write_results(tmp_path / "results", slides), tmp_path / "out", truth=tmp_path / "truth"
+    )
 
     metrics = metrics_of(outcome.out)
     expected = f1_score(np.ravel(true), np.ravel(predicted), labels=[g3, cribriform], average=None)

@@ -145,7 +145,11 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     assert scores["s18"]["area_mm2_gland"] == scores["s18"]["area_mm2"]
     assert float(scores["s18"]["tissue_mm2"]) == pytest.approx(96 * 96 * 4e-6, rel=0.02)
     assert float(scores["s18"]["largest_mm"]) == pytest.approx(0.064 * 2**0.5, abs=0.015)
-    assert {row["patient_id"]: row["slides"] for row in rows(out / "patients.csv")} == {"P9": "1", "P10": "2", "P11": "1"}
+    assert {row["patient_id"]: row["slides"] for row in rows(out / "patients.csv")} == {
+        "P9": "1",
+        "P10": "2",
+        "P11": "1",
+    }
     assert "tumor_classes=[gland, …]" in " ".join(outcome.notes)
     for exported in ("geojson/s18.geojson", "asap/s18.xml"):
         fed_back = partial(raypath.run_tile, tmp_path / "new/s18.png", annotations=out / exported, slide_mpp=2, mpp=2)

@@ -12,9 +12,9 @@ from raypath.store.columns import pack_columns
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.output import PARTS, Output
+from raypath.store.pixels import encode_labels
 from raypath.store.schemas import SEGMENTS
 from raypath.store.shards import write_shard
-from raypath.store.pixels import encode_labels
 from raypath.tasks.segment.class_maps import class_map_file
 from tests.support.annotation_files import asap, box
 from tests.support.slide_files import texture
