@@ -1,6 +1,5 @@
 """Whole slides with a model's heatmap, its regions at any cut-off, and annotations. Positions are µm."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ import shapely
 from raypath.annotations.base import Region
 from raypath.annotations.read import find_annotation_files, read_annotations
 from raypath.annotations.trace import trace_regions
+from raypath.annotations.written import read_written
 from raypath.drawing.colours import annotation_colour
 from raypath.errors import SlideError, UsageError
 from raypath.io.files import as_path, file_name
@@ -141,7 +141,7 @@ class Biopsies:
             regions = self._given_regions(slide_id)
         elif slide_id in self._outlined and self._outlined[slide_id].is_file():
             with self.scans.using(slide_id) as slide:
-                regions = _stored_regions(self._outlined[slide_id], slide.bounds[:2])
+                regions = read_written(self._outlined[slide_id], slide.bounds[:2])
         else:
             return None
         outlines = [self._outline(slide_id, region) for region in regions]
@@ -200,14 +200,3 @@ def _stored_annotation_files(datasets: Sequence[Ledger], scans: Mapping[str, Sca
             if scan and scan.digest == slide.details["digest"] and "regions" in slide.details:
                 files[slide.slide_id] = dataset.folder / "geojson" / f"{file_name(slide.slide_id)}.geojson"
     return files
-
-
-def _stored_regions(path: Path, corner: tuple[int, int]) -> list[Region]:
-    """A dataset's GeoJSON is in QuPath's frame, which starts at the `corner` of the slide's bounds."""
-    return [
-        Region(
-            feature["properties"]["classification"]["name"],
-            shapely.transform(shapely.geometry.shape(feature["geometry"]), lambda points: points + corner),
-        )
-        for feature in json.loads(path.read_bytes())["features"]
-    ]

@@ -116,7 +116,17 @@ SCORE_COLUMNS = pa.schema(
     ]
 )
 REGION_COLUMNS = pa.schema(
-    [("region_id", _TEXT), *_numbers("x", "y", "area_mm2", "peak", "mean", "disagreement", "diameter_mm")]
+    [("region_id", _TEXT), *_numbers("x", "y", "area_mm2", "peak", "mean", "disagreement", "diameter_mm", "doubt")]
+)
+DOUBTFUL_REGIONS = pa.schema(
+    [
+        ("region_id", _TEXT),
+        ("name", _TEXT),
+        ("outline", pa.binary()),  # WKB
+        *_numbers("doubt", "area_mm2"),
+        ("is_near_miss", pa.bool_()),
+    ],
+    metadata={"format": "1"},
 )
 MEMBER_COLUMNS = pa.schema([("member", _TEXT), *_numbers("score", "score_unfiltered")])
 HEATMAP_COLUMNS = pa.schema(_numbers("x", "y", "scale_x", "scale_y", "cell_um"))
@@ -128,9 +138,10 @@ SEGMENTS = pa.schema(
         ("path", _TEXT),
         ("slide_digest", _TEXT),
         *_numbers("slide_mpp", "bounds_x", "bounds_y", "tissue_fraction"),
-        # Shards of release 0.1.0 lack these three, and the regions' diameters.
+        # Shards of release 0.1.0 lack these four, and the regions' diameters and doubts.
         *_numbers("tissue_mm2", "largest_mm"),
         ("class_areas", pa.list_(pa.float64())),  # in mm², of the classes after the background
+        ("doubts", pa.list_(pa.float64())),  # of the slide's `DOUBTFUL_REGIONS`
         ("found", pa.list_(pa.struct(REGION_COLUMNS))),
         ("singles", pa.list_(pa.struct(MEMBER_COLUMNS))),
     ]

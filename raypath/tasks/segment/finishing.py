@@ -22,7 +22,9 @@ from raypath.store.pixels import encode_labels
 from raypath.store.shards import Record
 from raypath.tasks.segment.class_maps import class_map_file
 from raypath.tasks.segment.cutoffs import tally
+from raypath.tasks.segment.doubt import find_near_misses, with_doubt
 from raypath.tasks.segment.messages import MESSAGE, SlideToJudge, SlideToTally
+from raypath.tasks.segment.ranking import encode_regions, region_id, regions_file
 from raypath.tasks.segment.regions import find_other_regions, find_regions, judge_slide
 from raypath.tasks.segment.sizes import AREA_DECIMALS
 from raypath.tasks.segment.stitching import Stitched
@@ -40,8 +42,11 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
     try:
         regions = find_regions(heatmap, spread, cutoff, stitched.frame, target)
         classes, others = find_other_regions(stitched, heatmap.mask(cutoff), recipe)
+        near_misses = find_near_misses(heatmap, classes, cutoff, stitched.frame, recipe)
     except SlideError as error:
         raise SlideError(f"{source.path}: {error}") from None
+    regions, others, near_misses = (with_doubt(found, cutoff, recipe) for found in (regions, others, near_misses))
+    predicted = [*regions, *others]
 
     own_folds = _own_folds(bundle, slide)
     row = {
@@ -50,7 +55,8 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
         "exposure": slide.exposure,
         "model_fold": own_folds[0] + 1 if len(own_folds) == 1 else None,
         **_region_columns(source.slide_id, regions),
-        **_size_columns([*regions, *others], slide, recipe),
+        **_size_columns(predicted, slide, recipe),
+        "doubts": [region.measurements["doubt"] for region in (*predicted, *near_misses)],
         **_place_columns(heatmap, slide),
     }
 
@@ -60,11 +66,12 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
     draw_regions(canvas, others, colours)
     name = file_name(source.slide_id)
     files = {
-        f"geojson/{name}.geojson": to_geojson([*regions, *others], stitched.frame.bounds[:2], colours).encode(),
-        f"asap/{name}.xml": to_asap([*regions, *others], colours).encode(),
+        f"geojson/{name}.geojson": to_geojson(predicted, stitched.frame.bounds[:2], colours).encode(),
+        f"asap/{name}.xml": to_asap(predicted, colours).encode(),
         f"heatmaps/{name}.png": heatmap.png(),
         f"disagreement/{name}.png": spread.png(),
         class_map_file(source.slide_id): encode_labels(classes),
+        regions_file(source.slide_id): encode_regions(source.slide_id, predicted, near_misses),
         f"overlays/{name}.jpg": canvas.jpeg(),
     }
     return [row], replace(result, files=files)
@@ -103,10 +110,10 @@ def _cutoff(bundle: Bundle, slide: SlideToJudge) -> float:
 
 def _region_columns(slide_id: str, regions: Sequence[Region]) -> Record:
     found = []
-    for number, region in enumerate(regions, 1):
+    for index, region in enumerate(regions):
         centre = region.geometry.centroid
         place = {"x": round(centre.x, 1), "y": round(centre.y, 1)}
-        found.append({"region_id": f"{slide_id}_{number}", **place, **region.measurements})
+        found.append({"region_id": region_id(slide_id, index), **place, **region.measurements})
     area_mm2 = sum(region.measurements["area_mm2"] for region in regions)
     return {"regions": len(regions), "area_mm2": round(area_mm2, AREA_DECIMALS), "found": found}
 

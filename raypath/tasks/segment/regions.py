@@ -25,13 +25,14 @@ _ROUNDING = 1e-9  # so that weights which add up to just the limit do not pass i
 def find_regions(heatmap: Heatmap, spread: Heatmap | None, cutoff: float, frame: Frame, name: str) -> list[Region]:
     """The 8-connected regions at a cut-off, within the slide's bounds, largest first. Raises SlideError.
 
-    `spread` is the members' standard deviation in each cell, where it is known, and `name` the class that the regions get.
+    `spread` is the members' standard deviation in each cell, where it is known. `name` is the regions' class.
     """
     cropped = heatmap.cropped(cutoff)
     numbers, areas = cropped.regions(cutoff)
     if len(areas) > MAX_REGIONS:
         raise SlideError(
-            f"it has {len(areas):,} regions of {name}, over the limit of {MAX_REGIONS:,}. Raise regions.cutoff, with --set."
+            f"it has {len(areas):,} regions of {name}, over the limit of {MAX_REGIONS:,}. "
+            "Raise regions.cutoff, with --set."
         )
     inside = numbers > 0
     owners = numbers[inside] - 1

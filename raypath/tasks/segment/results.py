@@ -11,6 +11,7 @@ from raypath.store.output import Output
 from raypath.store.schemas import MEMBER_COLUMNS, REGION_COLUMNS, SCORE_COLUMNS
 from raypath.store.shards import Record
 from raypath.tasks.segment.patients import patient_table
+from raypath.tasks.segment.ranking import slide_doubt
 from raypath.tasks.segment.sizes import Sizes, size_columns
 from raypath.tasks.slide_results import SlideResults, open_slide_results, write_frames
 
@@ -25,8 +26,9 @@ def write_segments(output: Output, slides: Sequence[Record], records: Sequence[S
     scores = []
     for slide in slides:
         score = {name: slide[name] for name in SCORE_COLUMNS.names} | size_columns(Sizes.of(slide, recipe), recipe)
+        score["doubt"] = slide_doubt(slide, recipe)
         scores.append(with_columns(score, unpack_columns(slide)))
-    output.write("scores.csv", to_csv(scores, [*SCORE_COLUMNS.names, *size_columns(None, recipe)]))
+    output.write("scores.csv", to_csv(scores, [*SCORE_COLUMNS.names, *size_columns(None, recipe), "doubt"]))
     patients = patient_table(slides, records, recipe)
     if patients:
         output.write("patients.csv", to_csv(patients))

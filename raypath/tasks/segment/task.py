@@ -154,7 +154,8 @@ class Segment(Task):
         tables = [footprints.SLIDES, r"(scores|regions|members|patients)\.csv", r"heatmaps/frames\.csv"]
         maps = [r"heatmaps/{slide}\.png", r"disagreement/{slide}\.png", r"classes/{slide}\.classes\.png"]
         pictures = [footprints.OVERLAYS, *maps, footprints.plots("scores")]
-        return [footprints.REPORT, footprints.GEOJSON, footprints.ASAP, *tables, *pictures]
+        outlines = r"doubt/{slide}\.parquet"
+        return [footprints.REPORT, footprints.GEOJSON, footprints.ASAP, *tables, *pictures, outlines]
 
     def plan_tissue_calls(self, read: Work, bundle: Bundle) -> Plan:
         return plan_tissue_calls(read, bundle)

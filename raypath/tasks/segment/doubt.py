@@ -1,0 +1,51 @@
+"""How doubtful a segmenter's regions are, and what it nearly found. `ranking` stores and orders them for a reviewer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from raypath.annotations.base import Region
+from raypath.recipes.schema import Recipe
+from raypath.slides.frame import Frame
+from raypath.store.heatmaps import Heatmap
+from raypath.tasks.segment.regions import find_regions
+
+_DECIMALS = 6
+_LIKELIEST_CUTOFF = 0.5  # the other classes have no cut-off, but from this probability on one is the likeliest
+_SPECK_PX = 32  # a square of this side, in the model's pixels, has half the doubt of a large region like it
+_NEAR_MISS_SHARE = 0.5  # of the cut-off
+_NEAR_MISS_WIDTH_PX = 12  # anything narrower is the rim of a region, where the probability falls away
+_LEAST_NEAR_MISS_CELLS = 3  # the same, where cells are large
+
+
+def region_doubt(measurements: Mapping[str, float], cutoff: float, mpp: float) -> float:
+    """From 0 to 1: high for a large region whose mean probability lies near the cut-off, on either side of it."""
+    mean, area_mm2 = measurements["mean"], measurements["area_mm2"]
+    nearness = (1 - mean) / (1 - cutoff) if mean > cutoff else mean / cutoff
+    speck_mm2 = (_SPECK_PX * mpp / 1000) ** 2
+    return round(nearness * area_mm2 / (area_mm2 + speck_mm2), _DECIMALS)
+
+
+def with_doubt(regions: Sequence[Region], cutoff: float, recipe: Recipe) -> list[Region]:
+    """The regions, with `doubt` among their measurements. `cutoff` is the target's."""
+    measured = []
+    for region in regions:
+        own_cutoff = cutoff if region.name == recipe.target else _LIKELIEST_CUTOFF
+        doubt = region_doubt(region.measurements, own_cutoff, recipe.mpp)
+        measured.append(replace(region, measurements={**region.measurements, "doubt": doubt}))
+    return measured
+
+
+def find_near_misses(
+    heatmap: Heatmap, classes: np.ndarray, cutoff: float, frame: Frame, recipe: Recipe
+) -> list[Region]:
+    """Background in which the target is just under its cut-off. `classes` has each cell's. Raises SlideError."""
+    is_near = heatmap.mask(cutoff * _NEAR_MISS_SHARE) & (classes == 0)
+    cells = max(_LEAST_NEAR_MISS_CELLS, math.ceil(_NEAR_MISS_WIDTH_PX * recipe.mpp / heatmap.mpp))
+    odd_cells = cells | 1  # opening with an even side would shift the shapes by a cell
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (odd_cells, odd_cells))
+    is_wide = cv2.morphologyEx(is_near.view(np.uint8), cv2.MORPH_OPEN, disc).view(bool)
+    return find_regions(replace(heatmap, values=heatmap.values * is_wide), None, 0, frame, str(recipe.target))
