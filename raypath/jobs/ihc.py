@@ -35,6 +35,7 @@ from raypath.tasks.ihc.results import METHOD_COLUMNS, MODEL_COLUMNS, SCORED_CORE
 from raypath.tasks.ihc.slide_settings import require_known_settings
 from raypath.tasks.ihc.slide_work import score_slide
 from raypath.tasks.ihc.tumor_model import model_notes, open_tumor_model, with_tumor
+from raypath.tasks.ihc.usual_compartments import compartment_warnings
 from raypath.tasks.inputs import as_given, ids_of, names_datasets
 from raypath.tasks.problems import failed_to_cut, with_problems
 from raypath.tasks.tma_maps import MapOptions
@@ -104,6 +105,8 @@ def run_ihc(
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in datasets]
         job.metrics[NOT_CUT] = failed_to_cut(datasets)
+        if recipe is None and "compartment" not in settings:
+            job.notes += compartment_warnings(sources)
         if finder:
             job.run |= {"model": finder.name, "tumor_class": finder.tumor_class}
             finder = replace(finder, bundle=job.share(finder.bundle))

@@ -37,7 +37,8 @@ CELL_COLUMNS = pa.schema(
         ("grade", pa.int8()),
         ("dab", pa.float32()),
         ("diameter_um", pa.float32()),
-    ]
+    ],
+    metadata={"format_version": "1"},  # the files are often copied without their run.json
 )
 
 

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 import raypath
 from raypath.cli import main
 from raypath.jobs import demo
+from tests.support.page import Page
 from tests.support.studies import TINY_NETWORK, rows
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -24,28 +25,6 @@ TINY_SEGMENTER = {
     "training.validation_tiles": 4,
 }
 NEEDS_REVIEW = 3
-
-
-class Page:
-    """What the review page asks of its server when the reader clicks."""
-
-    def __init__(self, link):
-        self._root = link.replace("?token=", "")
-        self.reload()
-
-    def reload(self):
-        self._version = self._ask("overview")["version"]
-
-    def get(self, name, **query):
-        return self._ask(f"api/{name}?{urlencode(query | {'version': self._version})}")
-
-    def post(self, name, **body):
-        signed = json.dumps({"reviewer": "reader", **body}).encode()
-        return self._ask(f"api/{name}?{urlencode({'version': self._version})}", signed)
-
-    def _ask(self, address, body=None):
-        with urlopen(Request(f"{self._root}/{address}", body)) as answer:
-            return json.load(answer)
 
 
 def run(words):

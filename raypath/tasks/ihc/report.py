@@ -13,9 +13,11 @@ from raypath.reports.methods import Run, detection, slides_done
 from raypath.reports.page import Picture, Report, Section
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.markers import MIN_CELLS
+from raypath.store.patients import patient_names
 from raypath.store.shards import Record
+from raypath.store.stains import is_he
 from raypath.tasks.ihc.pictures import low_middle_high
-from raypath.tasks.ihc.replicates import Marker, by_marker, class_of
+from raypath.tasks.ihc.replicates import Marker, by_marker, class_of, stain_of
 from raypath.tasks.ihc.results import Unscored, kind_of_reason, thresholds_of
 from raypath.words import count, listed, some
 
@@ -24,6 +26,7 @@ _MAX_H_SCORE = 300
 _MARKERS_DRAWN = 12  # each has a chart and three pictures. The table has all
 _NO_FAULT = (Unscored.MISSING, Unscored.H_AND_E_SECTION)
 _NOT_CLINICAL = "These scores are for research. Check them against a pathologist's for each marker before you use them."
+_NO_SCORE = "None of their cores could be scored for this marker. Another section or punch may help."
 
 Markers = Mapping[Marker, Sequence[Record]]
 
@@ -53,6 +56,7 @@ def marker_report(
         Section("Slides that could not be scored", rows=faults),
         *unsettled(ledger, review),
         Section("Scores", _NOT_CLINICAL, _charts(drawn), _marker_rows(markers, recipe), table_first=True),
+        Section("Patients without a score", _NO_SCORE, rows=_unscored_patients(cores)),
         Section("Cores without a score", "Each core's reason is in `unscored` of cores.csv.", rows=_reasons(cores)),
         Section("What decided where tumour is", "For each core, see `tumor_by`.", rows=_deciders(cores)),
         Section("Left out of scores", "For each core, see cores.csv.", rows=_left_out(scored)),
@@ -109,6 +113,7 @@ def _marker_rows(markers: Markers, recipe: Recipe) -> list[Record]:
             "Cells counted": listed(sorted({core["counted"] for core in cores})),
             "Thresholds": ", ".join(f"{density:g}" for density in thresholds_of(recipe, cores[0])),
             "cores": len(cores),
+            "Patients": len(patient_names(cores)),
             "Median cells": round(_median(cores, "cells")),
             "Median positive (%)": _median(cores, "positive_percent"),
             "Median H-score": _median(cores, "h_score"),
@@ -116,6 +121,17 @@ def _marker_rows(markers: Markers, recipe: Recipe) -> list[Record]:
         for marker, of_marker in markers.items()
         for name, cores in _by_class(of_marker).items()
     ]
+
+
+def _unscored_patients(cores: Sequence[Record]) -> list[Record]:
+    rows = []
+    immunostained = (core for core in cores if core["status"] != "control" and not is_he(stain_of(core)))
+    for marker, of_marker in by_marker(immunostained).items():
+        scored = patient_names(core for core in of_marker if not core["unscored"])
+        lacking = [name for patient, name in patient_names(of_marker).items() if patient not in scored]
+        if lacking:
+            rows.append({"Marker": marker.name, "Patients": len(lacking), "Such as": some(lacking)})
+    return rows
 
 
 def _charts(markers: Markers) -> list[Picture]:

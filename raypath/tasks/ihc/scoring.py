@@ -5,19 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from raypath.extract.cores import core_quality
 from raypath.recipes.schema import Recipe
 from raypath.store.markers import CELL_COLUMNS, MIN_CELLS, count_levels, scores
-from raypath.store.schemas import FAULT_SEPARATOR
 from raypath.store.shards import Record
 from raypath.tasks.ihc.measure import measure_core
+from raypath.tasks.ihc.quality import grave_faults, quality_beside_dab
 from raypath.tasks.ihc.results import Unscored, cell_table, thresholds_of
-from raypath.tasks.ihc.stains import Stains
+from raypath.tasks.ihc.stains import Staining, Stains, find_stains
 from raypath.tasks.ihc.tumor import Tumor
-
-_LOST_TISSUE = "lost tissue"
-# A fold, blur, bubble or ink changes what is measured. Lost tissue only leaves less to measure, and is common.
-_MOST_LOST = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,11 +25,19 @@ def unmeasured(core: Record, reason: str) -> ScoredCore:
     return ScoredCore(core | {"h_score": None, "unscored": reason}, CELL_COLUMNS.empty_table())
 
 
+def other_stain(staining: Staining) -> str:
+    return f"{Unscored.OTHER_STAIN}: looks like {staining}"
+
+
 def score_core(
     core: Record, image: np.ndarray, mpp: float, stains: Stains, recipe: Recipe, tumor: Tumor | None
 ) -> ScoredCore:
     """`tumor` is what --model found. A core that is poor or has too few cells is measured, but gets no score."""
-    row = core | core_quality(core, image, mpp)
+    row = core | quality_beside_dab(core, image, mpp, stains)
+    if stains.staining == Staining.HAEMATOXYLIN:  # the sampled cores were negative, so the chromogen is yet to be seen
+        own = find_stains([image], mpp).staining
+        if not own.can_be_scored:
+            return unmeasured(row, other_stain(own))
     within = None
     if tumor:
         row["tumor_by"] = str(tumor.decided_by)
@@ -62,9 +65,7 @@ def score_core(
 
 
 def _why_unscored(core: Record) -> str | None:
-    faults = list(filter(None, (core["quality_flags"] or "").split(FAULT_SEPARATOR)))
-    if _LOST_TISSUE in faults and core["lost_fraction"] <= _MOST_LOST:
-        faults.remove(_LOST_TISSUE)
+    faults = grave_faults(core)
     if faults:
         return f"{Unscored.POOR}: {', '.join(faults)}"
     if core["cells"] < MIN_CELLS:

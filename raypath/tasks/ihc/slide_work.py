@@ -18,13 +18,14 @@ from raypath.store.stains import is_he
 from raypath.tasks.ihc.measure import COARSEST_MPP
 from raypath.tasks.ihc.pictures import cells_picture, low_middle_high
 from raypath.tasks.ihc.results import Unscored, cells_file, cells_to_parquet
-from raypath.tasks.ihc.scoring import ScoredCore, score_core, unmeasured
+from raypath.tasks.ihc.scoring import ScoredCore, other_stain, score_core, unmeasured
 from raypath.tasks.ihc.sections import Section, open_section
 from raypath.tasks.ihc.slide_settings import recipe_of_slide, stated_settings
 from raypath.tasks.ihc.stains import Staining, Stains, find_stains
+from raypath.tasks.ihc.tumor import TUMOR_FAILURE, TUMORS
 from raypath.threads import in_order
 
-_SAMPLED_CORES = 8  # for the slide's stains. A few may well be negative, but seldom all of these
+_SAMPLED_CORES = 8  # for the slide's stains
 _SAMPLED_PIXELS = 30_000_000  # fewer cores are taken where they are large, to bound the memory
 
 
@@ -41,70 +42,105 @@ class _Reading:
 
 
 def score_slide(recipe: Recipe, options: CoreOptions, source: Source, threads: int) -> Steps:
-    """Yields each core's row. The slide's result has the file of its cells, and pictures."""
-    recipe = recipe_of_slide(recipe, source)
+    """Yields each core's row. The slide's result has the file of its cells, and pictures. Raises SlideError."""
     with open_section(source, options, recipe.mpp) as section:
         yield []
-        reading = _read_stains(section, source)
-        if "tumor_failure" in source.options and not reading.refusal:
-            raise SlideError(f"The model could not be applied. {source.options['tumor_failure']}")
-        files: dict[str, bytes] = {}
-
-        def score(core: Record) -> ScoredCore:
-            core = _with_settings(core, recipe, source)
-            tumor = source.options.get("tumor", {}).get(core["core_id"])
-            if tumor:
-                core["final_class"] = tumor.tissue
-            if core["status"] == "missing":
-                return unmeasured(core, Unscored.MISSING)
-            wants_image = source.options.get("images")
-            if reading.refusal and not wants_image:
-                return unmeasured(core, reading.refusal)
-            core, image = section.cut(core)
-            if wants_image:
-                files[image_file(core, recipe.lossless)] = encode(image, recipe.lossless)
-            if reading.refusal:
-                return unmeasured(core, reading.refusal)
-            assert reading.stains
-            return score_core(core, image, section.mpp, reading.stains, recipe, tumor)
-
+        scorer = _SlideScorer(section, source, recipe_of_slide(recipe, source))
         scored = []
-        for core in in_order(score, section.cores, min(threads, len(section.cores)) or 1):
+        for core in in_order(scorer.score, section.cores, min(threads, len(section.cores)) or 1):
             scored.append(core)
             yield [core.row | {"image": None}]
+        return scorer.result(scored)
 
-        files[cells_file(source.slide_id)] = cells_to_parquet([core.cells for core in scored])
-        pictures = _pictures(section, scored)
-        files |= dict(pictures.values())
-        result = section.result({core.row["core_id"]: _caption(core.row) for core in scored})
-        facts = _facts(reading, recipe, scored)
+
+class _SlideScorer:
+    def __init__(self, section: Section, source: Source, recipe: Recipe) -> None:
+        self._section, self._source, self._recipe = section, source, recipe
+        self._sampled: dict[str, tuple[Record, np.ndarray]] = {}  # kept, or a precut core would be read three times
+        self._image_files: dict[str, bytes] = {}
+        self._reading = self._read_stains()
+        if TUMOR_FAILURE in source.options and not self._reading.refusal:
+            raise SlideError(f"The model could not be applied. {source.options[TUMOR_FAILURE]}")
+
+    def score(self, core: Record) -> ScoredCore:
+        tumor = self._source.options.get(TUMORS, {}).get(core["core_id"])
+        own = self._own_columns(core) | {"final_class": tumor and tumor.tissue}
+        if core["status"] == "missing":
+            return unmeasured(core | own, Unscored.MISSING)
+        stains, refusal = self._reading.stains, self._reading.refusal
+        wants_image = self._source.options.get("images")
+        if refusal and not wants_image:
+            return unmeasured(core | own, refusal)
+        row, image = self._cut(core)
+        if wants_image:
+            self._image_files[image_file(core, self._recipe.lossless)] = encode(image, self._recipe.lossless)
+        if refusal or not stains:
+            return unmeasured(row | own, refusal)
+        return score_core(row | own, image, self._section.mpp, stains, self._recipe, tumor)
+
+    def result(self, scored: Sequence[ScoredCore]) -> SlideResult:
+        reading = self._reading
+        examples = self._examples(scored)
+        files = {file: self._picture(core) for file, core in examples.items()}
+        files[cells_file(self._source.slide_id)] = cells_to_parquet([core.cells for core in scored])
+        facts = {
+            "stains_found": reading.stains and str(reading.stains.staining),
+            "cores_scored": sum(not core.row["unscored"] for core in scored),
+            "cells_found": sum(len(core.cells) for core in scored),
+            "unscored": str(reading.refusal) or None,
+        }
         details = {
             "fault": reading.fault,
             "stains": reading.stains and asdict(reading.stains),
-            "examples": {core_id: file for core_id, (file, _) in pictures.items()},
+            "examples": {core.row["core_id"]: file for file, core in examples.items()},
         }
-        return _joined(result, SlideResult(facts=facts, files=files, details=details))
+        found = self._section.result({core.row["core_id"]: _caption(core.row) for core in scored})
+        files |= found.files | self._image_files
+        return replace(found, facts=found.facts | facts, files=files, details=found.details | details)
 
+    def _cut(self, core: Record) -> tuple[Record, np.ndarray]:
+        return self._sampled.get(core["core_id"]) or self._section.cut(core)
 
-def _read_stains(section: Section, source: Source) -> _Reading:
-    if is_he(source.columns.get("stain")):
-        return _Reading(None, Unscored.H_AND_E_SECTION)
-    if section.mpp > COARSEST_MPP:
-        fault = (
-            f"The scan is too coarse for cells: it has {section.mpp:.3g} µm/px, and they need {COARSEST_MPP} or finer. "
-            "Scan it at 20×. If the file's figure is wrong, give the true one in a manifest's mpp column."
-        )
-        return _Reading(None, f"{Unscored.TOO_COARSE}: {section.mpp:.3g} µm/px", fault)
-    images = [section.cut(core)[1] for core in _sample(section)]
-    if not images:
-        return _Reading(Stains())
-    stains = find_stains(images, section.mpp)
-    if stains.staining.can_be_scored:
-        return _Reading(stains)
-    fault = f"It looks like {stains.staining}, and only haematoxylin with DAB can be scored."
-    if stains.staining == Staining.H_AND_E:
-        fault += " If it is the block's H&E section, say so in a manifest: write H&E in a column `stain`."
-    return _Reading(stains, f"{Unscored.OTHER_STAIN}: looks like {stains.staining}", fault)
+    def _own_columns(self, core: Record) -> Record:
+        """The manifest's settings go into raypath's own columns, and not among the user's as well."""
+        stated = stated_settings(self._source.columns)
+        users = {name: value for name, value in unpack_columns(core).items() if name not in stated}
+        return pack_columns(users) | {"compartment": self._recipe.compartment}
+
+    def _read_stains(self) -> _Reading:
+        mpp = self._section.mpp
+        if is_he(self._source.columns.get("stain")):
+            return _Reading(None, Unscored.H_AND_E_SECTION)
+        if mpp > COARSEST_MPP:
+            fault = (
+                f"The scan is too coarse for cells: it has {mpp:.3g} µm/px, and they need {COARSEST_MPP} or finer. "
+                "Scan it at 20×. If the file's figure is wrong, give the true one in a manifest's mpp column."
+            )
+            return _Reading(None, f"{Unscored.TOO_COARSE}: {mpp:.3g} µm/px", fault)
+        self._sampled = {core["core_id"]: self._section.cut(core) for core in _sample(self._section)}
+        if not self._sampled:
+            return _Reading(Stains())
+        stains = find_stains([image for _, image in self._sampled.values()], mpp)
+        if stains.staining.can_be_scored:
+            return _Reading(stains)
+        fault = f"It looks like {stains.staining}, and only haematoxylin with DAB can be scored."
+        if stains.staining == Staining.H_AND_E:
+            fault += " If it is the block's H&E section, say so in a manifest: write H&E in a column `stain`."
+        return _Reading(stains, other_stain(stains.staining), fault)
+
+    def _examples(self, scored: Sequence[ScoredCore]) -> dict[str, ScoredCore]:
+        """The cores to draw, by file: a precut core as its overlay, or a slide's lowest, middle and highest."""
+        name = file_name(self._source.slide_id)
+        if all(is_precut(core.row) for core in scored):
+            return {f"overlays/{name}.jpg": core for core in scored if "cell_counts" in core.row}
+        by_id = {core.row["core_id"]: core for core in scored}
+        of_patients = [core.row for core in scored if core.row["status"] == "present" and not core.row["unscored"]]
+        shown = enumerate(low_middle_high(of_patients), 1)
+        return {f"examples/{name}-{number}.jpg": by_id[row["core_id"]] for number, row in shown}
+
+    def _picture(self, core: ScoredCore) -> bytes:
+        _, image = self._cut(core.row)
+        return cells_picture(core.row, image, self._section.mpp, core.cells)
 
 
 def _sample(section: Section) -> list[Record]:
@@ -112,52 +148,12 @@ def _sample(section: Section) -> list[Record]:
     cores = [core for core in section.cores if core["status"] != "missing"]
     if not cores:
         return []
-    pixels = (cores[0]["diameter_mm"] * 1000 / section.mpp) ** 2
+    pixels = max(1, (cores[0]["diameter_mm"] * 1000 / section.mpp) ** 2)
     wanted = min(len(cores), _SAMPLED_CORES, max(1, int(_SAMPLED_PIXELS / pixels)))
     return [cores[number] for number in np.linspace(0, len(cores) - 1, wanted).round().astype(int)]
 
 
-def _with_settings(core: Record, recipe: Recipe, source: Source) -> Record:
-    """The manifest's settings go into raypath's own columns, and not among the user's as well."""
-    stated = stated_settings(source.columns)
-    own = {name: value for name, value in unpack_columns(core).items() if name not in stated}
-    return core | pack_columns(own) | {"compartment": recipe.compartment}
-
-
 def _caption(core: Record) -> str:
-    if core["status"] == "missing":
+    if core["unscored"] in (Unscored.MISSING, Unscored.H_AND_E_SECTION):
         return ""
     return "no score" if core["unscored"] else f"H {core['h_score']:.0f}"
-
-
-def _pictures(section: Section, scored: Sequence[ScoredCore]) -> dict[str, tuple[str, bytes]]:
-    """By core id, a file's name and content: the overlay of a precut core, or a slide's lowest, middle and highest."""
-    name = file_name(scored[0].row["slide_id"]) if scored else ""
-    if len(scored) == 1 and is_precut(scored[0].row):
-        chosen = {f"overlays/{name}.jpg": core for core in scored if "cell_counts" in core.row}
-    else:
-        by_id = {core.row["core_id"]: core for core in scored}
-        shown = low_middle_high(
-            [core.row for core in scored if core.row["status"] == "present" and not core.row["unscored"]]
-        )
-        chosen = {f"examples/{name}-{number}.jpg": by_id[row["core_id"]] for number, row in enumerate(shown, 1)}
-    return {
-        core.row["core_id"]: (file, cells_picture(core.row, section.cut(core.row)[1], section.mpp, core.cells))
-        for file, core in chosen.items()
-    }
-
-
-def _facts(reading: _Reading, recipe: Recipe, scored: Sequence[ScoredCore]) -> Record:
-    return {
-        "stains_found": reading.stains and str(reading.stains.staining),
-        "compartment": recipe.compartment,
-        "cores_scored": sum(not core.row["unscored"] for core in scored),
-        "cells": sum(len(core.cells) for core in scored),
-        "unscored": str(reading.refusal) or None,
-    }
-
-
-def _joined(result: SlideResult, more: SlideResult) -> SlideResult:
-    return replace(
-        result, facts=result.facts | more.facts, files=result.files | more.files, details=result.details | more.details
-    )

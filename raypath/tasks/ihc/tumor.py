@@ -8,6 +8,9 @@ import numpy as np
 
 from raypath.store.pixels import decode_labels
 
+# Among a slide's options: its cores' `Tumor` by id, or why the model could not be applied to it.
+TUMORS, TUMOR_FAILURE = "tumor", "tumor_failure"
+
 
 class Evidence(StrEnum):
     """How a core's `tumor_by` begins."""

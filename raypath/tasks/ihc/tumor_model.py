@@ -29,7 +29,7 @@ from raypath.store.pixels import decode, encode
 from raypath.store.punches import by_punch
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
-from raypath.tasks.ihc.tumor import Evidence, Tumor
+from raypath.tasks.ihc.tumor import TUMOR_FAILURE, TUMORS, Evidence, Tumor
 from raypath.tasks.lookup import task_of
 from raypath.tasks.tma_sections import join_sections
 from raypath.tracking.registry import open_model
@@ -90,7 +90,7 @@ def with_tumor(
 
     found = find_tumor(cores, model.tumor_class, trained.classes)
     return [
-        replace(source, options=source.options | {"tumor": found.get(source.slide_id, {})} | _failure(source, failures))
+        replace(source, options=source.options | {TUMORS: found.get(source.slide_id, {})} | _failure(source, failures))
         for source in sources
     ]
 
@@ -101,7 +101,7 @@ def _without(options: Record, key: str) -> Record:
 
 def _failure(source: Source, failures: dict[str, str]) -> Record:
     """A slide that the model could not read must not be scored as if there were no model."""
-    return {"tumor_failure": failures[source.slide_id]} if source.slide_id in failures else {}
+    return {TUMOR_FAILURE: failures[source.slide_id]} if source.slide_id in failures else {}
 
 
 def _read_resampled(zoom: float, source: Source, threads: int) -> Steps:

@@ -1,0 +1,27 @@
+"""Where common markers are scored, to warn a user who has left one of them at the default, the nucleus."""
+
+from collections.abc import Sequence
+
+from raypath.store.manifest import Source
+from raypath.tasks.ihc.replicates import marker_key
+from raypath.tasks.ihc.slide_settings import stated_settings
+
+_MEMBRANE = "HER2 HER2/neu ERBB2 c-erbB-2 EGFR PD-L1 E-cadherin EpCAM CAIX CD3 CD4 CD8 CD20 CD44 CD45 CD56"
+_CYTOPLASM = "CK panCK AE1/AE3 CK5/6 CK7 CK20 cytokeratin vimentin desmin SMA CD68 AMACR PSA synaptophysin chromogranin"
+_USUAL = {
+    marker_key(name): compartment
+    for compartment, names in (("membrane", _MEMBRANE), ("cytoplasm", _CYTOPLASM))
+    for name in names.split()
+}
+
+
+def compartment_warnings(sources: Sequence[Source]) -> list[str]:
+    """For a job that was given no compartment: one for each such marker whose manifest names none either."""
+    stains = [source.columns.get("stain", "") for source in sources if "compartment" not in stated_settings(source.columns)]
+    by_key = {marker_key(stain): stain for stain in stains}
+    return [
+        f"WARNING: {stain} was measured in the nucleus, which is the default, but is usually scored in the {_USUAL[key]}. "
+        f"Write {_USUAL[key]} in the manifest's column `compartment`, or give --set compartment={_USUAL[key]}."
+        for key, stain in by_key.items()
+        if key in _USUAL
+    ]
