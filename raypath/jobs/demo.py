@@ -11,12 +11,15 @@ import yaml
 
 from raypath.annotations.write import to_asap
 from raypath.demo.biopsy import write_biopsy
+from raypath.demo.immunostain import stained_core
+from raypath.demo.stained_section import grade_shares, write_section
 from raypath.demo.tma import write_tma_slide
 from raypath.errors import UsageError
 from raypath.io.files import PathLike, as_path, is_remote
 from raypath.io.tables import to_csv
 from raypath.jobs.cores import run_cores
 from raypath.jobs.evaluate import run_evaluate
+from raypath.jobs.ihc import run_ihc
 from raypath.jobs.predict import run_predict
 from raypath.jobs.tile import run_tile
 from raypath.jobs.train import run_train
@@ -32,6 +35,11 @@ GENERATED = "These slides are generated, not real tissue. Their scores say nothi
 _SLIDES = {"training": (1, 2, 3), "new": (4, 5)}
 _ROWS = 5
 _COLUMNS = 6
+_STAINED = "stained"  # the immunostained section: its slide, manifest, map and true scores
+_STAINED_MPP = 0.5
+_STAINED_CORE_UM = 400
+_MEAN_GRADES = (0.3, 1.1, 1.8, 2.6)  # of each patient, whose cores are a row
+_REPLICATE_OFFSETS = (-0.25, 0, 0.25)
 _BIOPSIES = {"training": range(1, 17), "new": range(17, 29)}
 # Small enough for a laptop to train from random weights.
 _SMALL_SEGMENTER: dict[str, Any] = {
@@ -55,7 +63,10 @@ def run_demo(
     tracking_uri: str | None = None,
     on_step: Callable[[Outcome], None] | None = None,
 ) -> Outcome:
-    """Generate slides for the study `tma` or `cribriform`; then cut, train, predict and evaluate. No download."""
+    """Generate slides for the study `tma` or `cribriform`; then cut, train, predict and evaluate. No download.
+
+    `tma` also scores an immunostained section, and compares that with its truth.
+    """
     folder = write_inputs(out, study)
     base, settings = _RECIPES[study]
     recipe = load_recipe(base, {"name": "demo", "description": GENERATED, "network.pretrained": False, **settings})
@@ -73,11 +84,19 @@ def run_demo(
     show = on_step or (lambda outcome: None)
     # Jobs this small start Ray only where they need it. If the user asks for one, they all share it.
     with capture_logs(folder / LOG_FILE), ray_session() if has_cluster(None) else nullcontext():
+        if study == "tma":
+            _score_markers(folder, tracking_uri, show)
         show(cut(folder / "training.csv", dataset, recipe=recipe, tracking_uri=tracking_uri))
         show(run_train(dataset, folder / "model", labels=labels, tracking_uri=tracking_uri))
         show(run_predict(folder / "new.csv", folder / "predictions", model=folder / "model", tracking_uri=tracking_uri))
     outcome = run_evaluate(folder / "predictions", folder / "evaluation", truth=truth, tracking_uri=tracking_uri)
     return replace(outcome, notes=[*outcome.notes, GENERATED])
+
+
+def _score_markers(folder: Path, tracking_uri: str | None, show: Callable[[Outcome], None]) -> None:
+    scores, truth = folder / "markers", folder / f"{_STAINED}-truth.csv"
+    show(run_ihc(folder / f"{_STAINED}.csv", scores, orientation="as-mapped", tracking_uri=tracking_uri))
+    show(run_evaluate(scores, folder / "markers-evaluation", truth=truth, tracking_uri=tracking_uri))
 
 
 def write_inputs(out: PathLike, study: str) -> Path:
@@ -92,6 +111,7 @@ def write_inputs(out: PathLike, study: str) -> Path:
     if study == "tma":
         _generate_arrays(folder)
         _write_maps(folder)
+        _generate_stained_section(folder)
     else:
         _generate_biopsies(folder)
         _write_practice_recipe(folder)
@@ -129,11 +149,15 @@ def _generate_arrays(folder: Path) -> None:
                     cores = write_tma_slide(file, seed=seed, rows=_ROWS, columns=_COLUMNS)
                 for core in cores:
                     if core.label:
-                        core_id = f"generated-{seed}_r{core.row:02}c{core.column:02}"
+                        core_id = _core_id(f"generated-{seed}", core.row, core.column)
                         labels.append({"core_id": core_id, "label": core.label, "patient_id": _patient(seed, core.row)})
                 advance(1)
             _write_new(folder / f"{name}.csv", to_csv(slides))
             _write_new(tables[name], to_csv(labels))
+
+
+def _core_id(slide_id: str, row: int, column: int) -> str:
+    return f"{slide_id}_r{row:02}c{column:02}"
 
 
 def _patient(seed: int, row: int) -> str:
@@ -147,6 +171,29 @@ def _write_maps(folder: Path) -> None:
         for seed in seeds:
             lines = [",".join([_patient(seed, row)] * _COLUMNS) + "\n" for row in range(1, _ROWS + 1)]
             _write_new(folder / f"{name}-maps" / f"generated-{seed}.csv", "".join(lines))
+
+
+def _generate_stained_section(folder: Path) -> None:
+    """Write a section with a nuclear marker, its manifest and map, and the true scores of its cores."""
+    truth_file = folder / f"{_STAINED}-truth.csv"
+    if truth_file.exists():
+        return
+    cores = {}
+    for row, mean_grade in enumerate(_MEAN_GRADES, 1):
+        for column, offset in enumerate(_REPLICATE_OFFSETS, 1):
+            shares = grade_shares(mean_grade + offset)
+            cores[row, column] = stained_core(len(cores), _STAINED_MPP, shares, diameter_um=_STAINED_CORE_UM)
+    slide = {"path": f"slides/{_STAINED}.tiff", "stain": "Ki-67", "map": f"{_STAINED}-map.csv"}
+    with _unless_there(folder / slide["path"]) as file:
+        write_section(file, cores, _STAINED_MPP)
+    _write_new(folder / f"{_STAINED}.csv", to_csv([slide]))
+    lines = [",".join([f"K-{row}"] * len(_REPLICATE_OFFSETS)) + "\n" for row in range(1, len(_MEAN_GRADES) + 1)]
+    _write_new(folder / slide["map"], "".join(lines))
+    truth = [
+        {"core_id": _core_id(_STAINED, row, column), "h_score": round(core.h_score(), 1)}
+        for (row, column), core in cores.items()
+    ]
+    _write_new(truth_file, to_csv(truth))
 
 
 def _write_practice_recipe(folder: Path) -> None:

@@ -52,7 +52,7 @@ def block(tmp_path_factory):
     slides = [("he", "H&E", ""), ("ki67", "Ki-67", ""), ("her2", "HER2", "Membranous")]
     table = [{"path": f"{name}.tiff", "block": "B", "stain": stain, "compartment": at} for name, stain, at in slides]
     write_rows(folder / "slides.csv", table)
-    settled = [{"slide_id": name, "action": "placement", "orientation": "as-mapped"} for name, _, _ in slides]
+    settled = [{"slide_id": name, "action": "orientation", "orientation": "as-mapped"} for name, _, _ in slides]
     options = {"map": folder / "map.csv", "corrections": write_rows(folder / "corrections.csv", settled)}
     return folder, truth, raypath.run_ihc(folder / "slides.csv", folder / "scores", **options)
 

@@ -35,7 +35,7 @@ def write_recipe(folder, task):
 
 
 @pytest.fixture(scope="module")
-def classifier(ray, tmp_path_factory):
+def classifier(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classifier")
     labels = {f"t{seed}": list(TUMOR_SHARES)[seed % 2] for seed in range(24)}
     images = {name: coarse_core(seed, TUMOR_SHARES[label]).image for seed, (name, label) in enumerate(labels.items())}
@@ -80,9 +80,9 @@ def test_a_segmenter_leaves_out_the_cells_beyond_its_outline(segmenter, tmp_path
     cells = pd.read_parquet(outcome.out / "cells.parquet")
     _, nearest = KDTree(np.column_stack([core.x, core.y])).query(cells[["x", "y"]])
     assert read_cores(outcome.out).tumor_by["s"] == Evidence.OUTLINE
-    assert core.is_tumor.mean() < 0.7
-    assert core.is_tumor[nearest].mean() > 0.9
-    assert len(cells) > 0.8 * core.is_tumor.sum()
+    is_counted = np.isin(np.arange(len(core.x)), nearest)
+    assert is_counted[core.is_tumor].mean() > 0.8
+    assert is_counted[~core.is_tumor].mean() < 0.4
 
 
 def called(slide_id, stain, tissue, is_unlike, **more):

@@ -9,7 +9,7 @@ from raypath.store.schemas import FAULT_COLUMNS, FAULT_SEPARATOR
 from raypath.store.shards import Record
 from raypath.tasks.ihc.stains import Stains, density_levels, separate
 
-_FOLD, _LOST_TISSUE = "fold", "lost tissue"
+_FOLD, _PEN, _LOST_TISSUE = "fold", "pen", "lost tissue"
 # A fold, blur, bubble or ink changes what is measured. Lost tissue only leaves less to measure, and is common.
 _MOST_LOST = 0.5
 
@@ -35,6 +35,10 @@ def quality_beside_dab(core: Record, image: np.ndarray, mpp: float, stains: Stai
 def grave_faults(quality: Record) -> list[str]:
     """Those with which a core gets no score."""
     return [fault for fault in _faults(quality) if fault != _LOST_TISSUE or quality["lost_fraction"] > _MOST_LOST]
+
+
+def has_ink(quality: Record) -> bool:
+    return _PEN in _faults(quality)
 
 
 def _faults(quality: Record) -> list[str]:

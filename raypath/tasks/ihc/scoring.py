@@ -9,7 +9,7 @@ from raypath.recipes.schema import Recipe
 from raypath.store.markers import CELL_COLUMNS, MIN_CELLS, count_levels, scores
 from raypath.store.shards import Record
 from raypath.tasks.ihc.measure import measure_core
-from raypath.tasks.ihc.quality import grave_faults, quality_beside_dab
+from raypath.tasks.ihc.quality import grave_faults, has_ink, quality_beside_dab
 from raypath.tasks.ihc.results import Unscored, cell_table, thresholds_of
 from raypath.tasks.ihc.stains import Staining, Stains, find_stains
 from raypath.tasks.ihc.tumor import Tumor
@@ -34,7 +34,8 @@ def score_core(
 ) -> ScoredCore:
     """`tumor` is what --model found. A core that is poor or has too few cells is measured, but gets no score."""
     row = core | quality_beside_dab(core, image, mpp, stains)
-    if stains.staining == Staining.HAEMATOXYLIN:  # the sampled cores were negative, so the chromogen is yet to be seen
+    # Where the slide's sampled cores were negative, its chromogen is yet to be seen.
+    if stains.staining == Staining.HAEMATOXYLIN and not has_ink(row):
         own = find_stains([image], mpp).staining
         if not own.can_be_scored:
             return unmeasured(row, other_stain(own))

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from raypath.errors import SlideError
-from raypath.extract.cores import CoreOptions, image_file, is_precut
+from raypath.extract.cores import CoreOptions, core_quality, image_file, is_precut
 from raypath.extract.work import SlideResult, Steps
 from raypath.io.files import file_name
 from raypath.recipes.schema import Recipe
@@ -17,6 +17,7 @@ from raypath.store.shards import Record
 from raypath.store.stains import is_he
 from raypath.tasks.ihc.measure import COARSEST_MPP
 from raypath.tasks.ihc.pictures import cells_picture, low_middle_high
+from raypath.tasks.ihc.quality import has_ink
 from raypath.tasks.ihc.results import Unscored, cells_file, cells_to_parquet
 from raypath.tasks.ihc.scoring import ScoredCore, other_stain, score_core, unmeasured
 from raypath.tasks.ihc.sections import Section, open_section
@@ -120,7 +121,7 @@ class _SlideScorer:
         self._sampled = {core["core_id"]: self._section.cut(core) for core in _sample(self._section)}
         if not self._sampled:
             return _Reading(Stains())
-        stains = find_stains([image for _, image in self._sampled.values()], mpp)
+        stains = _stains_beside_ink(list(self._sampled.values()), mpp)
         if stains.staining.can_be_scored:
             return _Reading(stains)
         fault = f"It looks like {stains.staining}, and only haematoxylin with DAB can be scored."
@@ -151,6 +152,17 @@ def _sample(section: Section) -> list[Record]:
     pixels = max(1, (cores[0]["diameter_mm"] * 1000 / section.mpp) ** 2)
     wanted = min(len(cores), _SAMPLED_CORES, max(1, int(_SAMPLED_PIXELS / pixels)))
     return [cores[number] for number in np.linspace(0, len(cores) - 1, wanted).round().astype(int)]
+
+
+def _stains_beside_ink(sampled: Sequence[tuple[Record, np.ndarray]], mpp: float) -> Stains:
+    """A stroke of pen can pass for a stain, and have a whole slide refused. What most cores have is no stroke."""
+    clean = [image for core, image in sampled if not has_ink(core_quality(core, image, mpp))]
+    if 2 * len(clean) >= len(sampled):
+        return find_stains(clean, mpp)
+    stains = find_stains([image for _, image in sampled], mpp)
+    if not clean and stains.staining == Staining.H_AND_E:  # unlike a red chromogen, eosin is not mistaken for pen
+        return Stains(Staining.HAEMATOXYLIN, stains.white)
+    return stains
 
 
 def _caption(core: Record) -> str:
