@@ -183,7 +183,7 @@ def _generate_stained_section(folder: Path) -> None:
         for column, offset in enumerate(_REPLICATE_OFFSETS, 1):
             shares = grade_shares(mean_grade + offset)
             cores[row, column] = stained_core(len(cores), _STAINED_MPP, shares, diameter_um=_STAINED_CORE_UM)
-    slide = {"path": f"slides/{_STAINED}.tiff", "stain": "Ki-67", "map": f"{_STAINED}-map.csv"}
+    slide = {"path": f"{_STAINED}-slides/{_STAINED}.tiff", "stain": "Ki-67", "map": f"{_STAINED}-map.csv"}
     with _unless_there(folder / slide["path"]) as file:
         write_section(file, cores, _STAINED_MPP)
     _write_new(folder / f"{_STAINED}.csv", to_csv([slide]))
