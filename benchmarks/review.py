@@ -1,5 +1,6 @@
-"""Time the review page on 15,150 cores, predicted and then being taught: python benchmarks/review.py [SCRATCH] [--markers]
+"""Time the review page on 15,150 cores: python benchmarks/review.py [SCRATCH] [--markers]
 
+They are predicted, and then being taught.
 The cores are those of one generated slide of 150, at 0.5 µm/px, under 101 ids. It needs Chromium on PATH.
 For teaching, only the first slide is encoded. Each core gets its tiles' features, with noise and a made-up class.
 With --markers, the slide is immunostained and scored by `run ihc`, and every three cores are one patient's.

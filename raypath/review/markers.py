@@ -24,8 +24,8 @@ from raypath.store.markers import (
 )
 from raypath.store.schemas import PUNCH_COLUMNS
 from raypath.store.shards import Record, read_columns
-from raypath.tasks.ihc.replicates import by_marker, marker_key, stain_of
-from raypath.tasks.ihc.results import Unscored, read_cells, thresholds_of
+from raypath.tasks.ihc.replicates import by_marker, is_of_marker, marker_key, stain_of
+from raypath.tasks.ihc.results import read_cells, thresholds_of
 
 UNNAMED = "DAB"  # the marker of slides that name no stain
 _SHOWN = ("core_id", "cells", "unscored", "counted", "pigment_cells", "edge_cells", "tumor_by")
@@ -58,7 +58,7 @@ class Marker:
 
 
 class Markers:
-    """`rows` is by core id, and has the job's rows without their counts. A declared H&E is of none of `all`.
+    """`rows` is by core id, and has the job's rows without their counts. `all` has the markers, of which H&E is none.
 
     Raises RaypathError if the results are damaged.
     """
@@ -68,7 +68,7 @@ class Markers:
         self._cores = cores
         self.rows = _job_rows(results, cores)
         counts = _scored_counts(results.ledger)
-        stained = [row for row in self.rows.values() if row["unscored"] != Unscored.H_AND_E_SECTION]
+        stained = filter(is_of_marker, self.rows.values())
         self.all = [self._marker(marker.name or UNNAMED, rows, counts) for marker, rows in by_marker(stained).items()]
 
     def numbered(self, number: int) -> Marker:
@@ -79,7 +79,7 @@ class Markers:
     def stained(self, core_id: str) -> Record:
         """Raises UnknownError unless the core is there, and of a marker."""
         self._cores.core(core_id)
-        if self.rows[core_id]["unscored"] == Unscored.H_AND_E_SECTION:
+        if not is_of_marker(self.rows[core_id]):
             raise UnknownError(f"Core {core_id} is of an H&E section, which has no score.")
         return self.rows[core_id]
 

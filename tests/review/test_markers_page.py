@@ -7,7 +7,7 @@ import raypath
 from raypath.demo.immunostain import stained_core
 from tests.review.driving import HTML_ID, logged, look, saving
 from tests.review.stained import by_core
-from tests.support.studies import rows
+from tests.support.studies import rows, write_rows
 
 CURRENT = ".sections [aria-current=true] canvas"
 COLOURS = np.array([(61, 155, 224), (255, 230, 41), (255, 140, 0), (200, 0, 30)])  # of the grades
@@ -67,15 +67,27 @@ def test_cells_lie_on_their_nuclei_beside_the_other_sections_and_can_be_hidden(s
 
 
 @in_chromium
-def test_cells_lie_on_the_nuclei_of_a_precut_core(tmp_path, ray, visit):
+def test_precut_cores_show_their_cells_or_why_they_have_no_score(tmp_path, ray, visit):
     core = stained_core(0, 0.3, (1, 1, 1, 1), diameter_um=200)
-    (tmp_path / "cores").mkdir()
     wide = np.pad(core.image, ((0, 0), (90, 30), (0, 0)), mode="edge")
-    Image.fromarray(wide).save(tmp_path / "cores/one.png")
-    raypath.run_ihc(tmp_path / "cores", tmp_path / "out", precut=True, slide_mpp=0.3)
+    Image.fromarray(wide).save(tmp_path / "one.png")
+    images = [("one", 0.3, "", "ER"), ("two", 3, "", "PR"), ("unwanted", 0.3, "exclude", "ER")]
+    manifest = [
+        {"slide_id": name, "path": f"{name}.png", "mpp": mpp, "label": label, "stain": stain}
+        for name, mpp, label, stain in images
+    ]
+    Image.fromarray(core.image).save(tmp_path / "two.png")
+    Image.fromarray(core.image[::-1]).save(tmp_path / "unwanted.png")
+    write_rows(tmp_path / "manifest.csv", manifest)
+    raypath.run_ihc(tmp_path / "manifest.csv", tmp_path / "out", precut=True)
     page = visit(tmp_path / "out")
     expect_cells(page, "one")
     assert np.mean(drawn_grades(page, 0.3 * np.column_stack([90 + core.x, core.y])) == core.grades) > 0.85
+    expect(page.get_by_role("option", name="unwanted")).to_contain_text("excluded")
+    show(page, "two")
+    expect(page.locator(".verdict")).to_contain_text("No score: scan too coarse")
+    type_score(page, "h", "40")
+    expect(listed(page).nth(1)).to_have_text("40")
 
 
 @pytest.mark.parametrize("setting", ["chromium with latency"], indirect=True)

@@ -1,6 +1,6 @@
 // The cores with everyone's answers: changing this reviewer's, and keeping up with the others.
 
-import { get, isMine, post, session } from "./api.js";
+import { get, isMine, post, records, session } from "./api.js";
 import { count } from "./dom.js";
 import { allSaved, History, keepUp, Stored } from "./saving.js";
 import { Punches } from "./sections.js";
@@ -31,11 +31,8 @@ export class CoreBook {
   }
 
   constructor({ columns, rows, order, fault_columns }, answers) {
-    const cores = rows.map((row) => {
-      const core = { final: null, guess: null, inDoubt: false, others: [], own: new Stored(NO_ANSWER) };
-      columns.forEach((name, index) => (core[name] = row[index]));
-      return core;
-    });
+    const cores = records({ columns, rows });
+    for (const core of cores) Object.assign(core, { final: null, guess: null, inDoubt: false, others: [], own: new Stored(NO_ANSWER) });
     this.present = cores.filter((core) => core.status === "present");
     this.faultColumns = fault_columns;
     this.byId = new Map(cores.map((core) => [core.core_id, core]));

@@ -2,12 +2,12 @@
 
 import { picture, remembering } from "./api.js";
 
-const KEPT = 16;
+const KEPT = 36; // four punches of many sections
 
 export const enlargement = remembering(KEPT, (id, px) => picture("core", { id, px }));
 
-/** Its side, in steps, so that a small change of the window asks for no new pictures. */
-export function enlargementPx(viewer) {
-  const { clientWidth, clientHeight } = viewer.root;
+/** Its side for a viewer or a set of sections. It comes in steps, so that a small change of the window asks for no new pictures. */
+export function enlargementPx({ root }) {
+  const { clientWidth, clientHeight } = root;
   return Math.max(512, 256 * Math.ceil((Math.min(clientWidth, clientHeight) * devicePixelRatio) / 256));
 }

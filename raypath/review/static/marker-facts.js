@@ -8,7 +8,7 @@ const MOST_H_SCORE = 300;
 const [UNSTAINED, DARKEST] = [[238, 242, 248], [92, 44, 8]]; // a score's colour runs from the one to the other
 const WHITE_TEXT_FROM = 0.55; // of that way
 
-const COUNTED = { all: "all cells", tumor: "cells that look like tumour" };
+const COUNTED = { all: "cell", tumor: "tumour cell" };
 const CLASS_SOURCES = {
   review: "by a reviewer",
   disputed: "as reviewers are split",
@@ -66,7 +66,7 @@ export function scoreFacts(book, core) {
     answers.length > 0 && el("div.answers", {}, facts(answers.map(said))),
     facts([
       ["Marker", `${core.marker.name}, in the ${core.marker.compartment}`],
-      ["Counted", core.counted && COUNTED[core.counted]],
+      ["Counted", core.counted && count(core.cells, COUNTED[core.counted])],
       ["Tumour by", core.tumor_by],
       ["Patient", core.patient_id],
       ["Cohort", core.cohort],
@@ -117,7 +117,7 @@ function measured(book, core) {
   if (core.unscored) return el("p.warning.verdict", {}, `No score: ${core.unscored}. You can give it one.`);
   const scores = book.machine(core);
   const area = scores.dab_fraction === null ? null : percent(scores.dab_fraction);
-  return figures([...scorePairs(scores), ["Stained area", area], ["Cells", core.cells.toLocaleString("en")]]);
+  return figures([...scorePairs(scores), ["Stained area", area]]);
 }
 
 /** The reviewers' word stands alone. The machine's figures are told apart from it, as set aside. */

@@ -3,6 +3,7 @@
 import { get, remembering } from "./api.js";
 import { CommentField } from "./core-comment.js";
 import { button, el, fill, select, swatch } from "./dom.js";
+import { enlargementPx } from "./enlargement.js";
 import { reporting } from "./faults.js";
 import { choicesAmong, Filters } from "./filters.js";
 import { stepKeys } from "./keys.js";
@@ -61,6 +62,7 @@ class MarkersView {
     this.list = new List("Cores", (core) => describeScore(book, core), (core) => this.go(core));
     const shown = { sections: (core) => (this.wantsSections ? book.punches.sections(core) : [core]), turn: (core) => book.punches.turn(core) };
     this.sections = new Sections(shown, (core) => describeSection(book, core), (core) => this.choose(core));
+    this.sections.root.hidden = false; // so that its size is known before the first picture
     this.sections.onPane = (core, viewer) => this.overlay(core, viewer);
     this.thresholds = new Thresholds(book);
     this.fields = ScoreField.both(book);
@@ -101,7 +103,7 @@ class MarkersView {
   }
 
   shown() {
-    this.book.catchUp(); // the Cores view may have changed a class
+    this.book.catchUp().then(() => this.filters.renew() && this.filter()); // the Cores view may have changed a class
     if (this.queue) this.go(this.current);
     else this.filter();
   }
@@ -125,6 +127,7 @@ class MarkersView {
     this.current = core;
     const index = this.queue.indexOf(core);
     if (index >= 0) this.position = index;
+    this.sections.currentPx = enlargementPx(this.sections);
     this.render();
     const next = this.queue[this.position + 1];
     if (next) this.sections.prefetch(next);

@@ -1,7 +1,7 @@
 // A punch on the sections of its block: side by side, turned the same way, and zoomed and moved together.
 
-import { picture, remembering } from "./api.js";
 import { el, fill } from "./dom.js";
+import { enlargement } from "./enlargement.js";
 import { openPyramid } from "./pyramid.js";
 import { Sight } from "./sight.js";
 import { turned, UNTURNED, Viewer } from "./viewer.js";
@@ -9,8 +9,6 @@ import { turned, UNTURNED, Viewer } from "./viewer.js";
 const MOST_PANES = 9; // more would be too small to judge
 const PICTURE_PX = 768;
 const FEWEST_PAIRS = 3; // two points fit as well mirrored as not
-
-const enlargement = remembering(4 * MOST_PANES, (id) => picture("core", { id, px: PICTURE_PX }));
 
 /** The punches among `cores`, which have the columns of cores.csv. */
 export class Punches {
@@ -79,6 +77,7 @@ export class Sections {
   root = el("div.sections", { hidden: true });
   sight = new Sight(); // of each core that shows
   onPane = () => {};
+  currentPx = PICTURE_PX; // for a view that shows the current section larger than the others
   #panes = new Map();
 
   constructor(punches, describe, choose) {
@@ -102,7 +101,7 @@ export class Sections {
   show(current) {
     this.root.hidden = !current;
     const cores = current ? nearest(this.punches.sections(current), current) : [];
-    if (cores.length !== this.#panes.size || !cores.every((core) => this.#panes.has(core))) this.#turnTo(cores);
+    if (cores.length !== this.#panes.size || !cores.every((core) => this.#panes.has(core))) this.#turnTo(cores, current);
     for (const [core, { figure, caption }] of this.#panes) {
       figure.ariaCurrent = core === current;
       const turn = core.status !== "missing" && !this.punches.turn(core) && el("small", {}, "as scanned");
@@ -112,18 +111,22 @@ export class Sections {
 
   prefetch(core) {
     for (const other of nearest(this.punches.sections(core), core)) {
-      if (other.status !== "missing") enlargement(other.core_id);
+      if (other.status !== "missing") this.#picture(other, core);
     }
   }
 
-  #turnTo(cores) {
+  #turnTo(cores, current) {
     this.sight.clear();
     for (const viewer of this.viewers) viewer.close();
     this.#panes = new Map(cores.map((core) => [core, this.#pane(core)]));
     this.root.style.gridTemplateColumns = `repeat(${Math.ceil(Math.sqrt(cores.length)) || 1}, minmax(0, 1fr))`;
     const figures = [...this.#panes.values()].map(({ figure }) => figure);
     fill(this.root, figures);
-    for (const [core, { viewer }] of this.#panes) if (viewer) this.#load(core, viewer);
+    for (const [core, { viewer }] of this.#panes) if (viewer) this.#load(core, viewer, current);
+  }
+
+  #picture(core, current) {
+    return enlargement(core.core_id, core === current ? this.currentPx : PICTURE_PX);
   }
 
   #pane(core) {
@@ -140,8 +143,8 @@ export class Sections {
     return { caption, viewer, figure: el("figure", { title }, viewer.root, caption) };
   }
 
-  async #load(core, viewer) {
-    const loaded = await viewer.loading(enlargement(core.core_id));
+  async #load(core, viewer, current) {
+    const loaded = await viewer.loading(this.#picture(core, current));
     if (!loaded) return;
     const leader = this.viewers.find((other) => other.canvas.dataset.core);
     this.onPane(core, viewer);
