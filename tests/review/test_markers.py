@@ -35,8 +35,8 @@ def ki67_of(out, patient_id):
     return pd.read_csv(out / "review/patients.csv", index_col="patient_id").loc[patient_id]
 
 
-def rescore_ki67(block, out, slide="ki67.svs", **settings):
-    return raypath.run_ihc(block / slide, out, settings=settings, overwrite=True)
+def rescore_ki67(block, out, **settings):
+    return raypath.run_ihc(block / "ki67.svs", out, settings=settings, overwrite=True)
 
 
 def test_with_no_answers_the_export_is_the_job_s_tables(review, scored):
@@ -119,7 +119,7 @@ def test_a_class_on_the_he_overrules_the_map_but_not_the_section_s_own(review, s
 def test_answers_outlast_the_job_but_never_go_to_another_scan_or_compartment(stained_block, tmp_path):
     out = tmp_path / "out"
     shutil.copy(stained_block.folder / "ki67.svs", tmp_path)
-    rescore_ki67(tmp_path, out)
+    rescore_ki67(tmp_path, out, cells="tumor")  # Apply must keep that
     with closing(OpenReview(out)) as review:
         rule(review, "ann", "ki67_r01c01", h_score=7)
         rule(review, "ann", "ki67_r01c02", excluded=True)
@@ -130,6 +130,7 @@ def test_answers_outlast_the_job_but_never_go_to_another_scan_or_compartment(sta
     final = finals(out)
     assert [final[f"ki67_r01c0{column}"]["h_score"] for column in "123"] == ["7.0", "", ""]
     assert final["ki67_r02c01"]["thresholds_by"] == "ann"
+    assert by_core(out / "cores.csv")["ki67_r01c01"]["counted"] == "tumor"
     assert [row["answer"] for row in rows(out / "review/refused.csv")] == ["h_score 9"]
 
     rescore_ki67(tmp_path, out, compartment="cytoplasm")
@@ -140,7 +141,8 @@ def test_answers_outlast_the_job_but_never_go_to_another_scan_or_compartment(sta
     shutil.copy(stained_block.folder / "er.svs", tmp_path / "ki67.svs")
     rescore_ki67(tmp_path, out)
     notes = " ".join(raypath.export_review(out).notes)
-    assert {(core["score_source"], core["thresholds_by"]) for core in finals(out).values()} == {("machine", "")}
+    final = rows(out / "review/final.csv")
+    assert {(core["score_source"], core["thresholds_by"]) for core in final} == {("machine", "")}
     assert "a core of another scan" in notes
     assert "they were chosen on other scans" in notes
 

@@ -30,7 +30,7 @@ def drawn_grades(page, places_um):
 
 
 def show(page, core_id):
-    page.get_by_role("option", name=core_id).click()
+    page.get_by_role("listbox").get_by_role("option", name=core_id).click()
     expect_cells(page, core_id)
 
 
@@ -83,7 +83,7 @@ def test_precut_cores_show_their_cells_or_why_they_have_no_score(tmp_path, ray, 
     page = visit(tmp_path / "out")
     expect_cells(page, "one")
     assert np.mean(drawn_grades(page, 0.3 * np.column_stack([90 + core.x, core.y])) == core.grades) > 0.85
-    expect(page.get_by_role("option", name="unwanted")).to_contain_text("excluded")
+    expect(page.get_by_role("listbox").get_by_role("option", name="unwanted")).to_contain_text("excluded")
     show(page, "two")
     expect(page.locator(".verdict")).to_contain_text("No score: scan too coarse")
     type_score(page, "h", "40")
