@@ -17,7 +17,7 @@ from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Frame
 from raypath.slides.reader import Slide
 from raypath.slides.tissue import stained_fraction
-from raypath.store.columns import pack_columns
+from raypath.store.columns import is_precut, pack_columns
 from raypath.store.manifest import Source
 from raypath.store.pixels import encode
 from raypath.store.shards import Record
@@ -115,10 +115,6 @@ def cut_cores(recipe: Recipe, options: CoreOptions, source: Source, threads: int
         yield from in_order(cut, found.cores, min(threads, len(found.cores)) or 1)
         result = found.result()
         return replace(result, files=result.files | images)
-
-
-def is_precut(core: Record) -> bool:
-    return core["core_id"] == core["slide_id"]
 
 
 def core_quality(core: Record, image: np.ndarray, mpp: float) -> Record:

@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from raypath.models.keys import extended_key, find_key, keep_key, key_name, key_parts, new_key
-from raypath.store.columns import stated
-from raypath.store.patients import patient_of, plain, skeletons
+from raypath.store.columns import block_key, is_precut, punch_key
+from raypath.store.patients import patient_of, skeletons
 
 Mark = tuple[str, ...]
 Core = Mapping[str, Any]
@@ -179,12 +179,14 @@ def probes(core: Core) -> list[Mark]:
 
 def _cut_from(core: Core) -> list[Mark]:
     """What the manifest says that other sections share: an array's block, or the punch of a precut core."""
+    if not core.get("core_id"):
+        return []
     columns = json.loads(core.get("columns") or "{}")
-    block = plain(stated(columns, "block") or "")
-    if core["core_id"] != core["slide_id"]:
-        return [("block", block)] if block else []
-    punch = stated(columns, "punch_id")
-    return [("punch", block, plain(punch))] if punch else []
+    if is_precut(core):
+        punch = punch_key(columns)
+        return [("punch", *punch)] if punch else []
+    block = block_key(columns)
+    return [("block", block)] if block else []
 
 
 def _of_no_patient(origin: Mark) -> Mark:

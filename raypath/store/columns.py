@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from raypath.store.patients import plain
+from raypath.store.patients import plain, words_and_numbers
 from raypath.words import canonical
 
 KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
@@ -21,6 +21,46 @@ def stated(columns: Mapping[str, str], name: str) -> str | None:
     """A column's text, unless that only says that there is none."""
     text = columns.get(name, "")
     return None if plain(text) in _NOTHING else text
+
+
+def block_key(columns: Mapping[str, str]) -> str | None:
+    """The manifest's `block` in one spelling, so that `TMA-07`, `TMA 7` and `tma7` are one."""
+    return _as_key(stated(columns, "block"))
+
+
+def stated_punch(columns: Mapping[str, str]) -> str | None:
+    """What the manifest calls a precut core's punch."""
+    return stated(columns, "punch_id") or stated(columns, "punch") or stated_position(columns)
+
+
+def stated_position(columns: Mapping[str, str]) -> str | None:
+    """A precut core's position, which means a punch only within a block."""
+    if not stated(columns, "block"):
+        return None
+    for axes in (("map_row", "map_column"), ("row", "column")):
+        row, column = (stated(columns, axis) for axis in axes)
+        if row and column:
+            return f"R{row}C{column}"
+    return stated(columns, "position")
+
+
+def punch_key(columns: Mapping[str, str]) -> tuple[str, str] | None:
+    """The same for all precut images of one punch."""
+    punch = _as_key(stated_punch(columns))
+    return (block_key(columns) or "", punch) if punch else None
+
+
+def _as_key(name: str | None) -> str | None:
+    if not name:
+        return None
+    whole = name.removesuffix(".0")  # a spreadsheet turns 7 into 7.0
+    parts = [part for word in whole.split() for part in words_and_numbers(plain(word))]
+    # Only numbers need keeping apart: `1 11` is not `11 1`.
+    return "".join(f"{part}/" if part.isdigit() else part for part in parts) or plain(name)
+
+
+def is_precut(core: Mapping[str, Any]) -> bool:
+    return core["core_id"] == core["slide_id"]
 
 
 def tidy_columns(columns: dict[str, str]) -> dict[str, str]:

@@ -104,7 +104,7 @@ def foreign_classes(finals: Sequence[Record], recipe: Recipe) -> list[str]:
 
 
 def patients(finals: Sequence[Record], classes: Sequence[str], recipe: Recipe) -> list[Record]:
-    """A row for each patient, which counts punches and not their sections. The same id in two cohorts is two patients."""
+    """A row for each patient, which counts punches, not sections. The same id in two cohorts is two patients."""
     foreign = foreign_classes(finals, recipe)
     by_patient = defaultdict(list)
     for core in finals:

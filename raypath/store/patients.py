@@ -50,10 +50,10 @@ def skeletons(patient_id: str) -> frozenset[str]:
     unaccented = "".join(char for char in decomposed if not unicodedata.combining(char))
     whole = re.sub(r"(?<=\d)[.,]0+$", "", unaccented)  # a spreadsheet turns 17 into 17.0
     joined = re.sub(r"[\W_]+", "", whole)
-    return frozenset("/".join(_without_zeros(text)) or patient_id for text in (whole, joined))
+    return frozenset("/".join(words_and_numbers(text)) or patient_id for text in (whole, joined))
 
 
-def _without_zeros(text: str) -> list[str]:
+def words_and_numbers(text: str) -> list[str]:
     """The words and numbers of an id, each number without its leading zeros."""
     return [part.lstrip("0") or "0" for part in re.findall(r"\d+|[^\W\d_]+", text)]
 

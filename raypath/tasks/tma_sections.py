@@ -10,6 +10,7 @@ from raypath.extract.arrays import STANDS_ALONE, look_at_section
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import preview_slides
 from raypath.runtime.plan import Plan
+from raypath.store.columns import block_key, punch_key
 from raypath.store.dataset import Dataset
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
@@ -27,12 +28,16 @@ _ORDER = "sections"  # in run.json
 
 def record_order(job: Job, sources: Sequence[Source]) -> None:
     """Note the order of the slides that may be sections. It comes before any work, so an interruption keeps it."""
-    slide_ids = [source.slide_id for source in sources if source.map or {"block", "punch_id"} & source.columns.keys()]
+    slide_ids = [source.slide_id for source in sources if _may_be_section(source)]
     job.run[_ORDER] = asdict(SectionOrder(**job.earlier.get(_ORDER, {})).with_call(slide_ids))
 
 
+def _may_be_section(source: Source) -> bool:
+    return bool(source.map or block_key(source.columns) or punch_key(source.columns))
+
+
 def join_sections(job: Job, ledger: Ledger, cores: Sequence[Record], datasets: Sequence[Dataset] = ()) -> list[Record]:
-    """The ledger's `cores` with their `stain`, `punch_id`, `recipient_block` and `section_number`. The job gets the notes.
+    """The ledger's `cores` with their `stain` and the PUNCH_COLUMNS. The job gets the notes.
 
     Give the `datasets` that the cores were read from, unless `ready_to_cut` has seen their slides.
     """
@@ -60,7 +65,7 @@ def with_verdicts(job: Job, sources: Sequence[Source], diameter_mm: float | None
     verdicts: dict[str, Verdict] = {}
     for block in blocks:
         ids = [source.slide_id for source in block if source.slide_id in sections]
-        names = {plain(source.columns.get("block", "")) for source in block}
+        names = {block_key(source.columns) for source in block}
         is_vouched = len(names) == 1 and alone.issuperset(ids)
         verdicts |= judge_block({slide_id: Section.from_json(sections[slide_id]) for slide_id in ids}, is_vouched)
 

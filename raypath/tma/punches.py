@@ -13,10 +13,11 @@ from functools import cached_property
 
 import numpy as np
 
-from raypath.tma.sections import SAME_LINE, Section, match_sections
+from raypath.tma.sections import SAME_LINE, Match, Section, match_declared, match_sections
 
 SAME_MAP = 0.8  # of the positions with the same patient: a copy with a few cells changed is still that map
-_MOST_COMPARISONS = 12  # of one slide, so that a `block` which many unlike slides share takes no quadratic time
+_MOST_COMPARISONS = 8  # of one slide, so that a `block` which many unlike slides share takes no quadratic time
+_NEIGHBOURS = 2  # on either side in depth, which are compared in any case: a deep section may be like no others
 
 MapPlace = tuple[int, int]
 
@@ -34,9 +35,13 @@ class SectionCore:
 
 @dataclass(frozen=True, eq=False)
 class ArraySlide:
-    """`declared` is the manifest's `block`, in one spelling. Slides that an earlier release cut have no `pattern`."""
+    """`declared` is the manifest's `block`, in one spelling. Slides that an earlier release cut have no `pattern`.
+
+    Of two sections of a block, the deeper has the greater `depth`.
+    """
 
     slide_id: str
+    depth: int
     declared: str | None
     cores: Sequence[SectionCore]
     pattern: Section | None
@@ -65,12 +70,12 @@ class ArraySlide:
 
 
 class Doubt(Enum):
-    """What speaks against two slides being sections of one block."""
+    """What speaks against two slides being sections of one block, the gravest first."""
 
-    OTHER_MAP = "their maps differ"
     OTHER_PLACEMENT = "they look alike, but their maps are laid so that one punch would have two positions or patients"
+    OTHER_MAP = "their maps differ"
     UNLIKE = "their cores do not look alike"
-    TOO_SMALL = "there is no map on both, and their patterns show too little to tell which core is which"
+    TOO_SMALL = "their patterns show too little to tell which core is which"
 
 
 @dataclass(eq=False)
@@ -95,7 +100,7 @@ class Block:
     joined_despite: list[str] = field(default_factory=list)
     disowned: list[str] = field(default_factory=list)
     first_map: int | None = None
-    doubt: Doubt | None = None  # why it is not the earlier block that the manifest gives the same name
+    apart_from: tuple[ArraySlide, Doubt] | None = None  # a slide with the same `block` or map, of an earlier block
 
 
 @dataclass(frozen=True)
@@ -172,12 +177,15 @@ class _Search:
     def __init__(self, slides: Sequence[ArraySlide], maps: Mapping[str, int]) -> None:
         self.waiting = list(slides)
         self._maps = maps
-        self._comparisons: Counter[str] = Counter()
+        self._first = slides[0]
+        self._ranks = {slide: rank for rank, slide in enumerate(sorted(slides, key=lambda slide: slide.depth))}
+        self._comparisons: Counter[ArraySlide] = Counter()
         self._doubts: dict[str, Doubt] = {}
 
     def next_block(self) -> Block:
         slide: ArraySlide | None = self.waiting[0]
-        punches = _Punches(Block(doubt=self._doubts.get(self.waiting[0].slide_id)))
+        doubt = self._doubts.get(self.waiting[0].slide_id)
+        punches = _Punches(Block(apart_from=(self._first, doubt) if doubt else None))
         while slide:
             self.waiting.remove(slide)
             for section, frame in self._alike(slide):
@@ -196,8 +204,9 @@ class _Search:
                 if isinstance(found, _Frame):
                     self.waiting.remove(other)
                     reached.append((other, found))
-                elif self._doubts.get(other.slide_id) != Doubt.OTHER_PLACEMENT:
-                    self._doubts[other.slide_id] = found
+                else:
+                    earlier = self._doubts.get(other.slide_id, found)
+                    self._doubts[other.slide_id] = min(earlier, found, key=list(Doubt).index)
 
     def _declared_with_same_map(self, block: Block) -> ArraySlide | None:
         """The next slide that the manifest and its map put into this block, though no pattern does."""
@@ -214,10 +223,7 @@ class _Search:
         """How `other` lies in the frame of `known`, or why that cannot be told."""
         numbers = {self._maps.get(slide.slide_id) for slide in (known, other)}
         maps_differ = len(numbers) > 1 and None not in numbers
-        self._comparisons[other.slide_id] += 1
-        match = None
-        if known.pattern and other.pattern and self._comparisons[other.slide_id] <= _MOST_COMPARISONS:
-            match = match_sections(known.pattern, other.pattern)
+        match = self._match(known, other)
         if not (match and known.pattern and other.pattern):
             if maps_differ:
                 return Doubt.OTHER_MAP
@@ -233,6 +239,17 @@ class _Search:
         ours = frame.apply(np.array([known.positions[name] for name, _ in pairs]))
         theirs = np.array([other.positions[name] for _, name in pairs]) @ turn
         return _Frame(frame.origin, turn, np.median(ours - theirs, axis=0))
+
+    def _match(self, known: ArraySlide, other: ArraySlide) -> Match | None:
+        self._comparisons[other] += 1
+        is_neighbour = abs(self._ranks[known] - self._ranks[other]) <= _NEIGHBOURS
+        if not (known.pattern and other.pattern and (is_neighbour or self._comparisons[other] <= _MOST_COMPARISONS)):
+            return None
+        match = match_sections(known.pattern, other.pattern)
+        lacks_map = any(slide.slide_id not in self._maps for slide in (known, other))
+        if not match and lacks_map and known.declared and other.declared:
+            return match_declared(known.pattern, other.pattern)
+        return match
 
 
 def _maps_agree(first: ArraySlide, second: ArraySlide, pairs: Sequence[tuple[str, str]], by_place: bool) -> bool:

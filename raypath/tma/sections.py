@@ -25,6 +25,12 @@ _CLEAR_TURN = 5.0  # by which the right turn must beat every other
 _MOST_CORRELATION = 0.95  # so that a handful of cores cannot be decisive
 _FEWEST_SHARED = 10
 _TELLING_CORES = 40  # with fewer, two sections of one block often fail to match
+_LEAST_OFFSET = 0.008  # in pitches: cores that sit closer to their places show only the error of finding them
+# Where the manifest calls two slides one block, mostly the alignment is in question.
+_CLEAR_ALIGNMENT = 6.0  # by which the right one must beat every other
+# The evidence that they must show in that alignment, as the manifest may be wrong: telling slides, and smaller ones.
+_FAINT_LIKENESS, _FAINT_LIKENESS_OF_FEW = 10.0, 4.0
+_LOST_LINE_COST = 1.5  # about one edge in five loses its outer line
 _LOST_LINES = 3  # at an edge of either section
 SAME_LINE = 0.35  # in pitches
 _PARTIAL, _PALE = 0.8, 0.5  # of the slide's usual tissue fraction and darkness
@@ -74,8 +80,14 @@ class Section:
 
     @property
     def is_telling(self) -> bool:
-        """Whether it has so many cores that it should look like the other sections of its block."""
-        return len(self.names) >= _TELLING_CORES
+        """Whether it has so many cores, so irregularly set, that it should look like its block's other sections."""
+        return len(self.names) >= _TELLING_CORES and self.is_irregular
+
+    @cached_property
+    def is_irregular(self) -> bool:
+        distances = np.linalg.norm(self._offsets, axis=2)
+        known = distances[np.isfinite(distances)]
+        return bool(known.size and np.median(known) >= _LEAST_OFFSET)
 
     def on_grid(self, values: np.ndarray, empty: float) -> np.ndarray:
         """A value for each core as (rows, columns, …), with one more line of `empty` for the index -1."""
@@ -84,11 +96,23 @@ class Section:
         return grid
 
     @cached_property
+    def _offsets(self) -> np.ndarray:
+        """(rows, columns, 2): how far each core sits from its place."""
+        offsets = _without_line_effects(self.on_grid(self.measures[:, PLACE], np.nan))
+        return offsets - _neighbours_mean(offsets)  # each section is stretched in its own way
+
+    @cached_property
+    def blanks(self) -> np.ndarray:
+        """(rows, columns, 1): 1 where there is no core and 0 where there is. NaN on a line that has none at all."""
+        filled = self.on_grid(np.ones(len(self.names)), 0) > 0
+        is_on_used_lines = filled.any(axis=1, keepdims=True) & filled.any(axis=0, keepdims=True)
+        return np.where(is_on_used_lines, ~filled, np.nan)[..., None]
+
+    @cached_property
     def quirks(self) -> np.ndarray:
         """(rows, columns, 6): each core's rank in each measure, as a normal score. NaN where there is none."""
         grid = self.on_grid(self.measures, np.nan)
-        offsets = _without_line_effects(grid[..., PLACE])
-        grid[..., PLACE] = offsets - _neighbours_mean(offsets)  # each section is stretched in its own way
+        grid[..., PLACE] = self._offsets
         scores = [_normal_scores(grid[..., index], step) for index, step in enumerate(_RESOLUTION)]
         tissue, darkness = (scores[cue[0]] for cue in (TISSUE, DARKNESS))
         # A faint core also seems partial. One coincidence must not count twice.
@@ -120,46 +144,110 @@ def match_sections(first: Section, second: Section) -> Match | None:
     return ranked[0]
 
 
+def match_declared(first: Section, second: Section) -> Match | None:
+    """For slides that the manifest calls one block. None unless one alignment is clearly the best.
+
+    Here the empty positions count too. They show how a section lies, though not which block of a template it is from.
+    """
+    turns = _alignments(first, second)
+    if not turns:
+        return None
+    scores = [turn.likeness + turn.outline for turn in turns]
+    winner = int(np.argmax([score.max() for score in scores]))
+    best = turns[winner].best(scores[winner])
+    rivals = [score.max() for number, score in enumerate(scores) if number != winner]
+    rivals += scores[winner][turns[winner].contradicting(best)].tolist()
+    if scores[winner][best] < max(rivals) + _CLEAR_ALIGNMENT:
+        return None
+    match = turns[winner].match(best)
+    return match if match.evidence >= min(map(_least_likeness, (first, second))) else None
+
+
+def _least_likeness(section: Section) -> float:
+    if section.is_telling:
+        return _FAINT_LIKENESS
+    return _FAINT_LIKENESS_OF_FEW if section.is_irregular else 0
+
+
 def rank_turns(first: Section, second: Section) -> list[Match]:
     """The best alignment in each turn, the best first. Empty if a slide has too few cores to tell."""
-    measured = [int(np.isfinite(section.measures[:, 0]).sum()) for section in (first, second)]
-    if min(measured) < _FEWEST_SHARED:
-        return []
-    matches = [_best_shift(first, second, turn, max(_FEWEST_SHARED, min(measured) // 2)) for turn in EIGHT]
+    matches = [turn.match(turn.best(turn.likeness)) for turn in _alignments(first, second)]
     return sorted(matches, key=lambda match: -match.evidence)
 
 
-def _best_shift(first: Section, second: Section, turn: Orientation, fewest: int) -> Match:
-    rows, columns = (
-        _line_pairings(first.lines[axis ^ turn.swapped] * turn.steps[axis], second.lines[axis]) for axis in (0, 1)
-    )
+def _alignments(first: Section, second: Section) -> list["_Alignments"]:
+    measured = min(int(np.isfinite(section.measures[:, 0]).sum()) for section in (first, second))
+    if measured < _FEWEST_SHARED:
+        return []
+    return [_Alignments(first, second, turn, max(_FEWEST_SHARED, measured // 2)) for turn in EIGHT]
 
-    def under_second(grid: np.ndarray) -> np.ndarray:
-        """(row pairings, column pairings, the second's rows, its columns, …)"""
-        turned = grid.swapaxes(0, 1) if turn.swapped else grid
-        return turned[rows[:, None, :, None], columns[None, :, None, :]]
 
-    ours, theirs = under_second(_turned_vectors(first.quirks, turn)), second.quirks[:-1, :-1]
-    shared = np.isfinite(ours[..., 0]) & np.isfinite(theirs[..., 0])
-    ours, theirs = (np.where(shared[..., None], np.nan_to_num(one), 0) for one in (ours, theirs))
-    cores, lines = shared.sum(axis=(2, 3)), shared.any(axis=2).sum(axis=2) + shared.any(axis=3).sum(axis=2)
-    products = [(one * other).sum(axis=(2, 3)) for one, other in ((ours, theirs), (ours, ours), (theirs, theirs))]
-    kinship = _kinship(first, second, turn)
-    evidence = {}
-    for cue in _CUES:
-        both, first_squares, second_squares = (product[..., cue].sum(axis=-1) for product in products)
-        correlation = np.clip(both / np.sqrt(np.maximum(first_squares * second_squares, 1e-9)), 0, _MOST_CORRELATION)
-        independent = len(cue) * np.maximum(cores - lines, 0) / kinship[list(cue)].mean()
-        evidence[cue] = -independent / 2 * np.log1p(-(correlation**2))
-    flaws = _flaw_evidence(under_second(first.flaws), second.flaws[:-1, :-1], shared)
-    for index, cue in enumerate((TISSUE, DARKNESS)):  # two views of one thing, so the better one counts
-        evidence[cue] = np.maximum(evidence[cue], flaws[..., index] / kinship[cue[0]])
-    total = np.where(cores >= fewest, sum(evidence.values()), 0)
+_Shift = tuple[int, int]  # a pairing of the rows and one of the columns
 
-    best_rows, best_columns = np.unravel_index(total.argmax(), total.shape)
-    partners = under_second(first.on_grid(np.arange(len(first.names)), -1))[best_rows, best_columns][*second.cells.T]
-    pairs = [(partner, index) for index, partner in enumerate(partners.tolist()) if partner >= 0]
-    return Match(turn, pairs, float(total.max()))
+
+class _Alignments:
+    """The ways to lay one section on another in one turn. Scores are arrays of (row pairings, column pairings)."""
+
+    def __init__(self, first: Section, second: Section, turn: Orientation, fewest_shared: int) -> None:
+        self._first, self._second, self._turn = first, second, turn
+        self._fewest_shared = fewest_shared
+        self._rows, self._columns = (
+            _line_pairings(first.lines[axis ^ turn.swapped] * turn.steps[axis], second.lines[axis]) for axis in (0, 1)
+        )
+
+    @cached_property
+    def likeness(self) -> np.ndarray:
+        """The evidence from the quirks of the cores that lie on each other."""
+        first, second, turn = self._first, self._second, self._turn
+        ours, theirs = self._under_second(_turned_vectors(first.quirks, turn)), second.quirks[:-1, :-1]
+        shared = np.isfinite(ours[..., 0]) & np.isfinite(theirs[..., 0])
+        ours, theirs = (np.where(shared[..., None], np.nan_to_num(one), 0) for one in (ours, theirs))
+        cores, lines = shared.sum(axis=(2, 3)), shared.any(axis=2).sum(axis=2) + shared.any(axis=3).sum(axis=2)
+        products = [(one * other).sum(axis=(2, 3)) for one, other in ((ours, theirs), (ours, ours), (theirs, theirs))]
+        kinship = _kinship(first, second, turn)
+        evidence = {}
+        for cue in _CUES:
+            both, first_squares, second_squares = (product[..., cue].sum(axis=-1) for product in products)
+            correlation = both / np.sqrt(np.maximum(first_squares * second_squares, 1e-9))
+            independent = len(cue) * np.maximum(cores - lines, 0) / kinship[list(cue)].mean()
+            evidence[cue] = -independent / 2 * np.log1p(-(np.clip(correlation, 0, _MOST_CORRELATION) ** 2))
+        flaws = _flaw_evidence(self._under_second(first.flaws), second.flaws[:-1, :-1], shared)
+        for index, cue in enumerate((TISSUE, DARKNESS)):  # two views of one thing, so the better one counts
+            evidence[cue] = np.maximum(evidence[cue], flaws[..., index] / kinship[cue[0]])
+        return np.where(cores >= self._fewest_shared, sum(evidence.values()), 0)
+
+    @property
+    def outline(self) -> np.ndarray:
+        """The evidence from empty positions that coincide, less a cost for each line that only one section has."""
+        ours, theirs = self._under_second(self._first.blanks), self._second.blanks[:-1, :-1]
+        shared = np.isfinite(ours[..., 0]) & np.isfinite(theirs[..., 0])
+        evidence = _flaw_evidence(np.nan_to_num(ours), np.nan_to_num(theirs), shared)[..., 0]
+        paired_lines = np.add.outer((self._rows >= 0).sum(axis=1), (self._columns >= 0).sum(axis=1))
+        all_lines = sum(map(len, (*self._first.lines, *self._second.lines)))
+        return evidence - _LOST_LINE_COST * (all_lines - 2 * paired_lines)
+
+    @staticmethod
+    def best(scores: np.ndarray) -> _Shift:
+        return divmod(int(scores.argmax()), scores.shape[1])
+
+    def contradicting(self, shift: _Shift) -> np.ndarray:
+        """Which alignments give some line another partner than this one does."""
+        rows, columns = (
+            ((pairings != pairings[at]) & (pairings >= 0) & (pairings[at] >= 0)).any(axis=1)
+            for pairings, at in zip((self._rows, self._columns), shift, strict=True)
+        )
+        return np.logical_or.outer(rows, columns)
+
+    def match(self, shift: _Shift) -> Match:
+        numbers = self._first.on_grid(np.arange(len(self._first.names)), -1)
+        partners = self._under_second(numbers)[shift][*self._second.cells.T]
+        pairs = [(partner, index) for index, partner in enumerate(partners.tolist()) if partner >= 0]
+        return Match(self._turn, pairs, float(self.likeness[shift]))
+
+    def _under_second(self, grid: np.ndarray) -> np.ndarray:
+        """A grid of the first section as (row pairings, column pairings, the second's rows, its columns, …)."""
+        turned = grid.swapaxes(0, 1) if self._turn.swapped else grid
+        return turned[self._rows[:, None, :, None], self._columns[None, :, None, :]]
 
 
 def _line_pairings(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -81,10 +81,10 @@ def group_patients(cores: Sequence[Core]) -> np.ndarray:
 
     marked: dict[Mark, list[int]] = defaultdict(list)
     for index, core in enumerate(cores):
-        for key in marks(core):
+        for key in (*marks(core), *_punch(core)):
             marked[key].append(index)
     for index, core in enumerate(cores):
-        for key in probes(core):
+        for key in (*probes(core), *_punch(core)):
             for other in marked.get(key, ()):
                 low, high = sorted((root(index), root(other)))
                 parent[high] = low
@@ -92,6 +92,11 @@ def group_patients(cores: Sequence[Core]) -> np.ndarray:
     roots = [root(index) for index in range(len(cores))]
     _, groups = np.unique(roots, return_inverse=True)
     return groups
+
+
+def _punch(core: Core) -> list[Mark]:
+    """Not one of the `marks` that a model keeps, since a punch's id may mean another in the next study."""
+    return [("punch_id", core["punch_id"])] if core.get("punch_id") else []
 
 
 def draw_split(cores: Sequence[Core], folds: int, seed: int, test_fold: bool = True, noun: str = "core") -> Split:
@@ -167,9 +172,9 @@ def _split(
     patients = int(groups.max()) + 1
     if patients < 2:
         raise UsageError(
-            f"All labelled {sample_noun}s are from one {group_noun}, counting those with like ids, one block or an identical "
-            "image as one; expected at least 2, so that one can be held out. Add slides, or name the patients in "
-            "patient_id."
+            f"All labelled {sample_noun}s are from one {group_noun}, counting those with like ids, one block or an "
+            "identical image as one; expected at least 2, so that one can be held out. Add slides, or name the "
+            "patients in patient_id."
         )
     patient_counts = np.zeros((patients, len(classes)), int)
     np.add.at(patient_counts, groups, class_counts)

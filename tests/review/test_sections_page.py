@@ -101,7 +101,5 @@ def test_a_punch_shows_turned_alike_on_its_sections_and_the_class_of_its_he_is_o
         page.keyboard.press("ArrowRight")
     expect(page.locator(".sections .excuse").last).to_have_text("No core on this section")
     expect(page.locator(CANVASES)).to_have_count(2)
-    dots(page)
-    page.screenshot(path="/tmp/scratch/blocks/s.png")
     press(page, "s", panes=2)
     expect(page.locator(".viewer canvas")).to_have_attribute("data-core", "he_r02c03")

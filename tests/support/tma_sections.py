@@ -54,36 +54,50 @@ def recut(image, centres, seed):
     return (glass * np.exp(-density)).clip(0, 255).round().astype(np.uint8)
 
 
-def as_cut(slide_id, cores, section, **columns):
-    """The rows and the record of a slide, as a job keeps them. `cores` are an assignment's."""
+def as_cut(slide_id, image, mpp, **columns):
+    """The rows and the record of a slide with no map, as a job keeps them."""
+    assigned = assign_cores(find_cores(image, mpp), None, (), None)
+    if not assigned.section:
+        return [], SlideRecord(slide_id, "", "", "needs_review")
+    of_core = ("row", "column", "map_row", "map_column", "x", "y", "status", "tissue_fraction")
     rows = [
-        {"core_id": f"{slide_id}_{core.name}", "slide_id": slide_id, "cohort": None, "label": None}
-        | {name: getattr(core, name) for name in ("row", "column", "map_row", "map_column", "x", "y", "status")}
-        | {"tissue_fraction": core.tissue_fraction, "patient_id": core.columns.get("patient_id")}
-        for core in cores
+        {"core_id": f"{slide_id}_{core.name}", "slide_id": slide_id, "patient_id": None, "cohort": None, "label": None}
+        | {name: getattr(core, name) for name in of_core}
+        for core in assigned.cores
     ]
-    return rows, SlideRecord(slide_id, "", "", "ok", columns=columns, details={PATTERN: section.to_json()})
+    return rows, SlideRecord(slide_id, "", "", "ok", columns=columns, details={PATTERN: assigned.section.to_json()})
 
 
 def cut_section(slide_id, occupied, look, block, number, orientation, ids=None, **columns):
-    """`as_cut` of a drawn section. Each row's `truth` is the block and position that were drawn there, if any.
+    """`cut_drawn` of a section of `block`."""
+    return cut_drawn(slide_id, draw_section(occupied, look, block, number), orientation, block, ids, **columns)
+
+
+def cut_drawn(slide_id, drawn, orientation, true_block=0, ids=None, **columns):
+    """`as_cut` of a drawn overview. Each row's `truth` is the block and position that were drawn there, if any.
 
     With `ids`, a map of those patients is laid by that truth, as a person would confirm it.
     """
-    drawn = draw_section(occupied, look, block, number)
-    assigned = assign_cores(find_cores(turned_image(drawn.image, orientation), look.mpp), None, (), None)
-    if not assigned.section:
-        return [], SlideRecord(slide_id, "", "", "needs_review")
-    rows, record = as_cut(slide_id, assigned.cores, assigned.section, **columns)
+    rows, record = as_cut(slide_id, turned_image(drawn.image, orientation), drawn.mpp, **columns)
     ys, xs = (TURNS[orientation](axis) for axis in np.indices(drawn.image.shape[:2]))
     for row in rows:
         at = tuple(np.clip([int(row["y"]), int(row["x"])], 0, np.array(xs.shape) - 1))
         distances = np.linalg.norm(drawn.centres - (xs[at], ys[at]), axis=2)
         place = tuple(map(int, np.unravel_index(distances.argmin(), distances.shape)))
-        row["truth"] = (block, *place) if distances.min() < drawn.radius_px else None
+        row["truth"] = (true_block, *place) if distances.min() < drawn.radius_px else None
         if ids is not None and row["truth"]:
             row |= {"map_row": place[0] + 1, "map_column": place[1] + 1, "patient_id": str(ids[place])}
     return rows, record
+
+
+def declared(slide, block):
+    rows, record = slide
+    return rows, replace(record, columns={"block": block})
+
+
+def unmapped(slide):
+    rows, record = slide
+    return [row | dict.fromkeys(("map_row", "map_column", "patient_id")) for row in rows], record
 
 
 def joined(slides, order=None):

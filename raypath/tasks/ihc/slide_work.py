@@ -6,11 +6,11 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from raypath.errors import SlideError
-from raypath.extract.cores import CoreOptions, image_file, is_precut
+from raypath.extract.cores import CoreOptions, image_file
 from raypath.extract.work import SlideResult, Steps
 from raypath.io.files import file_name
 from raypath.recipes.schema import Recipe
-from raypath.store.columns import pack_columns, unpack_columns
+from raypath.store.columns import is_precut, pack_columns, unpack_columns
 from raypath.store.manifest import Source
 from raypath.store.pixels import encode
 from raypath.store.shards import Record
