@@ -5,8 +5,6 @@ import re
 import shlex
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlencode
-from urllib.request import Request, urlopen
 
 import pytest
 from click.testing import CliRunner

@@ -119,7 +119,9 @@ def test_the_page_settles_a_map_and_its_command_scores_the_slide_as_before(tmp_p
     with raypath.serve_review(out) as review:
         page = Page(review.link)
         candidates = page.get("grid", slide="s")["candidates"]
-        page.post("grid", slide_id="s", put=[one["row"] for one in candidates if one["row"]["orientation"] == "as-mapped"])
+        page.post(
+            "grid", slide_id="s", put=[one["row"] for one in candidates if one["row"]["orientation"] == "as-mapped"]
+        )
         words = shlex.split(page.post("command"))
     assert CliRunner().invoke(main, words[1:], catch_exceptions=False).exit_code == 0
     after = read_cores(out)
@@ -136,7 +138,9 @@ def test_a_dataset_of_cores_scores_as_its_slide_does_and_detect_only_scores_noth
     raypath.run_cores(folder / "her2.tiff", tmp_path / "cores", mpp=0.5, settings={"lossless": True})
     from_dataset = read_cores(raypath.run_ihc(tmp_path / "cores", tmp_path / "scores", settings=settings).out)
     assert from_dataset.h_score.to_dict() == read_cores(outcome.out).h_score[from_dataset.index].to_dict()
-    detected = read_cores(raypath.run_ihc(folder / "her2.tiff", tmp_path / "found", detect_only=True, settings=settings).out)
+    detected = read_cores(
+        raypath.run_ihc(folder / "her2.tiff", tmp_path / "found", detect_only=True, settings=settings).out
+    )
     assert detected.index.tolist() == from_dataset.index.tolist()
     assert "h_score" not in detected
 

@@ -76,7 +76,9 @@ def test_a_classifier_leaves_the_cores_without_tumour_unscored(classifier, tmp_p
 
 def test_a_segmenter_leaves_out_the_cells_beyond_its_outline(segmenter, tmp_path):
     core = small_core(50, diameter_um=200, tumor_share=0.4)
-    outcome = raypath.run_ihc(write_precut(tmp_path, {"s": core.image}), tmp_path / "scores", precut=True, model=segmenter)
+    outcome = raypath.run_ihc(
+        write_precut(tmp_path, {"s": core.image}), tmp_path / "scores", precut=True, model=segmenter
+    )
     cells = pd.read_parquet(outcome.out / "cells.parquet")
     _, nearest = KDTree(np.column_stack([core.x, core.y])).query(cells[["x", "y"]])
     assert read_cores(outcome.out).tumor_by["s"] == Evidence.OUTLINE

@@ -20,7 +20,9 @@ def small_core(seed, mpp=0.5, mean_grade=1.5, compartment="nucleus", **options):
 def write_small_section(path, mpp=0.5, compartment="nucleus", **options):
     """2 × 3 cores, each more strongly stained than the last. Gives them by core id."""
     cores = {at: small_core(seed, mpp, seed / 2, compartment, **options) for seed, at in enumerate(POSITIONS)}
-    return {f"{path.stem}_r{row:02}c{column:02}": core for (row, column), core in write_section(path, cores, mpp).items()}
+    return {
+        f"{path.stem}_r{row:02}c{column:02}": core for (row, column), core in write_section(path, cores, mpp).items()
+    }
 
 
 def write_precut(folder, images, mpp=0.5, **columns):

@@ -17,11 +17,13 @@ _USUAL = {
 
 def compartment_warnings(sources: Sequence[Source]) -> list[str]:
     """For a job that was given no compartment: one for each such marker whose manifest names none either."""
-    stains = [source.columns.get("stain", "") for source in sources if "compartment" not in stated_settings(source.columns)]
-    by_key = {marker_key(stain): stain for stain in stains}
-    return [
-        f"WARNING: {stain} was measured in the nucleus, which is the default, but is usually scored in the {_USUAL[key]}. "
-        f"Write {_USUAL[key]} in the manifest's column `compartment`, or give --set compartment={_USUAL[key]}."
-        for key, stain in by_key.items()
-        if key in _USUAL
-    ]
+    at_default = [source for source in sources if "compartment" not in stated_settings(source.columns)]
+    stains = {marker_key(stain): stain for source in at_default if (stain := source.columns.get("stain"))}
+    return [_warning(stain, _USUAL[key]) for key, stain in stains.items() if key in _USUAL]
+
+
+def _warning(stain: str, usual: str) -> str:
+    return (
+        f"WARNING: {stain} was measured in the nucleus, which is the default, but is usually scored in the {usual}. "
+        f"Write {usual} in the manifest's column `compartment`, or give --set compartment={usual}."
+    )
