@@ -28,7 +28,7 @@ def run_evaluate(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> Outcome:
-    """Score predictions, or the markers of `run ihc`. Results that share their samples are compared, and others are pooled.
+    """Score predictions or markers. Results that share their samples are compared, and others are pooled.
 
     Raises UsageError for results on patients that their model was trained on.
     """

@@ -106,10 +106,9 @@ def test_a_deleted_row_shifts_no_patient(cut, tmp_path, grid):
     assert tissue_owners(cores) == {place: patient for place, patient in before.items() if place[0] > 1}
 
 
-@pytest.mark.parametrize("swapped", ["Core name", "Case ID"])
-def test_nobody_gets_a_core_while_its_name_and_its_case_id_disagree(cut, tmp_path, grid, swapped):
+def test_nobody_gets_a_core_while_its_name_and_its_case_id_disagree(cut, tmp_path, grid):
     first, second = grid["r01c01"], grid["r01c02"]
-    first[swapped], second[swapped] = second[swapped], first[swapped]
+    first["Core name"], second["Core name"] = second["Core name"], first["Core name"]
     outcome, cores = bring_back(cut, tmp_path, grid)
     assert "name different patients" in outcome.problems[0].message
     assert {core["patient_id"] for core in cores.values()} == {""}

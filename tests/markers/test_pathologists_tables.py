@@ -91,9 +91,9 @@ def test_all_that_is_left_out_is_named(tmp_path):
     found = matched(tmp_path, "core_id,h_score / k1,80 / k2,no tumour / k5,10 / k9,10 / k4,")
     assert found.unknown == ["k9"]
     assert found.comparisons[0].left_out == {
-        "without a score in the table": ["k2: no tumour", "k4"],
-        "without a score from raypath": ["k5: poor quality: fold"],
-        "not in the table": ["k3"],
+        "without a score in the table": {"k2": "no tumour", "k4": ""},
+        "without a score from raypath": {"k5": "poor quality: fold"},
+        "not in the table": {"k3": ""},
     }
 
 

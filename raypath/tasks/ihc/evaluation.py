@@ -84,7 +84,7 @@ class MarkerEvaluation(Evaluation):
 
     def write_files(self, job: Job, metrics: Record) -> Record:
         job.output.write("pairs.csv", to_csv(_pair_rows(self._agreements[self._first_name])))
-        job.output.write("left_out.csv", to_csv(_left_out_rows(self._first), ("comparison", "id", "cause")))
+        job.output.write("left_out.csv", to_csv(_left_out_rows(self._first), ("comparison", "id", "cause", "remark")))
         return metrics
 
     def headline(self, metrics: Record) -> Record:
@@ -134,7 +134,8 @@ def _left_out_rows(matched: Matched) -> list[Record]:
     rows: list[Record] = [{"id": name, "cause": "not in the results"} for name in matched.unknown]
     for comparison in matched.comparisons:
         for cause, names in comparison.left_out.items():
-            rows += [{"comparison": comparison.name, "id": name, "cause": cause} for name in names]
+            for name, remark in names.items():
+                rows.append({"comparison": comparison.name, "id": name, "cause": cause, "remark": remark})
     return rows
 
 

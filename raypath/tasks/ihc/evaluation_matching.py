@@ -57,7 +57,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One column of the table against one marker. `left_out` has, for each cause, the ids that it kept out."""
+    """One column of the table against one marker. `left_out` has, by cause, each id with a remark or none."""
 
     column: str
     scale: Scale
@@ -65,7 +65,7 @@ class Comparison:
     tissue: str
     level: Level
     pairs: Sequence[Pair]
-    left_out: Mapping[str, Sequence[str]]
+    left_out: Mapping[str, Mapping[str, str]]
 
     @property
     def name(self) -> str:
@@ -293,15 +293,14 @@ def _compare(
 ) -> Comparison:
     figure = GRADE_SHARES[0] if scale is Scale.GRADE else scale.nearest_score
     pairs: dict[Hashable, Pair] = {}
-    left_out = defaultdict(list)
+    left_out: dict[str, dict[str, str]] = defaultdict(dict)
     for entry, score in scored:
         cores = [core for core in entry.cores if is_scored(core) and core[figure] is not None]
         if score is None:
-            remark = f": {entry.row[column]}" if entry.row[column] else ""
-            left_out["without a score in the table"].append(entry.name + remark)
+            left_out["without a score in the table"][entry.name] = entry.row[column]
         elif not cores:
             reasons = some(dict.fromkeys(core["unscored"] for core in entry.cores if core["unscored"]), 2)
-            left_out["without a score from raypath"].append(f"{entry.name}: {reasons}" if reasons else entry.name)
+            left_out["without a score from raypath"][entry.name] = reasons
         else:
             pair = Pair(_identity(cores[0], entry.row, level), score, cores)
             if pairs.setdefault(pair.identity.sample_id, pair).score != score:
@@ -313,7 +312,7 @@ def _compare(
     unlisted = [core for core in of_marker if core["core_id"] not in listed and is_scored(core)]
     names = dict.fromkeys(core.get(f"{level}_id") for core in unlisted if tissue in ("", class_of(core)))
     if any(names):
-        left_out["not in the table"] = list(filter(None, names))
+        left_out["not in the table"] = dict.fromkeys(filter(None, names), "")
     return Comparison(column, scale, marker, tissue, level, list(pairs.values()), dict(left_out))
 
 
