@@ -90,23 +90,23 @@ def _grid(cores: Sequence[Record], numbers: Sequence[str]) -> Grid:
     in_order += [core for core in cores if not core["row"]]
     in_order += [None] * (-len(in_order) % columns)
 
+    awaits_map = cores[0]["mapped"] and all(core["map_row"] is None for core in cores)
     positions = []
-    last = _grid_core(cores[0], numbers)
+    last = _grid_core(cores[0], numbers, awaits_map)
     for core in in_order:
         if core:
-            last = _grid_core(core, numbers)
+            last = _grid_core(core, numbers, awaits_map)
             positions.append(last)
         else:
             positions.append(last.filler())
     return Grid(cores[0]["slide_id"], columns, positions)
 
 
-def _grid_core(core: Record, numbers: Sequence[str]) -> GridCore:
+def _grid_core(core: Record, numbers: Sequence[str], awaits_map: bool) -> GridCore:
     x, y, radius_x, radius_y = _ellipse(core)
     case_id = core["patient_id"] or ""
-    # What only its position made a control may yet get a patient from the map, if the grid comes back.
-    awaits_map = core["mapped"] and core["map_row"] is None
-    if core["status"] == "control" and not awaits_map:
+    # Until the map is placed, a core on the grid that only looks like a control may yet get a patient.
+    if core["status"] == "control" and not (awaits_map and core["row"]):
         case_id = "control"
     details = _measurements(core, numbers) | {key: core[key] for key in _GRID_TEXTS if core.get(key)}
     return GridCore(core["core_id"], x, y, 2 * radius_x, 2 * radius_y, core["status"] == "missing", case_id, details)

@@ -33,7 +33,7 @@ from raypath.tasks.ihc.tumor import Evidence, Tumor
 from raypath.tasks.lookup import task_of
 from raypath.tasks.tma_sections import join_sections
 from raypath.tracking.registry import open_model
-from raypath.words import count, some
+from raypath.words import EXCLUDE, count, some
 
 _TUMOR = "tumor"
 _UNLIKE_SLIDE = 0.5  # if this share of a slide's cores is unlike the training data, the others pass only by chance
@@ -142,7 +142,7 @@ def _sections_apart(core: Record, other: Record) -> int:
 
 def _decide(core: Record, own: Record | None, on_he: Record | None, tumor_class: str, classes: Sequence[str]) -> Tumor:
     """From the best evidence there is. `own` and `on_he` are the calls that can be trusted."""
-    label = core["label"] if core["label"] in classes else None
+    label = core["label"] if core["label"] in (*classes, EXCLUDE) else None
     if label and label != tumor_class:  # a person overrules a model
         return Tumor(Evidence.LABEL, False, label)
     if own and own["outline"]:
