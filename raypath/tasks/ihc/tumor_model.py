@@ -29,11 +29,11 @@ from raypath.store.pixels import decode, encode
 from raypath.store.punches import by_punch
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
-from raypath.tasks.ihc.tumor import Evidence, Tumor
+from raypath.tasks.ihc.tumor import TUMOR_FAILURE, TUMORS, Evidence, Tumor
 from raypath.tasks.lookup import task_of
 from raypath.tasks.tma_sections import join_sections
 from raypath.tracking.registry import open_model
-from raypath.words import count, some
+from raypath.words import EXCLUDE, count, some
 
 _TUMOR = "tumor"
 _UNLIKE_SLIDE = 0.5  # if this share of a slide's cores is unlike the training data, the others pass only by chance
@@ -90,7 +90,7 @@ def with_tumor(
 
     found = find_tumor(cores, model.tumor_class, trained.classes)
     return [
-        replace(source, options=source.options | {"tumor": found.get(source.slide_id, {})} | _failure(source, failures))
+        replace(source, options=source.options | {TUMORS: found.get(source.slide_id, {})} | _failure(source, failures))
         for source in sources
     ]
 
@@ -101,7 +101,7 @@ def _without(options: Record, key: str) -> Record:
 
 def _failure(source: Source, failures: dict[str, str]) -> Record:
     """A slide that the model could not read must not be scored as if there were no model."""
-    return {"tumor_failure": failures[source.slide_id]} if source.slide_id in failures else {}
+    return {TUMOR_FAILURE: failures[source.slide_id]} if source.slide_id in failures else {}
 
 
 def _read_resampled(zoom: float, source: Source, threads: int) -> Steps:
@@ -142,7 +142,7 @@ def _sections_apart(core: Record, other: Record) -> int:
 
 def _decide(core: Record, own: Record | None, on_he: Record | None, tumor_class: str, classes: Sequence[str]) -> Tumor:
     """From the best evidence there is. `own` and `on_he` are the calls that can be trusted."""
-    label = core["label"] if core["label"] in classes else None
+    label = core["label"] if core["label"] in (*classes, EXCLUDE) else None
     if label and label != tumor_class:  # a person overrules a model
         return Tumor(Evidence.LABEL, False, label)
     if own and own["outline"]:
