@@ -101,7 +101,7 @@ class Outlines:
         edges = _edges(shape)
         if len(parts) == 1 and not shape.interiors and (opened := _without_slits(edges)):
             return opened
-        _check_tangles(edges)
+        check_tangles(edges)
         shape = shapely.make_valid(shape, method="structure", keep_collapsed=False)
         self.repaired += not shape.is_empty
         return shape
@@ -135,7 +135,7 @@ def _without_slits(edges: Points) -> shapely.Geometry | None:
     return shape if shape.is_valid and np.isclose(shape.length, lines.length) else None
 
 
-def _check_tangles(edges: Points) -> None:
+def check_tangles(edges: Points) -> None:
     """Repair takes time with the number of crossings, which for a scribble is the square of its length."""
     if len(edges) ** 2 <= MAX_TANGLES:
         return

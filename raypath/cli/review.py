@@ -49,6 +49,8 @@ def review(
         done = raypath.export_review(folder)
         for line in (*(f"Note: {note}" for note in done.notes), done.summary, *map(str, done.files)):
             say(line)
+        for words in done.commands:
+            say(f"Next: {words}")
         return
     serving = raypath.serve_review(
         folder, port=port, reviewer=reviewer, annotations=annotations, corrections=corrections, model=model

@@ -67,7 +67,7 @@ def serve_review(
         review.grids.corrections.carry_over(as_path(corrections), signer)
     notes = review.notes() if review.views() else [review.why_no_view()]
     with serving(site, port) as links:
-        answers = review.results.log.folder if review.cores or review.blind else None
+        answers = review.results.log.folder if review.cores or review.regions or review.blind else None
         try:
             yield Review(next(iter(links().values())), answers, notes, links)
         finally:

@@ -40,26 +40,26 @@ class Biopsies:
 
     def __init__(self, results: Results, annotations: Path | None) -> None:
         self._results = results
-        self._segments = None
+        self.segments = None
         self._rows: dict[str, Record] = {}
         scans: dict[str, Scan] = {}
         self._diagnoses: dict[str, Record] = {}
         self.notes: list[str] = []
         if results.run["job"] == "predict" and results.recipe.task == "diagnose":
-            self._segments = open_diagnoses(results.folder)
+            self.segments = open_diagnoses(results.folder)
             datasets = results.datasets
-            for row in self._segments.slides:
+            for row in self.segments.slides:
                 if row["slide_mpp"]:
                     self._rows[row["slide_id"]] = row
                     self._diagnoses[row["slide_id"]] = as_shown(row, results.recipe)
                     scans[row["slide_id"]] = Scan.of(row["path"], row)
-            if without_scan := [row["slide_id"] for row in self._segments.slides if row["slide_id"] not in scans]:
+            if without_scan := [row["slide_id"] for row in self.segments.slides if row["slide_id"] not in scans]:
                 which = f"{count(len(without_scan), 'slide')} from HDF5 files, which name no scan"
                 self.notes.append(f"Not shown: {which}: {some(without_scan)}.")
         elif results.run["job"] == "predict":
-            self._segments = open_segments(results.folder)
+            self.segments = open_segments(results.folder)
             datasets = results.datasets
-            for row in self._segments.slides:
+            for row in self.segments.slides:
                 self._rows[row["slide_id"]] = row
                 scans[row["slide_id"]] = Scan.of(row["path"], row)
         else:
@@ -80,7 +80,7 @@ class Biopsies:
     @property
     def lacks_scans(self) -> bool:
         """Whether there are results, but none of a scan that raypath has read."""
-        return bool(self._segments and self._segments.slides and not self._rows)
+        return bool(self.segments and self.segments.slides and not self._rows)
 
     def listing(self) -> dict[str, Any]:
         """Flagged slides first, and then by falling score."""
@@ -89,7 +89,7 @@ class Biopsies:
             for key, row in self._rows.items()
         ]
         recipe = self._results.recipe
-        target = recipe.target if self._segments else None
+        target = recipe.target if self.segments else None
         return {
             "slides": sorted(slides, key=lambda slide: (not slide["needs_review"], -(slide["score"] or 0))),
             "target": "attention" if self._diagnoses else target,
@@ -164,21 +164,29 @@ class Biopsies:
                 return labels.regions()
 
     def _outline(self, slide_id: str, region: Region) -> dict[str, Any]:
-        shape = shapely.transform(region.geometry, lambda points: points * self.scans.scan(slide_id).mpp_xy)
-        rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(shape))]
-        left, top, right, bottom = shape.bounds
-        return {
-            "name": region.name,
-            "colour": "#" + bytes(annotation_colour(region.name, self._results.recipe.classes)).hex(),
-            "box": [left, top, right - left, bottom - top],
-            "area_mm2": shape.area / 1e6,
-            "rings": [ring.round(2).ravel().tolist() for ring in rings],
-        }
+        named = {"name": region.name, "colour": class_colour(region.name, self._results.recipe.classes)}
+        return named | shown_outline(region.geometry, self.scans.scan(slide_id).mpp_xy)
 
     def _read_heatmap(self, slide_id: str) -> Heatmap:
-        if not self._segments or slide_id not in self._rows:
+        if not self.segments or slide_id not in self._rows:
             raise UnknownError(f"The run has no heatmap of '{slide_id}'.")
-        return self._segments.heatmap(self._rows[slide_id]).cropped(0)
+        return self.segments.heatmap(self._rows[slide_id]).cropped(0)
+
+
+def shown_outline(outline: shapely.Geometry, mpp_xy: tuple[float, float]) -> dict[str, Any]:
+    """An outline in level-0 pixels, as the page draws it."""
+    shape = shapely.transform(outline, lambda points: points * mpp_xy)
+    rings = [shapely.get_coordinates(ring) for ring in shapely.get_rings(shapely.get_parts(shape))]
+    left, top, right, bottom = shape.bounds
+    return {
+        "box": [left, top, right - left, bottom - top],
+        "area_mm2": shape.area / 1e6,
+        "rings": [ring.round(2).ravel().tolist() for ring in rings],
+    }
+
+
+def class_colour(name: str, classes: Sequence[str]) -> str:
+    return "#" + bytes(annotation_colour(name, classes)).hex()
 
 
 def _tiled_slides(dataset: Ledger) -> list[SlideRecord]:

@@ -1,7 +1,7 @@
 """A job's folder, opened for review: the views that suit what it holds, and their exports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,9 @@ from raypath.review.cores import CORE_RESULTS, Cores
 from raypath.review.finish_job import outdated_notes
 from raypath.review.grids import Grids
 from raypath.review.marker_review import MarkerReview
+from raypath.review.region_exports import ANNOTATIONS, SCORES, export_corrections
+from raypath.review.region_page import RegionPage
+from raypath.review.region_review import RegionReview
 from raypath.review.requests import NewFolder
 from raypath.review.results import Results, open_results
 from raypath.review.scans import Scans
@@ -28,9 +31,12 @@ from raypath.words import count, some
 
 @dataclass(frozen=True)
 class Export:
+    """`commands` train on the exported corrections of a segmenter."""
+
     files: list[Path]
     summary: str
     notes: list[str]
+    commands: list[str] = field(default_factory=list)
 
 
 class OpenReview:
@@ -43,6 +49,8 @@ class OpenReview:
         self.markers: MarkerReview | None = None
         self.grids: Grids | None = None
         self.biopsies: Biopsies | None = None
+        self.regions: RegionReview | None = None
+        self.region_page: RegionPage | None = None
         self.blind: Blind | None = None
         self.scans: Scans | None = None
 
@@ -56,6 +64,9 @@ class OpenReview:
         elif self._holds("predict", HEATMAPS) or self.results.run["job"] == "tile":
             self.biopsies = Biopsies(self.results, annotations)
             self.scans = self.biopsies.scans
+            if self.biopsies.segments and self.results.recipe.task == "segment":
+                self.regions = RegionReview(self.results, self.biopsies.segments, self.scans)
+                self.region_page = RegionPage(self.regions)
         elif self._holds("evaluate", KEY_FILE):
             blind = Blind(self.results)
             if len(blind) > 0:
@@ -77,6 +88,8 @@ class OpenReview:
             return [*of_cores, "grids"]
         if self.cores:
             return of_cores
+        if self.regions:
+            return ["correcting", "cutoff"]
         if self.biopsies and not self.biopsies.lacks_scans:
             return ["biopsies"]
         if self.blind:
@@ -106,12 +119,14 @@ class OpenReview:
             notes.append(f"Not shown: {count(len(failed), 'slide')} that failed, {some(failed)}.")
         if self.biopsies:
             notes += self.biopsies.notes
+        if self.regions:
+            notes += self.regions.answers.notes()
         return notes + self.results.log.notes()
 
     def stale_export_notes(self) -> list[str]:
         """A note if a job has changed the results since the last export."""
         run = self.results.run
-        exported = self.results.log.folder / "final.csv"
+        exported = self.results.log.folder / (SCORES if self.regions else "final.csv")
         if not run.get("metrics", {}).get("slides_done") or not exported.is_file():
             return []
         if exported.stat().st_mtime >= datetime.fromisoformat(run["started"]).timestamp():
@@ -173,6 +188,8 @@ class OpenReview:
         from raypath.review.marker_exports import ReviewedScores
 
         notes = self.notes()
+        if self.regions:
+            return self._export_corrections(self.regions, notes)
         if not self.cores and not self.blind:
             raise UsageError(f"{self.results.folder} takes no answers, so has none to export. See its report.html.")
         with self.results.log.writing():
@@ -194,6 +211,15 @@ class OpenReview:
                 if corrections.is_file():
                     paths.append(corrections)
         return Export(paths, summary, notes)
+
+    def _export_corrections(self, regions: RegionReview, notes: list[str]) -> Export:
+        """The folder of outlines stands for its files, of which there may be thousands."""
+        with self.results.log.writing():
+            corrections = export_corrections(regions)
+            written = self._replace_exports(corrections.files)
+        outlines = self.results.log.folder / ANNOTATIONS
+        paths = dict.fromkeys(outlines if path.parent == outlines else path for path in written)
+        return Export(list(paths), corrections.summary, notes + corrections.notes, corrections.commands)
 
     def _replace_exports(self, files: Mapping[str, bytes | str | None]) -> list[Path]:
         """Write each file, or remove it if its content is None. Gives the paths written."""

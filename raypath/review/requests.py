@@ -11,6 +11,12 @@ MAX_COMMENT = 2000
 _MAX_NAME = 100
 _MAX_CLASS_NAME = 40
 _MAX_AT_ONCE = 500
+MAX_POINTS = 5000  # of a drawing
+_FURTHEST_UM = 1e7  # far beyond any slide
+_THINNEST_BRUSH_UM = 0.01
+
+_Coordinate = Annotated[float, Field(ge=-_FURTHEST_UM, le=_FURTHEST_UM, allow_inf_nan=False, strict=True)]
+_Point = tuple[_Coordinate, _Coordinate]  # µm from the corner of level 0
 
 
 def tidy_name(text: str) -> str:
@@ -69,6 +75,34 @@ class ThresholdChoice(Signed):
     choice_id: Annotated[str, Field(min_length=1, max_length=_MAX_NAME)]
     thresholds: list[float] | None = None  # None goes back to the job's
     undone: bool = False
+
+
+class _OnSlide(Signed):
+    """The page makes up `answer_id`, so that a request that comes twice counts once, and undo can name it."""
+
+    slide_id: str
+    answer_id: Annotated[str, Field(min_length=1, max_length=_MAX_NAME)]
+
+
+class RegionClass(_OnSlide):
+    region_id: str
+    label: str
+
+
+class Drawing(_OnSlide):
+    """The path of a brush, or without `radius_um` the corners of a polygon."""
+
+    label: str
+    points: Annotated[list[_Point], Field(min_length=1, max_length=MAX_POINTS)]
+    radius_um: Annotated[float, Field(ge=_THINNEST_BRUSH_UM, le=_FURTHEST_UM, allow_inf_nan=False)] | None = None
+
+
+class CheckedArea(_OnSlide):
+    corners: tuple[_Point, _Point] | None  # two opposite ones. None is the whole slide
+
+
+class Withdrawal(_OnSlide):
+    withdrawn: bool  # False restores the answer
 
 
 class ClassChange(Signed):

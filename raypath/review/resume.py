@@ -56,7 +56,7 @@ def rerun(results: Results, moved: Mapping[str, Path]) -> Rerun:
     flows = settings.get("flows") or [None]
     options = {
         "--out": results.folder,
-        "--model": _model(run),
+        "--model": model_of(run),
         "--flow": "all" if len(flows) > 1 else flows[0],
         "--recipe": recipe.name if is_built_in else folder / RECIPE_FILE,
         "--map": map_path,
@@ -124,7 +124,7 @@ def _map_now(results: Results, slide: SlideRecord, slide_path: Path, recorded: P
     return beside
 
 
-def _model(run: dict[str, Any]) -> str | None:
+def model_of(run: dict[str, Any]) -> str | None:
     """A path that holds in any working folder, or the URI."""
     model = run.get("model")
     if not model or ":/" in model:

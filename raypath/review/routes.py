@@ -10,8 +10,14 @@ from raypath.errors import UsageError
 from raypath.review.blind import Blind
 from raypath.review.cores import Box
 from raypath.review.open_review import OpenReview
+from raypath.review.region_exports import SCORES
+from raypath.review.region_review import Queue
 from raypath.review.requests import (
+    CheckedArea,
     ClassChange,
+    Drawing,
+    RegionClass,
+    Withdrawal,
     CoreAnswers,
     GridEdit,
     NewFolder,
@@ -27,7 +33,7 @@ from raypath.words import command
 Found = TypeVar("Found")
 Number = TypeVar("Number", int, float)
 
-_DOWNLOADS = (*PATIENT_FILES, "labels.csv", "map.xlsx", "final.csv", "refused.csv", "corrections.csv")
+_DOWNLOADS = (*PATIENT_FILES, SCORES, "labels.csv", "map.xlsx", "final.csv", "refused.csv", "corrections.csv")
 _REPORT_POLICY = "default-src 'none'; img-src data: 'self'; style-src 'unsafe-inline'; sandbox allow-downloads"
 
 
@@ -71,7 +77,7 @@ def _label(review: OpenReview, query: Query) -> Response:
 
 def _download(review: OpenReview, query: Query) -> Response:
     name = query["name"]
-    if name not in _DOWNLOADS or not review.cores:
+    if name not in _DOWNLOADS or not (review.cores or review.regions):
         raise UnknownError("There is no such export.")
     headers = {"content-disposition": f'attachment; filename="{name}"'}
     return Response(review.results.file(f"{REVIEW}/{name}"), headers=headers, media_type="application/octet-stream")
@@ -89,6 +95,11 @@ def _rescored(review: OpenReview, query: Query) -> dict[str, Any]:
     return need(review.markers).rescored(query.number("marker", int), thresholds)
 
 
+def _question(review: OpenReview, query: Query) -> dict[str, Any] | None:
+    queue = Queue(*(query.get(name) or None for name in ("reviewer", "slide", "class")))
+    return need(review.region_page).question(queue, query.number("start", int))
+
+
 def _edit_grid(review: OpenReview, body: bytes) -> dict[str, Any]:
     grids = need(review.grids)
     edit = GridEdit.model_validate_json(body)
@@ -103,6 +114,7 @@ def _export(review: OpenReview, body: bytes) -> dict[str, Any]:
         "files": [path.name for path in done.files],
         "summary": done.summary,
         "notes": done.notes,
+        "commands": done.commands,
     }
 
 
@@ -127,6 +139,11 @@ READS: Mapping[str, Callable[[OpenReview, Query], Any]] = {
     "heat": lambda review, query: _image(*need(review.biopsies).heat(query["slide"])),
     "regions": lambda review, query: need(review.biopsies).regions(query["slide"], query.number("cutoff", float)),
     "annotations": lambda review, query: need(review.biopsies).annotations(query["slide"]),
+    "correcting": lambda review, query: need(review.region_page).listing(),
+    "progress": lambda review, query: need(review.region_page).progress(query.number("since", int)),
+    "question": _question,
+    "predictions": lambda review, query: need(review.region_page).predictions(query["slide"]),
+    "corrections": lambda review, query: need(review.region_page).corrections(query["slide"], query["reviewer"]),
     "label": _label,
     "download": _download,
 }
@@ -135,6 +152,10 @@ WRITES: Mapping[str, Callable[[OpenReview, bytes], Any]] = {
     "class": lambda review, body: need(review.verdicts).change_class(ClassChange.model_validate_json(body)),
     "scores": lambda review, body: need(review.markers).scores.save(ScoreAnswers.model_validate_json(body)),
     "thresholds": lambda review, body: need(review.markers).choose(ThresholdChoice.model_validate_json(body)),
+    "region": lambda review, body: need(review.region_page).answer(RegionClass.model_validate_json(body)),
+    "drawing": lambda review, body: need(review.region_page).draw(Drawing.model_validate_json(body)),
+    "checked": lambda review, body: need(review.region_page).declare_checked(CheckedArea.model_validate_json(body)),
+    "withdrawal": lambda review, body: need(review.region_page).withdraw(Withdrawal.model_validate_json(body)),
     "grid": _edit_grid,
     "folder": lambda review, body: review.relocate(NewFolder.model_validate_json(body)),
     "export": _export,

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     LOW_CONFIDENCE = "low confidence"
     MEMBERS_DISAGREE = "members disagree"
     SLIDES_DISAGREE = "slides disagree"
+    REVIEWERS_DISAGREE = "reviewers disagree"
     SLIDE_FAILED = "a slide failed"
 
 
