@@ -86,7 +86,7 @@ def _replaced(regions: Sequence[DoubtfulRegion], answers: Sequence[RegionAnswer]
     rims, source = _less(outlines, earlier)
     uncovered_px = np.bincount(source, shapely.area(rims), len(regions))
     is_replaced = uncovered_px <= (1 - _SAME_REGION_SHARE) * shapely.area(outlines)
-    return {regions[index].region_id for index in np.flatnonzero(is_replaced)}
+    return {regions[index].region_id for index in np.flatnonzero(is_replaced).tolist()}
 
 
 def _areas_by_class(answers: Sequence[RegionAnswer], classes: Sequence[str]) -> dict[str, shapely.Geometry]:

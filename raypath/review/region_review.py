@@ -110,7 +110,7 @@ class RegionReview:
         """Accept the unanswered predictions in an area, or on the whole slide, and call the rest of it background."""
         bounds = self._bounds(slide_id)
         area = bounds if area is None else _within(area, bounds)
-        by_class = defaultdict(list)
+        by_class: dict[str, list[shapely.Geometry]] = defaultdict(list)
         for region in standing_predictions(self.regions(slide_id), self.answers.on(slide_id)):
             if area.intersects(region.geometry):
                 polygons, _ = polygons_of(region.geometry.intersection(area))

@@ -15,15 +15,15 @@ from raypath.review.region_review import Queue
 from raypath.review.requests import (
     CheckedArea,
     ClassChange,
-    Drawing,
-    RegionClass,
-    Withdrawal,
     CoreAnswers,
+    Drawing,
     GridEdit,
     NewFolder,
     Reading,
+    RegionClass,
     ScoreAnswers,
     ThresholdChoice,
+    Withdrawal,
 )
 from raypath.review.results import UnknownError
 from raypath.store.review_log import REVIEW
