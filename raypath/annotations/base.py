@@ -67,6 +67,10 @@ class Annotations:
         """The regions of each class but the background, less what other classes or ignored areas take from them."""
         raise NotImplementedError
 
+    def background_outlines(self) -> "list[Polygon]":
+        """The shapes that were named as the background, such as rejected regions. The largest come first."""
+        return []
+
     def areas_mm2(self) -> dict[str, float]:
         """The area of each class but the background. Raises SlideError if the slide's resolution is not known."""
         mpp_x, mpp_y = self._slide.mpp_xy

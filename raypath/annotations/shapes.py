@@ -135,6 +135,9 @@ class Shapes(Annotations):
             for owner, geometry in zip(np.unique(owners), gather(parts[order], owners[order]), strict=True)
         ]
 
+    def background_outlines(self) -> list[shapely.Polygon]:
+        return self._parts[self._labels == 0].tolist()
+
     def _areas_px(self) -> NDArray[np.float64]:
         if self._pairs is None:
             visible, labels = self._flat_parts, self._flat_labels

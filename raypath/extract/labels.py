@@ -1,8 +1,11 @@
 """A slide's annotations, as the tiler stores, draws and reports them."""
 
 from collections import Counter
+from typing import Any
 
-from raypath.annotations.base import refused
+import numpy as np
+
+from raypath.annotations.base import IGNORE, Pair, refused
 from raypath.annotations.names import FRAME_NAME
 from raypath.annotations.read import Annotations, read_annotations
 from raypath.drawing.colours import annotation_colour
@@ -12,8 +15,10 @@ from raypath.extract.work import SlideResult
 from raypath.io.files import file_name
 from raypath.recipes.schema import Recipe
 from raypath.slides.reader import Slide
-from raypath.store.dataset import AREA_FACT
+from raypath.store.dataset import AREA_FACT, LABELLED_SHARE, REJECTED
 from raypath.store.manifest import Source
+
+_MOST_REJECTED = 1000  # of a slide, since they are kept in its record
 
 
 def open_labels(source: Source, slide: Slide, recipe: Recipe) -> Annotations | None:
@@ -59,5 +64,18 @@ def describe_labels(
         f"geojson/{name}.geojson": to_geojson([*regions, *labels.frames], slide.bounds[:2], colours).encode(),
         f"asap/{name}.xml": to_asap([*regions, *labels.frames], colours).encode(),
     }
-    regions_by_class = dict(Counter(region.name for region in regions))
-    return SlideResult("ok", " ".join(notes), facts, files, details={"regions": regions_by_class})
+    details = {"regions": dict(Counter(region.name for region in regions))}
+    return SlideResult("ok", " ".join(notes), facts, files, details=details | _review_details(labels, found, scale))
+
+
+def _review_details(labels: Annotations, found: Survey, mask_scale: Pair) -> dict[str, Any]:
+    """What training needs to know of a file that has frames, or outlines of the background."""
+    details: dict[str, Any] = {}
+    if labels.frames:
+        height, width = found.mask.shape
+        is_labelled = labels.rasterize(*found.frame.bounds[:2], width, height, mask_scale) != IGNORE
+        details[LABELLED_SHARE] = round(float(is_labelled[found.mask].mean()), 4) if found.mask.any() else 0
+    if outlines := labels.background_outlines()[:_MOST_REJECTED]:
+        points = np.array([outline.point_on_surface().coords[0] for outline in outlines])
+        details[REJECTED] = ((points - found.frame.origin) // found.frame.scale).astype(int).tolist()
+    return details

@@ -19,6 +19,9 @@ from raypath.store.shards import Record, read_shard
 from raypath.words import EXCLUDE, count, some
 
 AREA_FACT = "area_mm2_"
+# Among a tiled slide's details.
+LABELLED_SHARE = "labelled_share"  # of its tissue. Only a slide with `Region*` shapes has one
+REJECTED = "rejected"  # the left and top of a pixel in each outline of the background class
 NOT_CUT = "slides_not_cut"  # the metric that counts the slides which failed when a job's datasets were made
 _MPP_TOLERANCE = 1e-3  # relative: resolutions this close differ only by rounding
 _CACHED_BELOW_BYTES = 200_000_000
@@ -93,20 +96,29 @@ def ordered_labels(labels: Iterable[str | None], recipe: Recipe) -> list[str]:
     return [name for name in recipe.classes if name in found] + sorted(found - set(recipe.classes))
 
 
-def open_datasets(inputs: Inputs) -> list[Dataset]:
-    """Datasets that can be used together. Raises UsageError if resolutions differ or a slide id repeats."""
+def open_datasets(inputs: Inputs, with_corrections: bool = False) -> list[Dataset]:
+    """Datasets that can be used together. Raises UsageError if resolutions differ or a slide id repeats.
+
+    `with_corrections`, a scan may come again with labels for parts of it.
+    """
     datasets = [open_dataset(path, "cores", "tile", "embed") for path in as_paths(inputs)]
-    homes: dict[str, Dataset] = {}
+    earlier: dict[str, list[tuple[Dataset, Source]]] = defaultdict(list)
     for dataset in datasets:
         require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
         for source in dataset.sources():
-            home = homes.setdefault(source.slide_id, dataset)
-            if home is not dataset:
-                raise UsageError(
-                    f"Slide '{source.slide_id}' is in both {home.folder} and {dataset.folder}. Give it once or, "
-                    "if they are two slides, give them different ids in a manifest's slide_id column."
-                )
+            for home, other in earlier[source.slide_id]:
+                if not (with_corrections and _is_corrected_by_either(source, other)):
+                    raise UsageError(
+                        f"Slide '{source.slide_id}' is in both {home.folder} and {dataset.folder}. Give it once or, "
+                        "if they are two slides, give them different ids in a manifest's slide_id column."
+                    )
+            earlier[source.slide_id].append((dataset, source))
     return datasets
+
+
+def _is_corrected_by_either(one: Source, other: Source) -> bool:
+    is_same_scan = all(one.options.get(key) == other.options.get(key) for key in ("digest", "frame"))
+    return is_same_scan and (LABELLED_SHARE in one.options or LABELLED_SHARE in other.options)
 
 
 def failure_notes(datasets: Iterable[Dataset]) -> list[str]:

@@ -17,7 +17,8 @@ class Mosaic:
     """`blocks` has each one's left, top and side, and where its image starts, its labels start and they end in `data`.
 
     Being arrays, they are shared between Ray's workers without a copy. `numbers` renumbers the slide's own classes.
-    `unoutlined` is the label of every pixel of a slide without annotations.
+    `unoutlined` is the label of every pixel of a slide without annotations. `corrections` are the same slide in other
+    datasets: wherever one has a label, that replaces those before it. `rejected` is as `REJECTED` among its details.
     """
 
     frame: Frame
@@ -27,6 +28,8 @@ class Mosaic:
     data: np.ndarray
     numbers: np.ndarray
     unoutlined: int = IGNORE
+    corrections: Sequence["Mosaic"] = ()
+    rejected: Sequence[Sequence[int]] = ()
 
     @classmethod
     def of(cls, rows: Iterable[Record], details: Mapping[str, Any], classes: Mapping[str, int]) -> "Mosaic":
@@ -46,10 +49,15 @@ class Mosaic:
         return decode(self.data[slice(*self.blocks[index, 3:5])].tobytes())
 
     def block_labels(self, index: int) -> np.ndarray:
-        side, _, start, end = self.blocks[index, 2:]
+        left, top, side, _, start, end = self.blocks[index]
         if start == end:
-            return np.full((side, side), self.unoutlined, np.uint8)
-        return self.numbers[decode_labels(self.data[start:end].tobytes())]
+            labels = np.full((side, side), self.unoutlined, np.uint8)
+        else:
+            labels = self.numbers[decode_labels(self.data[start:end].tobytes())]
+        for later in self.corrections:
+            corrected = later.paste((left, top, left + side, top + side), later.block_labels, IGNORE)
+            labels = np.where(corrected == IGNORE, labels, corrected)
+        return labels
 
     def image(self, box: Box) -> np.ndarray:
         return self.paste(box, self.block_image, (255, 255, 255))

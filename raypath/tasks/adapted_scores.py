@@ -28,7 +28,7 @@ def score_adapted(job: Job, study: Study, training: Training, bundle: Bundle, tr
     if not study.scored.any():
         finding = (
             f"Adapted to {count(len(study.samples), noun)}. Too few new patients could be held out, so there is no "
-            "score: evaluate the model on other patients."
+            "score, and nothing shows whether it is better than the first model: evaluate both on other patients."
         )
         return Report("Training", finding, [trials_section(trials)])
     report = training.score_held_out(bundle, trials)

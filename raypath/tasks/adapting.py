@@ -26,7 +26,7 @@ _FREE_KEYS = ("network.frozen_stages",)
 
 def open_adaptation(parent: Bundle, datasets: Inputs, labels: Inputs | None, settings: Settings, quick: bool) -> Study:
     """Raises UsageError."""
-    opened = open_datasets(datasets)
+    opened = open_datasets(datasets, with_corrections=True)
     task = task_of(parent.recipe)
     task.check_datasets(opened, parent.recipe)
     if not _scans_are_coarser(opened, parent.recipe.mpp):
@@ -41,7 +41,7 @@ def open_adaptation(parent: Bundle, datasets: Inputs, labels: Inputs | None, set
         shortened = load_recipe(base, quick_settings(base) | _without_fixed(task.quick_settings(base, settings)))
         recipe = checked_for_training(load_recipe(shortened, settings))
 
-    found = task.samples_to_adapt(opened, label_files(labels), recipe)
+    found = task.samples_to_adapt(opened, label_files(labels), recipe, parent)
     notes = [*failure_notes(opened), *unused, *_notes(parent, recipe), *found.notes, *found.split.notes]
     study = Study(task, opened, recipe, found.samples, found.split, notes, parent=parent)
     return with_fewer_samples(study, found.quick_count) if quick else study

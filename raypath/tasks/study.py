@@ -73,8 +73,13 @@ class Study:
 
     @property
     def member_folds(self) -> int:
-        """Heads are cheap, so all of a parent's are adapted. Its own patients then stay held out by some."""
-        if self.parent and self.is_frozen:
+        """All of a parent's heads are adapted, and all of a segmenter's members unless fewer folds are asked for.
+
+        A few new patients then do not shrink the ensemble, and its own patients stay held out by some.
+        """
+        if not self.parent:
+            return self.split.folds
+        if self.is_frozen or (self.recipe.learns_from_outlines and self.recipe.folds >= self.parent.recipe.folds):
             return max(self.split.folds, len(self.parent.seen.trained))
         return self.split.folds
 
@@ -139,7 +144,7 @@ def open_study(
     quick: bool = False,
 ) -> Study:
     """Raises UsageError."""
-    opened = [_to_train_on(dataset, recipe) for dataset in open_datasets(datasets)]
+    opened = [_to_train_on(dataset, recipe) for dataset in open_datasets(datasets, with_corrections=True)]
     in_full = _recipe(opened, label_files(labels), recipe, settings, quick=False)
     chosen = _recipe(opened, label_files(labels), recipe, settings, quick=True) if quick else in_full
     task = task_of(chosen)

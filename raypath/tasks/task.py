@@ -196,7 +196,9 @@ class Task(ABC):
     def samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
         """Those to learn from, split by patient. `labels` are the call's --labels."""
 
-    def samples_to_adapt(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+    def samples_to_adapt(
+        self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, parent: Bundle
+    ) -> Samples:
         """The same for `run train --model`, which makes do with fewer."""
         raise UsageError(f"A model of the task {recipe.task} cannot be adapted. Leave out --model.")
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from raypath.words import count, some
 
 _FEWEST_FOLDS = 3  # one part to train on, one to validate and one to test
 _SINGLE_SPLIT = (3.0, 1.0)  # the shares of training and validation, with fewer folds than that
-_ALWAYS_TRAINS = -1  # the part of a sample that no fold can spare
+ALWAYS_TRAINS = -1  # the part of a sample that no fold can spare
 _FIRST_CLASS_WEIGHT = 1e5  # so large that the other classes only break its ties
 _GIVEN_FOLDS = "The folds are those of the fold column."
 _TIE_BREAK = 1e-9  # between parts that suit equally, the emptier is taken
@@ -37,7 +37,7 @@ class Split:
 
     @property
     def holds_out(self) -> bool:
-        return bool((self.parts != _ALWAYS_TRAINS).any())
+        return bool((self.parts != ALWAYS_TRAINS).any())
 
     @property
     def has_test(self) -> bool:
@@ -52,7 +52,7 @@ class Split:
     def names(self) -> list[int | str]:
         """Each core's part, as splits.csv gives it."""
         if self.folds > 1:
-            return ["train" if part == _ALWAYS_TRAINS else part + 1 for part in self.parts.tolist()]
+            return ["train" if part == ALWAYS_TRAINS else part + 1 for part in self.parts.tolist()]
         return ["validation" if part == 1 else "train" for part in self.parts.tolist()]
 
     def roles(self, fold: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,34 +117,45 @@ def split_slides(slides: Sequence[Core], regions: np.ndarray, recipe: Recipe) ->
 def split_to_adapt(
     samples: Sequence[Core], class_counts: np.ndarray, recipe: Recipe, target: int | None = None
 ) -> Split:
-    """Split however few samples there are, for a model that knows their classes already. Raises UsageError.
-
-    The only patient of a class always trains, as no member could do without them. If that leaves too few patients for
-    folds, none is held out. With a `target`, only that class counts.
-    """
+    """Split however few samples there are, for a model that knows their classes already. Raises UsageError."""
     groups = group_patients(samples)
-    patient_counts = np.zeros((groups.max() + 1, class_counts.shape[1]), int)
-    np.add.at(patient_counts, groups, class_counts)
-    has_class = patient_counts[:, slice(None) if target is None else [target]] > 0
-    is_needed = has_class[:, has_class.sum(axis=0) == 1].any(axis=1)
-    spare = np.flatnonzero(~is_needed)
-
-    notes = _patient_notes(samples, "core" if target is None else "slide")
+    notes = patient_notes(samples, "core" if target is None else "slide")
     given = [unpack_columns(sample).get("fold", "") for sample in samples]
     if any(given):
         return Split(_given_parts(samples, given, groups), [*notes, _GIVEN_FOLDS], recipe.test_fold)
-    part_of_patient = np.full(len(patient_counts), _ALWAYS_TRAINS)
+    return replace(draw_split_to_adapt(groups, class_counts, recipe, target), notes=notes)
+
+
+def draw_split_to_adapt(groups: np.ndarray, class_counts: np.ndarray, recipe: Recipe, target: int | None) -> Split:
+    """`groups` numbers each sample's patient. With a `target`, only that class counts.
+
+    The only patient of a class always trains, as no member could do without them. If that leaves too few patients for
+    folds, none is held out.
+    """
+    _, patients = np.unique(groups, return_inverse=True)
+    patient_counts = counts_by_patient(class_counts, patients)
+    has_class = patient_counts[:, slice(None) if target is None else [target]] > 0
+    is_needed = has_class[:, has_class.sum(axis=0) == 1].any(axis=1)
+    spare = np.flatnonzero(~is_needed)
+    part_of_patient = np.full(len(patient_counts), ALWAYS_TRAINS)
     if len(spare) >= _FEWEST_FOLDS:
-        shares, rng = _shares(min(recipe.folds, len(spare))), np.random.default_rng(recipe.training.seed)
+        shares, rng = part_shares(min(recipe.folds, len(spare))), np.random.default_rng(recipe.training.seed)
         part_of_patient[spare] = pack(patient_counts[spare], shares, rng, target)
-    return Split(part_of_patient[groups], notes, recipe.test_fold)
+    return Split(part_of_patient[patients], test_fold=recipe.test_fold)
 
 
-def _shares(folds: int) -> np.ndarray:
+def counts_by_patient(class_counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """The sums of each patient's rows. `patients` numbers them from 0."""
+    counts = np.zeros((patients.max(initial=-1) + 1, class_counts.shape[1]), int)
+    np.add.at(counts, patients, class_counts)
+    return counts
+
+
+def part_shares(folds: int) -> np.ndarray:
     return np.ones(folds) if folds >= _FEWEST_FOLDS else np.array(_SINGLE_SPLIT)
 
 
-def _patient_notes(samples: Sequence[Core], sample_noun: str) -> list[str]:
+def patient_notes(samples: Sequence[Core], sample_noun: str) -> list[str]:
     notes = lookalike_notes(samples)
     unnamed = sum(not patient_of(sample) for sample in samples)
     if unnamed:
@@ -176,11 +187,10 @@ def _split(
             "identical image as one; expected at least 2, so that one can be held out. Add slides, or name the "
             "patients in patient_id."
         )
-    patient_counts = np.zeros((patients, len(classes)), int)
-    np.add.at(patient_counts, groups, class_counts)
+    patient_counts = counts_by_patient(class_counts, groups)
     _require_two_patients(patient_counts, classes, target, group_noun, sample_noun)
 
-    notes = _patient_notes(samples, sample_noun)
+    notes = patient_notes(samples, sample_noun)
     given = [unpack_columns(sample).get("fold", "") for sample in samples]
     if any(given):
         parts = _given_parts(samples, given, groups)
@@ -191,7 +201,7 @@ def _split(
                 f"There are only {count(patients, group_noun)}, so the {folds} folds are lowered to {patients}."
             )
             folds = patients
-        part_of_patient = pack(patient_counts, _shares(folds), np.random.default_rng(seed), target)
+        part_of_patient = pack(patient_counts, part_shares(folds), np.random.default_rng(seed), target)
         parts = part_of_patient[groups]
 
     split = Split(parts, notes, test_fold)

@@ -58,6 +58,7 @@ class FitPlan:
     start: Path | None = None  # the weights that the network starts from, unless they are random
     origin: Origin | None = None  # then `start` has its weights
     patients: np.ndarray | None = None  # with an `origin`, a number for each sample's patient
+    is_anchored: bool = False  # whether a segmenter is held to its `origin` where nothing is labelled
     is_first: bool = False  # the first seed of the first fold, which does what is done once for the model
     memory_settings: str = "training.batch_size"  # what the user can lower if memory runs out
 

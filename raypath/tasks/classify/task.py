@@ -77,7 +77,9 @@ class Classify(Task):
         split = draw_split(cores, recipe.folds, recipe.training.seed, recipe.test_fold)
         return Samples(_as_samples(cores, recipe), split, notes)
 
-    def samples_to_adapt(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
+    def samples_to_adapt(
+        self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, parent: Bundle
+    ) -> Samples:
         cores, notes = labelled_cores(datasets, labels, recipe, adapting=True)
         samples = _as_samples(cores, recipe)
         one_hot = np.eye(len(recipe.classes), dtype=int)[[sample.label for sample in samples]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 import cv2
@@ -88,6 +89,12 @@ def choose_cutoffs(rows: Sequence[Mapping[str, Any]], folds: int) -> dict[str, A
         "fold_sensitivities": [_at_sensitivities(of_fold) for of_fold in by_fold],
         **_at_sensitivities(slides),
     }
+
+
+def for_folds(cutoffs: Mapping[str, Any], folds: int) -> dict[str, Any]:
+    """The same for a model of so many folds. Past the last fold that has its own, they begin again."""
+    by_fold = {name: cutoffs[name] for name in ("folds", "fold_sensitivities") if name in cutoffs}
+    return {**cutoffs, **{name: list(islice(cycle(values), folds)) for name, values in by_fold.items()}}
 
 
 def dice_at(rows: Sequence[Mapping[str, Any]], cutoff: float) -> float:

@@ -9,10 +9,11 @@ import torch
 
 from raypath.errors import RaypathError
 from raypath.models.encoder import best_device, to_bytes
-from raypath.models.heads import Head
+from raypath.models.heads import Head, Novelty
 from raypath.models.segmenters import PyramidSegmenter, Segmenter
 from raypath.models.windows import patch_features, stained_squares
 from raypath.recipes.schema import Recipe
+from raypath.tasks.segment.anchoring import Anchor
 from raypath.tasks.segment.batches import CropBatches
 from raypath.tasks.segment.crops import Crops, draw_batches
 from raypath.tasks.segment.losses import (
@@ -49,14 +50,15 @@ def fit_segmenter(
 
 
 class _Learner(torch.nn.Module):
-    """The segmenter with its loss."""
+    """The segmenter with its loss. With an `anchor`, its batch normalisation keeps the statistics that it has."""
 
     weights: torch.Tensor
     is_target: torch.Tensor
 
-    def __init__(self, network: Segmenter, recipe: Recipe) -> None:
+    def __init__(self, network: Segmenter, recipe: Recipe, anchor: Anchor | None = None) -> None:
         super().__init__()
         self.network = network
+        self.anchor = anchor
         self.loss = recipe.training.loss
         self.target = recipe.target_index
         self.frozen = recipe.network.frozen
@@ -66,13 +68,19 @@ class _Learner(torch.nn.Module):
             network.freeze(len(network.reductions) if self.frozen else recipe.network.frozen_stages)
 
     def forward(self, images: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The loss, and how much of each image is wrongly taken for the target."""
+        """The loss, and how much of each image is wrongly taken for the target, or has drifted from the anchor."""
         if self.frozen:
             self.network.get_submodule("body").eval()
+        if self.anchor:
+            self.network.eval()
         logits = self.logits(images)
         predicted = logits.detach().softmax(1)[:, self.target]
         other_classes = labels.sum(1) - labels[:, self.target]
-        return self.loss_of(logits, labels), (predicted * other_classes).mean((1, 2))
+        loss, hardness = self.loss_of(logits, labels), (predicted * other_classes).mean((1, 2))
+        if not self.anchor:
+            return loss, hardness
+        drift = self.anchor.drift(images, logits, labels)
+        return loss + drift.sum(), hardness + drift.detach().clamp(min=0)
 
     def logits(self, images: torch.Tensor) -> torch.Tensor:
         """Laid out as the labels are. Otherwise each softmax and each product would do that anew."""
@@ -99,7 +107,7 @@ class SegmenterFit:
     def __init__(self, plan: FitPlan, recipe: Recipe, network: Segmenter, crops: Crops, device: torch.device) -> None:
         self._plan, self._recipe, self._crops, self._device = plan, recipe, crops, device
         self._rng = np.random.default_rng(plan.seed)
-        self._train, validation = crops.on(plan.train), crops.on(plan.validation)
+        self._train, validation = crops.on(plan.train), crops.to_validate_on(plan.validation)
         if not len(self._train) or not len(validation):
             raise RaypathError("Its training or validation slides hold no labelled tissue. Add slides, or lower folds.")
         hold_target = crops.holds[validation, recipe.target_index]
@@ -112,7 +120,8 @@ class SegmenterFit:
             network.start_afresh()
         with torch.no_grad():
             network.get_parameter("last.bias")[torch.from_numpy(absent)] = NEVER
-        self._network, self._learner = network, _Learner(network, recipe)
+        anchor = Anchor(network, device) if plan.is_anchored else None
+        self._network, self._learner = network, _Learner(network, recipe, anchor)
 
         self._source = once_for_process((crops.token, device), partial(open_source, crops.slides, device, plan.threads))
         self._taught: list[np.ndarray] = []  # a teacher's answers to each batch of validation
@@ -126,7 +135,7 @@ class SegmenterFit:
         )
 
         def draw(steps: int, difficulty: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-            return draw_batches(self._crops.holds[train], difficulty, steps, settings, rng)
+            return draw_batches(self._crops.kinds[train], difficulty, steps, settings, rng)
 
         def read(examples: np.ndarray, rng: np.random.Generator) -> HostBatch:
             return varied.read(train[examples], rng)
@@ -146,12 +155,16 @@ class SegmenterFit:
 
     def head(self) -> Head:
         """What is stored beside the weights that the network has now."""
-        usual, others = self._patches(self._train), self._patches(self._validation)
-        novelty = fit_novelty(usual, others) if len(usual) > 1 and len(others) else None
         batches = (images.cpu().numpy() for images, _ in self._unchanged(self._validation[:_PRECISION_CROPS]))
         checked = chain.from_iterable(batches)
         precisions = approve_segmenter(self._network, self._plan.spec, checked, self._learner.target)
-        return Head(novelty=novelty, precisions=precisions)
+        return Head(novelty=self._novelty(), precisions=precisions)
+
+    def _novelty(self) -> Novelty | None:
+        if self._plan.origin and self._plan.is_anchored:
+            return self._plan.origin.head.novelty
+        usual, others = self._patches(self._train), self._patches(self._validation)
+        return fit_novelty(usual, others) if len(usual) > 1 and len(others) else None
 
     def _unchanged(self, rows: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Batches of the crops' images and soft labels, on the device."""
@@ -168,7 +181,7 @@ class SegmenterFit:
             if self._taught:
                 labels = torch.from_numpy(self._taught[number]).to(self._device)
             logits = in_parts(self._learner.logits, images)
-            terms += map(self._validation_terms, logits.split(_POOLED_CROPS), labels.split(_POOLED_CROPS))
+            terms += map(self._validation_terms, *(batch.split(_POOLED_CROPS) for batch in (images, logits, labels)))
         loss, dice, specificity, overlap, total = torch.stack(terms).cpu().double().sum(0).tolist()
         measure = "validation_agreement" if self._taught else "validation_dice"
         scores = {"validation_loss": loss, measure: overlap / total if total else 0.0}
@@ -176,12 +189,13 @@ class SegmenterFit:
             scores[f"v_alpha{alpha:g}"] = selection_value(dice, specificity, alpha)
         return scores
 
-    def _validation_terms(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _validation_terms(self, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """What these crops add to the three losses, and to the two sides of the fraction of the target's Dice."""
         learner, predicted = self._learner, logits.softmax(1)
         of_classes, ruled_out = learner.split(labels)
+        drift = learner.anchor.drift(images, logits, labels).sum() if learner.anchor else 0
         losses = [
-            learner.loss_of(logits, labels),
+            learner.loss_of(logits, labels) + drift,
             dice_loss(predicted, of_classes, learner.weights, ruled_out),
             specificity_loss(predicted, of_classes, learner.weights, ruled_out),
         ]

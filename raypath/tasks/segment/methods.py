@@ -6,6 +6,7 @@ from raypath.recipes.schema import SE_RESNET, Recipe
 from raypath.reports.methods import INTERVALS, Run, slides_done
 from raypath.tasks import network_methods as shared
 from raypath.tasks.segment.crops import crop_side
+from raypath.tasks.segment.learner import ANCHORED_RATE
 from raypath.words import count, listed
 
 
@@ -29,14 +30,25 @@ def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     yield shared.descent(recipe, f"crops of {crop_side(recipe)} px")
     yield from _segmenter(recipe)
     yield shared.members(run, recipe)
-    yield (
-        f"The cut-off of {metrics['cutoff']:.3g} on their mean probability was chosen by the pooled Dice "
-        "coefficient on the validation slides."
-    )
+    yield from _cutoff(run)
     held_out = metrics.get("cv")
     if held_out:
         yield "Each slide was scored with the members and the cut-off of its own fold."
         yield from _segment_scores(held_out, recipe)
+    if "against_first" in metrics:
+        yield "The same slides were scored with the earlier model's members that those had started from."
+
+
+def _cutoff(run: Run) -> Iterator[str]:
+    cutoff = f"The cut-off of {run['metrics']['cutoff']:.3g} on their mean probability"
+    if not run.get("anchored"):
+        yield f"{cutoff} was chosen by the pooled Dice coefficient on the validation slides."
+        return
+    yield (
+        f"As most tissue was unlabelled, the learning rate was {ANCHORED_RATE:g} times the one stated. The loss "
+        "also held the Kullback–Leibler divergence from the earlier model's probabilities on that tissue."
+    )
+    yield f"{cutoff} was the earlier model's."
 
 
 def _tune(run: Run, recipe: Recipe) -> Iterator[str]:

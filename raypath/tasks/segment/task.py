@@ -16,24 +16,28 @@ from raypath.recipes.schema import Recipe
 from raypath.reports.methods import Run
 from raypath.runtime.job import Job
 from raypath.runtime.plan import Plan
+from raypath.store.columns import unpack_columns
 from raypath.store.dataset import Dataset
 from raypath.store.manifest import Source
 from raypath.store.samples import Sample
+from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.segment import methods
 from raypath.tasks.segment.class_report import MEASURE_TITLES
+from raypath.tasks.segment.corrections import leans_on_parent
 from raypath.tasks.segment.ensemble import Segmenter
 from raypath.tasks.segment.evaluation import SlideEvaluation
 from raypath.tasks.segment.prediction import predict_regions
-from raypath.tasks.segment.samples import annotated_slides
+from raypath.tasks.segment.samples import absent_notes, annotated_slides
 from raypath.tasks.segment.slide_work import with_tissue_areas
 from raypath.tasks.segment.tissue_calls import plan_tissue_calls
 from raypath.tasks.segment.training import SegmenterTraining
 from raypath.tasks.study import Study
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
 from raypath.tasks.tma_maps import MapOptions
-from raypath.training.splits import split_slides, split_to_adapt
+from raypath.training.later_splits import split_after
+from raypath.training.splits import Split, split_slides, split_to_adapt
 from raypath.words import some
 
 _IDENTITY = ("slide_id", "fingerprint", "regions", "tiles")  # if one of these changes, a slide is another sample
@@ -41,6 +45,10 @@ _QUICK_PIXELS = 150_000_000  # of all slides together, in a quick training
 _STUDENT_TRAINING = {"epochs": 8, "hard_share": 0, "learning_rate": 1e-3}
 # As large as the paper's patches, but each pixel is computed about once.
 _STUDENT_WINDOWS = {"window": 896, "margin": 64}
+_LEANING = (
+    "Few slides are labelled in full, so the model is held to the first model's answers where nothing is labelled, and "
+    "keeps its cut-offs. It learns more if you also give the dataset that the first model learned from."
+)
 
 
 class Segment(Task):
@@ -82,38 +90,34 @@ class Segment(Task):
         return {"training.epochs": 3, "training.batch_size": 7, "training.crop": 256, "training.validation_tiles": 28}
 
     def samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
-        return self._samples(datasets, labels, recipe, adapting=False)
+        slides, regions, notes = _slides_to_learn_from(datasets, labels, recipe)
+        notes += absent_notes(slides, recipe, "will never predict")
+        return _as_samples(slides, split_slides(slides, regions, recipe), notes, recipe)
 
-    def samples_to_adapt(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe) -> Samples:
-        found = self._samples(datasets, labels, recipe, adapting=True)
-        if not any(sample.label for sample in found.samples):
+    def samples_to_adapt(
+        self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, parent: Bundle
+    ) -> Samples:
+        slides, regions, notes = _slides_to_learn_from(datasets, labels, recipe)
+        has_folds = any(unpack_columns(slide).get("fold") for slide in slides)
+        if has_folds and not any(slide["is_framed"] for slide in slides):
+            split = split_to_adapt(slides, regions, recipe, recipe.target_index)
+        else:
+            split = split_after(parent, slides, regions, recipe)
+            if has_folds:
+                notes.append(
+                    "With corrections the fold column is not read. The first model's patients keep their folds."
+                )
+
+        if leans_on_parent(parent, recipe, slides, split):
+            notes.append(_LEANING)
+        elif regions[:, recipe.target_index].any():
+            notes += absent_notes(slides, recipe, "may forget")
+        else:
             raise UsageError(
                 f"{some(dataset.folder for dataset in datasets)} holds no {recipe.target}, so the model would learn to "
                 "find none. Add a dataset in which some is outlined."
             )
-        return found
-
-    def _samples(self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, adapting: bool) -> Samples:
-        """A slide's label says whether it holds the target."""
-        if labels:
-            raise UsageError(
-                "A segmenter learns from annotations, and from slides whose `label` in the manifest is `negative`. "
-                "Leave out --labels, and give those to `run tile`."
-            )
-        slides, notes = annotated_slides(datasets, recipe, adapting)
-        regions = np.array([slide["regions"] for slide in slides])
-        samples = []
-        for slide in slides:
-            holds_target = slide["regions"][recipe.target_index] > 0
-            identity = [slide[key] for key in _IDENTITY]
-            samples.append(Sample(slide, int(holds_target), identity))
-        pixels_a_slide = recipe.stride**2 * np.mean([slide["tiles"] for slide in slides])
-        quick_slides = int(_QUICK_PIXELS / pixels_a_slide)
-        if adapting:
-            split = split_to_adapt(slides, regions, recipe, recipe.target_index)
-        else:
-            split = split_slides(slides, regions, recipe)
-        return Samples(samples, split, notes, quick_slides)
+        return _as_samples(slides, split, notes, recipe)
 
     def train_files(self, recipe: Recipe) -> list[str]:
         plots = footprints.plots("roc", "froc", "validation_froc", "area", *MEASURE_TITLES)
@@ -166,6 +170,30 @@ class Segment(Task):
 
     def methods(self, run: Run, recipe: Recipe) -> Iterable[str]:
         return methods.sentences(run, recipe)
+
+
+def _slides_to_learn_from(
+    datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe
+) -> tuple[list[Record], np.ndarray, list[str]]:
+    """The slides, their counts of regions as (slide, class), and notes. Raises UsageError."""
+    if labels:
+        raise UsageError(
+            "A segmenter learns from annotations, and from slides whose `label` in the manifest is `negative`. "
+            "Leave out --labels, and give those to `run tile`."
+        )
+    slides, notes = annotated_slides(datasets, recipe)
+    return slides, np.array([slide["regions"] for slide in slides]), notes
+
+
+def _as_samples(slides: Sequence[Record], split: Split, notes: Sequence[str], recipe: Recipe) -> Samples:
+    """A slide's label says whether it holds the target."""
+    samples = []
+    for slide in slides:
+        holds_target = slide["regions"][recipe.target_index] > 0
+        identity = [slide[key] for key in _IDENTITY]
+        samples.append(Sample(slide, int(holds_target), identity))
+    pixels_a_slide = recipe.stride**2 * np.mean([slide["tiles"] for slide in slides])
+    return Samples(samples, split, notes, quick_count=int(_QUICK_PIXELS / pixels_a_slide))
 
 
 TASK = Segment()

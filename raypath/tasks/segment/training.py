@@ -14,6 +14,7 @@ from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, require_all, write_slides
+from raypath.store.dataset import is_same_resolution
 from raypath.store.manifest import Source
 from raypath.store.output import PRIVATE
 from raypath.store.samples import Sample
@@ -23,16 +24,18 @@ from raypath.tasks.parts import write_part
 from raypath.tasks.segment import methods
 from raypath.tasks.segment.class_maps import read_class_map
 from raypath.tasks.segment.class_report import class_sections
+from raypath.tasks.segment.corrections import leans_on_parent
 from raypath.tasks.segment.crops import Crops, find_crops, labelled_mosaic
 from raypath.tasks.segment.curves import FrocPoint, froc
-from raypath.tasks.segment.cutoffs import choose_cutoffs, dice_at, sensitivity_cutoffs, tallied_heatmap
+from raypath.tasks.segment.cutoffs import choose_cutoffs, dice_at, for_folds, sensitivity_cutoffs, tallied_heatmap
 from raypath.tasks.segment.learner import CropLearner
 from raypath.tasks.segment.measures import SizeFilter, SlideScores, pooled_dice
 from raypath.tasks.segment.overlap import CUTOFFS
-from raypath.tasks.segment.plans import plan_tallying
+from raypath.tasks.segment.parent_comparison import before_adapting, compare, comparison_section, comparison_words
+from raypath.tasks.segment.plans import plan_segmenting, plan_tallying
 from raypath.tasks.segment.prediction import segment_slides
 from raypath.tasks.segment.prediction_report import fold_table, segments_report
-from raypath.tasks.segment.samples import class_numbers
+from raypath.tasks.segment.samples import labelled_sources
 from raypath.tasks.segment.scores import Target, headline, score_segments
 from raypath.tasks.segment.scores_report import scores_section
 from raypath.tasks.segment.slide_scores import SCORING_THREADS
@@ -49,29 +52,34 @@ from raypath.words import count
 
 _LEAST_USEFUL_DICE = 0.1
 _LEAST_DICE_GAIN = 0.01  # over that of calling everything the target
+_NOT_COMPARED = "It is not compared with the first model, which has another target or resolution."
 
 
 class SegmenterTraining(NetworkTraining):
-    _validation_froc: Sequence[FrocPoint]  # without the size filter, once the cut-offs are chosen
+    _validation_froc: Sequence[FrocPoint] = ()  # without the size filter, once the cut-offs are chosen
 
     def adapted_spec(self, spec: NetworkSpec) -> NetworkSpec:
         return replace(spec, classes=len(self.study.recipe.classes))
 
     def prepare(self) -> Learner:
-        return CropLearner(self._crops(self.study.rows), self.study.teacher)
+        return CropLearner(self._crops(self.study.rows), self.study.teacher, self._leans_on_parent)
 
     def prepare_search(self, samples: Sequence[Sample]) -> Learner:
         return CropLearner(self._crops([sample.row for sample in samples]))
 
     def calibrate(self, bundle: Bundle) -> Bundle:
         """Choose the cut-offs and the least sharpness on the validation slides, each seen by its own fold's members."""
-        job = self.job
+        job, parent = self.job, self.study.parent
+        if parent and self._leans_on_parent:
+            job.metrics["cutoff"] = parent.cutoffs["dice"]
+            job.run["anchored"] = True
+            return replace(
+                bundle, cutoffs=for_folds(parent.cutoffs, self.study.member_folds), sharpness=parent.sharpness
+            )
         output = job.output.below(f"{PRIVATE}/calibration")
-        ledger = for_each_slide(
-            job, _validation_sources(self.study), plan_tallying(bundle), "Choosing cut-offs", output
-        )
+        ledger = for_each_slide(job, self._validation_sources(), plan_tallying(bundle), "Choosing cut-offs", output)
         tallies = list(require_all(ledger).rows(without=["heatmap"]))
-        cutoffs = choose_cutoffs(tallies, self.study.split.folds)
+        cutoffs = for_folds(choose_cutoffs(tallies, self.study.split.folds), self.study.member_folds)
         job.notes += _cutoff_notes(self.study, tallies, cutoffs["dice"])
 
         truth = self._truth
@@ -88,16 +96,16 @@ class SegmenterTraining(NetworkTraining):
         sharpnesses = [tally["sharpness"] for tally in tallies]
         all_tissue = [1.0] * len(tallies)  # only windows with tissue were measured
         floor = sharpness_floor(sharpnesses, all_tissue)
-        return replace(bundle, cutoffs=cutoffs, sharpness=softest_of_both(floor, self.study.parent))
+        return replace(bundle, cutoffs=cutoffs, sharpness=softest_of_both(floor, parent))
 
     def score_held_out(self, bundle: Bundle, trials: Sequence[Trial]) -> Report:
         """Write cv/ just as `predict` would from the dataset, and score it just as `evaluate` would."""
-        job, study, truth = self.job, self.study, self._truth
+        job, study = self.job, self.study
         recipe = study.recipe
         used_for_selection = not study.split.has_test
 
         output = job.output.below("cv")
-        sources = with_tissue_areas(_sources(study, study.among(study.scored)), study.datasets)
+        sources = with_tissue_areas(self._sources(study.among(study.scored)), study.datasets)
         ledger, slides = segment_slides(job, bundle, sources, "Scoring", output)
         write_slides(output, require_all(ledger).slides())
         report = replace(segments_report(slides, ledger, recipe), describe=methods.sentences)
@@ -109,10 +117,7 @@ class SegmenterTraining(NetworkTraining):
         table = fold_table(study.split.names, regions, recipe.classes)
         job.output.write("folds.csv", to_csv(table))
 
-        results = SlideResults(output.folder, job.run, recipe, slides)
-        scored = _scored(
-            job, lambda slide: truth.score(slide, results.heatmap(slide), read_class_map(results, slide)), slides
-        )
+        scored = self._score(SlideResults(output.folder, job.run, recipe, slides))
         scores = score_segments(scored, Target.of(recipe))
         failed = len(slides) - len(scored)
         job.metrics["cv"] = headline(scores) | {"slides_failed": failed}
@@ -125,7 +130,40 @@ class SegmenterTraining(NetworkTraining):
             validation_section(self._validation_froc, bundle.cutoffs),
             folds_section(table, recipe.classes),
         ]
-        return segmenter_report(scores, failed, whose, bool(recipe.tuned_on), trials, sections)
+        report = segmenter_report(scores, failed, whose, bool(recipe.tuned_on), trials, sections)
+        return self._with_comparison(report, study.parent, bundle, sources, scored) if study.parent else report
+
+    def _with_comparison(
+        self, report: Report, parent: Bundle, bundle: Bundle, sources: Sequence[Source], after: Sequence[SlideScores]
+    ) -> Report:
+        """`after` are the scores that the new `bundle` has on `sources`."""
+        job, recipe = self.job, self.study.recipe
+        if parent.recipe.target != recipe.target or not is_same_resolution(parent.recipe.mpp, recipe.mpp):
+            return replace(report, finding=f"{report.finding} {_NOT_COMPARED}")
+        before = before_adapting(job.share(parent), bundle)
+        output = job.output.below(f"{PRIVATE}/first-model")
+        ledger = for_each_slide(job, sources, plan_segmenting(before), "Scoring the first model", output)
+        results = SlideResults(output.folder, job.run, parent.recipe, list(require_all(ledger).rows()))
+        comparison = compare(self._score(results), after)
+        if comparison is None:
+            return report
+        job.metrics["against_first"] = comparison.to_json()
+        has_corrections = any(row["is_framed"] for row in self.study.among(self.study.scored))
+        sections = [comparison_section(comparison, has_corrections), *report.sections]
+        return replace(report, finding=f"{report.finding} {comparison_words(comparison)}", sections=sections)
+
+    def _score(self, results: SlideResults) -> list[SlideScores]:
+        truth = self._truth
+
+        def score(slide: Record) -> SlideScores:
+            return truth.score(slide, results.heatmap(slide), read_class_map(results, slide))
+
+        return _scored(self.job, score, results.slides)
+
+    @cached_property
+    def _leans_on_parent(self) -> bool:
+        study = self.study
+        return leans_on_parent(study.parent, study.recipe, study.rows, study.split)
 
     @cached_property
     def _truth(self) -> StoredTruth:
@@ -133,31 +171,29 @@ class SegmenterTraining(NetworkTraining):
 
     def _crops(self, slides: Sequence[Record]) -> Crops:
         recipe = self.study.recipe
-        mosaics = {source.slide_id: labelled_mosaic(source, recipe) for source in _sources(self.study, slides)}
+        mosaics = {source.slide_id: labelled_mosaic(source, recipe) for source in self._sources(slides)}
         in_turn = (mosaics[slide["slide_id"]] for slide in slides)
-        found = in_order(partial(find_crops, recipe=recipe), in_turn, usable_cpus())
+        found = in_order(partial(find_crops, recipe=recipe, unlabelled=self._leans_on_parent), in_turn, usable_cpus())
         return Crops.of(list(found), recipe)
 
+    @cached_property
+    def _all_sources(self) -> dict[str, Source]:
+        return labelled_sources(self.study.datasets, self.study.recipe)
 
-def _sources(study: Study, slides: Sequence[Record]) -> list[Source]:
-    """Each with the recipe's number for every class that its dataset's annotations use."""
-    slide_ids = {slide["slide_id"] for slide in slides}
-    sources = []
-    for dataset in study.datasets:
-        numbers = {"classes": class_numbers(dataset, study.recipe)}
-        wanted = (source for source in dataset.sources() if source.slide_id in slide_ids)
-        sources += [replace(source, options=source.options | numbers) for source in wanted]
-    return sources
+    def _sources(self, slides: Sequence[Record]) -> list[Source]:
+        """In the order in which they are stored."""
+        slide_ids = {slide["slide_id"] for slide in slides}
+        return [source for slide_id, source in self._all_sources.items() if slide_id in slide_ids]
 
-
-def _validation_sources(study: Study) -> list[Source]:
-    """Each with the fold that it validates. Those of one shard follow each other, so that it is read once."""
-    sources = []
-    for fold in range(study.split.folds):
-        validation = study.split.roles(fold)[1]
-        for source in _sources(study, study.among(validation)):
-            sources.append(replace(source, options=source.options | {"fold": fold}))
-    return sorted(sources, key=lambda source: str(source.file))
+    def _validation_sources(self) -> list[Source]:
+        """Each with the fold that it validates. Those of one shard follow each other, so that it is read once."""
+        study = self.study
+        sources = []
+        for fold in range(study.split.folds):
+            validation = study.split.roles(fold)[1]
+            for source in self._sources(study.among(validation)):
+                sources.append(replace(source, options=source.options | {"fold": fold}))
+        return sorted(sources, key=lambda source: str(source.file))
 
 
 def _cutoff_notes(study: Study, tallies: Sequence[Record], cutoff: float) -> list[str]:

@@ -1,0 +1,36 @@
+"""Hold a segmenter to its earlier answers wherever nothing is labelled, so that a few corrections do not undo the rest.
+
+This is Learning without Forgetting (Li and Hoiem 2017). The earlier probabilities are no labels: a network that still
+gives them learns nothing from them, and so grows no surer of a mistake that nobody has looked at.
+"""
+
+from copy import deepcopy
+
+import torch
+
+from raypath.models.segmenters import Segmenter
+
+_WEIGHT = 0.3  # beside the labels' loss. It is well under 1, so that a correction prevails on tissue like its own
+_LEAST_CLASS_SHARE = 0.01  # of the unlabelled cells. A rarer class weighs less, or single cells would steer a step
+_BATCH = (0, 2, 3)
+
+
+class Anchor:
+    """A copy of the network as it is now. It is no Module, so that it is neither trained nor saved with its owner."""
+
+    def __init__(self, network: Segmenter, device: torch.device) -> None:
+        self._earlier = deepcopy(network).eval().requires_grad_(False)
+        self._earlier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def drift(self, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """What each image adds to the loss. Each class of the earlier answers weighs the same, however rare it is."""
+        earlier_logits, _ = self._earlier.run(images)
+        log_earlier = earlier_logits.float().log_softmax(1)
+        earlier = log_earlier.exp()
+        divergence = (earlier * (log_earlier - logits.log_softmax(1))).sum(1)
+
+        unlabelled = earlier * (1 - labels.sum(1, keepdim=True))
+        class_areas = unlabelled.sum(_BATCH, keepdim=True)
+        least_area = 1 + _LEAST_CLASS_SHARE * class_areas.sum()
+        weights = (unlabelled / class_areas.clamp(min=least_area)).sum(1)
+        return _WEIGHT * (weights * divergence).sum((1, 2))
