@@ -13,8 +13,15 @@ from safetensors.numpy import load_file
 
 import raypath
 from raypath import UsageError
+from raypath.annotations.base import IGNORE, Region
+from raypath.annotations.write import to_geojson
 from raypath.drawing.calls import cutoff_text
 from raypath.models.bundle import read_bundle
+from raypath.store.heatmaps import FULL, Heatmap
+from raypath.tasks.adapting import open_adaptation
+from raypath.tasks.segment.crops import labelled_mosaic
+from raypath.tasks.segment.samples import labelled_sources
+from raypath.tasks.segment.stored_truth import StoredTruth
 from tests.support.headlines import assert_numbers_agree
 from tests.support.slide_files import texture
 from tests.support.studies import rows, write_rows
@@ -246,3 +253,53 @@ def test_an_adapted_segmenter_goes_on_from_its_member_and_scores_no_patient_that
     before, after = load_file(first.folder / origin.encoder), load_file(adapted.folder / adapted.members[0].encoder)
     np.testing.assert_allclose(after["last.weight"], before["last.weight"][[0, 2]], atol=1e-6)
     np.testing.assert_allclose(after["blocks.0.skip.weight"], before["blocks.0.skip.weight"], atol=1e-6)
+
+
+def tile_corrections(slide, patient, out, *shapes):
+    """As a review exports them: each of `shapes` is a class and a box, and has a frame of its own."""
+    regions = [Region(name, shapely.box(*box)) for label, box in shapes for name in (label, "Region*")]
+    out.with_suffix(".geojson").write_text(to_geojson(regions))
+    row = {"path": slide, "annotation": out.with_suffix(".geojson"), "patient_id": patient, "mpp": 2}
+    manifest = write_rows(out.with_suffix(".csv"), [row])
+    raypath.run_tile(manifest, out, recipe="ambrosini2020", settings=SMALL, mpp=2, size=96)
+    return out
+
+
+def test_a_slide_in_both_datasets_is_one_whose_corrections_replace_its_outlines(glands, tmp_path):
+    folder, _ = glands
+    shapes = [("other", (16, 32, 32, 64)), ("gland", (80, 80, 88, 88))]  # half of the gland goes, and a small one comes
+    corrections = tile_corrections(folder / "slides/s2.png", "P1", tmp_path / "corrections", *shapes)
+    parent = read_bundle(folder / "model")
+    study = open_adaptation(parent, [corrections, folder / "tiles"], None, (), quick=False)
+    assert study.split.names == [int(row["fold"]) for row in rows(folder / "model/splits.csv")]
+
+    expected = np.zeros((96, 96), np.uint8)
+    expected[32:64, 32:48] = expected[80:88, 80:88] = 2
+    mosaic = labelled_mosaic(labelled_sources(study.datasets, study.recipe)["s2"], study.recipe)
+    np.testing.assert_array_equal(mosaic.paste((0, 0, 96, 96), mosaic.block_labels, IGNORE), expected)
+    assert mosaic.rejected == [[24, 48]]
+    perfect = Heatmap(np.where(expected, FULL, 0).astype(np.uint16), (0, 0), (1, 1), 2)
+    scores = StoredTruth(study.datasets, study.recipe).score({"slide_id": "s2", "cutoff": 0.5}, perfect)
+    assert scores.dice == pytest.approx(1)
+    assert scores.annotations == 2
+
+    slip = tile_corrections(folder / "slides/s2.png", "P5", tmp_path / "slip", *shapes)
+    with pytest.raises(UsageError, match=r"Slide 's2' has the patients P1 in .* and P5 in"):
+        open_adaptation(parent, [folder / "tiles", slip], None, (), quick=False)
+    write_slides(tmp_path / "other", [2], size=128)
+    namesake = tile_corrections(tmp_path / "other/s2.png", "P1", tmp_path / "namesake", *shapes)
+    with pytest.raises(UsageError, match="Slide 's2' is in both"):
+        open_adaptation(parent, [folder / "tiles", namesake], None, (), quick=False)
+
+
+def test_one_rejected_region_alone_leaves_the_model_its_glands_and_its_cutoffs(glands, tmp_path):
+    folder, _ = glands
+    write_slides(tmp_path / "new", [18, 19])
+    corrections = tile_corrections(tmp_path / "new/s18.png", "P9", tmp_path / "corrections", ("other", (70, 8, 76, 14)))
+    outcome = raypath.run_train(corrections, tmp_path / "adapted", model=folder / "model", settings={"folds": 1})
+    assert "nothing shows whether it is better" in outcome.summary
+    first, adapted = (read_bundle(model).cutoffs for model in (folder / "model", outcome.out))
+    assert adapted["dice"] == first["dice"]
+    (probabilities,) = raypath.load_model(outcome.out).predict([np.array(Image.open(tmp_path / "new/s19.png"))])
+    found, true = probabilities[2] >= adapted["dice"], np.array(Image.open(tmp_path / "new/m19.png")) == 2
+    assert 2 * (found & true).sum() / (found.sum() + true.sum()) > 0.85

@@ -48,7 +48,7 @@ class Crops:
 
     @cached_property
     def is_labelled(self) -> np.ndarray:
-        return self.holds.any(1)
+        return np.asarray(self.holds.any(1))
 
     @cached_property
     def kinds(self) -> np.ndarray:

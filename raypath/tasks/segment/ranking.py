@@ -5,7 +5,6 @@ A slide's row holds only their doubts, so the order needs no other file. Their o
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,7 +38,8 @@ class DoubtfulRegion:
     is_near_miss: bool = False
 
 
-class RankedRegion(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RankedRegion:
     """`index` is its place among the `read_regions` of its slide."""
 
     slide_id: str
