@@ -6,6 +6,7 @@ import shlex
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -105,13 +106,26 @@ def test_my_first_tma(follow, monkeypatch):
 def test_my_first_biopsy_study(follow, monkeypatch):
     monkeypatch.setattr(demo, "_BIOPSIES", {"training": (1, 2, 4, 6), "new": (18,)})
 
-    def look_at_the_outlines(page):
-        assert "g4_cribriform" in json.dumps(page.get("annotations", slide="generated-18"))
+    def correct_and_export(page):
+        outlines = page.get("annotations", slide="generated-18")
+        missed = next(outline for outline in outlines if outline["name"] == "g4_cribriform")
+        asked = page.get("question", start=0)
+        page.post("region", slide_id=asked["slide_id"], region_id=asked["region_id"], label="other", answer_id="1")
+        corners = np.reshape(missed["rings"][0], (-1, 2)).tolist()
+        page.post("drawing", slide_id="generated-18", points=corners, label="g4_cribriform", answer_id="2")
+        page.post("export")
 
     settings = {"tile": {"mpp": 7.36, "size": 96, "training.crop": 64}, "train": TINY_SEGMENTER}
-    assert follow("first-biopsy-study.md", settings, [look_at_the_outlines]) == []
+    assert follow("first-biopsy-study.md", settings, [correct_and_export]) == []
     assert {"auc", "dice", "froc"} <= json.loads(Path("scores/metrics.json").read_text()).keys()
     assert {row["exposure"] for row in rows(Path("model/cv/scores.csv"))} == {"held_out"}
     (score,) = rows(Path("predictions/scores.csv"))
     assert score["exposure"] == "unseen"
-    assert {"positive", "area_mm2", "needs_review", "reason"} <= score.keys()
+    assert {"positive", "share_of_tumor", "largest_mm", "needs_review", "reason"} <= score.keys()
+    (patient,) = rows(Path("predictions/review/patients.csv"))
+    assert float(patient["area_mm2_g4_cribriform"]) > 0
+
+    assert [row["slide_id"] for row in rows(Path("second-model/cv/scores.csv"))] == ["generated-18"]
+    second = json.loads(Path("second-model/run.json").read_text())
+    assert "Against the first model, Dice went from" in second["summary"]
+    assert "1 patient cannot show which model is better" in second["summary"]
