@@ -57,7 +57,7 @@ def split(recipe: Recipe, folds: int | None) -> str:
 
 
 def _adaptation(run: Run, recipe: Recipe) -> Iterator[str]:
-    yield f"Each member started from a member of an earlier model ({run['adapted_from']}), without that model's images."
+    yield f"Each member started from a member of an earlier model ({run['adapted_from']})."
     if not run["metrics"].get("cv"):
         yield "Too few new patients could be held out, so the model was not scored."
         return

@@ -45,8 +45,9 @@ def _cutoff(run: Run) -> Iterator[str]:
         yield f"{cutoff} was chosen by the pooled Dice coefficient on the validation slides."
         return
     yield (
-        f"As most tissue was unlabelled, the learning rate was {ANCHORED_RATE:g} times the one stated. The loss "
-        "also held the Kullback–Leibler divergence from the earlier model's probabilities on that tissue."
+        f"As few slides were labelled in full, the learning rate was {ANCHORED_RATE:g} times the one stated. "
+        "The loss also held the Kullback–Leibler divergence from the earlier model's probabilities where there "
+        "was no label."
     )
     yield f"{cutoff} was the earlier model's."
 

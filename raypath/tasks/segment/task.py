@@ -47,8 +47,9 @@ _STUDENT_TRAINING = {"epochs": 8, "hard_share": 0, "learning_rate": 1e-3}
 _STUDENT_WINDOWS = {"window": 896, "margin": 64}
 _LEANING = (
     "Few slides are labelled in full, so the model is held to the first model's answers where nothing is labelled, and "
-    "keeps its cut-offs. It learns more if you also give the dataset that the first model learned from."
+    "keeps its cut-offs."
 )
+_ADD_FIRST_DATASET = "It learns more if you also give the dataset that the first model learned from."
 
 
 class Segment(Task):
@@ -109,7 +110,8 @@ class Segment(Task):
                 )
 
         if leans_on_parent(parent, recipe, slides, split):
-            notes.append(_LEANING)
+            is_alone = all(slide["is_framed"] for slide in slides)
+            notes.append(f"{_LEANING} {_ADD_FIRST_DATASET}" if is_alone else _LEANING)
         elif regions[:, recipe.target_index].any():
             notes += absent_notes(slides, recipe, "may forget")
         else:
