@@ -49,6 +49,8 @@ def read_qupath_table(path: Path, cores: Sequence[Core], known_ids: Container[st
     for row in read_table(path, "name", _CENTROID_X, ("image", "slide_id"), known_ids=known_ids):
         if "true" not in (row["missing"].lower(), row["missing_core"].lower()):
             on_image[row["slide_id"] or row["image"]].append(row)
+    if not on_image:
+        raise UsageError(f"{path} lists no core that is present. Export the measurements of the TMA cores again.")
     slide_ids = {image: slide_of_image(image, by_slide) for image in on_image}
     if not any(slide_ids.values()):
         raise UsageError(

@@ -114,6 +114,14 @@ def test_nobody_gets_a_core_while_its_name_and_its_case_id_disagree(cut, tmp_pat
     assert {core["patient_id"] for core in cores.values()} == {""}
 
 
+def test_a_grid_that_lies_one_column_off_gives_nobody_a_neighbours_core(cut, tmp_path, grid):
+    for core in grid.values():
+        core["X"] -= 0.9 * 800 / MPP
+    outcome, cores = bring_back(cut, tmp_path, grid)
+    assert "one row or column off" in outcome.problems[0].message
+    assert cores == {}
+
+
 @pytest.mark.parametrize(
     ("names", "image", "cause"),
     [

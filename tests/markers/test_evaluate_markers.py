@@ -47,7 +47,9 @@ def test_grades_by_core_and_scores_by_patient_agree_with_the_jobs_own_tables(sco
     assert metrics["weighted_kappa"] == pytest.approx(kappa)
     assert metrics["intervals"]["groups"] == 3
     assert f"on 6 cores: ICC {metrics['icc']:.3f}" in outcome.summary
-    assert [(row["id"], row["cause"]) for row in rows(outcome.out / "left_out.csv")] == [("other", "not in the results")]
+    assert [(row["id"], row["cause"]) for row in rows(outcome.out / "left_out.csv")] == [
+        ("other", "not in the results")
+    ]
     assert (outcome.out / "plots/bland_altman.svg").is_file()
 
     patients = rows(scored / "patients.csv")

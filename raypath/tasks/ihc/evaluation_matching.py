@@ -268,7 +268,7 @@ def _sorted_out(
 
 def _tissue(row: Row, column: Column, scored: set[str]) -> str:
     """The class of the cores that a patient's score is of. Empty where cores have no classes."""
-    stated = column.tissue or canonical(row["class"] or row["tissue"])
+    stated = column.tissue or canonical(row["class"])
     if scored <= {UNCLASSIFIED}:
         return "" if stated in ("", "tumor", UNCLASSIFIED) else stated
     if stated:
