@@ -82,7 +82,6 @@ class RegionPage:
             "answers": [self._shown_answer(slide_id, answer) for answer in review.answers.on(slide_id)],
             "settled": {whose: ids if ids is None else sorted(ids) for whose, ids in settled.items()},
             "labelled": self._named(slide_id, [*labelled.answered, *labelled.accepted]),
-            "frames": [self._shown(slide_id, polygon) for polygon in labelled.frames],
             "disputed": [self._shown(slide_id, polygon) for polygon in labelled.disputed],
             "sizes": {"model": self._sizes(predicted), "corrected": self._sizes(corrected_slide(review, slide_id))},
         }

@@ -18,6 +18,12 @@ def expect_stop(page, stop):
     expect(page.locator(".viewer canvas")).to_have_attribute("data-stop", stop)
 
 
+def at_cut_off(page):
+    """A segmenter's results open on their corrections."""
+    page.get_by_role("button", name="Cut-off").click()
+    return page
+
+
 def go_on(page, stop):
     look(page)
     page.keyboard.press("n")
@@ -30,7 +36,7 @@ def test_a_biopsy_shows_its_heatmap_regions_and_annotations_and_keeps_the_cut_of
         (write_case(tmp_path, "a", (TARGET, 10, 100, 50, 140)), heat((2, 2, 8, 6, 0.9), (14, 14, 16, 16, 0.3)), {}),
         (write_case(tmp_path, "b"), heat((10, 4, 14, 8, 0.7), (2, 14, 4, 16, 0.3)), {}),
     ]
-    page = visit(write_results(tmp_path / "results", slides), annotations=tmp_path / "truth")
+    page = at_cut_off(visit(write_results(tmp_path / "results", slides), annotations=tmp_path / "truth"))
     expect_stop(page, "a 0")
     expect(page.locator(".stops li")).to_have_text(["peak 0.900.0015 mm²", f"annotated {TARGET}0.0016 mm²"])
     tinted = [colour_at(page, *place) for place in [(40, 32), (120, 120)]]
@@ -58,7 +64,7 @@ def test_n_passes_only_plainly_negative_slides_however_fast_it_comes(tmp_path, v
     slides = [(write_case(tmp_path, name), heat((2, 2, 8, 6, score)), {}) for name, score in scores.items()]
     flags = {"e": "no tissue", "f": "unlike the training data"}
     slides += [(write_case(tmp_path, key), heat(), {"needs_review": True, "reason": why}) for key, why in flags.items()]
-    page = visit(write_results(tmp_path / "results", slides))
+    page = at_cut_off(visit(write_results(tmp_path / "results", slides)))
     calls = [*(f"needs review · {why}" for why in flags.values()), *(f"positive · 0.{tenth}0" for tenth in "987")]
     expect(page.locator("[role=option] small")).to_have_text([*calls, "negative · 0.10"])
     expect(page.locator(".facts")).to_contain_text("needs review")
@@ -89,7 +95,7 @@ def test_annotations_that_are_no_classes_show_as_their_files_name_them(tmp_path,
     (tmp_path / "truth/b.xml").unlink()
     Image.fromarray(mask).save(tmp_path / "truth/b.png")
     results = write_results(tmp_path / "results", [(named, heat(), {}), (masked, heat(), {})])
-    page = visit(results, annotations=tmp_path / "truth")
+    page = at_cut_off(visit(results, annotations=tmp_path / "truth"))
     expect(page.locator(".stops li")).to_have_text([f"annotated {TARGET}0.0016 mm²", "annotated nerve0.0004 mm²"])
     page.keyboard.press("ArrowRight")
     expect(page.locator(".stops li")).to_have_text(["annotated value_2000.0024 mm²"])

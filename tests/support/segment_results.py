@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from raypath.annotations.write import to_geojson
 from raypath.io.files import content_digest, file_name
 from raypath.recipes.load import load_recipe
 from raypath.store.columns import pack_columns
@@ -53,10 +54,12 @@ def write_results(folder, slides, failed=(), settings=None, **run):
     for path, probabilities, given in slides:
         row = {"slide_id": path.stem, "path": str(path), "slide_digest": content_digest(path), "slide_mpp": 1.0}
         row |= {"x": 0, "y": 0, "scale_x": CELL_PX, "scale_y": CELL_PX, "cell_um": CELL_PX, "cutoff": 0.5}
+        row |= {"bounds_x": 0, "bounds_y": 0}
         row |= {"exposure": "unseen", "needs_review": False, "singles": [], "found": [], **pack_columns({}), **given}
         values = (probabilities * FULL).round().astype(np.uint16)
         heatmap = Heatmap(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"])
         output.write(f"heatmaps/{file_name(row['slide_id'])}.png", heatmap.png())
+        output.write(f"geojson/{file_name(row['slide_id'])}.geojson", to_geojson([]))
         if "classes" in row:
             classes = row.pop("classes").astype(np.uint8)
             output.write(class_map_file(row["slide_id"]), encode_labels(classes))

@@ -145,7 +145,9 @@ def test_a_review_shows_the_results_or_says_why_it_cannot(trained):
     study, outcome = trained
     with closing(OpenReview(outcome.out)) as review:
         overview = review.overview()
-    assert overview["views"] == {"classify": ["cores"], "darkness": []}.get(study.task, ["biopsies"])
+    assert overview["views"] == {"classify": ["cores"], "darkness": [], "segment": ["correcting", "cutoff"]}.get(
+        study.task, ["biopsies"]
+    )
     assert overview["views"] or "report.html" in overview["pointer"]
 
 

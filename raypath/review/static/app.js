@@ -13,11 +13,14 @@ import { listen, showKeys } from "./keys.js";
 import { markersView } from "./markers.js";
 import { changeName, findName, joinBlindStudy } from "./names.js";
 import { clear, notice } from "./notices.js";
+import { correctingView } from "./region-view.js";
 
 const VIEWS = {
   markers: ["Markers", markersView],
   cores: ["Cores", coresView],
   grids: ["Grids", gridsView],
+  correcting: ["Biopsies", correctingView],
+  cutoff: ["Cut-off", biopsiesView],
   biopsies: ["Biopsies", biopsiesView],
   blind: ["Blind re-evaluation", blindView],
 };

@@ -1,4 +1,4 @@
-// The Biopsies view: a whole slide with the model's heatmap and regions, and its annotations.
+// A whole slide with the model's heatmap, its regions at any cut-off, and its annotations. It takes no answers.
 
 import { get, picture } from "./api.js";
 import { biopsyFacts, colourOf, describeSlide } from "./biopsy-facts.js";
@@ -9,11 +9,11 @@ import { stepKeys } from "./keys.js";
 import { List } from "./list.js";
 import { recall, remember } from "./memory.js";
 import { clear, passing } from "./notices.js";
+import { trace, withContext } from "./outlines.js";
 import { openPyramid } from "./pyramid.js";
 import { Sight } from "./sight.js";
 import { drawLabel, strokeWithHalo, Viewer } from "./viewer.js";
 
-const CONTEXT_UM = 120;
 const WHOLE_SLIDE = -1; // the index before the first stop
 
 export async function biopsiesView(run) {
@@ -178,9 +178,7 @@ class BiopsiesView {
 
   visit(index) {
     if (!this.stops[index]) return;
-    const [left, top, width, height] = this.stops[index].box;
-    const margin = Math.max(CONTEXT_UM, 0.15 * Math.max(width, height));
-    this.viewer.fit([left - margin, top - margin, width + 2 * margin, height + 2 * margin]);
+    this.viewer.fit(withContext(this.stops[index].box));
     this.goTo(index);
     this.facts.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
   }
@@ -206,13 +204,9 @@ class BiopsiesView {
     if (this.heat && layers.heatmap) viewer.drawImage(context, this.heat.canvas, this.heat.box);
     const [current, names] = [this.stops[this.index], []];
     const outline = (shape, dashes) => {
-      const [x, y, width, height] = viewer.rectangle(shape.box);
-      if (x > viewer.size[0] || y > viewer.size[1] || x + width < 0 || y + height < 0) return;
-      context.beginPath();
-      for (const ring of shape.rings) {
-        for (let at = 0; at < ring.length; at += 2)
-          context[at ? "lineTo" : "moveTo"](...viewer.toScreen(ring[at], ring[at + 1]));
-      }
+      const rectangle = trace(context, viewer, shape);
+      if (!rectangle) return;
+      const [x, y, width] = rectangle;
       strokeWithHalo(context, colourOf(shape), shape === current ? 3 : 2, dashes);
       if (shape.name && width > 6 * shape.name.length) names.push([shape.name, x + width / 2, y - 9]);
     };

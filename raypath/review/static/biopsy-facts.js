@@ -6,7 +6,7 @@ const OUTLINE = "#00468c"; // of the model's regions. It stands out on H&E
 const LISTED_STOPS = 100;
 
 /** The model's call, at its own cut-off. A flagged slide is never called negative: the model may not have seen it well. */
-function callOf({ positive, predicted, needs_review }) {
+export function callOf({ positive, predicted, needs_review }) {
   if (predicted) return needs_review ? `${predicted}, needs review` : predicted;
   if (needs_review) return positive ? "positive, needs review" : "needs review";
   return positive ? "positive" : "negative";
@@ -27,16 +27,19 @@ export function describeSlide(slide) {
   return { title, detail, mark: positive ? el("i.dot.positive", {}, "+") : el("i.dot") };
 }
 
+export function flagsOf({ reason }) {
+  return reason && el("p.flags", {}, reason.split("; ").map((one) => el("span", {}, one)));
+}
+
 export function biopsyFacts(view) {
   const { slide, regions, annotations, listing } = view;
   const { target } = listing;
   const colours = new Map(annotations?.map(({ name, colour }) => [name, colour]));
-  const flags = slide.reason ? slide.reason.split("; ").map((reason) => el("span", {}, reason)) : [];
   const key = [...colours].map(([name, colour]) => el("span", {}, swatch(colour), name));
   const stops = view.stops.slice(0, Math.max(LISTED_STOPS, view.index + 10));
   return [
     el("h2", {}, slide.slide_id),
-    flags.length > 0 && el("p.flags", {}, flags),
+    flagsOf(slide),
     facts([
       ["Patient", slide.patient_id],
       ["Call", target && callOf(slide)],

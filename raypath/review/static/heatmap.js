@@ -23,5 +23,6 @@ export class Heatmap {
     const pixels = new Uint32Array(image.data.buffer);
     for (let at = 0; at < pixels.length; at++) pixels[at] = table[image.data[4 * at]];
     context.putImageData(image, 0, 0);
+    return this;
   }
 }

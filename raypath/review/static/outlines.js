@@ -34,3 +34,7 @@ export function holds({ box: [left, top, width, height], rings }, [x, y]) {
   }
   return crossings % 2 === 1;
 }
+
+export function boxesMeet(first, second) {
+  return [0, 1].every((axis) => first[axis] < second[axis] + second[axis + 2] && second[axis] < first[axis] + first[axis + 2]);
+}

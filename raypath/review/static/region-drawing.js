@@ -14,9 +14,14 @@ const NEAR_MISS_DASHES = [2, 4];
 const ANNOTATION_DASHES = [8, 4];
 const SPECK_PX = 3; // a smaller region shows as a dot of this size, so that none is accepted unseen
 const HATCH_PX = 8;
+const LETTER_PX = 6; // about the width of one, in a label
 
 export function colourOfClass(book, name) {
   return name === book.background ? REJECTED_COLOUR : book.colours.get(name);
+}
+
+export function nameOf({ name, is_near_miss }) {
+  return is_near_miss ? `nearly ${name}` : name;
 }
 
 export function drawRegions(context, view) {
@@ -30,6 +35,7 @@ export function drawRegions(context, view) {
     drawCorrections(context, viewer, book);
     drawPredictions(context, view);
   }
+  if (view.region) drawChosen(context, viewer, book, view.region);
   for (const drawing of book.unsaved.filter(({ slide }) => slide === view.slide)) {
     paintDrawing(context, viewer, drawing, colourOfClass(book, drawing.label));
   }
@@ -41,7 +47,7 @@ function drawCorrections(context, viewer, book) {
   const paint = (shape, fillStyle, colour) => {
     if (!trace(context, viewer, shape)) return;
     Object.assign(context, { fillStyle }).fill("evenodd");
-    Object.assign(context, { strokeStyle: colour, lineWidth: 1.5 }).stroke();
+    strokeWithHalo(context, colour, 1.5);
   };
   const [rejection, dispute] = [REJECTED_COLOUR, DISPUTED_COLOUR].map((colour) => hatching(context, colour));
   for (const shape of labelled) {
@@ -54,22 +60,35 @@ function drawCorrections(context, viewer, book) {
   }
 }
 
-function drawPredictions(context, { viewer, book, regions, region: current }) {
-  const outline = (region, width) => {
-    const colour = book.colours.get(region.name);
-    const isSpeck = Math.max(region.box[2], region.box[3]) * viewer.scale < SPECK_PX;
-    if (isSpeck) {
-      const [x, y] = viewer.toScreen(region.box[0], region.box[1]);
-      Object.assign(context, { fillStyle: colour }).fillRect(x, y, SPECK_PX, SPECK_PX);
-    } else if (trace(context, viewer, region)) {
-      strokeWithHalo(context, colour, width, region.is_near_miss ? NEAR_MISS_DASHES : []);
-    }
-  };
-  for (const region of regions) if (region !== current && !book.isSettled(region, "anyone")) outline(region, 1.25);
-  if (!current) return;
-  outline(current, 3.5);
-  const [x, y, width] = viewer.rectangle(current.box);
-  drawLabel(context, `${current.name}?`, x + width / 2, y - 12);
+function drawPredictions(context, { viewer, book, regions, region: chosen }) {
+  const open = regions.filter((region) => region !== chosen && !book.isSettled(region, "anyone"));
+  for (const region of open) drawPrediction(context, viewer, book, region, 1.75);
+  for (const region of open) {
+    const hasRoom = region.box[2] * viewer.scale > LETTER_PX * nameOf(region).length;
+    if (hasRoom) drawName(context, viewer, region, nameOf(region));
+  }
+}
+
+/** It shows even while the other regions are hidden, which is how to see the bare tissue and still answer. */
+function drawChosen(context, viewer, book, region) {
+  drawPrediction(context, viewer, book, region, 4);
+  drawName(context, viewer, region, `${region.name}?`);
+}
+
+function drawPrediction(context, viewer, book, region, width) {
+  const colour = book.colours.get(region.name);
+  const isSpeck = Math.max(region.box[2], region.box[3]) * viewer.scale < SPECK_PX;
+  if (isSpeck) {
+    const [x, y] = viewer.toScreen(region.box[0], region.box[1]);
+    Object.assign(context, { fillStyle: colour }).fillRect(x, y, SPECK_PX, SPECK_PX);
+  } else if (trace(context, viewer, region)) {
+    strokeWithHalo(context, colour, width, region.is_near_miss ? NEAR_MISS_DASHES : []);
+  }
+}
+
+function drawName(context, viewer, region, text) {
+  const [x, y, width] = viewer.rectangle(region.box);
+  drawLabel(context, text, x + width / 2, y - 12);
 }
 
 function hatching(context, colour) {

@@ -3,8 +3,9 @@
 import { isMine } from "./api.js";
 import { callOf, flagsOf } from "./biopsy-facts.js";
 import { button, count, el, facts, swatch } from "./dom.js";
+import { boxesMeet } from "./outlines.js";
 import { CHECKED, DRAWN, REGION } from "./region-book.js";
-import { CHECKED_COLOUR, colourOfClass, DISPUTED_COLOUR, REJECTED_COLOUR } from "./region-drawing.js";
+import { CHECKED_COLOUR, colourOfClass, DISPUTED_COLOUR, nameOf, REJECTED_COLOUR } from "./region-drawing.js";
 
 const MOST_LISTED = 100;
 
@@ -38,7 +39,7 @@ export function slideFacts(view) {
   const { slide, book, isReady } = view;
   const heading = [el("h2", {}, slide.slide_id), flagsOf(slide), facts([["Patient", slide.patient_id]])];
   if (!isReady) return heading;
-  return [heading, sizes(book), key(view), disputes(view), ownAreas(view), regionList(view)];
+  return [heading, sizes(book), key(view), disputes(view), otherAnswers(view), regionList(view)];
 }
 
 function sizes({ target, corrections }) {
@@ -81,7 +82,7 @@ function disputes(view) {
 }
 
 /** All answers but those on the model's present regions, the latest first. */
-function ownAreas(view) {
+function otherAnswers(view) {
   const { book } = view;
   const row = (answer) => {
     const { how, label, reviewer, is_whole_slide } = answer;
@@ -104,13 +105,12 @@ function ownAreas(view) {
 function regionList(view) {
   const { book, regions } = view;
   const row = (region) => {
-    const name = region.is_near_miss ? `nearly ${region.name}` : region.name;
     const said = book.answersOn(region).map((answer) => `${answer.reviewer}: ${verdict(book, region, answer)}`);
     const state = said.join("; ") || (book.isSettled(region, "anyone") ? "within reviewed tissue" : "");
     return el(
       "li",
       { "aria-current": region === view.region, onclick: () => view.pick(region, true) },
-      el("span", {}, swatch(book.colours.get(region.name)), name, state && el("small.said", {}, state)),
+      el("span", {}, swatch(book.colours.get(region.name)), nameOf(region), state && el("small.said", {}, state)),
       el("small", {}, `${region.area_mm2.toFixed(4)} mm²`),
     );
   };
@@ -126,8 +126,4 @@ export function verdict(book, region, { label }) {
 function section(title, name, items, row) {
   const rows = items.slice(0, MOST_LISTED).map(row);
   return rows.length > 0 && [el("h3", {}, title), el(`ul.rows.stops.${name}`, {}, rows)];
-}
-
-export function boxesMeet(first, second) {
-  return [0, 1].every((axis) => first[axis] < second[axis] + second[axis + 2] && second[axis] < first[axis] + first[axis + 2]);
 }

@@ -61,7 +61,7 @@ export class Tools {
   }
 
   click(point) {
-    if (this.tool === BRUSH) return this.finished(this.#stroke(point));
+    if (this.tool === BRUSH) return this.#drawing && this.#finish();
     const points = this.#drawing?.points ?? [];
     const isAtEnd = points.length > 0 && [points[0], points.at(-1)].some((end) => this.#apartPx(end, point) < CLOSING_PX);
     if (isAtEnd) this.close();
@@ -93,20 +93,16 @@ export class Tools {
 
   #grab(start) {
     if (this.tool !== BRUSH || this.#isMoving) return null;
-    const stroke = this.#stroke(start);
+    const stroke = { points: [start], radius_um: RADII_PX[this.#size] / this.viewer.scale };
+    this.#hold(stroke);
     const move = (step) => {
       const point = start.map((at, axis) => at + step[axis]);
       const hasRoom = stroke.points.length < MOST_POINTS;
       if (hasRoom && this.#apartPx(stroke.points.at(-1), point) >= STEP_PX) stroke.points.push(point);
-      if (isHeld()) this.#hold(stroke);
+      this.viewer.redraw();
     };
-    // Going to another slide puts the brush down, and the rest of the stroke must not land there.
-    const isHeld = () => this.tool === BRUSH;
+    // Going to another slide drops the stroke, which must not land there.
     return { move, drop: () => this.#drawing === stroke && this.#finish() };
-  }
-
-  #stroke(start) {
-    return { points: [start], radius_um: RADII_PX[this.#size] / this.viewer.scale };
   }
 
   #finish() {

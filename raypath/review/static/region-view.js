@@ -6,12 +6,12 @@ import { reporting } from "./faults.js";
 import { Heatmap } from "./heatmap.js";
 import { List } from "./list.js";
 import { passing } from "./notices.js";
-import { holds, withContext } from "./outlines.js";
+import { boxesMeet, holds, withContext } from "./outlines.js";
 import { openPyramid } from "./pyramid.js";
 import { RegionBook } from "./region-book.js";
 import { answerBar, keysOf, layerButtons, toolBar } from "./region-controls.js";
 import { drawRegions } from "./region-drawing.js";
-import { boxesMeet, describeProgress, describeSlide, slideFacts, whatCheckingMeans } from "./region-facts.js";
+import { describeProgress, describeSlide, slideFacts, whatCheckingMeans } from "./region-facts.js";
 import { Tools } from "./region-tools.js";
 import { allSaved } from "./saving.js";
 import { Sight } from "./sight.js";
@@ -46,7 +46,7 @@ class CorrectingView {
       onMove: () => this.#viewSight.clear(),
       onClick: (point) => this.#click(point),
     });
-    this.tools = new Tools(this.viewer, (drawing) => book.draw(this.slide, { ...drawing, label: this.paint }, this.#place()));
+    this.tools = new Tools(this.viewer, (drawing) => this.#draw(drawing));
     this.list = new List("Slides", describeSlide, (slide) => this.#showSlide(slide));
     const restart = () => this.#ask(0);
     const classes = book.classes.slice(1).map((name) => [name, name]);
@@ -172,8 +172,18 @@ class CorrectingView {
   #answer(label) {
     if (!this.region) return passing("No region is chosen. Click one, or press N.");
     if (!this.#regionSight.allows(this.region, "region")) return;
+    if (!boxesMeet(this.region.box, this.#viewBox())) {
+      this.look(this.region.box);
+      this.#regionSight.clear();
+      return passing("That key was not taken: the region was out of view.");
+    }
     this.book.answer(this.slide, this.region, label, { ...this.#place(), box: null });
     if (this.#isAtQuestion()) this.#ask(this.question.rank + 1);
+  }
+
+  #draw(drawing) {
+    this.book.draw(this.slide, { ...drawing, label: this.paint }, this.#place());
+    this.#regionSight.clear(); // an Enter too many, in closing a polygon, must not accept the region
   }
 
   #mayCheck() {
@@ -293,7 +303,7 @@ class CorrectingView {
   #markSeen() {
     if (!this.isReady || this.#isMoving) return;
     this.#viewSight.add(this.slide);
-    if (this.region && this.layers.regions) this.#regionSight.add(this.region);
+    if (this.region) this.#regionSight.add(this.region);
     this.viewer.canvas.dataset.stop = this.region?.region_id ?? this.slide.slide_id;
   }
 
