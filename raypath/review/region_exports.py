@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -12,6 +13,7 @@ from raypath.annotations.base import Region
 from raypath.annotations.names import FRAME_NAME
 from raypath.annotations.write import to_geojson
 from raypath.drawing.colours import GREY, annotation_colour
+from raypath.errors import UsageError
 from raypath.io.files import file_name
 from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
@@ -21,6 +23,7 @@ from raypath.review.region_sizes import Reviewed, corrected_slide
 from raypath.review.results import Results
 from raypath.review.resume import RECIPE_FILE, model_of
 from raypath.store.columns import unpack_columns, with_columns
+from raypath.store.output import read_run
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.tasks.segment.patients import patient_table
@@ -117,12 +120,27 @@ def _tiling_recipe(recipe: Recipe) -> str:
 def _commands(results: Results) -> list[str]:
     folder = results.log.folder
     is_of_training = "model" not in results.run  # a model's cv/
-    model = results.folder.parent if is_of_training else model_of(results.run)
+    model = str(results.folder.parent if is_of_training else model_of(results.run))
     tiles, trained = _new_folders(results.folder.parent if is_of_training else results.folder)
     return [
         command("run", "tile", folder / MANIFEST, "--recipe", folder / RECIPE_FILE, "--out", tiles),
-        command("run", "train", tiles, "--model", model, "--out", trained),
+        command("run", "train", *_datasets_of(model), tiles, "--model", model, "--out", trained),
     ]
+
+
+def _datasets_of(model: str) -> list[str]:
+    """Those that it learned from, where they are still on this machine. With them it gains more from corrections."""
+    return [folder for folder in _local_run(model, "train").get("datasets", []) if _local_run(folder, "tile")]
+
+
+def _local_run(folder: str, job: str) -> dict[str, Any]:
+    """Empty unless a finished job of that kind is there. A model may also be a file, or the address of one."""
+    if ":/" in folder:
+        return {}
+    try:
+        return read_run(Path(folder), job)
+    except UsageError:
+        return {}
 
 
 def _new_folders(beside: Path) -> tuple[Path, Path]:

@@ -7,7 +7,7 @@ Where two reviewers then differ, nothing is labelled. A checked area fills in on
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, groupby
 
 import numpy as np
 import shapely
@@ -46,7 +46,7 @@ def labelled_by(answers: Sequence[RegionAnswer], classes: Sequence[str]) -> Labe
         if answer.how == How.CHECKED:  # the page showed earlier checked areas as labelled, so those stay as they are
             accepted += outside(answer.predictions(), taken)
             taken.append(answer.outline)
-    frames, _ = _less(_polygons(shapely.union_all(taken)), disputed)
+    frames, _ = _less(_polygons(shapely.disjoint_subset_union_all(taken)), disputed)
     return Labelled(outside(said, disputed), accepted, frames, disputed)
 
 
@@ -91,18 +91,27 @@ def _replaced(regions: Sequence[DoubtfulRegion], answers: Sequence[RegionAnswer]
 
 def _areas_by_class(answers: Sequence[RegionAnswer], classes: Sequence[str]) -> dict[str, shapely.Geometry]:
     """All that any reviewer has given each class."""
-    by_reviewer = defaultdict(list)
-    for how in (How.REGION, How.DRAWN):
-        for answer in answers:
-            if answer.how == how:
-                by_reviewer[answer.reviewer].append(answer)
     by_class = defaultdict(list)
-    for own in by_reviewer.values():
-        outlines = np.array([answer.outline for answer in own], object)
-        labels = np.array([classes.index(answer.label) for answer in own], np.uint8)
-        for polygon, label in zip(*flatten(outlines, labels), strict=True):
-            by_class[classes[label]].append(polygon)
-    return {name: shapely.union_all(polygons) for name, polygons in by_class.items()}
+    for reviewer in dict.fromkeys(answer.reviewer for answer in answers):
+        for region in _own_picture([answer for answer in answers if answer.reviewer == reviewer], classes):
+            by_class[region.name].append(region.geometry)
+    return {name: shapely.disjoint_subset_union_all(polygons) for name, polygons in by_class.items()}
+
+
+def _own_picture(answers: Sequence[RegionAnswer], classes: Sequence[str]) -> list[Region]:
+    """What shows of one reviewer's answers."""
+    picture: list[Region] = []
+    on_regions = (answer for answer in answers if answer.how == How.REGION)
+    for _, of_one_prediction in groupby(on_regions, lambda answer: answer.entry["prediction"]):
+        layer = [Region(answer.label, answer.outline) for answer in of_one_prediction]  # these never overlap
+        picture = outside(picture, [region.geometry for region in layer]) + layer
+    drawings = [answer for answer in answers if answer.how == How.DRAWN]
+    if not drawings:
+        return picture
+    outlines = np.array([drawing.outline for drawing in drawings], object)
+    polygons, labels = flatten(outlines, np.array([classes.index(drawing.label) for drawing in drawings], np.uint8))
+    drawn = [Region(classes[label], polygon) for polygon, label in zip(polygons, labels, strict=True)]
+    return outside(picture, outlines) + drawn
 
 
 def _overlaps(areas: Iterable[shapely.Geometry]) -> np.ndarray:

@@ -313,10 +313,14 @@ def test_results_of_release_0_1_0_can_be_corrected(tmp_path):
         archive.extractall(tmp_path, filter="data")
     with closing(OpenReview(tmp_path / "paper")) as review:
         review.relocate(NewFolder(reviewer="ann", folder=str(tmp_path / "biopsies")))
+        run = json.loads((tmp_path / "paper/run.json").read_text())
+        datasets = [str(tmp_path / name) for name in ("tiles", "gone", "cores")]
+        (tmp_path / "paper/run.json").write_text(json.dumps(run | {"datasets": datasets}))
         first = review.regions.ranked[0]
         review.regions.answer("ann", first.slide_id, first.region_id, "other")
         score = score_of(review, first.slide_id)
-        assert review.export().commands[1].endswith(f"--model {tmp_path / 'paper'} --out {tmp_path}/corrected-model-1")
+        train = review.export().commands[1].replace(f"{tmp_path}/", "")
+    assert train == "raypath run train tiles corrected-tiles-1 --model paper --out corrected-model-1"
     assert score["model_positive"] == "true"
     assert score["positive"] == "false"
     shapes = json.loads((tmp_path / f"paper/cv/review/annotations/{first.slide_id}.geojson").read_text())["features"]
