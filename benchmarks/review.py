@@ -1,9 +1,10 @@
-"""Time the review page on 15,150 cores: python benchmarks/review.py [SCRATCH] [--markers]
+"""Time the review page on 15,150 cores: python benchmarks/review.py [SCRATCH] [--markers | --regions]
 
 They are predicted, and then being taught.
 The cores are those of one generated slide of 150, at 0.5 µm/px, under 101 ids. It needs Chromium on PATH.
 For teaching, only the first slide is encoded. Each core gets its tiles' features, with noise and a made-up class.
 With --markers, the slide is immunostained and scored by `run ihc`, and every three cores are one patient's.
+With --regions, it corrects 100,000 made-up regions on one generated slide under 1,000 ids.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import shapely
 from common import hardware
 from playwright.sync_api import Page
 
@@ -41,7 +43,8 @@ from raypath.tasks.ihc.results import SCORED_CORES
 from tests.review.chromium import chromium
 from tests.review.driving import command_line
 from tests.review.outputs import RECIPE, cut, judged, renamed, write_output
-from tests.support.slide_files import texture
+from tests.review.segmented import CLASSES, Predicted, write_segmented
+from tests.support.slide_files import texture, write_slide
 from tests.support.tma_slides import write_paved_tma
 
 SLIDES, STEPS, PAUSE_MS = 101, 50, 300
@@ -54,11 +57,12 @@ window.waits = [];
 let [since, shown] = [0, null];
 addEventListener("keydown", (event) => (since = event.timeStamp), true);
 new MutationObserver(([{ target }]) => {
-  if (!target.dataset.core || target.dataset.core === shown) return;
-  shown = target.dataset.core;
+  const picture = target.dataset.core ?? target.dataset.stop;
+  if (!picture || picture === shown) return;
+  shown = picture;
   const from = since;
   requestAnimationFrame(() => setTimeout(() => waits.push(performance.now() - from)));
-}).observe(document, { subtree: true, attributeFilter: ["data-core"] });
+}).observe(document, { subtree: true, attributeFilter: ["data-core", "data-stop"] });
 window.waited = (number) =>
   new Promise(function look(done) {
     waits.length >= number ? done(waits) : setTimeout(look, 20, done);
@@ -123,6 +127,21 @@ def build_markers(scratch: Path) -> Path:
         everything += copies
     write_cores(output, everything, more=MARKER_COLUMNS)
     return results
+
+
+def build_regions(scratch: Path) -> Path:
+    results = scratch / "regions"
+    if results.exists():
+        return results
+    rng = np.random.default_rng(0)
+    scratch.mkdir(parents=True, exist_ok=True)
+    slide = write_slide(scratch / "biopsy.svs", texture(256, 256), mpp=1, size=(4096, 4096))
+    glands = [shapely.Point(200 + 400 * np.array(place)).buffer(100, quad_segs=50) for place in np.ndindex(10, 10)]
+    slides = []
+    for number in range(1000):
+        regions = [Predicted(str(rng.choice(CLASSES[1:])), gland, rng.random()) for gland in glands]
+        slides.append((slide, regions, {"slide_id": f"s{number}", "patient_id": f"P{number // 10}"}))
+    return write_segmented(results, slides)
 
 
 def true_class(core_id: str) -> int:
@@ -239,15 +258,27 @@ def measure_markers(results: Path) -> None:
     measure_export(results)
 
 
+def measure_regions(results: Path) -> None:
+    shutil.rmtree(results / "review", ignore_errors=True)
+    with opened(results) as page:
+        cpu_before = cpu_seconds()
+        measure_next_core(page, "Enter")
+        print(f"An answer takes {(cpu_seconds() - cpu_before) / STEPS:.2f} s of CPU")
+    measure_export(results)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", nargs="?")
     parser.add_argument("--markers", action="store_true")
+    parser.add_argument("--regions", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(options.scratch or temporary)
         if options.markers:
             measure_markers(build_markers(scratch))
+        elif options.regions:
+            measure_regions(build_regions(scratch))
         else:
             results, dataset = build(scratch)
             measure(results)

@@ -123,7 +123,8 @@ def test_any_answers_give_the_labels_and_areas_that_painting_pixels_gives(review
     given = []  # (layer, reviewer, outline, class, id)
     for _ in range(3 + 2 * seed):
         reviewer, label = rng.choice(["ann", "ann", "bo", "cy"]), rng.choice([OTHER, G3, TARGET])
-        outline = shapely.MultiPoint(rng.uniform(-10, 90, 2) + rng.uniform(0, 80, (5, 2))).convex_hull
+        points = rng.uniform(-10, 90, 2) + rng.uniform(0, 80, (5, 2))
+        outline = shapely.LineString(points).buffer(8) if seed % 2 else shapely.MultiPoint(points).convex_hull
         action = rng.choice(["answer", "answer", "draw", "draw", "check", "undo"])
         if action == "answer":
             region = predicted[rng.integers(3)]
@@ -270,7 +271,7 @@ def test_the_tile_command_stores_exactly_the_answers_on_offset_bounds_and_oblong
     settings.write_bytes(oblong)
     with open_slide(path) as slide:
         left, top = slide.bounds[:2]
-    assert left and top
+    assert min(left, top) > 0
     boxes = [(20, 20, 120, 100), (140, 20, 200, 100), (20, 140, 120, 220), (300, 300, 400, 380)]
     outlines = [shapely.box(*np.add(box, [left, top] * 2)) for box in boxes]
     row = {"bounds_x": left, "bounds_y": top, "slide_mpp": 1.125, "scale_x": 10, "scale_y": 8, "mpp_xy": (1, 1.25)}

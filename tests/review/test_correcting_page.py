@@ -5,9 +5,10 @@ import shapely
 from playwright.sync_api import expect
 
 import raypath
-from tests.review.driving import HTML_ID, drag, logged, look, on_screen, saving, view
+from tests.review.driving import HTML_ID, colour_at, drag, logged, look, on_screen, saving, view
 from tests.review.segmented import FUSED, G3, OTHER, TARGET, Predicted, write_segmented, write_two_biopsies
 from tests.support.segment_results import write_case
+from tests.support.services import until
 from tests.support.studies import rows
 
 in_chromium = pytest.mark.parametrize("setting", ["chromium"], indirect=True)
@@ -114,6 +115,30 @@ def test_a_brush_and_a_polygon_add_and_trim_and_a_key_declares_an_area_checked(f
     page.keyboard.press("Enter")
     expect(page.locator("[role=option][aria-selected=true]")).to_contain_text("checked")
     answer(page, "n", "b_2")
+
+
+@in_chromium
+def test_any_region_can_be_picked_and_the_queue_narrowed(folder, visit):
+    page = visit(folder)
+    answer(page, "Enter", "a_2")
+    answer(page, "p", "b_1")
+    page.mouse.click(*on_screen(page, 120, 120))
+    expect_region(page, "b_2")
+    answer(page, "1", "b_2")
+    expect(page.locator(".regions .said")).to_have_text(["ann: accepted", f"ann: {G3}"])
+    page.get_by_label("Class").select_option(TARGET)
+    expect_region(page, "a_3")
+    plain = colour_at(page, 60, 44)
+    with page.expect_response("**/heat?*"):
+        page.keyboard.press("h")
+    until(lambda: colour_at(page, 60, 44) != plain)
+
+    for _ in range(2):
+        drag(page, view(page)[:2], (view(page)[0] + 150, view(page)[1]))
+    look(page)
+    page.keyboard.press("x")
+    expect(page.get_by_role("alert")).to_contain_text("the region was out of view")
+    assert len(logged(folder)) == 2
 
 
 @in_chromium

@@ -14,6 +14,7 @@ const NEAR_MISS_DASHES = [2, 4];
 const ANNOTATION_DASHES = [8, 4];
 const SPECK_PX = 3; // a smaller region shows as a dot of this size, so that none is accepted unseen
 const HATCH_PX = 8;
+const NAME_GAP_PX = 12;
 const LETTER_PX = 6; // about the width of one, in a label
 
 export function colourOfClass(book, name) {
@@ -54,6 +55,8 @@ function drawCorrections(context, viewer, book) {
     const colour = colourOfClass(book, shape.name);
     paint(shape, shape.name === book.background ? rejection : colour + FILL_OPACITY, colour);
   }
+  // A pink fill hardly shows on H&E, so the name says that it is reviewed too.
+  for (const shape of labelled) if (shape.name !== book.background) drawNameIfRoom(context, viewer, shape, `✓ ${shape.name}`, true);
   for (const shape of disputed) paint(shape, dispute, DISPUTED_COLOUR);
   for (const area of answers.filter(({ how }) => how === CHECKED)) {
     if (trace(context, viewer, area)) strokeWithHalo(context, CHECKED_COLOUR, 3);
@@ -63,10 +66,7 @@ function drawCorrections(context, viewer, book) {
 function drawPredictions(context, { viewer, book, regions, region: chosen }) {
   const open = regions.filter((region) => region !== chosen && !book.isSettled(region, "anyone"));
   for (const region of open) drawPrediction(context, viewer, book, region, 1.75);
-  for (const region of open) {
-    const hasRoom = region.box[2] * viewer.scale > LETTER_PX * nameOf(region).length;
-    if (hasRoom) drawName(context, viewer, region, nameOf(region));
-  }
+  for (const region of open) drawNameIfRoom(context, viewer, region, nameOf(region));
 }
 
 /** It shows even while the other regions are hidden, which is how to see the bare tissue and still answer. */
@@ -86,9 +86,14 @@ function drawPrediction(context, viewer, book, region, width) {
   }
 }
 
-function drawName(context, viewer, region, text) {
-  const [x, y, width] = viewer.rectangle(region.box);
-  drawLabel(context, text, x + width / 2, y - 12);
+/** The model's names stand above their shapes. The reviewers' stand below, so that the two never cover each other. */
+function drawName(context, viewer, shape, text, isBelow = false) {
+  const [x, y, width, height] = viewer.rectangle(shape.box);
+  drawLabel(context, text, x + width / 2, isBelow ? y + height + NAME_GAP_PX : y - NAME_GAP_PX);
+}
+
+function drawNameIfRoom(context, viewer, shape, text, isBelow) {
+  if (shape.box[2] * viewer.scale > LETTER_PX * text.length) drawName(context, viewer, shape, text, isBelow);
 }
 
 function hatching(context, colour) {
