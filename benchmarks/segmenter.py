@@ -1,6 +1,7 @@
 """The segmenters' Dice on the real fields of colorectal-glands, from the exported GeoJSON.
 
-python benchmarks/segmenter.py default   `cribriform` in 3 folds, and its masks against those of --exact
+python benchmarks/segmenter.py default   `cribriform`, and its masks against those of --exact
+python benchmarks/segmenter.py harmless  the same model after each change of harmless.py; --keep reuses that of `default`
 python benchmarks/segmenter.py paper     `ambrosini2020` and its distilled student, on a quarter of the patients
 python benchmarks/segmenter.py folds     all of its 8 folds, 4 seeds and 4 α, for a few steps each
 """
@@ -9,12 +10,15 @@ import argparse
 import csv
 import json
 import tempfile
+from itertools import chain
 from pathlib import Path
 
 import cv2
 import numpy as np
 import shapely
 from common import hardware, raypath, real_data, timed
+from harmless import CHOSEN_ON, HELD_OUT, Change
+from PIL import Image
 
 from raypath.io.tables import to_csv
 
@@ -52,15 +56,47 @@ def dice(ours: np.ndarray, theirs: np.ndarray) -> float:
     return 2 * (ours & theirs).sum() / (ours.sum() + theirs.sum())
 
 
+def train_default(scratch: Path) -> None:
+    run(scratch, "tile", fields(), "tiles", "--recipe=cribriform", *GLANDS)
+    run(scratch, "train", "tiles", "model")
+
+
 def default(scratch: Path) -> None:
-    run(scratch, "tile", rows := fields(), "tiles", "--recipe=cribriform", *GLANDS)
-    run(scratch, "train", "tiles", "model", "--set=folds=3", "--set=seeds=1")
+    train_default(scratch)
+    rows = fields()
     masks = exported(scratch / "model/cv", rows)
     print(f"Dice on held-out patients: {dice(masks, truth(rows)):.4f}", flush=True)
     for name, options in (("usual", []), ("exact", ["--exact"])):
         run(scratch, "predict", rows, name, "--model", scratch / "model", *options)
     backend = json.loads((scratch / "usual/run.json").read_text())["backend"]
     print(f"{backend} against --exact: {dice(*(exported(scratch / name, rows) for name in ('usual', 'exact'))):.4f}")
+
+
+def harmless(scratch: Path) -> None:
+    """Every third field, by the member that held its patient out."""
+    train_default(scratch)
+    originals = fields()[::3]
+    changes = {"unchanged": np.asarray} | CHOSEN_ON | HELD_OUT
+    changed = {name: changed_fields(scratch, originals, number, changes[name]) for number, name in enumerate(changes)}
+    run(scratch, "predict", list(chain(*changed.values())), "changed", "--model", scratch / "model")
+    scores = csv.DictReader((scratch / "changed/scores.csv").read_text().splitlines())
+    is_flagged = {row["slide_id"]: row["needs_review"] == "true" for row in scores}
+    true = truth(originals)
+    for name, rows in changed.items():
+        moves_outlines = name.startswith("magnified")
+        expected = np.array([changes[name](mask * np.uint8(255)) > 127 for mask in true]) if moves_outlines else true
+        flagged = np.mean([is_flagged[row["path"].stem] for row in rows])
+        print(f"{name}: Dice {dice(exported(scratch / 'changed', rows), expected):.4f}, {flagged:.0%} flagged")
+
+
+def changed_fields(scratch: Path, rows: list[dict], number: int, change: Change) -> list[dict]:
+    (scratch / "fields").mkdir(exist_ok=True)
+    changed = []
+    for row in rows:
+        path = scratch / f"fields/{row['path'].stem}-{number}.png"
+        Image.fromarray(change(np.array(Image.open(row["path"])))).save(path, compress_level=0)
+        changed.append({"path": path, "patient_id": row["patient_id"], "mpp": 1.0})
+    return changed
 
 
 def paper(scratch: Path) -> None:
@@ -87,10 +123,10 @@ def folds(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (default, paper, folds)}
+    parts = {part.__name__: part for part in (default, harmless, paper, folds)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
-    parser.add_argument("--keep", type=Path, help="an empty folder for the models and results")
+    parser.add_argument("--keep", type=Path, help="a folder for the models and results")
     given = parser.parse_args()
     print(hardware())
     with tempfile.TemporaryDirectory() as folder:

@@ -32,6 +32,7 @@ _BLUR_OFFSETS_PX = np.arange(-3, 4)  # to about three times the widest blur's si
 _RTS_NUMBERS = 9  # stored models' answers depend on this count, and on the order in which `_jitter` takes them
 _TRAINING_NUMBERS = 24  # enough for any kind but the next
 _SCANNER_NUMBERS = 40
+_PLACING_NUMBERS = 4  # that a crop takes beyond those of a tile
 
 # What `scanner` changes. Each range reaches a little past what still counts as harmless.
 _SCANNER_LOG_ZOOM = 0.15
@@ -111,7 +112,8 @@ def is_cubic(kind: str) -> bool:
 def draw_for_tiles(kind: str, size_px: int, generators: Generators) -> Changes:
     """A classifier's `training.augmentation`, for square tiles."""
     if kind == SCANNER:
-        return _in_float32(_scanned_again(_Numbers(generators, _SCANNER_NUMBERS), size_px))
+        numbers = _Numbers(generators, _SCANNER_NUMBERS)
+        return _in_float32(_scanned_again(numbers, _turn_and_zoom(numbers, size_px, _SCANNER_LOG_ZOOM)))
     if kind not in ("nguyen", "stain"):
         return draw_for_crops(kind, size_px, generators)
     numbers = _Numbers(generators, _TRAINING_NUMBERS)
@@ -127,9 +129,11 @@ def draw_for_crops(kind: str, size_px: int, generators: Generators) -> Changes:
     """A segmenter's `training.augmentation`, for square crops."""
     if kind == "none":
         return Changes(mirrored=is_mirrored(kind))
-    numbers = _Numbers(generators, _TRAINING_NUMBERS)
+    numbers = _Numbers(generators, _SCANNER_NUMBERS + _PLACING_NUMBERS if kind == SCANNER else _TRAINING_NUMBERS)
     placement = _place(numbers, kind, size_px)
-    if kind == "ambrosini":
+    if kind == SCANNER:
+        changes = _scanned_again(numbers, placement)
+    elif kind == "ambrosini":
         changes = Changes(placement, colour=_narrow_range(numbers))
     elif kind == "strong":
         stain = _restain(numbers, 0.45)
@@ -221,9 +225,8 @@ def _jitter(numbers: _Numbers, size_px: int) -> Changes:
     return Changes(placement, None, colour, of_mean, blur, numbers.uniform(0.5, 1.5))
 
 
-def _scanned_again(numbers: _Numbers, size_px: int) -> Changes:
+def _scanned_again(numbers: _Numbers, placement: np.ndarray) -> Changes:
     """Stained on another day, and scanned with another lamp, gamma, lens and compression."""
-    placement = _turn_and_zoom(numbers, size_px, _SCANNER_LOG_ZOOM)
     # In optical densities, a lamp adds and gamma multiplies. So one affine map makes all three changes of colour.
     restained = _with_stains_times(numbers.gains(_STAIN_GAINS, _STAIN_GAINS, _DAB_GAINS), _other_dyes(numbers))
     lamp = -np.log(numbers.gains(_LAMP_GAINS, _LAMP_GAINS, _LAMP_GAINS))

@@ -2,10 +2,11 @@ import cv2
 import numpy as np
 import pytest
 
+from raypath.models.focus import relative_sharpness
 from raypath.models.inputs import sharpness
 from raypath.recipes.load import load_recipe
 from raypath.store.flags import Reason
-from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags, relative_sharpness
+from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags
 from raypath.tasks.classify.warnings import warnings
 
 PAPER = load_recipe("nguyen2021")

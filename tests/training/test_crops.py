@@ -60,7 +60,7 @@ def test_crops_of_a_negative_slide_are_drawn_as_background_but_labelled_as_no_cl
         assert (shares[1:] == np.reshape([0, 0, 1], (3, 1, 1))).all()
 
 
-@pytest.mark.parametrize("kind", ["none", "strong", "ambrosini"])
+@pytest.mark.parametrize("kind", ["none", "scanner", "strong", "ambrosini"])
 def test_labels_follow_the_image_through_every_augmentation(kind):
     labels = chequered(0)
     crops = Crops.of([find_crops(slide(labels), RECIPE)], RECIPE)

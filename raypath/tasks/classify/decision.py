@@ -6,13 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from raypath.recipes.schema import SCANNER, UNCERTAIN, Recipe
+from raypath.recipes.schema import UNCERTAIN, Recipe
 from raypath.store.flags import Reason, flag_columns
 
 _DIGITS = 6
-_FLAT_SHARPNESS = 1 / 16  # that of an image with no fine detail at all
-# A blur of 1 px leaves about this many times the root of the sharpness above that, in stored H&E at 0.5 to 2 µm/px.
-_LEFT_BY_BLUR = 0.1
 
 
 @dataclass(frozen=True)
@@ -138,23 +135,6 @@ def is_settled(opinion: MemberScores, recipe: Recipe, lead: float, unanimous: bo
 def _lead_of_first(values: np.ndarray) -> float:
     second, first = sorted(values.tolist())[-2:]
     return first - second
-
-
-def relative_sharpness(recipe: Recipe, sharpness: float | None, softest: float | None) -> float | None:
-    """1 for the `softest` of the training cores; or, if training blurred its views, for that core so blurred."""
-    if sharpness is None or not softest:
-        return None
-    detail = softest - _FLAT_SHARPNESS
-    if not _is_robust(recipe) or detail <= 0:
-        return sharpness / softest
-    return (sharpness - _FLAT_SHARPNESS) / min(detail, _LEFT_BY_BLUR * detail**0.5)
-
-
-def _is_robust(recipe: Recipe) -> bool:
-    """Whether the model learned from the views of another scanner."""
-    training = recipe.training
-    has_views = not recipe.shares_encoder or (training.views > 0 and training.max_varied_tiles > 0)
-    return has_views and training.augmentation == SCANNER
 
 
 def flags(

@@ -13,11 +13,12 @@ from raypath.inference.members import Ensemble, checked_images
 from raypath.inference.views import Encoder, View, encode_views, first_views
 from raypath.models.arrays import Array, library_of, on_host
 from raypath.models.bundle import Member
+from raypath.models.focus import relative_sharpness
 from raypath.models.inputs import CorePixels, core_pixels
 from raypath.recipes.schema import WITHOUT_RTS
 from raypath.store.shards import Record
 from raypath.tasks.classify.answers import CoreAnswers, tile_answers
-from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags, is_settled, relative_sharpness
+from raypath.tasks.classify.decision import CoreResult, MemberScores, decide, flags, is_settled
 from raypath.tasks.classify.preparing import PREPARED, PreparedCore
 
 _BYTES_AT_ONCE = 24_000_000  # of a user's own images

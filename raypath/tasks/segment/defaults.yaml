@@ -3,7 +3,7 @@ task: segment
 folds: 5
 network: {encoder: convnext_pico.d1_in1k, frozen: false, frozen_stages: 1, output_stride: 2}
 training:
-  augmentation: strong
+  augmentation: scanner
   epochs: 12
   max_steps: 500
   batch_size: 8

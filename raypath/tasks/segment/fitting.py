@@ -1,6 +1,7 @@
 """Train a segmenter on crops of annotated slides."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 
 from raypath.errors import RaypathError
+from raypath.models.augmentation import augment
+from raypath.models.changes import draw_for_crops
 from raypath.models.encoder import best_device, to_bytes
 from raypath.models.heads import Head, Novelty
 from raypath.models.segmenters import PyramidSegmenter, Segmenter
 from raypath.models.windows import patch_features, stained_squares
-from raypath.recipes.schema import Recipe
+from raypath.recipes.schema import SCANNER, Recipe
 from raypath.tasks.segment.anchoring import Anchor
 from raypath.tasks.segment.batches import CropBatches
 from raypath.tasks.segment.crops import Crops, draw_batches
@@ -164,7 +167,10 @@ class SegmenterFit:
         if self._plan.origin and self._plan.is_anchored:
             return self._plan.origin.head.novelty
         usual, others = self._patches(self._train), self._patches(self._validation)
-        return fit_novelty(usual, others) if len(usual) > 1 and len(others) else None
+        if usual.shape[1] < 2 or not others.size:
+            return None
+        unchanged = np.concatenate([usual[0]] * len(usual))
+        return fit_novelty(np.concatenate(usual), np.concatenate(others), unchanged)
 
     def _unchanged(self, rows: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Batches of the crops' images and soft labels, on the device."""
@@ -210,14 +216,25 @@ class SegmenterFit:
 
     @torch.inference_mode()
     def _patches(self, rows: np.ndarray) -> np.ndarray:
-        """The features of patches of tissue, in a sample of the crops."""
+        """The features of patches of tissue in a sample of the crops, as (view, patch, feature)."""
         found: list[np.ndarray] = []
         for images, _ in self._unchanged(self._rng.permutation(rows)[: self._recipe.training.validation_tiles]):
-            features = in_parts(lambda some: self._network(some)[1], images).cpu().numpy()
-            found += map(patch_features, features, map(stained_squares, images.cpu().numpy()))
-            if sum(map(len, found)) >= _NOVELTY_PATCHES:
+            stained = [stained_squares(image) for image in images.cpu().numpy()]
+            found.append(np.stack([self._features(view, stained) for view in self._views(images)]))
+            if sum(patches.shape[1] for patches in found) >= _NOVELTY_PATCHES:
                 break
-        return np.concatenate(found)
+        return np.concatenate(found, axis=1)
+
+    def _views(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """The crops as they are; and as another scanner shows them, if the network has learned not to mind that."""
+        if self._recipe.training.augmentation != SCANNER:
+            return [images]
+        changes = draw_for_crops(SCANNER, images.shape[1], [self._rng] * len(images))
+        return [images, augment(images, replace(changes, placement=None))]
+
+    def _features(self, images: torch.Tensor, stained: list[np.ndarray]) -> np.ndarray:
+        features = in_parts(lambda some: self._network(some)[1], images).cpu().numpy()
+        return np.concatenate(list(map(patch_features, features, stained)))
 
 
 def _take_classes(network: Segmenter, origin: Origin) -> np.ndarray:

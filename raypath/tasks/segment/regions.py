@@ -10,6 +10,7 @@ from raypath.annotations.base import Region
 from raypath.annotations.diameters import diameter_mm
 from raypath.annotations.trace import trace_regions
 from raypath.errors import SlideError
+from raypath.models.focus import relative_sharpness
 from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Frame
 from raypath.store.flags import Reason, flag_columns
@@ -115,11 +116,11 @@ def judge_slide(
 
     distance = stitched.novelty
     novelty = None if distance is None else round(distance / novelty_limit, 3)
-    sharpest = max(stitched.sharpnesses, default=np.inf)
+    sharpest = relative_sharpness(recipe, max(stitched.sharpnesses, default=None), sharpness_floor)
     checks = {
         Reason.NO_TISSUE: not stitched.parts,
         Reason.UNLIKE: (novelty or 0) > limits.max_novelty,
-        Reason.BLURRED: sharpest < limits.min_sharpness * (sharpness_floor or 0),
+        Reason.BLURRED: sharpest is not None and sharpest < limits.min_sharpness,
         Reason.MEMBERS_DISAGREE: disagreement > limits.max_disagreement + _ROUNDING,
     }
     return {

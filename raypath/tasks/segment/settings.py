@@ -28,10 +28,10 @@ def _contradictions(recipe: Recipe) -> Iterator[str]:
     for key in ("networks", "rts", "gamma_correction"):
         if getattr(recipe, key):
             yield f"{key} is a setting of classifiers, which a segmenter cannot follow. Leave it out."
-    if recipe.training.augmentation in ("scanner", "nguyen"):
+    if recipe.training.augmentation == "nguyen":
         yield (
-            f"training.augmentation is {recipe.training.augmentation}, which only classifiers have. For a segmenter, "
-            "set it to stain, strong, ambrosini or none."
+            "training.augmentation is nguyen, which only classifiers have. For a segmenter, set it to scanner, stain, "
+            "strong, ambrosini or none."
         )
     if recipe.network.encoder == CAPSNET:
         yield f"{CAPSNET} cannot segment. Set another network.encoder."
