@@ -8,7 +8,8 @@ import numpy as np
 from raypath.store.markers import DAB_LEVELS
 from raypath.tasks.ihc.artefacts import pigment_mask, stained_edge
 from raypath.tasks.ihc.compartments import Compartment, compartment_levels
-from raypath.tasks.ihc.nuclei import NUCLEI_MPP, find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.network import NETWORK_MPP
+from raypath.tasks.ihc.nuclei import find_nuclei, looks_like_tumor
 from raypath.tasks.ihc.rays import at_centres
 from raypath.tasks.ihc.stains import Stains, density_levels, separate
 
@@ -45,8 +46,8 @@ def measure_core(
 ) -> Measured:
     """Find and measure the cells of an RGB uint8 image. `within` is a boolean mask of where they count."""
     compartment = Compartment(compartment)
-    height, width = (max(1, round(side * mpp / NUCLEI_MPP)) for side in image.shape[:2])
-    factor = round(NUCLEI_MPP / WORKING_MPP)
+    height, width = (max(1, round(side * mpp / NETWORK_MPP)) for side in image.shape[:2])
+    factor = round(NETWORK_MPP / WORKING_MPP)
     fine_densities = density_levels(_resized(image, width * factor, height * factor), stains)
     fine_haematoxylin, fine_dab = separate(fine_densities, stains)
     densities, haematoxylin, dab = (
@@ -57,22 +58,22 @@ def measure_core(
     levels = compartment_levels(fine_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
-    pigment = pigment_mask(densities, dab, NUCLEI_MPP, fine_dab).view(bool)
-    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NUCLEI_MPP).view(bool) & ~pigment
+    pigment = pigment_mask(densities, dab, NETWORK_MPP, fine_dab).view(bool)
+    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP).view(bool) & ~pigment
     is_wanted = looks_like_tumor(nuclei) if tumor_only else np.ones(len(levels), bool)
     if within is not None:
         within = _resized_mask(within, width, height)
         tissue &= within
-        is_wanted &= at_centres(within, NUCLEI_MPP, nuclei.centres)
-    under_pigment = is_wanted & at_centres(pigment, NUCLEI_MPP, nuclei.centres)
-    at_edge = is_wanted & at_centres(edge, NUCLEI_MPP, nuclei.centres)
+        is_wanted &= at_centres(within, NETWORK_MPP, nuclei.centres)
+    under_pigment = is_wanted & at_centres(pigment, NETWORK_MPP, nuclei.centres)
+    at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
 
     counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
     tissue_area = max(np.count_nonzero(tissue), 1)
     return Measured(
-        x=(nuclei.centres.real[counts] * image.shape[1] / (width * NUCLEI_MPP)).astype(np.float32),
-        y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NUCLEI_MPP)).astype(np.float32),
+        x=(nuclei.centres.real[counts] * image.shape[1] / (width * NETWORK_MPP)).astype(np.float32),
+        y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NETWORK_MPP)).astype(np.float32),
         levels=levels[counts],
         diameter_um=2 * nuclei.radii[counts],
         pixel_counts=_histogram(fine_dab, counted_tissue),

@@ -33,6 +33,11 @@ def at_centres(image: np.ndarray, mpp: float, centres: np.ndarray) -> np.ndarray
     return image[rows, columns]
 
 
+def nearest_ray(ways: np.ndarray) -> np.ndarray:
+    """The number of the ray that points most nearly along each x + iy."""
+    return np.rint(np.angle(ways) * RAYS / (2 * np.pi)).astype(int) % RAYS
+
+
 def tree_of(centres: np.ndarray) -> KDTree:
     return KDTree(np.column_stack([centres.real, centres.imag]))
 

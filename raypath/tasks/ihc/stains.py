@@ -158,7 +158,9 @@ def _own_haematoxylin(tissue: np.ndarray) -> Colour:
 
 def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:
     """By whether more of the tissue is red or brown."""
+    # Haematoxylin varies from core to core, so red is only what neither its usual hue nor the slide's own explains.
     _, dab, residual = _unmixing(haematoxylin, DAB) @ tissue.T
+    residual = np.minimum(residual, tissue @ _unmixing(HAEMATOXYLIN, DAB)[2])
     is_warm = _warmth(tissue) > _COLDEST_CHROMOGEN
     is_reddish = residual > _REDDEST_DAB * dab
     is_chromogen = is_warm & (np.hypot(dab, residual) > _VISIBLE_CHROMOGEN_OD)
