@@ -14,10 +14,12 @@ _BROWN_FRINGE = 0.06  # warmth, as in stains.py. DAB can be black too, but it fa
 _NEAR_BLACK_DAB, _NEAR_BLACK_SHARE = 130, 0.1
 
 _GRAIN_UM = 3.5  # a grain is shorter than this in every direction, which neither a membrane nor a nucleus is
-_GRAIN_CONTRAST = 40
+_GRAIN_CONTRAST = 35
 _GRAIN_GROUND = 0.33  # the most DAB between grains, as a share of theirs. Grainy DAB lies on a brown ground
-_DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.07  # a deposit is a square of a cell's width with this share of grains
-_PIGMENT_MARGIN_UM = 3
+_DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.05  # a deposit is a square of a cell's width with this share of grains
+# Membranes can be dotted too, but DAB then tints the tissue around them. Near a deposit, only this share has that level.
+_AROUND_UM, _MOST_TINTED, _TINT = 31, 0.3, 6
+_PIGMENT_MARGIN_UM = 4
 
 _EDGE_MPP = 4.0
 _GAP_UM = 40  # narrower gaps in the tissue make no edge
@@ -94,10 +96,14 @@ def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp
     for line in (square[:1], square[:, :1], diagonal, diagonal[::-1]):
         ground = cv2.max(ground, cv2.morphologyEx(dab, cv2.MORPH_OPEN, line.copy()))
     is_grain = (dab - ground >= _GRAIN_CONTRAST) & (ground <= cv2.convertScaleAbs(dab, alpha=_GRAIN_GROUND))
-    full = 255
-    grains = cv2.resize(is_grain.view(np.uint8) * full, shape[::-1], interpolation=cv2.INTER_AREA)
-    is_deposit = cv2.blur(grains, _square(_DEPOSIT_UM, mpp).shape) >= _DEPOSIT_SHARE * full
-    return is_deposit.view(np.uint8)
+
+    def share_nearby(mask: np.ndarray, side_um: float) -> np.ndarray:
+        shrunk = cv2.resize(mask.view(np.uint8) * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA)
+        return cv2.blur(shrunk, _square(side_um, mpp).shape) / np.float32(255)
+
+    is_deposit = share_nearby(is_grain, _DEPOSIT_UM) >= _DEPOSIT_SHARE
+    is_alone = share_nearby(dab >= _TINT, _AROUND_UM) <= _MOST_TINTED
+    return (is_deposit & is_alone).view(np.uint8)
 
 
 def _depth_bands(tissue: np.ndarray) -> np.ndarray | None:

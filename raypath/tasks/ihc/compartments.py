@@ -9,11 +9,11 @@ from raypath.tasks.ihc.rays import RAYS, along_rays, territories
 
 # Rings of equal area, as shares of the way to the nucleus's edge. They stop short of the edge, which a scan blurs.
 _NUCLEUS_RINGS = 0.85 * np.sqrt((np.arange(4) + 0.5) / 4)
-_CLEAR_OF_NUCLEUS_UM = 0.75
+_CLEAR_OF_NUCLEUS_UM = 1.0  # nearer, a scan mixes the nucleus's colour in
 _CYTOPLASM_DEPTH = 0.35  # of the nucleus's radius: a lymphocyte has only a thin rim
 _CYTOPLASM_SAMPLES = 3
 _MEMBRANE_REACH = 1.75  # beyond the nucleus, in its radii: 7 µm for a tumour cell, and 4 µm for a lymphocyte
-_MEMBRANE_SAMPLES = 12  # along each ray, so about one to a pixel
+_MEMBRANE_SAMPLES = 16  # along each ray, so at least one to a pixel
 _SHARED_MEMBRANE_UM = 0.5  # a membrane between two cells need not lie quite midway
 _COMPLETE_RAYS = RAYS // 2  # a membrane has the level that half of it reaches
 _CLOSE_RINGS = np.linspace(0.5, 0.9, 5, dtype=np.float32)

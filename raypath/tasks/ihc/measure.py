@@ -11,7 +11,7 @@ from raypath.tasks.ihc.compartments import Compartment, compartment_levels
 from raypath.tasks.ihc.network import NETWORK_MPP
 from raypath.tasks.ihc.nuclei import find_nuclei, looks_like_tumor
 from raypath.tasks.ihc.rays import at_centres
-from raypath.tasks.ihc.stains import Stains, density_levels, separate
+from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine_detail
 
 WORKING_MPP = 0.5  # read cores at this resolution; a finer image is shrunk to it
 COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels wide
@@ -19,7 +19,7 @@ COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels 
 DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = {
     Compartment.NUCLEUS: (0.2, 0.4, 0.6),
     Compartment.CYTOPLASM: (0.2, 0.4, 0.6),
-    Compartment.MEMBRANE: (0.15, 0.35, 0.55),  # a membrane is thinner than a pixel, so a scan makes it paler
+    Compartment.MEMBRANE: (0.2, 0.4, 0.6),
 }
 
 _PALEST_TISSUE = 3  # levels of the two stains together
@@ -54,11 +54,13 @@ def measure_core(
         _resized(fine, width, height) for fine in (fine_densities, fine_haematoxylin, fine_dab)
     )
 
-    nuclei = find_nuclei(haematoxylin, dab, dab_is_nuclear=compartment == Compartment.NUCLEUS)
-    levels = compartment_levels(fine_dab, WORKING_MPP, nuclei, compartment)
+    is_nuclear = compartment == Compartment.NUCLEUS
+    nuclei = find_nuclei(haematoxylin, dab, is_nuclear)
+    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin)
+    levels = compartment_levels(fine_dab if is_nuclear else detailed_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
-    pigment = pigment_mask(densities, dab, NETWORK_MPP, fine_dab).view(bool)
+    pigment = pigment_mask(densities, dab, NETWORK_MPP, detailed_dab).view(bool)
     edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP).view(bool) & ~pigment
     is_wanted = looks_like_tumor(nuclei) if tumor_only else np.ones(len(levels), bool)
     if within is not None:

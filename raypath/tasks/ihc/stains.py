@@ -36,11 +36,18 @@ _BLUEST_PERCENT = 2
 _WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.08
 _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
 _VISIBLE_CHROMOGEN_OD = 0.15
-# Redness is the density that neither stain explains, for each unit of DAB: 0.11 for Ruifrok's AEC, over 0.4 for Fast Red.
-_REDDEST_DAB = 0.085
-_PURPLE_OD = 0.1  # so much unexplained density is eosin even in a blue pixel
+# Redness is the density that neither stain explains, for each unit of DAB. Scans of DAB have about -0.1, AEC has 0.11
+# and Fast Red over 0.4.
+_REDDEST_DAB = 0.07
+# Even a blue pixel has red in it if so much density is unexplained, plus this share of its whole density.
+_PURPLE_OD, _PURPLE_SHARE = 0.02, 0.04
 _TRACE_SHARE = 0.003  # of the tissue
 _EOSIN_SHARE = 0.6  # eosin stains nearly all tissue, and a chromogen only some
+
+_LUMA = (0.299, 0.587, 0.114)  # JPEG's weights of red, green and blue in brightness
+_DAB_AS_DARK_AS_HAEMATOXYLIN = float(np.dot(_LUMA, HAEMATOXYLIN) / np.dot(_LUMA, DAB))
+_GROUND_UM = 5  # a median over this width has no trace of a membrane, and keeps nuclei
+_SHARPENING = 0.75  # with it, a line 1 µm wide is read at about its true density
 
 
 class Staining(StrEnum):
@@ -92,6 +99,19 @@ def separate(densities: np.ndarray, stains: Stains) -> tuple[np.ndarray, np.ndar
     # OpenCV is several times quicker with a square matrix, so the residual is computed too.
     haematoxylin, dab, _ = cv2.split(cv2.transform(densities, _unmixing(stains.haematoxylin, stains.dab)))
     return haematoxylin, dab
+
+
+def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray) -> np.ndarray:
+    """The levels of DAB at 0.5 µm/px, with the thin lines and grains as dark as they are on the slide.
+
+    JPEG keeps the brightness of a thin line and smears its hue, so up to half of a membrane is read as haematoxylin.
+    That is given back where there is DAB. The lens and the pixels also blur the line, which sharpening undoes.
+    """
+    halved = cv2.resize(haematoxylin, [-(-side // 2) for side in dab.shape[::-1]], interpolation=cv2.INTER_AREA)
+    ground = cv2.resize(cv2.medianBlur(halved, _GROUND_UM), dab.shape[::-1])
+    misread = cv2.convertScaleAbs(cv2.subtract(haematoxylin, ground), alpha=_DAB_AS_DARK_AS_HAEMATOXYLIN)
+    restored = cv2.add(dab, cv2.min(misread, dab))
+    return cv2.addWeighted(restored, 1 + _SHARPENING, cv2.blur(restored, (3, 3)), -_SHARPENING, 0)
 
 
 def _unmixing(haematoxylin: Colour, dab: Colour) -> np.ndarray:
@@ -164,11 +184,12 @@ def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:
     is_warm = _warmth(tissue) > _COLDEST_CHROMOGEN
     is_reddish = residual > _REDDEST_DAB * dab
     is_chromogen = is_warm & (np.hypot(dab, residual) > _VISIBLE_CHROMOGEN_OD)
-    red = np.count_nonzero(is_reddish & (is_chromogen | (residual > _PURPLE_OD)))
+    is_purple = residual > _PURPLE_OD + _PURPLE_SHARE * tissue.sum(axis=1)
+    red = np.count_nonzero(is_reddish & (is_chromogen | is_purple))
     brown = np.count_nonzero(is_chromogen & ~is_reddish)
     if max(red, brown) < max(_TRACE_SHARE * len(tissue), _FEWEST_PIXELS):
         return Staining.HAEMATOXYLIN
     if brown >= red:
         return Staining.H_DAB
-    is_pink = is_reddish & (residual > _REDDEST_DAB * tissue.sum(axis=1) / 2)
+    is_pink = residual > _PURPLE_SHARE * tissue.sum(axis=1)
     return Staining.H_AND_E if is_pink.mean() > _EOSIN_SHARE else Staining.RED_CHROMOGEN
