@@ -26,7 +26,7 @@ from tests.support.marker_scores import h_score, icc, measure, signed_matches
 KI67_MPP, HER2_MPP = 0.3, 0.5
 MATCH_UM = 6
 GENERATED_CORES = 20
-SCANS_MPP = (0.25, 0.5, 1.0)
+SCANS_MPP = (0.25, 0.5, 0.7, 1.0)
 
 
 def images(folder: str) -> list[np.ndarray]:
@@ -70,13 +70,13 @@ def demo_scores(seed: int, compartment: str) -> list[float]:
     """The true H-score, then that of each scan."""
     shares = np.random.default_rng(seed).dirichlet(np.full(4, 0.4))
     cores = {mpp: stained_core(seed, mpp, shares, compartment, diameter_um=250) for mpp in SCANS_MPP}
-    scores = [h_score(measure(core.image, mpp, compartment), compartment) for mpp, core in cores.items()]
+    scores = [h_score(measure(core.image, mpp, compartment)) for mpp, core in cores.items()]
     return [cores[SCANS_MPP[0]].h_score(), *scores]
 
 
 def disc_scores(seed: int, compartment: str) -> list[float]:
     core, scanner = varied(seed, compartment)
-    scores = [h_score(measure(core.scan(mpp, **scanner), mpp, compartment), compartment) for mpp in SCANS_MPP]
+    scores = [h_score(measure(core.scan(mpp, **scanner), mpp, compartment)) for mpp in SCANS_MPP]
     return [core.h_score, *scores]
 
 
@@ -97,6 +97,7 @@ def resolution() -> None:
     for folder, mpp, compartment, coarser in (
         ("ihc-ki67", KI67_MPP, "nucleus", 0.5),
         ("ihc-ki67", KI67_MPP, "nucleus", 1.0),
+        ("ihc-her2", HER2_MPP, "membrane", 0.7),
         ("ihc-her2", HER2_MPP, "membrane", 1.0),
     ):
         changes = []
@@ -104,7 +105,7 @@ def resolution() -> None:
             small = cv2.resize(image[..., ::-1], None, fx=mpp / coarser, fy=mpp / coarser, interpolation=cv2.INTER_AREA)
             small = cv2.imdecode(cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 85])[1], cv2.IMREAD_COLOR_RGB)
             before, after = measure(image, mpp, compartment), measure(small, coarser, compartment)
-            changes.append(abs(h_score(after, compartment) - h_score(before, compartment)))
+            changes.append(abs(h_score(after) - h_score(before)))
         print(f"{folder} from {mpp} to {coarser}: moves by {np.mean(changes):.1f}, at most {max(changes):.1f}")
 
 
@@ -128,7 +129,7 @@ def pigment() -> None:
             core.dab += 0.6 * np.exp(-abs(core.depth_um) / 20) * (core.depth_um > 0) * (name == "stained edge")
             measured = measure(core.scan(grey=1.2 * deposits * (name == "black grains")), 0.5, compartment)
             left_out = measured.pigment_cells + measured.edge_cells
-            print(f"{compartment}, {name}: {h_score(measured, compartment):.1f}, {left_out} of {len(core.grades)} left out")
+            print(f"{compartment}, {name}: {h_score(measured):.1f}, {left_out} of {len(core.grades)} left out")
 
 
 def speed() -> None:

@@ -25,7 +25,17 @@ class Discs:
     def h_score(self):
         return 100 * self.grades.mean()
 
-    def scan(self, mpp=0.5, *, white=(245, 245, 245), chromogen=DAB, counterstain=HAEMATOXYLIN, grey=0.0, blur_um=0.2, quality=85):
+    def scan(
+        self,
+        mpp=0.5,
+        *,
+        white=(245, 245, 245),
+        chromogen=DAB,
+        counterstain=HAEMATOXYLIN,
+        grey=0.0,
+        blur_um=0.2,
+        quality=85,
+    ):
         """An RGB image, with blur and noise, through JPEG."""
         stains = np.array([counterstain, chromogen, np.ones(3)]).T
         amounts = cv2.merge([self.haematoxylin, self.dab, np.zeros_like(self.dab) + np.float32(grey)])

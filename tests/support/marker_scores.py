@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from raypath.evaluation import agreement
 from raypath.store.markers import grades
 from raypath.tasks.ihc.measure import DEFAULT_THRESHOLDS, measure_core
 from raypath.tasks.ihc.stains import find_stains
@@ -14,8 +15,13 @@ def measure(image, mpp=0.5, compartment="nucleus", *, tumor_only=False, within=N
     return measure_core(image, mpp, find_stains([image], mpp), compartment, tumor_only, within)
 
 
-def h_score(measured, compartment="nucleus"):
-    return 100 * grades(measured.levels, DEFAULT_THRESHOLDS[compartment]).mean()
+def graded(measured):
+    (thresholds,) = set(DEFAULT_THRESHOLDS.values())  # all compartments have the same
+    return grades(measured.levels, thresholds)
+
+
+def h_score(measured):
+    return 100 * graded(measured).mean()
 
 
 def points(measured):
@@ -33,8 +39,5 @@ def signed_matches(found, is_positive, true, is_truly_positive, reach):
 
 
 def icc(first, second):
-    """ICC(2,1) of two readers, in which an offset counts as disagreement."""
-    difference = np.subtract(first, second)
-    variances = np.var(first, ddof=1) + np.var(second, ddof=1)
-    offset = difference.mean() ** 2 - difference.var(ddof=1) / len(difference)
-    return 2 * np.cov(first, second)[0, 1] / (variances + offset)
+    samples = np.arange(len(first))
+    return agreement.icc(np.column_stack([first, second]), samples)(np.ones((1, len(samples))))["icc"].item()

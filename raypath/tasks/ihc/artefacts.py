@@ -10,14 +10,15 @@ _BLACK = 60  # in every channel
 _BLACK_SPREAD = 0.2  # how much the channels of carbon differ, as a share of the densest
 _FRINGE_UM = 2
 _BROWN_FRINGE = 0.06  # warmth, as in stains.py. DAB can be black too, but it fades to brown, and carbon to grey
+_PURPLE_BODY = 1.12  # green's density over the others'. DAB on dark haematoxylin is nearly black, but has about 1.25
 # Where DAB is nearly black over this share of the black area, a solid black spot is a nucleus whatever its fringe.
 _NEAR_BLACK_DAB, _NEAR_BLACK_SHARE = 130, 0.1
 
-_GRAIN_UM = 3.5  # a grain is shorter than this in every direction, which neither a membrane nor a nucleus is
-_GRAIN_CONTRAST = 35
-_GRAIN_GROUND = 0.33  # the most DAB between grains, as a share of theirs. Grainy DAB lies on a brown ground
+_GRAIN_UM = 4.5  # a grain is no longer than this, unlike a membrane or a nucleus
+_GRAIN_LEVEL = 40
+_BETWEEN_GRAINS = 20  # grainy DAB lies on a ground that is browner than this, and so makes one large spot
 _DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.05  # a deposit is a square of a cell's width with this share of grains
-# Membranes can be dotted too, but DAB then tints the tissue around them. Near a deposit, only this share has that level.
+# Membranes can be dotted too, but DAB then tints the tissue around them. Near a deposit, this share at most is tinted.
 _AROUND_UM, _MOST_TINTED, _TINT = 31, 0.3, 6
 _PIGMENT_MARGIN_UM = 4
 
@@ -67,6 +68,7 @@ def _square(side_um: float, mpp: float) -> np.ndarray:
 
 
 def _carbon(densities: np.ndarray, mpp: float) -> np.ndarray:
+    """Black spots, but for those that look like very dark DAB."""
     red, green, blue = cv2.split(densities)
     least = cv2.min(cv2.min(red, green), blue)
     is_dark = least >= _BLACK
@@ -75,27 +77,31 @@ def _carbon(densities: np.ndarray, mpp: float) -> np.ndarray:
     most = cv2.max(cv2.max(red, green), blue)
     is_black = is_dark & (most - least <= cv2.convertScaleAbs(most, alpha=_BLACK_SPREAD))
     count, spots = cv2.connectedComponents(cv2.dilate(is_black.view(np.uint8), _square(2 * _FRINGE_UM, mpp)))
-    fringe = np.flatnonzero((spots > 0) & ~is_dark)
-    fringe_red, fringe_green, fringe_blue = (
-        np.bincount(spots.ravel()[fringe], channel.ravel()[fringe], count) for channel in (red, green, blue)
-    )
-    is_carbon = fringe_blue - fringe_red <= _BROWN_FRINGE * (fringe_red + fringe_green + fringe_blue)
+    fringe_red, fringe_green, fringe_blue = _sums_by_spot(densities, spots * ~is_dark, count)
+    has_grey_fringe = fringe_blue - fringe_red <= _BROWN_FRINGE * (fringe_red + fringe_green + fringe_blue)
+    body_red, body_green, body_blue = _sums_by_spot(densities, spots * is_dark, count)
+    has_grey_body = body_green <= _PURPLE_BODY * (body_red + body_blue) / 2
+    is_carbon = has_grey_fringe & has_grey_body
     is_near_black_dab = (blue >= _NEAR_BLACK_DAB) & (blue > red) & ~is_black
     if np.count_nonzero(is_near_black_dab) >= _NEAR_BLACK_SHARE * np.count_nonzero(is_black):
-        is_solid = cv2.erode(is_dark.view(np.uint8), _square(_GRAIN_UM + 1, mpp)).view(bool)
+        is_solid = cv2.erode(is_dark.view(np.uint8), _square(_GRAIN_UM, mpp)).view(bool)
         is_carbon[spots[is_solid]] = False
     is_black[is_black] = is_carbon[spots[is_black]]
     return is_black.view(np.uint8)
 
 
+def _sums_by_spot(densities: np.ndarray, spots: np.ndarray, count: int) -> list[np.ndarray]:
+    """For each channel. `spots` numbers them from 1."""
+    pixels = np.flatnonzero(spots)
+    return [np.bincount(spots.ravel()[pixels], channel, count) for channel in densities.reshape(-1, 3)[pixels].T]
+
+
 def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp: float) -> np.ndarray:
     """As a mask of `shape`, at `mpp`."""
-    square = _square(_GRAIN_UM, dab_mpp)
-    diagonal = np.eye(len(square), dtype=np.uint8)
-    ground = np.zeros_like(dab)
-    for line in (square[:1], square[:, :1], diagonal, diagonal[::-1]):
-        ground = cv2.max(ground, cv2.morphologyEx(dab, cv2.MORPH_OPEN, line.copy()))
-    is_grain = (dab - ground >= _GRAIN_CONTRAST) & (ground <= cv2.convertScaleAbs(dab, alpha=_GRAIN_GROUND))
+    _, spots, sizes, _ = cv2.connectedComponentsWithStats((dab >= _BETWEEN_GRAINS).view(np.uint8))
+    is_short = sizes[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) * dab_mpp <= _GRAIN_UM
+    is_grain = dab >= _GRAIN_LEVEL
+    is_grain[is_grain] = is_short[spots[is_grain]]
 
     def share_nearby(mask: np.ndarray, side_um: float) -> np.ndarray:
         shrunk = cv2.resize(mask.view(np.uint8) * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA)

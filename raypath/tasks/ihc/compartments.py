@@ -4,11 +4,9 @@ from enum import StrEnum
 
 import numpy as np
 
-from raypath.tasks.ihc.nuclei import Nuclei
+from raypath.tasks.ihc.nuclei import Nuclei, mean_within
 from raypath.tasks.ihc.rays import RAYS, along_rays, territories
 
-# Rings of equal area, as shares of the way to the nucleus's edge. They stop short of the edge, which a scan blurs.
-_NUCLEUS_RINGS = 0.85 * np.sqrt((np.arange(4) + 0.5) / 4)
 _CLEAR_OF_NUCLEUS_UM = 1.0  # nearer, a scan mixes the nucleus's colour in
 _CYTOPLASM_DEPTH = 0.35  # of the nucleus's radius: a lymphocyte has only a thin rim
 _CYTOPLASM_SAMPLES = 3
@@ -16,7 +14,7 @@ _MEMBRANE_REACH = 1.75  # beyond the nucleus, in its radii: 7 µm for a tumour c
 _MEMBRANE_SAMPLES = 16  # along each ray, so at least one to a pixel
 _SHARED_MEMBRANE_UM = 0.5  # a membrane between two cells need not lie quite midway
 _COMPLETE_RAYS = RAYS // 2  # a membrane has the level that half of it reaches
-_CLOSE_RINGS = np.linspace(0.5, 0.9, 5, dtype=np.float32)
+_CLOSE_RINGS = np.linspace(0.5, 0.9, 5, dtype=np.float32)  # shares of the way to where the cytoplasm is sampled
 _RIDGE_RATIO = 1.5
 
 
@@ -28,13 +26,8 @@ class Compartment(StrEnum):
 
 def compartment_levels(dab: np.ndarray, mpp: float, nuclei: Nuclei, compartment: Compartment) -> np.ndarray:
     """Each cell's uint8 level, from an image of DAB's levels."""
-    measure = {Compartment.NUCLEUS: _nucleus, Compartment.CYTOPLASM: _cytoplasm, Compartment.MEMBRANE: _membrane}
+    measure = {Compartment.NUCLEUS: mean_within, Compartment.CYTOPLASM: _cytoplasm, Compartment.MEMBRANE: _membrane}
     return np.rint(measure[compartment](dab, mpp, nuclei)).astype(np.uint8)
-
-
-def _nucleus(dab: np.ndarray, mpp: float, nuclei: Nuclei) -> np.ndarray:
-    """The mean."""
-    return along_rays(dab, mpp, nuclei.centres, nuclei.outlines[..., None] * _NUCLEUS_RINGS).mean(axis=(1, 2))
 
 
 def _cytoplasm(dab: np.ndarray, mpp: float, nuclei: Nuclei) -> np.ndarray:
@@ -54,6 +47,6 @@ def _membrane(dab: np.ndarray, mpp: float, nuclei: Nuclei) -> np.ndarray:
     crossings = along_rays(dab, mpp, nuclei.centres, distances).max(axis=2)
     # A membrane may hug the nucleus. There it counts only where it is clearly darker than the nucleus itself.
     close = along_rays(dab, mpp, nuclei.centres, nearest[..., None] * _CLOSE_RINGS).max(axis=2)
-    is_ridge = close > _RIDGE_RATIO * _nucleus(dab, mpp, nuclei)[:, None]
+    is_ridge = close > _RIDGE_RATIO * mean_within(dab, mpp, nuclei)[:, None]
     crossings = np.maximum(crossings, close * is_ridge)
     return np.sort(crossings, axis=1)[:, -_COMPLETE_RAYS]

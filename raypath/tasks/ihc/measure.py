@@ -15,12 +15,9 @@ from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine
 
 WORKING_MPP = 0.5  # read cores at this resolution; a finer image is shrunk to it
 COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels wide
-# Optical densities of DAB at which the grades 1, 2 and 3 begin. The first two are QuPath's defaults.
-DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = {
-    Compartment.NUCLEUS: (0.2, 0.4, 0.6),
-    Compartment.CYTOPLASM: (0.2, 0.4, 0.6),
-    Compartment.MEMBRANE: (0.2, 0.4, 0.6),
-}
+_COARSEST_MPP_OUTSIDE_NUCLEUS = 0.7  # beyond it a membrane or a rim of cytoplasm is read far too pale
+# By compartment, the optical densities of DAB at which the grades 1, 2 and 3 begin. They are QuPath's defaults.
+DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compartment, (0.2, 0.4, 0.6))
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5
@@ -41,6 +38,11 @@ class Measured:
     edge_fraction: float = 0.0  # of the tissue's area; 0 unless the edge is stained
 
 
+def coarsest_mpp(compartment: str) -> float:
+    """The coarsest scan in which a compartment can be measured."""
+    return COARSEST_MPP if compartment == Compartment.NUCLEUS else _COARSEST_MPP_OUTSIDE_NUCLEUS
+
+
 def measure_core(
     image: np.ndarray, mpp: float, stains: Stains, compartment: str, tumor_only: bool, within: np.ndarray | None = None
 ) -> Measured:
@@ -56,13 +58,13 @@ def measure_core(
 
     is_nuclear = compartment == Compartment.NUCLEUS
     nuclei = find_nuclei(haematoxylin, dab, is_nuclear)
-    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin)
+    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities)
     levels = compartment_levels(fine_dab if is_nuclear else detailed_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
     pigment = pigment_mask(densities, dab, NETWORK_MPP, detailed_dab).view(bool)
     edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP).view(bool) & ~pigment
-    is_wanted = looks_like_tumor(nuclei) if tumor_only else np.ones(len(levels), bool)
+    is_wanted = looks_like_tumor(nuclei, haematoxylin, dab) if tumor_only else np.ones(len(levels), bool)
     if within is not None:
         within = _resized_mask(within, width, height)
         tissue &= within

@@ -4,16 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raypath.tasks.ihc.network import candidates
-from raypath.tasks.ihc.rays import DIRECTIONS, nearest_ray, tree_of
+from raypath.tasks.ihc.network import NETWORK_MPP, candidates
+from raypath.tasks.ihc.rays import DIRECTIONS, along_rays, nearest_ray, tree_of
 
 _LEAST_CERTAINTY = 0.3
 _SMALLEST_UM = 3.0  # less is debris, or the tip of a nucleus in the next section
-_OVERLAP = 1.1
+_OVERLAP = 1.1  # of the way to a nucleus's edge. The centre of one that touches it lies at about 2
+# Rings of equal area, as shares of the way to the nucleus's edge. They stop short of the edge, which a scan blurs.
+_RINGS = 0.85 * np.sqrt((np.arange(4) + 0.5) / 4)
 
-_LYMPHOCYTE_UM = 5.5  # a lymphocyte's nucleus is smaller
-_FIBROBLAST_WIDTH_UM = 4.5  # and a fibroblast's is narrower
-_SPINDLE = 2.0  # length over width
+_SMALLEST_TUMOR_UM = 5.0
+_LYMPHOCYTE_UM = 6.5  # a lymphocyte's nucleus is smaller
+# Its condensed chromatin has this level of haematoxylin, or this many times that of the core's large nuclei.
+_CONDENSED, _DARKER_THAN_LARGE = 35, 1.3
+_BROWN = 20  # under this level of DAB, the reading of haematoxylin can be trusted
+_FIBROBLAST_WIDTH_UM, _FIBROBLAST_ELONGATION = 4.5, 2.75  # a fibroblast's nucleus is narrower, and longer for its width
 
 
 @dataclass(frozen=True)
@@ -37,21 +42,33 @@ def find_nuclei(haematoxylin: np.ndarray, dab: np.ndarray, dab_is_nuclear: bool)
     return _without_overlaps(nuclei[2 * nuclei.radii >= _SMALLEST_UM])
 
 
-def looks_like_tumor(nuclei: Nuclei) -> np.ndarray:
-    diameter = 2 * nuclei.outlines.mean(axis=1)
+def mean_within(image: np.ndarray, mpp: float, nuclei: Nuclei) -> np.ndarray:
+    return along_rays(image, mpp, nuclei.centres, nuclei.outlines[..., None] * _RINGS).mean(axis=(1, 2))
+
+
+def looks_like_tumor(nuclei: Nuclei, haematoxylin: np.ndarray, dab: np.ndarray) -> np.ndarray:
+    """False for very small nuclei, small dark ones and thin spindles. The stains are those of `find_nuclei`."""
+    diameter = 2 * nuclei.radii
+    chromatin = mean_within(haematoxylin, NETWORK_MPP, nuclei)
+    is_small = diameter < _LYMPHOCYTE_UM
+    is_large_and_blue = ~is_small & (mean_within(dab, NETWORK_MPP, nuclei) < _BROWN)
+    usual = np.median(chromatin[is_large_and_blue]) if is_large_and_blue.any() else 0
+    is_lymphocyte = is_small & (chromatin >= min(_CONDENSED, _DARKER_THAN_LARGE * usual))
+
     swing = 4 * abs((nuclei.outlines * DIRECTIONS**2).mean(axis=1))  # an ellipse is the outline's second harmonic
-    length, width = diameter + swing, diameter - swing
-    is_spindle = (width < _FIBROBLAST_WIDTH_UM) & (length > _SPINDLE * width)
-    return (diameter >= _LYMPHOCYTE_UM) & ~is_spindle
+    mean_width = 2 * nuclei.outlines.mean(axis=1)
+    length, width = mean_width + swing, mean_width - swing
+    is_fibroblast = (width < _FIBROBLAST_WIDTH_UM) & (length > _FIBROBLAST_ELONGATION * width)
+    return (diameter >= _SMALLEST_TUMOR_UM) & ~is_lymphocyte & ~is_fibroblast
 
 
 def _without_overlaps(nuclei: Nuclei) -> Nuclei:
     """Where one's centre lies within another, they are one nucleus, and the more certain is kept."""
-    pairs = tree_of(nuclei.centres).query_pairs(nuclei.outlines.max(initial=0), output_type="ndarray")
+    pairs = tree_of(nuclei.centres).query_pairs(_OVERLAP * nuclei.outlines.max(initial=0), output_type="ndarray")
     is_clearer_first = nuclei.certainty[pairs[:, 0]] >= nuclei.certainty[pairs[:, 1]]
     clearer, fainter = np.where(is_clearer_first, pairs.T, pairs.T[::-1])
     way = nuclei.centres[fainter] - nuclei.centres[clearer]
     reach = np.maximum(nuclei.outlines[clearer, nearest_ray(way)], nuclei.outlines[fainter, nearest_ray(-way)])
     is_kept = np.ones(len(nuclei.centres), bool)
-    is_kept[fainter[abs(way) < _OVERLAP*reach]] = False
+    is_kept[fainter[abs(way) < _OVERLAP * reach]] = False
     return nuclei[is_kept]

@@ -15,7 +15,7 @@ from raypath.store.manifest import Source
 from raypath.store.pixels import encode
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
-from raypath.tasks.ihc.measure import COARSEST_MPP
+from raypath.tasks.ihc.measure import coarsest_mpp
 from raypath.tasks.ihc.pictures import cells_picture, low_middle_high
 from raypath.tasks.ihc.quality import has_ink
 from raypath.tasks.ihc.results import Unscored, cells_file, cells_to_parquet
@@ -112,9 +112,10 @@ class _SlideScorer:
         mpp = self._section.mpp
         if is_he(self._source.columns.get("stain")):
             return _Reading(None, Unscored.H_AND_E_SECTION)
-        if mpp > COARSEST_MPP:
+        coarsest = coarsest_mpp(self._recipe.compartment)
+        if mpp > coarsest:
             fault = (
-                f"The scan is too coarse for cells: it has {mpp:.3g} µm/px, and they need {COARSEST_MPP} or finer. "
+                f"The scan is too coarse for cells: it has {mpp:.3g} µm/px, and they need {coarsest} or finer. "
                 "Scan it at 20×. If the file's figure is wrong, give the true one in a manifest's mpp column."
             )
             return _Reading(None, f"{Unscored.TOO_COARSE}: {mpp:.3g} µm/px", fault)

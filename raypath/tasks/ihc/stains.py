@@ -33,7 +33,7 @@ _TISSUE_OD, _CLEAR_HUE_OD, _OPAQUE_OD = 0.12, 0.35, 2.6  # summed over the chann
 _FEWEST_PIXELS = 20
 _BLUEST_PERCENT = 2
 # Warmth is (blue - red) / sum of the optical densities: -0.22 for haematoxylin, 0 for grey and 0.32 for DAB.
-_WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.08
+_WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.09, -0.08
 _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
 _VISIBLE_CHROMOGEN_OD = 0.15
 # Redness is the density that neither stain explains, for each unit of DAB. Scans of DAB have about -0.1, AEC has 0.11
@@ -45,9 +45,11 @@ _TRACE_SHARE = 0.003  # of the tissue
 _EOSIN_SHARE = 0.6  # eosin stains nearly all tissue, and a chromogen only some
 
 _LUMA = (0.299, 0.587, 0.114)  # JPEG's weights of red, green and blue in brightness
-_DAB_AS_DARK_AS_HAEMATOXYLIN = float(np.dot(_LUMA, HAEMATOXYLIN) / np.dot(_LUMA, DAB))
-_GROUND_UM = 5  # a median over this width has no trace of a membrane, and keeps nuclei
-_SHARPENING = 0.75  # with it, a line 1 µm wide is read at about its true density
+_HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot(_LUMA, DAB))
+_GROUND_UM = 5  # a median over this width has no trace of a membrane
+_WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+_RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
+_SHARPENING = 1.0  # with it, a line 1 µm wide is read at about its true density
 
 
 class Staining(StrEnum):
@@ -101,16 +103,21 @@ def separate(densities: np.ndarray, stains: Stains) -> tuple[np.ndarray, np.ndar
     return haematoxylin, dab
 
 
-def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray) -> np.ndarray:
+def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray, densities: np.ndarray) -> np.ndarray:
     """The levels of DAB at 0.5 µm/px, with the thin lines and grains as dark as they are on the slide.
 
     JPEG keeps the brightness of a thin line and smears its hue, so up to half of a membrane is read as haematoxylin.
     That is given back where there is DAB. The lens and the pixels also blur the line, which sharpening undoes.
     """
     halved = cv2.resize(haematoxylin, [-(-side // 2) for side in dab.shape[::-1]], interpolation=cv2.INTER_AREA)
-    ground = cv2.resize(cv2.medianBlur(halved, _GROUND_UM), dab.shape[::-1])
-    misread = cv2.convertScaleAbs(cv2.subtract(haematoxylin, ground), alpha=_DAB_AS_DARK_AS_HAEMATOXYLIN)
-    restored = cv2.add(dab, cv2.min(misread, dab))
+    usual = cv2.resize(cv2.medianBlur(halved, _GROUND_UM), dab.shape[::-1])
+    nuclei = cv2.morphologyEx(haematoxylin, cv2.MORPH_OPEN, _WIDER_THAN_MEMBRANE)  # the median cuts their edges off
+    ground = cv2.max(usual, nuclei)
+    misread = cv2.convertScaleAbs(cv2.subtract(haematoxylin, ground), alpha=_HAEMATOXYLIN_LUMA / _DAB_LUMA)
+    dab = cv2.subtract(dab, cv2.convertScaleAbs(ground, alpha=_RIM_AS_DAB))
+    # JPEG also puts a yellow halo around blue nuclei. No pixel has more DAB than would make it as dark as it is.
+    most = cv2.convertScaleAbs(cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY), alpha=1 / _DAB_LUMA)
+    restored = cv2.min(cv2.add(dab, cv2.min(misread, dab)), most)
     return cv2.addWeighted(restored, 1 + _SHARPENING, cv2.blur(restored, (3, 3)), -_SHARPENING, 0)
 
 
@@ -136,21 +143,21 @@ def _squares(images: Sequence[np.ndarray], mpp: float, side_um: float) -> np.nda
     return np.concatenate(rows).astype(np.float32)
 
 
-def _brightest(colours: np.ndarray) -> tuple[np.ndarray, float]:
-    """The brightest common colour, and the share of `colours` that have it."""
+def _brightest(colours: np.ndarray, percent: float) -> tuple[np.ndarray, float]:
+    """The colour at the brightest `percent`, and the share of `colours` that have it."""
     brightness = colours.mean(axis=1)
-    top = np.percentile(brightness, 100 - _BRIGHTEST_PERCENT, method="higher")
+    top = np.percentile(brightness, 100 - percent, method="higher")
     is_alike = abs(brightness - top) <= _GLASS_NOISE
     return np.median(colours[is_alike], axis=0).clip(1), float(is_alike.mean())
 
 
 def _white_point(colours: np.ndarray) -> tuple[np.ndarray, bool]:
     """The colour of glass, and whether any was seen."""
-    white, share = _brightest(colours)
+    white, share = _brightest(colours, _BRIGHTEST_PERCENT)
     scanned = colours[colours.min(axis=1) < _SATURATED]
     if white.min() >= _SATURATED and len(scanned):
         # Pure white is either glass, or padding beside the true glass.
-        next_white, next_share = _brightest(scanned)
+        next_white, next_share = _brightest(scanned, 100 * _WIDE_SHARE)  # past the squares that are part padding
         least, spread = _GLASS_BESIDE_PADDING
         if next_share >= _WIDE_SHARE and next_white.min() >= least and np.ptp(next_white) <= spread:
             return next_white, True
