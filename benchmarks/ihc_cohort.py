@@ -71,7 +71,7 @@ def write_cohort(folder: Path, blocks: int) -> Path:
 
 def block_map(block: int, blanks: list[tuple[int, int]]) -> str:
     def patient(row: int, column: int) -> str:
-        return "" if (row, column) in blanks else f"P{block}-{(row - 1) // CORES_OF_A_PATIENT}-{column}"
+        return "" if (row, column) in blanks else f"P{block:02}{(row - 1) // CORES_OF_A_PATIENT}{column:02}"
 
     lines = [",".join(patient(row, column) for column in range(1, COLUMNS + 1)) for row in range(1, ROWS + 1)]
     return "\n".join(lines) + "\n"

@@ -11,8 +11,8 @@ import yaml
 
 from raypath.annotations.write import to_asap
 from raypath.demo.biopsy import write_biopsy
-from raypath.demo.immunostain import stained_core
-from raypath.demo.stained_section import grade_shares, write_section
+from raypath.demo.immunostain import StainedCore, stained_core
+from raypath.demo.stained_section import Position, grade_shares, write_section
 from raypath.demo.tma import write_tma_slide
 from raypath.errors import UsageError
 from raypath.io.files import PathLike, as_path, is_remote
@@ -178,7 +178,7 @@ def _generate_stained_section(folder: Path) -> None:
     truth_file = folder / f"{_STAINED}-truth.csv"
     if truth_file.exists():
         return
-    cores = {}
+    cores: dict[Position, StainedCore] = {}
     for row, mean_grade in enumerate(_MEAN_GRADES, 1):
         for column, offset in enumerate(_REPLICATE_OFFSETS, 1):
             shares = grade_shares(mean_grade + offset)
