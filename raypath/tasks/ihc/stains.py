@@ -33,7 +33,8 @@ _TISSUE_OD, _CLEAR_HUE_OD, _OPAQUE_OD = 0.12, 0.35, 2.6  # summed over the chann
 _FEWEST_PIXELS = 20
 _BLUEST_PERCENT = 2
 # Warmth is (blue - red) / sum of the optical densities: -0.22 for haematoxylin, 0 for grey and 0.32 for DAB.
-_WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.09, -0.08
+_SURELY_HAEMATOXYLIN, _WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.09, -0.08
+_HUE_NOISE = 0.04
 _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
 _VISIBLE_CHROMOGEN_OD = 0.15
 # Redness is the density that neither stain explains, for each unit of DAB. Scans of DAB have about -0.1, AEC has 0.11
@@ -49,7 +50,7 @@ _HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot
 _GROUND_UM = 5  # a median over this width has no trace of a membrane
 _WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 _RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
-_SHARPENING = 1.0  # with it, a line 1 µm wide is read at about its true density
+_SHARPENING = 0.85  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
 
 
 class Staining(StrEnum):
@@ -173,12 +174,16 @@ def _warmth(densities: np.ndarray) -> np.ndarray:
 
 def _own_haematoxylin(tissue: np.ndarray) -> Colour:
     """The hue of the bluest tissue, or Ruifrok's where that cannot be haematoxylin alone."""
-    clear = tissue[tissue.sum(axis=1) > _CLEAR_HUE_OD]
+    is_clear = tissue.sum(axis=1) > _CLEAR_HUE_OD
+    clear, pale = tissue[is_clear], tissue[~is_clear]
     if len(clear) < _FEWEST_PIXELS:
         return HAEMATOXYLIN
     warmth = _warmth(clear)
     bluest = clear[warmth <= np.percentile(warmth, _BLUEST_PERCENT)].mean(axis=0)
     if _warmth(bluest) > _WARMEST_HAEMATOXYLIN or bluest[1] / bluest.sum() > _GREENEST_HAEMATOXYLIN:
+        return HAEMATOXYLIN
+    has_bluer_stroma = len(pale) >= _FEWEST_PIXELS and np.median(_warmth(pale)) < _warmth(bluest) - _HUE_NOISE
+    if _warmth(bluest) > _SURELY_HAEMATOXYLIN and has_bluer_stroma:  # every nucleus has some DAB
         return HAEMATOXYLIN
     return _colour(bluest / np.linalg.norm(bluest))
 

@@ -29,7 +29,7 @@ def test_fine_detail_makes_no_membrane_of_a_nucleus_s_rim(level):
     dab = np.full((41, 41), level, np.uint8)
     blue = cv2.blur(cv2.circle(np.zeros_like(dab), (20, 20), 6, 60, cv2.FILLED), (3, 3))
     densities = (blue[..., None] * HAEMATOXYLIN + dab[..., None] * DAB).round().astype(np.uint8)
-    assert with_fine_detail(dab, blue, densities).max() == pytest.approx(level, abs=8)
+    assert int(with_fine_detail(dab, blue, densities).max()) == pytest.approx(level, abs=8)
 
 
 @pytest.mark.parametrize("white", [(245, 245, 245), (218, 214, 203), (232, 232, 243)])
