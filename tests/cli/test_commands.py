@@ -30,6 +30,7 @@ def test_help_imports_nothing_heavy():
         ("run tile {slide} --set sise=3", "Did you mean 'size'"),
         ("run tile {slide} --tracking-uri nonsense", "Tracking URI"),
         ("run cores {slide} --core-diameter-mm 600", "millimetres"),
+        ("run ihc {slide} --mpp 2", "too coarse for cells"),
         ("run train {folder}", "has no run.json"),
         ("run predict {slide} --model {folder}", "run train"),
         ("run evaluate absent.csv --truth t.csv", "absent.csv"),

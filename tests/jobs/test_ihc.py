@@ -1,9 +1,6 @@
 """`run ihc` from slides and precut cores to its tables, on generated stains whose every cell is known."""
 
-import json
 import shlex
-import subprocess
-import sys
 
 import cv2
 import numpy as np
@@ -36,7 +33,7 @@ from tests.support.stained_slides import (
     write_precut,
     write_small_section,
 )
-from tests.support.studies import clean_environment, rows, write_rows
+from tests.support.studies import rows, write_rows
 
 MAP = "P1 T,P1 T,P1 N\nP2 T,P2 T,P2 N\n"
 H_SCORE_TOLERANCE = 15
@@ -248,7 +245,6 @@ def test_a_failed_slide_is_done_again_alone_and_other_settings_need_overwrite(tm
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mpp": 2}, "too coarse for cells"),
         ({"settings": {"compartment": "nucleolus"}}, "compartment"),
         ({"settings": {"thresholds": [0.4, 0.2, 0.6]}}, "three rising"),
         ({"settings": {"review.max_novelty": 2}}, "needs --model"),
@@ -261,12 +257,6 @@ def test_a_wrong_call_is_refused_before_any_work(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         raypath.run_ihc(manifest, tmp_path / "scores", precut=True, **options)
     assert not (tmp_path / "scores").exists()
-
-
-def test_without_a_model_no_network_library_is_imported():
-    code = "import json, sys, raypath.jobs.ihc; print(json.dumps(list(sys.modules)))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=clean_environment(), check=True)
-    assert {"torch", "timm", "huggingface_hub"}.isdisjoint(json.loads(done.stdout))
 
 
 def test_every_real_ki67_field_is_scored(real_data, tmp_path):

@@ -177,6 +177,7 @@ def test_no_job_changes_a_byte_of_its_inputs_wherever_out_lies(study, lab):
     jobs = {
         "tile": ([lab / "slides", lab / "geojson"], {"annotations": lab / "geojson", "slide_mpp": 0.5}),
         "cores": ([few, images], {"precut": True, "images": True}),
+        "ihc": ([few, images], {"precut": True, "images": True}),
         "train": ([cores, labels], {"labels": labels, "settings": quick}),
         "tune": ([cores, labels], {"labels": labels, "settings": quick, "trials": 1}),
         "distill": ([cores, model], {"model": model, "settings": student}),
