@@ -11,7 +11,6 @@ from raypath.errors import UsageError
 from raypath.recipes.schema import MAX_THRESHOLD
 from raypath.review.cores import Cores
 from raypath.review.results import Results, UnknownError
-from raypath.store.columns import scan_mark
 from raypath.store.ledger import Ledger
 from raypath.store.markers import (
     COUNT_COLUMNS,
@@ -41,7 +40,7 @@ class Marker:
     stain: str  # the same for all its spellings
     compartment: str
     job_thresholds: list[float]
-    scans: frozenset[str]  # their marks
+    scans: frozenset[str]  # their digests
     cores: list[Record]
     is_scored: np.ndarray
     cell_counts: np.ndarray
@@ -121,7 +120,7 @@ class Markers:
             stain=marker_key(stain_of(cores[0])),
             compartment=cores[0]["compartment"],
             job_thresholds=list(thresholds_of(self._results.recipe, cores[0])),
-            scans=frozenset(map(scan_mark, {core["slide_digest"] for core in cores})),
+            scans=frozenset(core["slide_digest"] for core in cores),
             cores=list(cores),
             is_scored=np.array([core["core_id"] in counts for core in cores]),
             cell_counts=np.array([cells for cells, _ in scored], np.int32).reshape(-1, DAB_LEVELS),
