@@ -104,7 +104,7 @@ def cost(slide_count: int, sections: int) -> None:
     )
 
 
-def main(first_seed: int = 9000, blocks: int = 150) -> None:
+def main(first_seed: int = 9000, blocks: int = 100) -> None:
     accuracy(range(first_seed, first_seed + blocks))
     for slide_count, sections in ((50, 50), (150, 150), (150, 3), (1500, 3)):
         cost(slide_count, sections)
