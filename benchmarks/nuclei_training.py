@@ -146,7 +146,7 @@ def export(network: Network, file: Path) -> None:
             network.to(memory_format=torch.contiguous_format),
             (torch.zeros(1, 3, 64, 64),),
             file,
-            input_names=INPUTS[:1],
+            input_names=[INPUTS[0]],
             dynamic_axes={INPUTS[0]: {2: "height", 3: "width"}},
             opset_version=17,
             dynamo=False,
@@ -156,8 +156,8 @@ def export(network: Network, file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--fields", type=int, default=6000)
-    parser.add_argument("--steps", type=int, default=15_000)
+    parser.add_argument("--fields", type=int, default=2500)
+    parser.add_argument("--steps", type=int, default=5000)
     arguments = parser.parse_args()
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
