@@ -138,7 +138,7 @@ def _plans(blocks: dict[str, list[_Course]]) -> list[Picture]:
     pictures = []
     for name, number in changing.most_common(_MOST_PLANS):
         layout, placed = _placed(blocks[name])
-        caption = f"{name}, as in {layout}: {number:,} of its {len(blocks[name]):,} punches change or run out."
+        caption = f"{name}, as in {layout}: {number:,} of its {len(blocks[name]):,} punches changed or ran out."
         pictures.append(Picture(_plan(placed), f"{caption} A number is that of the section."))
     return pictures
 
