@@ -74,7 +74,7 @@ def measure_core(
     counts = is_wanted & ~under_pigment & ~at_edge
 
     counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
-    tissue_area = max(np.count_nonzero(tissue), 1)
+    tissue_area = max(int(np.count_nonzero(tissue)), 1)
     return Measured(
         x=(nuclei.centres.real[counts] * image.shape[1] / (width * NETWORK_MPP)).astype(np.float32),
         y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NETWORK_MPP)).astype(np.float32),
