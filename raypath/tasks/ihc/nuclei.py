@@ -14,11 +14,11 @@ _OVERLAP = 1.1  # of the way to a nucleus's edge. The centre of one that touches
 _RINGS = 0.85 * np.sqrt((np.arange(4) + 0.5) / 4)
 
 _SMALLEST_TUMOR_UM = 5.0
-_LYMPHOCYTE_UM = 6.5  # a lymphocyte's nucleus is smaller
+_LYMPHOCYTE_UM = 6.0  # a lymphocyte's nucleus is smaller
 # Its condensed chromatin has this level of haematoxylin, or this many times that of the core's large nuclei.
-_CONDENSED, _DARKER_THAN_LARGE = 35, 1.3
+_CONDENSED, _DARKER_THAN_LARGE = 35, 1.5
 _BROWN = 20  # under this level of DAB, the reading of haematoxylin can be trusted
-_FIBROBLAST_WIDTH_UM, _FIBROBLAST_ELONGATION = 4.5, 2.75  # a fibroblast's nucleus is narrower, and longer for its width
+_FIBROBLAST_WIDTH_UM, _FIBROBLAST_ELONGATION = 4.5, 3.0  # a fibroblast's nucleus is narrower, and longer for its width
 
 
 @dataclass(frozen=True)
