@@ -104,7 +104,7 @@ def test_the_run_is_in_mlflow_without_a_patient_and_the_report_has_each_marker(b
 
 
 def test_the_page_settles_a_map_and_its_command_scores_the_slide_as_before(tmp_path):
-    truth = write_small_section(tmp_path / "s.tiff", 0.68, "membrane")
+    truth = write_small_section(tmp_path / "s.tiff", 0.58, "membrane")
     (tmp_path / "map.csv").write_text(MAP)
     settings = {"compartment": "membrane", "cells": "tumor", "thresholds": [0.1, 0.3, 0.5]}
     out = tmp_path / "scores"
@@ -126,7 +126,7 @@ def test_the_page_settles_a_map_and_its_command_scores_the_slide_as_before(tmp_p
     assert after.h_score.tolist() == before.h_score.tolist()
     for core_id, cells in pd.read_parquet(out / "cells.parquet").groupby("core_id"):
         placed = truth[core_id]
-        assert_on_nuclei(cells, placed.left + placed.core.x, placed.top + placed.core.y, 0.68)
+        assert_on_nuclei(cells, placed.left + placed.core.x, placed.top + placed.core.y, 0.58)
 
 
 def test_a_dataset_of_cores_scores_as_its_slide_does_and_detect_only_scores_nothing(block, tmp_path):

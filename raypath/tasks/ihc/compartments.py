@@ -11,7 +11,7 @@ _CLEAR_OF_NUCLEUS_UM = 1.0  # nearer, a scan mixes the nucleus's colour in
 _CYTOPLASM_DEPTH = 0.35  # of the nucleus's radius: a lymphocyte has only a thin rim
 _CYTOPLASM_SAMPLES = 3
 _MEMBRANE_REACH = 1.75  # beyond the nucleus, in its radii: 7 µm for a tumour cell, and 4 µm for a lymphocyte
-_MEMBRANE_SAMPLES = 16  # along each ray, so at least one to a pixel
+_MEMBRANE_SAMPLES = 28  # along each ray, so two or more to a pixel: fewer step over the darkest point
 _SHARED_MEMBRANE_UM = 0.5  # a membrane between two cells need not lie quite midway
 _COMPLETE_RAYS = RAYS // 2  # a membrane has the level that half of it reaches
 _CLOSE_RINGS = np.linspace(0.5, 0.9, 5, dtype=np.float32)  # shares of the way to where the cytoplasm is sampled

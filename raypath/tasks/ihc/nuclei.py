@@ -13,7 +13,7 @@ _OVERLAP = 1.1  # of the way to a nucleus's edge. The centre of one that touches
 # Rings of equal area, as shares of the way to the nucleus's edge. They stop short of the edge, which a scan blurs.
 _RINGS = 0.85 * np.sqrt((np.arange(4) + 0.5) / 4)
 
-_SMALLEST_TUMOR_UM = 5.0
+_SMALLEST_TUMOR_UM = 4.5
 _LYMPHOCYTE_UM = 6.0  # a lymphocyte's nucleus is smaller
 # Its condensed chromatin has this level of haematoxylin, or this many times that of the core's large nuclei.
 _CONDENSED, _DARKER_THAN_LARGE = 35, 1.5

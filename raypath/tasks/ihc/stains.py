@@ -50,7 +50,7 @@ _HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot
 _GROUND_UM = 5  # a median over this width has no trace of a membrane
 _WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 _RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
-_SHARPENING = 0.85  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
+_SHARPENING = 0.75  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
 
 
 class Staining(StrEnum):

@@ -80,6 +80,12 @@ def test_dab_in_another_compartment_does_not_count(stained, measured):
     assert h_score(measure(image, 0.5, measured)) < 10
 
 
+def test_a_haze_of_dab_makes_no_membranes_of_the_rims_of_dark_nuclei():
+    core = discs(5, NEGATIVE, diameter_um=130, nucleus_um=6, chromatin=0.8)
+    core.dab += 0.12 * (core.depth_um > 0)
+    assert h_score(measure(core.scan(), 0.5, "membrane")) == 0
+
+
 def test_a_membrane_needs_a_finer_scan_than_a_nucleus():
     assert coarsest_mpp("nucleus") > 1
     assert 0.5 < coarsest_mpp("membrane") < 1

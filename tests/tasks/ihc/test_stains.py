@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from raypath.tasks.ihc.stains import Staining, Stains, density_levels, find_stains, separate, with_fine_detail
+from raypath.tasks.ihc.stains import Staining, Stains, density_levels, find_stains, separate
 from tests.support.discs import AEC, DAB, FAST_RED, HAEMATOXYLIN, discs
 
 
@@ -22,14 +22,6 @@ def test_mixed_stains_are_separated_by_beer_and_lambert():
     haematoxylin, dab = separate(density_levels(np.full((1, 1, 3), light.round(), np.uint8), stains), stains)
     assert haematoxylin.item() == pytest.approx(40, abs=1)
     assert dab.item() == pytest.approx(60, abs=1)
-
-
-@pytest.mark.parametrize("level", [0, 30])
-def test_fine_detail_makes_no_membrane_of_a_nucleus_s_rim(level):
-    dab = np.full((41, 41), level, np.uint8)
-    blue = cv2.blur(cv2.circle(np.zeros_like(dab), (20, 20), 6, 60, cv2.FILLED), (3, 3))
-    densities = (blue[..., None] * HAEMATOXYLIN + dab[..., None] * DAB).round().astype(np.uint8)
-    assert int(with_fine_detail(dab, blue, densities).max()) == pytest.approx(level, abs=8)
 
 
 @pytest.mark.parametrize("white", [(245, 245, 245), (218, 214, 203), (232, 232, 243)])
