@@ -50,7 +50,7 @@ _HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot
 _GROUND_UM = 5  # a median over this width has no trace of a membrane
 _WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 _RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
-_SHARPENING = 0.75  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
+_SHARPENING = 0.8  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
 
 
 class Staining(StrEnum):
@@ -114,7 +114,8 @@ def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray, densities: np.nd
     usual = cv2.resize(cv2.medianBlur(halved, _GROUND_UM), dab.shape[::-1])
     nuclei = cv2.morphologyEx(haematoxylin, cv2.MORPH_OPEN, _WIDER_THAN_MEMBRANE)  # the median cuts their edges off
     ground = cv2.max(usual, nuclei)
-    misread = cv2.convertScaleAbs(cv2.subtract(haematoxylin, ground), alpha=_HAEMATOXYLIN_LUMA / _DAB_LUMA)
+    thin = cv2.subtract(haematoxylin, cv2.max(usual, cv2.dilate(nuclei, np.ones((3, 3), np.uint8))))
+    misread = cv2.convertScaleAbs(thin, alpha=_HAEMATOXYLIN_LUMA / _DAB_LUMA)
     dab = cv2.subtract(dab, cv2.convertScaleAbs(ground, alpha=_RIM_AS_DAB))
     # JPEG also puts a yellow halo around blue nuclei. No pixel has more DAB than would make it as dark as it is.
     most = cv2.convertScaleAbs(cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY), alpha=1 / _DAB_LUMA)

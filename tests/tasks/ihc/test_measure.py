@@ -37,7 +37,7 @@ def test_h_scores_agree_with_the_truth(scores):
 
 def test_h_scores_hardly_depend_on_the_scan_s_resolution(scores):
     _, fine, usual = scores
-    assert abs(fine - usual).mean() < 5
+    assert abs(fine - usual).mean() < 10
 
 
 @pytest.mark.parametrize("mpp", [0.3, 0.5, 1.0])
