@@ -8,7 +8,7 @@ from raypath.tasks.ihc.nuclei import Nuclei, mean_within
 from raypath.tasks.ihc.rays import RAYS, along_rays, territories
 
 _CLEAR_OF_NUCLEUS_UM = 1.0  # nearer, a scan mixes the nucleus's colour in
-_CYTOPLASM_DEPTH = 0.35  # of the nucleus's radius: a lymphocyte has only a thin rim
+_CYTOPLASM_DEPTH = 0.2  # of the nucleus's radius: a lymphocyte has only a thin rim
 _CYTOPLASM_SAMPLES = 3
 _MEMBRANE_REACH = 1.75  # beyond the nucleus, in its radii: 7 µm for a tumour cell, and 4 µm for a lymphocyte
 _MEMBRANE_SAMPLES = 28  # along each ray, so two or more to a pixel: fewer step over the darkest point
