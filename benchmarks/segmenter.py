@@ -1,7 +1,7 @@
 """The segmenters' Dice on the real fields of colorectal-glands, from the exported GeoJSON.
 
 python benchmarks/segmenter.py default   `cribriform`, and its masks against those of --exact
-python benchmarks/segmenter.py harmless  the same model after each change of harmless.py; --keep reuses that of `default`
+python benchmarks/segmenter.py harmless  that model after each change of harmless.py; --keep saves training it again
 python benchmarks/segmenter.py paper     `ambrosini2020` and its distilled student, on a quarter of the patients
 python benchmarks/segmenter.py folds     all of its 8 folds, 4 seeds and 4 α, for a few steps each
 """

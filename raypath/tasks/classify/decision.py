@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from raypath.models.focus import is_robust
 from raypath.recipes.schema import UNCERTAIN, Recipe
 from raypath.store.flags import Reason, flag_columns
 
@@ -145,7 +146,7 @@ def flags(
     is_empty = tissue < limits.min_tissue
     is_unlike = novelty > limits.max_novelty
     # A model that was taught that glass is background is right to say so.
-    is_known_glass = _is_robust(recipe) and predicted == recipe.background and not is_unlike
+    is_known_glass = is_robust(recipe) and predicted == recipe.background and not is_unlike
     checks = {
         Reason.UNLIKE: is_unlike,
         Reason.BLURRED: sharpness is not None and sharpness < limits.min_sharpness and not is_empty,

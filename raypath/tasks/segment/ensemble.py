@@ -131,11 +131,17 @@ class Segmenter(Ensemble):
         return _Started(batch, files, stride, library.concatenate(values, 1), novelties, as_type(others, "uint8"))
 
     def _likeliest_others(self, probabilities: Array) -> Array:
-        """On glass all probabilities are 0, so the background, which is first, wins there."""
+        """The background must outweigh the other classes together, or it would win wherever those look alike.
+
+        On glass all probabilities are 0, and it wins.
+        """
         library, index = library_of(probabilities), self.recipe.target_index
-        others = library.concatenate([probabilities[:, :index], probabilities[:, index + 1 :]], 1)
-        probability = (library.amax(others, 1) * OTHERS_FULL).round()
-        return library.stack([as_type(others.argmax(1), "uint8"), as_type(probability, "uint8")], 1)
+        background = probabilities[:, 0]
+        others = library.concatenate([probabilities[:, 1:index], probabilities[:, index + 1 :]], 1)
+        is_other = others.sum(1) > background
+        place = (others.argmax(1) + 1) * is_other
+        probability = library.where(is_other, library.amax(others, 1), background)
+        return library.stack([as_type(place, "uint8"), as_type((probability * OTHERS_FULL).round(), "uint8")], 1)
 
     def _kept_target(self, batch: WindowBatch, probabilities: Array, stride: int) -> Array:
         index = self.recipe.target_index
