@@ -31,12 +31,12 @@ from raypath.recipes.load import load_recipe
 from raypath.slides.reader import open_slide
 from raypath.store.dataset import open_dataset
 from raypath.store.flags import Reason
+from raypath.store.owners import by_core
 from raypath.tasks.classify.ensemble import Model
 from raypath.tasks.classify.features import features_of
 from raypath.tasks.classify.kernel import fit_head
 from raypath.threads import usable_cpus
 from raypath.training.members import FROZEN_ENCODER, plan_fit
-from raypath.training.trial import by_core
 
 MPP, SIZE = 0.495, 150
 LABELS, SEEDS = 10, 5

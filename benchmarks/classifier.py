@@ -22,13 +22,13 @@ from raypath.models.encoder import to_bytes
 from raypath.models.heads import softmax
 from raypath.models.sources import new_encoder
 from raypath.recipes.load import load_recipe
+from raypath.store.owners import by_core
 from raypath.store.pixels import encode
 from raypath.tasks.classify.decision import MemberScores, decide
 from raypath.tasks.classify.features import Features, features_of
 from raypath.tasks.classify.kernel import fit_head
 from raypath.threads import usable_cpus
 from raypath.training.members import plan_fit
-from raypath.training.trial import by_core
 
 DEFAULT = load_recipe("colorectal-tma", {"mpp": 0.495, "size": 150})
 OVERLAPPING = load_recipe(DEFAULT, {"size": 198, "stride": 139})

@@ -1,7 +1,7 @@
 """What it takes to build a network again, without a download."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 _EXPENSIVE_FLOPS = 1e9
@@ -47,6 +47,11 @@ class NetworkSpec:
     def is_expensive(self) -> bool:
         """A network that needs under a gigaflop for an image gains too little from fewer bits, or from compiling."""
         return self.flops > _EXPENSIVE_FLOPS
+
+    @property
+    def comparable(self) -> "NetworkSpec":
+        """Without `flops`, which each version of PyTorch counts in its own way."""
+        return replace(self, flops=0)
 
     def to_json(self) -> dict[str, Any]:
         """Only what it states."""

@@ -19,6 +19,7 @@ from raypath.store.bags import features_of
 from raypath.store.dataset import Dataset
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Fingerprint, Source
+from raypath.store.owners import by_core
 from raypath.store.shards import Record, read_columns
 
 ENCODER_FILE = "encoder.safetensors"
@@ -43,9 +44,7 @@ class TileFeatures:
     sharpness: Sequence[float | None]  # of each core
 
     def by_core(self) -> list[np.ndarray]:
-        if not len(self.owners):
-            return []
-        return np.split(self.values, np.flatnonzero(np.diff(self.owners)) + 1)
+        return by_core(self.values, self.owners)
 
 
 def cut_slides(dataset: Dataset) -> list[CutSlide]:

@@ -94,11 +94,6 @@ def weigh(labels: np.ndarray, balanced: bool = True) -> np.ndarray:
     return 1 / (counts[labels] * np.count_nonzero(counts))
 
 
-def by_core(values: np.ndarray, owners: np.ndarray) -> list[np.ndarray]:
-    """Rows of tiles, whose `owners` ascend, split into those of each core."""
-    return np.split(values, np.flatnonzero(np.diff(owners)) + 1)
-
-
 def loss_and_accuracy(probabilities: np.ndarray, labels: np.ndarray, prefix: str) -> dict[str, float]:
     """Class-balanced cross entropy and accuracy."""
     weights = weigh(labels)

@@ -11,10 +11,11 @@ import numpy as np
 
 from raypath.models.heads import Head, Linear, rbf_kernel
 from raypath.recipes.schema import Training
+from raypath.store.owners import by_core
 from raypath.tasks.classify.features import Features
 from raypath.tasks.classify.ridge import in_chunks, penalty_of, tile_scores
 from raypath.training.sites import SiteTiles, with_site
-from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores, by_core, loss_and_accuracy, weigh
+from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores, loss_and_accuracy, weigh
 
 # A tile weighs this much more than in a first training. A new site's few tiles must overturn the old head's answer,
 # and those answers are smooth already, so neither needs as much of a penalty.

@@ -12,6 +12,7 @@ from raypath.models.capsnet import CapsuleEncoder, CapsuleLoss
 from raypath.models.encoder import to_bytes
 from raypath.models.heads import Head, Linear, softmax
 from raypath.recipes.schema import Recipe
+from raypath.store.owners import by_core
 from raypath.tasks.classify.tile_batches import TileBatches, Tiles
 from raypath.training.epochs import Scores, criteria
 from raypath.training.feeding import feed, reading_threads, scoring_batches
@@ -28,7 +29,6 @@ from raypath.training.trial import (
     Origin,
     ReportScores,
     best_factor,
-    by_core,
     loss_and_accuracy,
     weigh,
 )

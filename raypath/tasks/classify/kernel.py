@@ -10,10 +10,11 @@ import numpy as np
 
 from raypath.models.heads import Head, Linear, summarise
 from raypath.recipes.schema import Training
+from raypath.store.owners import by_core
 from raypath.tasks.classify.features import Features
 from raypath.tasks.classify.ridge import Ridge, choose_basis, tile_scores
 from raypath.training.novelty import MOST_TILES, fit_novelty
-from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, by_core, loss_and_accuracy, weigh
+from raypath.training.trial import NEVER, FitPlan, Fitted, ReportScores, best_factor, loss_and_accuracy, weigh
 
 # A tile goes to the background where that is at least this many times as likely as its core's class. The head has
 # learned such tiles under the wrong label, so even a little doubt tells, and most of all in the first round.

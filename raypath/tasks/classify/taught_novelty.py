@@ -13,6 +13,7 @@ from raypath.models.changes import generator_for
 from raypath.models.heads import Head, Novelty, softmax
 from raypath.recipes.schema import SCANNER
 from raypath.store.dataset import Dataset, stored_rows
+from raypath.store.owners import by_core
 from raypath.store.patients import patient_of
 from raypath.store.shards import Record
 from raypath.tasks.classify.features import changed_view
@@ -20,7 +21,6 @@ from raypath.tasks.classify.preparing import PREPARED, for_encoding
 from raypath.tasks.embedding.stores import CoreFeatures
 from raypath.threads import usable_cpus
 from raypath.training.novelty import MOST_TILES, fit_novelty
-from raypath.training.trial import by_core
 
 _VALIDATION_SHARE = 0.2  # of the patients, whose tiles set the limit of novelty
 _CHANGED_TILES = 1600  # a few seconds' work for the default encoder

@@ -1,7 +1,7 @@
 """Where features come from, and the refusal of those that a model could only misread."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 
 from raypath.errors import UsageError
@@ -53,8 +53,8 @@ class Features:
             return True
         if self.mpp and other.mpp and not is_same_resolution(self.mpp, other.mpp):
             return True
-        if self.spec.kind and other.spec.kind and replace(self.spec, flops=0) != replace(other.spec, flops=0):
-            return True  # flops apart, which each version of PyTorch counts in its own way
+        if self.spec.kind and other.spec.kind and self.spec.comparable != other.spec.comparable:
+            return True
         if self.weights_digest and other.weights_digest:
             return self.weights_digest != other.weights_digest
         return bool(self.encoder and other.encoder and self.encoder.casefold() != other.encoder.casefold())

@@ -42,7 +42,7 @@ class FrozenEncoder:
     @property
     def identity(self) -> dict[str, Any]:
         """Two encoders with one identity give the same features of the same core."""
-        spec = replace(self.spec, flops=0)  # each version of PyTorch counts them in its own way
+        spec = self.spec.comparable
         stated = {"features_version": FEATURES_VERSION, "spec": spec.to_json(), "weights": self.weights_digest}
         return stated | tiling_of(self.recipe)
 
