@@ -1,7 +1,7 @@
 """What a segmenter gains from corrections, on the real fields of colorectal-glands. The true masks play the reviewer.
 
 python benchmarks/correcting.py ranking FOLDER   correct the 40 fields that raypath ranks first, or 40 at random
-python benchmarks/correcting.py few FOLDER       answer only 20 regions, and train on those alone
+python benchmarks/correcting.py few FOLDER       answer only 20 regions, with one key each
 
 For each seed, a quarter of the patients are held out, and a first model learns from 20 fields of the others. It
 predicts the rest of theirs, which are then corrected and exported as the review page does it. Trainings are short, and
@@ -32,7 +32,7 @@ from raypath.tasks.segment.results import open_segments
 FIRST_FIELDS, CORRECTED_FIELDS, FEW_REGIONS = 20, 40, 20
 BACKGROUND, TARGET = "other", "gland"
 GLANDS = {"classes": [BACKGROUND, TARGET], "target": TARGET, "mpp": 1.0, "size": 224}
-SHORT = {"folds": 1, "training.epochs": 2, "training.steps": 30}
+SHORT = {"folds": 1, "training.epochs": 2, "training.steps": 20}
 REVIEWER = "true masks"
 
 
@@ -59,8 +59,8 @@ class Trial:
         (mask,) = truth([self.pool[slide_id]])
         return shapely.union_all(trace_regions(mask, (0, 0), (1, 1)))
 
-    def retrained(self, name: str, correct: Callable[[RegionReview], None], *beside: Path) -> Path:
-        """The model that has learned from what `correct` answers, and from the datasets `beside`."""
+    def retrained(self, name: str, correct: Callable[[RegionReview], None]) -> Path:
+        """The model that has learned from what `correct` answers."""
         reviewed, tiles, model = (self.folder / f"{name}-{part}" for part in ("pool", "tiles", "model"))
         if not reviewed.exists():
             shutil.copytree(self.folder / "pool", reviewed)
@@ -68,7 +68,7 @@ class Trial:
                 correct(review.regions)
             raypath.export_review(reviewed)
         self._run(raypath.run_tile, reviewed / "review/manifest.csv", tiles, recipe=reviewed / "review/recipe.yaml")
-        self._run(raypath.run_train, [*beside, tiles], model, model=self.model)
+        self._run(raypath.run_train, tiles, model, model=self.model)
         return model
 
     def held_out(self, model: Path) -> tuple[float, float]:
@@ -131,8 +131,8 @@ def answer_regions(trial: Trial, labels: tuple[str, ...], review: RegionReview) 
 def ranking(trial: Trial) -> dict[str, Path]:
     at_random = trial.rng.choice(sorted(trial.pool), CORRECTED_FIELDS, replace=False).tolist()
     return {
-        "random": trial.retrained("random", partial(correct_fields, trial, at_random), trial.tiles),
-        "ranked": trial.retrained("ranked", partial(correct_first_ranked, trial), trial.tiles),
+        "random": trial.retrained("random", partial(correct_fields, trial, at_random)),
+        "ranked": trial.retrained("ranked", partial(correct_first_ranked, trial)),
     }
 
 

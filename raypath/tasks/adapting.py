@@ -1,18 +1,28 @@
 """What `run train --model` starts from: a model's recipe, fitted to a dataset of another site."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.io.files import PathLike
+from raypath.io.files import PathLike, as_path
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, flatten, load_recipe, parse_settings, variants
 from raypath.recipes.schema import CAPSNET, QUICK, Recipe
 from raypath.recipes.unused import require_used
 from raypath.slides.reader import MAX_FINER
-from raypath.store.dataset import Dataset, failure_notes, is_same_resolution, open_datasets, require_resolution
+from raypath.store.dataset import (
+    LABELLED_SHARE,
+    Dataset,
+    failure_notes,
+    is_output,
+    is_same_resolution,
+    open_datasets,
+    require_resolution,
+)
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs
+from raypath.store.output import read_run
 from raypath.tasks.lookup import task_of
 from raypath.tasks.study import Study, checked_for_training, quick_settings, with_fewer_samples
 from raypath.words import command, listed, some
@@ -27,6 +37,9 @@ _FREE_KEYS = ("network.frozen_stages",)
 def open_adaptation(parent: Bundle, datasets: Inputs, labels: Inputs | None, settings: Settings, quick: bool) -> Study:
     """Raises UsageError."""
     opened = open_datasets(datasets, with_corrections=True)
+    added = _earlier_datasets(parent, opened)
+    if added:
+        opened = open_datasets([*added, *(dataset.folder for dataset in opened)], with_corrections=True)
     task = task_of(parent.recipe)
     task.check_datasets(opened, parent.recipe)
     if not _scans_are_coarser(opened, parent.recipe.mpp):
@@ -43,8 +56,22 @@ def open_adaptation(parent: Bundle, datasets: Inputs, labels: Inputs | None, set
 
     found = task.samples_to_adapt(opened, label_files(labels), recipe, parent)
     notes = [*failure_notes(opened), *unused, *_notes(parent, recipe), *found.notes, *found.split.notes]
+    if added:
+        notes.insert(0, f"So that it does not forget, the model also learns again from {some(added)}.")
     study = Study(task, opened, recipe, found.samples, found.split, notes, parent=parent)
     return with_fewer_samples(study, found.quick_count) if quick else study
+
+
+def _earlier_datasets(parent: Bundle, given: Sequence[Dataset]) -> list[Path]:
+    """Where only corrections are given, the datasets that the parent learned from and that are still in their place."""
+    slides = (source for dataset in given for source in dataset.sources())
+    if not all(LABELLED_SHARE in slide.options for slide in slides):
+        return []
+    if not is_output(parent.folder) or not is_same_resolution(given[0].recipe.mpp, parent.recipe.mpp):
+        return []
+    named = {str(dataset.folder.resolve()) for dataset in given}
+    recorded = read_run(parent.folder, "train").get("datasets", ())
+    return [as_path(folder) for folder in recorded if folder not in named and is_output(as_path(folder))]
 
 
 def require_model_resolution(datasets: Sequence[Dataset], mpp: float, model: PathLike) -> None:

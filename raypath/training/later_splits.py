@@ -1,6 +1,7 @@
 """Split the slides that a segmenter goes on learning from, so that no member validates on whom it has learned from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def split_after(parent: Bundle, slides: Sequence[Core], regions: np.ndarray, rec
     """The parent's patients keep their folds, and new ones are dealt out. `regions` is as for `split_slides`.
 
     Where the parent's folds cannot all be filled, the new patients get fewer of their own, and the parent's always
-    train.
+    train. All do so if a fold would otherwise train without the target, and learn to find none.
     """
     groups = group_patients(slides)
     is_known = np.isin(groups, groups[[parent.seen.knows(slide) for slide in slides]])
@@ -45,7 +46,11 @@ def split_after(parent: Bundle, slides: Sequence[Core], regions: np.ndarray, rec
         parts[new] = drawn.parts
     else:
         parts[:] = ALWAYS_TRAINS
-    return Split(parts, patient_notes(slides, "slide"), recipe.test_fold)
+    split = Split(parts, patient_notes(slides, "slide"), recipe.test_fold)
+    has_target = regions[:, recipe.target_index] > 0
+    if all(has_target[split.roles(fold)[0]].any() for fold in range(split.folds)):
+        return split
+    return replace(split, parts=np.full(len(slides), ALWAYS_TRAINS))
 
 
 def _earlier_parts(parent: Bundle, slides: Sequence[Core], groups: np.ndarray) -> np.ndarray:

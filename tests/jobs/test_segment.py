@@ -292,11 +292,25 @@ def test_a_slide_in_both_datasets_is_one_whose_corrections_replace_its_outlines(
         open_adaptation(parent, [folder / "tiles", namesake], None, (), quick=False)
 
 
-def test_one_rejected_region_alone_leaves_the_model_its_glands_and_its_cutoffs(glands, tmp_path):
+def test_rejected_regions_alone_bring_back_the_first_dataset_or_are_refused(glands, tmp_path):
+    folder, _ = glands
+    write_slides(tmp_path / "new", [18])
+    corrections = tile_corrections(tmp_path / "new/s18.png", "P9", tmp_path / "corrections", ("other", (70, 8, 76, 14)))
+    study = open_adaptation(read_bundle(folder / "model"), corrections, None, (), quick=False)
+    assert [dataset.folder.name for dataset in study.datasets] == ["tiles", "corrections"]
+    assert [row["slide_id"] for row in study.among(study.scored)] == ["s18"]
+    raypath.export_model(folder / "model", tmp_path / "shared.zip")
+    with pytest.raises(UsageError, match="holds no gland, so the model would learn to find none"):
+        raypath.run_train(corrections, tmp_path / "refused", model=tmp_path / "shared.zip")
+
+
+def test_two_small_corrections_alone_leave_a_shared_model_its_glands_and_its_cutoff(glands, tmp_path):
     folder, _ = glands
     write_slides(tmp_path / "new", [18, 19])
-    corrections = tile_corrections(tmp_path / "new/s18.png", "P9", tmp_path / "corrections", ("other", (70, 8, 76, 14)))
-    outcome = raypath.run_train(corrections, tmp_path / "adapted", model=folder / "model", settings={"folds": 1})
+    shapes = [("other", (70, 8, 76, 14)), ("gland", (20, 40, 26, 46))]
+    corrections = tile_corrections(tmp_path / "new/s18.png", "P9", tmp_path / "corrections", *shapes)
+    raypath.export_model(folder / "model", tmp_path / "shared.zip")
+    outcome = raypath.run_train(corrections, tmp_path / "adapted", model=tmp_path / "shared.zip", settings={"folds": 1})
     assert "nothing shows whether it is better" in outcome.summary
     first, adapted = (read_bundle(model).cutoffs for model in (folder / "model", outcome.out))
     assert adapted["dice"] == first["dice"]

@@ -126,9 +126,9 @@ def test_the_anchor_teaches_nothing_until_an_unlabelled_answer_changes():
     labels = torch.zeros(2, 2, 16, 16)
     labels[0, 0] = 1
     logits = network.run(images)[0].detach().requires_grad_()
-    (slope,) = torch.autograd.grad(anchor.drift(images, logits, labels).sum(), logits)
+    (slope,) = torch.autograd.grad(anchor.held(0, images, logits, labels)[0], logits)
     assert slope.abs().max() < 1e-7
-    labelled, unlabelled = anchor.drift(images, logits + torch.tensor([2.0, 0])[:, None, None], labels).tolist()
+    _, (labelled, unlabelled) = anchor.held(0, images, logits + torch.tensor([2.0, 0])[:, None, None], labels)
     assert labelled == 0
     assert unlabelled > 0
 
@@ -164,3 +164,12 @@ def test_where_all_was_rejected_the_false_area_is_compared():
     comparison = compare(scored([(0, 2, 0)] * 4), scored([(0, 0.5, 0)] * 4))
     assert comparison.change("dice") is None
     assert "went from 8.000 to 2.000" in comparison_words(comparison)
+
+
+def test_nobody_is_held_out_where_a_fold_would_train_without_the_target():
+    recipe = load_recipe(RECIPE, {"folds": 3})
+    _, model = trained([slide_row(number, number) for number in range(100, 110)], recipe)
+    rows = [slide_row(number, number, 0.01) | {"regions": [1, int(number < 2)]} for number in range(9)]
+    study, _ = trained(rows, recipe, model)
+    assert not study.split.holds_out
+    assert study.member_folds == 3

@@ -10,7 +10,9 @@ import torch
 
 from raypath.models.segmenters import Segmenter
 
-_WEIGHT = 0.3  # beside the labels' loss. It is well under 1, so that a correction prevails on tissue like its own
+# Of a labelled cell, against an unlabelled one. Doubtful regions look like the target, so if a few rejected ones
+# weighed as much as all other tissue, the network would learn to find nothing.
+_LABEL_WEIGHT = 2
 _LEAST_CLASS_SHARE = 0.01  # of the unlabelled cells. A rarer class weighs less, or single cells would steer a step
 _BATCH = (0, 2, 3)
 
@@ -22,8 +24,17 @@ class Anchor:
         self._earlier = deepcopy(network).eval().requires_grad_(False)
         self._earlier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def drift(self, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        """What each image adds to the loss. Each class of the earlier answers weighs the same, however rare it is."""
+    def held(
+        self, loss: torch.Tensor, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The labels' `loss` joined with the drift, each by the area that it speaks for; and each image's drift."""
+        labelled_share = labels.sum(1).mean()
+        of_labels, of_anchor = _LABEL_WEIGHT * labelled_share, 1 - labelled_share
+        drift = self._drift(images, logits, labels)
+        return (of_labels * loss + of_anchor * drift.sum()) / (of_labels + of_anchor), drift
+
+    def _drift(self, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        """Each image's part of the mean divergence. Each class of the earlier answers weighs the same in that mean."""
         earlier_logits, _ = self._earlier.run(images)
         log_earlier = earlier_logits.float().log_softmax(1)
         earlier = log_earlier.exp()
@@ -33,4 +44,4 @@ class Anchor:
         class_areas = unlabelled.sum(_BATCH, keepdim=True)
         least_area = 1 + _LEAST_CLASS_SHARE * class_areas.sum()
         weights = (unlabelled / class_areas.clamp(min=least_area)).sum(1)
-        return _WEIGHT * (weights * divergence).sum((1, 2))
+        return (weights * divergence).sum((1, 2)) / weights.sum().clamp(min=1)

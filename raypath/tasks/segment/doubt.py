@@ -15,7 +15,9 @@ from raypath.tasks.segment.regions import find_regions
 
 _DECIMALS = 6
 _LIKELIEST_CUTOFF = 0.5  # the other classes have no cut-off, but from this probability on one is the likeliest
-_SPECK_PX = 32  # a square of this side, in the model's pixels, has half the doubt of a large region like it
+# A square of this side, in the model's pixels, has half the doubt of a large region like it. Specks are always near the
+# cut-off, and correcting them teaches little.
+_SMALL_PX = 128
 _NEAR_MISS_SHARE = 0.5  # of the cut-off
 _NEAR_MISS_WIDTH_PX = 12  # anything narrower is the rim of a region, where the probability falls away
 _LEAST_NEAR_MISS_CELLS = 3  # the same, where cells are large
@@ -25,8 +27,8 @@ def region_doubt(measurements: Mapping[str, float], cutoff: float, mpp: float) -
     """From 0 to 1: high for a large region whose mean probability lies near the cut-off, on either side of it."""
     mean, area_mm2 = measurements["mean"], measurements["area_mm2"]
     nearness = (1 - mean) / (1 - cutoff) if mean > cutoff else mean / cutoff
-    speck_mm2 = (_SPECK_PX * mpp / 1000) ** 2
-    return round(nearness * area_mm2 / (area_mm2 + speck_mm2), _DECIMALS)
+    small_mm2 = (_SMALL_PX * mpp / 1000) ** 2
+    return round(nearness * area_mm2 / (area_mm2 + small_mm2), _DECIMALS)
 
 
 def with_doubt(regions: Sequence[Region], cutoff: float, recipe: Recipe) -> list[Region]:

@@ -79,8 +79,8 @@ class _Learner(torch.nn.Module):
         loss, hardness = self.loss_of(logits, labels), (predicted * other_classes).mean((1, 2))
         if not self.anchor:
             return loss, hardness
-        drift = self.anchor.drift(images, logits, labels)
-        return loss + drift.sum(), hardness + drift.detach().clamp(min=0)
+        loss, drift = self.anchor.held(loss, images, logits, labels)
+        return loss, hardness + drift.detach().clamp(min=0)
 
     def logits(self, images: torch.Tensor) -> torch.Tensor:
         """Laid out as the labels are. Otherwise each softmax and each product would do that anew."""
@@ -193,9 +193,11 @@ class SegmenterFit:
         """What these crops add to the three losses, and to the two sides of the fraction of the target's Dice."""
         learner, predicted = self._learner, logits.softmax(1)
         of_classes, ruled_out = learner.split(labels)
-        drift = learner.anchor.drift(images, logits, labels).sum() if learner.anchor else 0
+        loss = learner.loss_of(logits, labels)
+        if learner.anchor:
+            loss, _ = learner.anchor.held(loss, images, logits, labels)
         losses = [
-            learner.loss_of(logits, labels) + drift,
+            loss,
             dice_loss(predicted, of_classes, learner.weights, ruled_out),
             specificity_loss(predicted, of_classes, learner.weights, ruled_out),
         ]

@@ -49,7 +49,7 @@ _LEANING = (
     "Few slides are labelled in full, so the model is held to the first model's answers where nothing is labelled, and "
     "keeps its cut-offs."
 )
-_ADD_FIRST_DATASET = "It learns more if you also give the dataset that the first model learned from."
+_ADD_FIRST_DATASET = "It may still get worse: if you can, also give the dataset that the first model learned from."
 
 
 class Segment(Task):
@@ -99,6 +99,11 @@ class Segment(Task):
         self, datasets: Sequence[Dataset], labels: Sequence[Path], recipe: Recipe, parent: Bundle
     ) -> Samples:
         slides, regions, notes = _slides_to_learn_from(datasets, labels, recipe)
+        if not regions[:, recipe.target_index].any():
+            raise UsageError(
+                f"{some(dataset.folder for dataset in datasets)} holds no {recipe.target}, so the model would learn to "
+                "find none. Add a dataset in which some is outlined, or accept some regions in the review."
+            )
         has_folds = any(unpack_columns(slide).get("fold") for slide in slides)
         if has_folds and not any(slide["is_framed"] for slide in slides):
             split = split_to_adapt(slides, regions, recipe, recipe.target_index)
@@ -112,13 +117,8 @@ class Segment(Task):
         if leans_on_parent(parent, recipe, slides, split):
             is_alone = all(slide["is_framed"] for slide in slides)
             notes.append(f"{_LEANING} {_ADD_FIRST_DATASET}" if is_alone else _LEANING)
-        elif regions[:, recipe.target_index].any():
-            notes += absent_notes(slides, recipe, "may forget")
         else:
-            raise UsageError(
-                f"{some(dataset.folder for dataset in datasets)} holds no {recipe.target}, so the model would learn to "
-                "find none. Add a dataset in which some is outlined."
-            )
+            notes += absent_notes(slides, recipe, "may forget")
         return _as_samples(slides, split, notes, recipe)
 
     def train_files(self, recipe: Recipe) -> list[str]:
