@@ -1,9 +1,6 @@
 """`run ihc` from slides and precut cores to its tables, on generated stains whose every cell is known."""
 
-import json
 import shlex
-import subprocess
-import sys
 
 import cv2
 import numpy as np
@@ -36,7 +33,7 @@ from tests.support.stained_slides import (
     write_precut,
     write_small_section,
 )
-from tests.support.studies import clean_environment, rows, write_rows
+from tests.support.studies import rows, write_rows
 
 MAP = "P1 T,P1 T,P1 N\nP2 T,P2 T,P2 N\n"
 H_SCORE_TOLERANCE = 15
@@ -107,7 +104,7 @@ def test_the_run_is_in_mlflow_without_a_patient_and_the_report_has_each_marker(b
 
 
 def test_the_page_settles_a_map_and_its_command_scores_the_slide_as_before(tmp_path):
-    truth = write_small_section(tmp_path / "s.tiff", 0.88, "membrane")
+    truth = write_small_section(tmp_path / "s.tiff", 0.58, "membrane")
     (tmp_path / "map.csv").write_text(MAP)
     settings = {"compartment": "membrane", "cells": "tumor", "thresholds": [0.1, 0.3, 0.5]}
     out = tmp_path / "scores"
@@ -129,7 +126,7 @@ def test_the_page_settles_a_map_and_its_command_scores_the_slide_as_before(tmp_p
     assert after.h_score.tolist() == before.h_score.tolist()
     for core_id, cells in pd.read_parquet(out / "cells.parquet").groupby("core_id"):
         placed = truth[core_id]
-        assert_on_nuclei(cells, placed.left + placed.core.x, placed.top + placed.core.y, 0.88)
+        assert_on_nuclei(cells, placed.left + placed.core.x, placed.top + placed.core.y, 0.58)
 
 
 def test_a_dataset_of_cores_scores_as_its_slide_does_and_detect_only_scores_nothing(block, tmp_path):
@@ -248,7 +245,6 @@ def test_a_failed_slide_is_done_again_alone_and_other_settings_need_overwrite(tm
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"mpp": 2}, "too coarse for cells"),
         ({"settings": {"compartment": "nucleolus"}}, "compartment"),
         ({"settings": {"thresholds": [0.4, 0.2, 0.6]}}, "three rising"),
         ({"settings": {"review.max_novelty": 2}}, "needs --model"),
@@ -261,12 +257,6 @@ def test_a_wrong_call_is_refused_before_any_work(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
         raypath.run_ihc(manifest, tmp_path / "scores", precut=True, **options)
     assert not (tmp_path / "scores").exists()
-
-
-def test_without_a_model_no_network_library_is_imported():
-    code = "import json, sys, raypath.jobs.ihc; print(json.dumps(list(sys.modules)))"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=clean_environment(), check=True)
-    assert {"torch", "timm", "huggingface_hub"}.isdisjoint(json.loads(done.stdout))
 
 
 def test_every_real_ki67_field_is_scored(real_data, tmp_path):

@@ -8,18 +8,16 @@ import numpy as np
 from raypath.store.markers import DAB_LEVELS
 from raypath.tasks.ihc.artefacts import pigment_mask, stained_edge
 from raypath.tasks.ihc.compartments import Compartment, compartment_levels
-from raypath.tasks.ihc.nuclei import NUCLEI_MPP, find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.network import NETWORK_MPP
+from raypath.tasks.ihc.nuclei import find_nuclei, looks_like_tumor
 from raypath.tasks.ihc.rays import at_centres
-from raypath.tasks.ihc.stains import Stains, density_levels, separate
+from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine_detail
 
 WORKING_MPP = 0.5  # read cores at this resolution; a finer image is shrunk to it
 COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels wide
-# Optical densities of DAB at which the grades 1, 2 and 3 begin. The first two are QuPath's defaults.
-DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = {
-    Compartment.NUCLEUS: (0.2, 0.4, 0.6),
-    Compartment.CYTOPLASM: (0.2, 0.4, 0.6),
-    Compartment.MEMBRANE: (0.15, 0.35, 0.55),  # a membrane is thinner than a pixel, so a scan makes it paler
-}
+_COARSEST_MPP_OUTSIDE_NUCLEUS = 0.6  # beyond it a membrane or a rim of cytoplasm is read far too pale
+# By compartment, the optical densities of DAB at which the grades 1, 2 and 3 begin. They are QuPath's defaults.
+DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compartment, (0.2, 0.4, 0.6))
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5
@@ -40,39 +38,46 @@ class Measured:
     edge_fraction: float = 0.0  # of the tissue's area; 0 unless the edge is stained
 
 
+def coarsest_mpp(compartment: str) -> float:
+    """The coarsest scan in which a compartment can be measured."""
+    return COARSEST_MPP if compartment == Compartment.NUCLEUS else _COARSEST_MPP_OUTSIDE_NUCLEUS
+
+
 def measure_core(
     image: np.ndarray, mpp: float, stains: Stains, compartment: str, tumor_only: bool, within: np.ndarray | None = None
 ) -> Measured:
     """Find and measure the cells of an RGB uint8 image. `within` is a boolean mask of where they count."""
     compartment = Compartment(compartment)
-    height, width = (max(1, round(side * mpp / NUCLEI_MPP)) for side in image.shape[:2])
-    factor = round(NUCLEI_MPP / WORKING_MPP)
+    height, width = (max(1, round(side * mpp / NETWORK_MPP)) for side in image.shape[:2])
+    factor = round(NETWORK_MPP / WORKING_MPP)
     fine_densities = density_levels(_resized(image, width * factor, height * factor), stains)
     fine_haematoxylin, fine_dab = separate(fine_densities, stains)
     densities, haematoxylin, dab = (
         _resized(fine, width, height) for fine in (fine_densities, fine_haematoxylin, fine_dab)
     )
 
-    nuclei = find_nuclei(haematoxylin, dab, dab_is_nuclear=compartment == Compartment.NUCLEUS)
-    levels = compartment_levels(fine_dab, WORKING_MPP, nuclei, compartment)
+    is_nuclear = compartment == Compartment.NUCLEUS
+    nuclei = find_nuclei(haematoxylin, dab, is_nuclear)
+    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities)
+    levels = compartment_levels(fine_dab if is_nuclear else detailed_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
-    pigment = pigment_mask(densities, dab, NUCLEI_MPP, fine_dab).view(bool)
-    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NUCLEI_MPP).view(bool) & ~pigment
-    is_wanted = looks_like_tumor(nuclei) if tumor_only else np.ones(len(levels), bool)
+    pigment = pigment_mask(densities, dab, NETWORK_MPP, detailed_dab).view(bool)
+    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP).view(bool) & ~pigment
+    is_wanted = looks_like_tumor(nuclei, haematoxylin, dab) if tumor_only else np.ones(len(levels), bool)
     if within is not None:
         within = _resized_mask(within, width, height)
         tissue &= within
-        is_wanted &= at_centres(within, NUCLEI_MPP, nuclei.centres)
-    under_pigment = is_wanted & at_centres(pigment, NUCLEI_MPP, nuclei.centres)
-    at_edge = is_wanted & at_centres(edge, NUCLEI_MPP, nuclei.centres)
+        is_wanted &= at_centres(within, NETWORK_MPP, nuclei.centres)
+    under_pigment = is_wanted & at_centres(pigment, NETWORK_MPP, nuclei.centres)
+    at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
 
     counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
-    tissue_area = max(np.count_nonzero(tissue), 1)
+    tissue_area = max(int(np.count_nonzero(tissue)), 1)
     return Measured(
-        x=(nuclei.centres.real[counts] * image.shape[1] / (width * NUCLEI_MPP)).astype(np.float32),
-        y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NUCLEI_MPP)).astype(np.float32),
+        x=(nuclei.centres.real[counts] * image.shape[1] / (width * NETWORK_MPP)).astype(np.float32),
+        y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NETWORK_MPP)).astype(np.float32),
         levels=levels[counts],
         diameter_um=2 * nuclei.radii[counts],
         pixel_counts=_histogram(fine_dab, counted_tissue),

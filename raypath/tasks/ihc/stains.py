@@ -33,14 +33,24 @@ _TISSUE_OD, _CLEAR_HUE_OD, _OPAQUE_OD = 0.12, 0.35, 2.6  # summed over the chann
 _FEWEST_PIXELS = 20
 _BLUEST_PERCENT = 2
 # Warmth is (blue - red) / sum of the optical densities: -0.22 for haematoxylin, 0 for grey and 0.32 for DAB.
-_WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.08
+_SURELY_HAEMATOXYLIN, _WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.09, -0.08
+_HUE_NOISE = 0.04
 _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
 _VISIBLE_CHROMOGEN_OD = 0.15
-# Redness is the density that neither stain explains, for each unit of DAB: 0.11 for Ruifrok's AEC, over 0.4 for Fast Red.
-_REDDEST_DAB = 0.085
-_PURPLE_OD = 0.1  # so much unexplained density is eosin even in a blue pixel
+# Redness is the density that neither stain explains, for each unit of DAB. Scans of DAB have about -0.1, AEC has 0.11
+# and Fast Red over 0.4.
+_REDDEST_DAB = 0.07
+# Even a blue pixel has red in it if so much density is unexplained, plus this share of its whole density.
+_PURPLE_OD, _PURPLE_SHARE = 0.02, 0.04
 _TRACE_SHARE = 0.003  # of the tissue
 _EOSIN_SHARE = 0.6  # eosin stains nearly all tissue, and a chromogen only some
+
+_LUMA = (0.299, 0.587, 0.114)  # JPEG's weights of red, green and blue in brightness
+_HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot(_LUMA, DAB))
+_GROUND_UM = 5  # a median over this width has no trace of a membrane
+_WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+_RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
+_SHARPENING = 0.8  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
 
 
 class Staining(StrEnum):
@@ -94,6 +104,25 @@ def separate(densities: np.ndarray, stains: Stains) -> tuple[np.ndarray, np.ndar
     return haematoxylin, dab
 
 
+def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray, densities: np.ndarray) -> np.ndarray:
+    """The levels of DAB at 0.5 µm/px, with the thin lines and grains as dark as they are on the slide.
+
+    JPEG keeps the brightness of a thin line and smears its hue, so up to half of a membrane is read as haematoxylin.
+    That is given back where there is DAB. The lens and the pixels also blur the line, which sharpening undoes.
+    """
+    halved = cv2.resize(haematoxylin, [-(-side // 2) for side in dab.shape[::-1]], interpolation=cv2.INTER_AREA)
+    usual = cv2.resize(cv2.medianBlur(halved, _GROUND_UM), dab.shape[::-1])
+    nuclei = cv2.morphologyEx(haematoxylin, cv2.MORPH_OPEN, _WIDER_THAN_MEMBRANE)  # the median cuts their edges off
+    ground = cv2.max(usual, nuclei)
+    thin = cv2.subtract(haematoxylin, cv2.max(usual, cv2.dilate(nuclei, np.ones((3, 3), np.uint8))))
+    misread = cv2.convertScaleAbs(thin, alpha=_HAEMATOXYLIN_LUMA / _DAB_LUMA)
+    dab = cv2.subtract(dab, cv2.convertScaleAbs(ground, alpha=_RIM_AS_DAB))
+    # JPEG also puts a yellow halo around blue nuclei. No pixel has more DAB than would make it as dark as it is.
+    most = cv2.convertScaleAbs(cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY), alpha=1 / _DAB_LUMA)
+    restored = cv2.min(cv2.add(dab, cv2.min(misread, dab)), most)
+    return cv2.addWeighted(restored, 1 + _SHARPENING, cv2.blur(restored, (3, 3)), -_SHARPENING, 0)
+
+
 def _unmixing(haematoxylin: Colour, dab: Colour) -> np.ndarray:
     """From densities to amounts of the two stains and a residual, which is positive for pink and red."""
     residual = np.cross(dab, haematoxylin)
@@ -116,21 +145,21 @@ def _squares(images: Sequence[np.ndarray], mpp: float, side_um: float) -> np.nda
     return np.concatenate(rows).astype(np.float32)
 
 
-def _brightest(colours: np.ndarray) -> tuple[np.ndarray, float]:
-    """The brightest common colour, and the share of `colours` that have it."""
+def _brightest(colours: np.ndarray, percent: float) -> tuple[np.ndarray, float]:
+    """The colour at the brightest `percent`, and the share of `colours` that have it."""
     brightness = colours.mean(axis=1)
-    top = np.percentile(brightness, 100 - _BRIGHTEST_PERCENT, method="higher")
+    top = np.percentile(brightness, 100 - percent, method="higher")
     is_alike = abs(brightness - top) <= _GLASS_NOISE
     return np.median(colours[is_alike], axis=0).clip(1), float(is_alike.mean())
 
 
 def _white_point(colours: np.ndarray) -> tuple[np.ndarray, bool]:
     """The colour of glass, and whether any was seen."""
-    white, share = _brightest(colours)
+    white, share = _brightest(colours, _BRIGHTEST_PERCENT)
     scanned = colours[colours.min(axis=1) < _SATURATED]
     if white.min() >= _SATURATED and len(scanned):
         # Pure white is either glass, or padding beside the true glass.
-        next_white, next_share = _brightest(scanned)
+        next_white, next_share = _brightest(scanned, 100 * _WIDE_SHARE)  # past the squares that are part padding
         least, spread = _GLASS_BESIDE_PADDING
         if next_share >= _WIDE_SHARE and next_white.min() >= least and np.ptp(next_white) <= spread:
             return next_white, True
@@ -146,27 +175,34 @@ def _warmth(densities: np.ndarray) -> np.ndarray:
 
 def _own_haematoxylin(tissue: np.ndarray) -> Colour:
     """The hue of the bluest tissue, or Ruifrok's where that cannot be haematoxylin alone."""
-    clear = tissue[tissue.sum(axis=1) > _CLEAR_HUE_OD]
+    is_clear = tissue.sum(axis=1) > _CLEAR_HUE_OD
+    clear, pale = tissue[is_clear], tissue[~is_clear]
     if len(clear) < _FEWEST_PIXELS:
         return HAEMATOXYLIN
     warmth = _warmth(clear)
     bluest = clear[warmth <= np.percentile(warmth, _BLUEST_PERCENT)].mean(axis=0)
     if _warmth(bluest) > _WARMEST_HAEMATOXYLIN or bluest[1] / bluest.sum() > _GREENEST_HAEMATOXYLIN:
         return HAEMATOXYLIN
+    has_bluer_stroma = len(pale) >= _FEWEST_PIXELS and np.median(_warmth(pale)) < _warmth(bluest) - _HUE_NOISE
+    if _warmth(bluest) > _SURELY_HAEMATOXYLIN and has_bluer_stroma:  # every nucleus has some DAB
+        return HAEMATOXYLIN
     return _colour(bluest / np.linalg.norm(bluest))
 
 
 def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:
     """By whether more of the tissue is red or brown."""
+    # Haematoxylin varies from core to core, so red is only what neither its usual hue nor the slide's own explains.
     _, dab, residual = _unmixing(haematoxylin, DAB) @ tissue.T
+    residual = np.minimum(residual, tissue @ _unmixing(HAEMATOXYLIN, DAB)[2])
     is_warm = _warmth(tissue) > _COLDEST_CHROMOGEN
     is_reddish = residual > _REDDEST_DAB * dab
     is_chromogen = is_warm & (np.hypot(dab, residual) > _VISIBLE_CHROMOGEN_OD)
-    red = np.count_nonzero(is_reddish & (is_chromogen | (residual > _PURPLE_OD)))
+    is_purple = residual > _PURPLE_OD + _PURPLE_SHARE * tissue.sum(axis=1)
+    red = np.count_nonzero(is_reddish & (is_chromogen | is_purple))
     brown = np.count_nonzero(is_chromogen & ~is_reddish)
     if max(red, brown) < max(_TRACE_SHARE * len(tissue), _FEWEST_PIXELS):
         return Staining.HAEMATOXYLIN
     if brown >= red:
         return Staining.H_DAB
-    is_pink = is_reddish & (residual > _REDDEST_DAB * tissue.sum(axis=1) / 2)
+    is_pink = residual > _PURPLE_SHARE * tissue.sum(axis=1)
     return Staining.H_AND_E if is_pink.mean() > _EOSIN_SHARE else Staining.RED_CHROMOGEN
