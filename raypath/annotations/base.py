@@ -21,6 +21,8 @@ IGNORE = 255
 TIE_PX = 1e-6  # moves pixel centres off edges, so that rounding cannot make two reads disagree
 PREDICTED_MEASUREMENTS = frozenset({"area_mm2", "peak", "mean"})
 PREDICTED_NAME = "Predicted"  # marks the same in ASAP's XML, which has no measurements
+# On the whole file, since a model that found nothing leaves no shape to mark. Viewers drop it when they save.
+PREDICTED_FILE = "raypathPredicted"
 _MIN_ON_TISSUE = 0.05
 
 
@@ -52,7 +54,7 @@ class Annotations:
         self.skipped = 0
         self.repaired = 0
         self.frames: list[Region] = []  # if there are any, all that lies outside them is ignored
-        self.predicted = 0  # how many shapes a model drew, in a file with no frames to say that someone has looked
+        self.is_unreviewed = False  # a model's outlines, with no frames to say that someone has looked
         self._slide = slide
         self._mostly_outside = False
 

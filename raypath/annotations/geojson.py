@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.annotations.base import Pair
+from raypath.annotations.base import PREDICTED_FILE, Pair
 from raypath.annotations.names import Names, is_frame
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points
 from raypath.words import count
@@ -32,8 +32,10 @@ def read_geojson(text: str, origin: Pair) -> Outlines:
     outlines nothing are classified detections and tiles the regions, as a pixel classifier makes them.
     """
     _check_nesting(text)
+    content = json.loads(text, object_hook=_pack)
     outlines, detections = Outlines(), []
-    for feature in _features(json.loads(text, object_hook=_pack)):
+    outlines.is_predicted = isinstance(content, dict) and PREDICTED_FILE in content
+    for feature in _features(content):
         kind = _computed_kind(feature)
         is_classified = bool(_classification(_field(feature, "properties", dict)))
         if kind == "root objects" or (kind and not is_classified):
@@ -61,10 +63,11 @@ def _add(feature: dict[str, Any], origin: Pair, outlines: Outlines) -> None:
     leaves = list(_leaves(_field(feature, "geometry", dict)))
     polygons = [polygon for leaf in leaves for polygon in leaf.get("polygons", ())]
     thin = [_THIN[leaf["type"]] for leaf in leaves if leaf["type"] in _THIN]
-    outlines.skipped.update(thin)
+    names = _classification(properties) or (_name(properties),)
+    for kind in thin:
+        outlines.skip(kind, names)
     if polygons or not thin:
         area = outlines.area([[ring + origin for ring in rings] for rings in polygons])
-        names = _classification(properties) or (_name(properties),)
         outlines.add(names, area, _measurements(properties))
 
 

@@ -83,16 +83,17 @@ def _read_layer(layer: Node, layer_name: str, origin: Pair, outlines: Outlines) 
     for region in layer.find("regions", "region"):
         points = region.points("vertices") + origin
         kind = _kind(region, points)
+        own_names = tuple(filter(None, (region.get("Text"), _attribute(region), layer_name)))
         if kind not in _AREAS:
-            outlines.skipped[kind] += 1
+            outlines.skip(kind, own_names)
             continue
         area = outlines.area([[_ring(kind, points)]])
         if not area:
-            outlines.skipped["without area"] += 1
+            outlines.skip("without area", own_names)
         elif _is_set(region, "NegativeROA"):
             negatives.append(area)
         else:
-            names.append(tuple(filter(None, (region.get("Text"), _attribute(region), layer_name))))
+            names.append(own_names)
             areas.append(area)
     if negatives:
         outlines.skipped["negative regions outside their layer's regions"] += _count_apart(negatives, areas)

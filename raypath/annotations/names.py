@@ -57,6 +57,11 @@ class Naming:
         self._map = {name: target for name, target in _QUPATH.items() if name not in own}
         self._map |= {_key(str(name)): _key(target) for name, target in class_map.items()}
 
+    @property
+    def is_framing(self) -> bool:
+        """Whether `Region*` bounds what is labelled, as it does unless it is mapped."""
+        return self._map[_FRAME] == _FRAME
+
     def assign(self, found: Iterable[Names]) -> tuple[tuple[str, ...], dict[Names, int], list[str]]:
         """The classes, the label (an index, IGNORE, SKIP or FRAME) of each of `found`, and notes.
 

@@ -11,7 +11,7 @@ from bs4 import UnicodeDammit
 from numpy.typing import NDArray
 
 from raypath.annotations.base import Region, refused
-from raypath.annotations.names import Names
+from raypath.annotations.names import Names, is_frame
 
 Points = NDArray[np.float64]  # (point, xy)
 
@@ -69,7 +69,8 @@ class Outlines:
         self.shapes: list[Region] = []
         self.skipped: Counter[str] = Counter()
         self.repaired = 0
-        self.predicted = 0
+        self.is_predicted = False
+        self.has_open_frame = False
         self.notes: list[str] = []
         self.withheld: dict[str, str] = {}
 
@@ -78,13 +79,18 @@ class Outlines:
         self.skipped[kind] += 1
         self.withheld[kind] = fix
 
+    def skip(self, kind: str, names: Names) -> None:
+        """Leave out a shape that encloses nothing."""
+        self.skipped[kind] += 1
+        self.has_open_frame |= is_frame(names)
+
     def add(self, names: Names, area: shapely.Geometry | None, measurements: Mapping[str, float] | None = None) -> None:
         if area is None or area.is_empty:
-            self.skipped["without area"] += 1
+            self.skip("without area", names)
         else:
             self.names.append(names)
             self.shapes.append(Region("", area, measurements or MappingProxyType({})))
-            self.predicted += self.shapes[-1].is_predicted
+            self.is_predicted |= self.shapes[-1].is_predicted
 
     def area(self, polygons: Iterable[list[Points]]) -> shapely.Geometry | None:
         """The valid geometry of one shape, given as polygons that are each an outer ring and its holes."""

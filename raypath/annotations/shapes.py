@@ -70,9 +70,12 @@ class Shapes(Annotations):
         if self._frames:
             self.frames = [Region(FRAME_NAME, polygon) for polygon in self._frames.polygons]
             notes.append(f"Only what lies within its {count(len(self.frames), 'area')} of {FRAME_NAME} is labelled.")
-        elif outlines.predicted:
-            self.predicted = outlines.predicted
-            notes.append(f"A model predicted {self.predicted:,} of its shapes.")
+        elif outlines.has_open_frame and naming.is_framing:
+            cause = f"its {FRAME_NAME} encloses no area, so all that is not outlined would be taken for background"
+            raise refused(path, cause, "Draw it as a rectangle or a closed polygon, or delete it.")
+        elif outlines.is_predicted:
+            self.is_unreviewed = True
+            notes.append("The file holds a model's predictions.")
         elif not self._shapes:
             notes.append("The file outlines no area, so the whole slide is background.")
 

@@ -11,7 +11,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 import shapely
 
-from raypath.annotations.base import PREDICTED_NAME, Pair, Region
+from raypath.annotations.base import PREDICTED_FILE, PREDICTED_NAME, Pair, Region
 
 Colours = Mapping[str, Sequence[int] | str]  # red, green and blue from 0 to 255, or `#rrggbb`, by class
 
@@ -19,7 +19,13 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _DECIMALS = 6
 
 
-def to_geojson(regions: Iterable[Region], bounds_origin: Pair = (0, 0), colours: Colours | None = None) -> str:
+def to_geojson(
+    regions: Iterable[Region],
+    bounds_origin: Pair = (0, 0),
+    colours: Colours | None = None,
+    *,
+    is_predicted: bool = False,
+) -> str:
     """A FeatureCollection in QuPath's frame, which starts at `bounds_origin`. A NaN measurement is left out."""
     features = []
     for region in regions:
@@ -34,16 +40,19 @@ def to_geojson(regions: Iterable[Region], bounds_origin: Pair = (0, 0), colours:
         }
         geometry = shapely.to_geojson(short if short.is_valid else moved)
         features.append(f'\n{{"type":"Feature","geometry":{geometry},"properties":{json.dumps(properties)}}}')
-    return f'{{"type":"FeatureCollection","features":[{",".join(features)}\n]}}\n'
+    mark = f'"{PREDICTED_FILE}":true,' if is_predicted else ""
+    return f'{{"type":"FeatureCollection",{mark}"features":[{",".join(features)}\n]}}\n'
 
 
-def to_asap(regions: Iterable[Region], colours: Colours | None = None) -> str:
+def to_asap(regions: Iterable[Region], colours: Colours | None = None, *, is_predicted: bool = False) -> str:
     """ASAP XML in OpenSlide's frame, in ASCII: a group for each class, and an annotation for each polygon."""
-    lines = ['<?xml version="1.0"?>', "<ASAP_Annotations>", "\t<Annotations>"]
+    mark = f' {PREDICTED_FILE}="true"' if is_predicted else ""
+    lines = ['<?xml version="1.0"?>', f"<ASAP_Annotations{mark}>", "\t<Annotations>"]
     groups: dict[str, str] = {}
     polygons = [(region, part) for region in regions for part in shapely.get_parts(region.geometry) if part]
     for number, (region, polygon) in enumerate(polygons):
-        name, title = region.name, PREDICTED_NAME if region.is_predicted else "Annotation"
+        name = region.name
+        title = PREDICTED_NAME if region.is_predicted else "Annotation"
         group = quoteattr(_NOT_XML.sub(" ", name))
         colour = groups.setdefault(group, "#" + bytes(_colour(name, colours)).hex().upper())
         lines.append(f'\t\t<Annotation Name="{title} {number}" Type="Polygon" PartOfGroup={group} Color="{colour}">')

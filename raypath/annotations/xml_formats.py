@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from raypath.annotations.base import PREDICTED_NAME, refused
+from raypath.annotations.base import PREDICTED_FILE, PREDICTED_NAME, refused
 from raypath.annotations.layers import read_layers
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points, checked, ellipse, rectangle
 from raypath.annotations.xml_tree import Node, number, parse_xml
@@ -34,6 +34,7 @@ def _read_asap(root: Node) -> Outlines:
     """Coordinates are in OpenSlide's frame. The class is the group, or else a name that someone typed."""
     parents = {group.get("Name"): group.get("PartOfGroup") for group in root.find("annotationgroups", "group")}
     outlines = Outlines()
+    outlines.is_predicted = PREDICTED_FILE in root.attributes
     for shape in root.find("annotations", "annotation"):
         kind = shape.get("Type").lower()
         if kind in _ASAP_THIN:
@@ -47,7 +48,7 @@ def _read_asap(root: Node) -> Outlines:
         points = shape.points("coordinates")
         ring = _spline(points) if kind == "spline" else rectangle(points) if kind == "rectangle" else points
         own = re.sub(rf"^(Annotation|{PREDICTED_NAME}) ?\d*$", "", shape.get("Name"))
-        outlines.predicted += not own and shape.get("Name").startswith(PREDICTED_NAME)
+        outlines.is_predicted |= not own and shape.get("Name").startswith(PREDICTED_NAME)
         outlines.add(tuple(names) or (own,), outlines.area([[ring]]))
     return outlines
 
@@ -81,7 +82,7 @@ def _read_ndpa(root: Node, path: Path, slide: Slide) -> Outlines:
         elif kind == "freehand" and shape.text_of("closed") != "0":
             ring = shape.points("pointlist")
         else:
-            outlines.skipped[_NDPA_THIN.get(kind, "lines")] += 1
+            outlines.skip(_NDPA_THIN.get(kind, "lines"), (state.text_of("title"),))
             continue
         ring = (ring - centre_nm) / pixel_nm + np.divide(slide.dimensions, 2)
         drawn.append((state.text_of("title"), shape.get("color").lower(), outlines.area([[ring]])))

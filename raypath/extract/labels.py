@@ -32,10 +32,10 @@ def open_labels(source: Source, slide: Slide, recipe: Recipe) -> Annotations | N
 
 def require_reviewed(labels: Annotations, recipe: Recipe) -> None:
     """Raises SlideError for a model's own outlines, from which a model would learn its mistakes as truth."""
-    if labels.predicted and not recipe.predictions_as_labels:
+    if labels.is_unreviewed and not recipe.predictions_as_labels:
         raise refused(
             labels.path,
-            f"a model predicted {labels.predicted:,} of its shapes, and nothing says that someone has checked them",
+            "it holds a model's predictions, and nothing says that someone has checked them",
             f"Correct them with `raypath review` and give its export, or draw {FRAME_NAME} around what you have "
             "checked. If you have checked the whole slide, add --set predictions_as_labels=true.",
         )

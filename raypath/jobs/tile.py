@@ -11,6 +11,7 @@ from raypath.recipes.load import RecipeSource, Settings, load_recipe, with_geome
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
 from raypath.reports.datasets import tile_report, totals
+from raypath.review.retraining import training_command
 from raypath.runtime.job import Destination, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.plan import Plan
@@ -74,7 +75,9 @@ def run_tile(
         job.metrics |= totals(ledger.slides(), "tiles", "tissue_mm2")
         next_step = f"in Python, raypath.iter_tiles({str(out)!r})"
         if chosen.learns_from_outlines and job.run["classes"]:
-            next_step = command("run", "train", out, "--out", job.beside("model"))
+            annotation_files = [source.annotation for source in sources if source.annotation]
+            from_scratch = command("run", "train", out, "--out", job.beside("model"))
+            next_step = training_command(annotation_files, job.output.folder.resolve()) or from_scratch
         report = with_problems(tile_report(job.metrics, ledger, chosen), job)
         return job.finish(report, next_step, per_second=["slides", "tiles"])
 
@@ -83,9 +86,17 @@ def _with_annotations(sources: list[Source], path: Path) -> tuple[list[Source], 
     """The slides with their annotation files, and notes. A manifest's annotation column overrules `path`."""
     found, notes = find_annotation_files(path.absolute(), {source.slide_id: source.path for source in sources})
     paired = []
+    overruled = []
     for source in sources:
         file = source.annotation or found.get(source.slide_id)
         paired.append(replace(source, annotation=file, not_found=() if file else ("annotation",)))
+        if file and source.slide_id in found and file.resolve() != found[source.slide_id].resolve():
+            overruled.append(source.slide_id)
+    if overruled:
+        notes.append(
+            f"WARNING: {path} is not used for {some(overruled)}, since the manifest names other annotation files. "
+            "To use it, empty the manifest's annotation column."
+        )
     return paired, notes
 
 

@@ -20,3 +20,9 @@ def tumor_classes(recipe: Recipe) -> tuple[str, ...]:
         named = tuple(undecided) if all(map(_TUMOR.fullmatch, undecided)) else ()
     # A target that is the only tumour would have a share of 1 on every slide.
     return named if recipe.target in named and len(named) > 1 else ()
+
+
+def is_target_tumor(recipe: Recipe) -> bool:
+    if recipe.tumor_classes is not None:
+        return recipe.target in recipe.tumor_classes
+    return bool(_TUMOR.fullmatch(str(recipe.target)))

@@ -1,11 +1,8 @@
 """The export of a segmenter's corrections: outlines to train on, and the tables after correction."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -13,7 +10,6 @@ from raypath.annotations.base import Region
 from raypath.annotations.names import FRAME_NAME
 from raypath.annotations.write import to_geojson
 from raypath.drawing.colours import GREY, annotation_colour
-from raypath.errors import UsageError
 from raypath.io.files import file_name
 from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
@@ -21,17 +17,16 @@ from raypath.review.region_labels import Labelled
 from raypath.review.region_review import RegionReview
 from raypath.review.region_sizes import Reviewed, corrected_slide
 from raypath.review.results import Results
-from raypath.review.resume import RECIPE_FILE, model_of
+from raypath.review.resume import RECIPE_FILE
+from raypath.review.retraining import MANIFEST, loop_commands
 from raypath.store.columns import unpack_columns, with_columns
-from raypath.store.output import read_run
 from raypath.store.patients import patient_of
+from raypath.store.review_log import ANNOTATIONS
 from raypath.store.shards import Record
 from raypath.tasks.segment.patients import patient_table
 from raypath.tasks.segment.sizes import Sizes, size_columns
-from raypath.words import EXCLUDE, NEGATIVE, command, count, some
+from raypath.words import EXCLUDE, NEGATIVE, count, some
 
-ANNOTATIONS = "annotations"
-MANIFEST = "manifest.csv"
 SCORES = "scores.csv"
 _FINDINGS = ("slide_id", "positive", "area_mm2", "regions", "needs_review", "reason")
 _REVIEWED = ("reviewed", "reviewed_mm2", "disputed_mm2", "regions_unreviewed", "reviewers")
@@ -78,7 +73,9 @@ def export_corrections(review: RegionReview) -> Corrections:
         RECIPE_FILE: _tiling_recipe(results.recipe) if manifest else None,
     }
     notes = _label_notes(manifest, contradicted, results.recipe)
-    return Corrections(files, _summary(corrected), notes, _commands(results) if manifest else [])
+    return Corrections(
+        files, _summary(corrected), notes, loop_commands(results.folder, results.run) if manifest else []
+    )
 
 
 def _geojson(labelled: Labelled, slide: Record, recipe: Recipe) -> str:
@@ -115,42 +112,6 @@ def _tiling_recipe(recipe: Recipe) -> str:
     tiling = {key: values[key] for key in _TILING_KEYS}
     tiling["stride"] = min(recipe.stride, recipe.size)  # `predict` may have left gaps, which training refuses
     return yaml.safe_dump(tiling, sort_keys=False, allow_unicode=True)
-
-
-def _commands(results: Results) -> list[str]:
-    folder = results.log.folder
-    is_of_training = "model" not in results.run  # a model's cv/
-    model = str(results.folder.parent if is_of_training else model_of(results.run))
-    tiles, trained = _new_folders(results.folder.parent if is_of_training else results.folder)
-    return [
-        command("run", "tile", folder / MANIFEST, "--recipe", folder / RECIPE_FILE, "--out", tiles),
-        command("run", "train", *_datasets_of(model), tiles, "--model", model, "--out", trained),
-    ]
-
-
-def _datasets_of(model: str) -> list[str]:
-    """Those that it learned from, where they are still on this machine. With them it gains more from corrections."""
-    return [folder for folder in _local_run(model, "train").get("datasets", []) if _local_run(folder, "tile")]
-
-
-def _local_run(folder: str, job: str) -> dict[str, Any]:
-    """Empty unless a finished job of that kind is there. A model may also be a file, or the address of one."""
-    if ":/" in folder:
-        return {}
-    try:
-        return read_run(Path(folder), job)
-    except UsageError:
-        return {}
-
-
-def _new_folders(beside: Path) -> tuple[Path, Path]:
-    """For the tiles and the model of a round of corrections, so that the commands replace no earlier round."""
-    for number in itertools.count(1):
-        tiles = beside.with_name(f"corrected-tiles-{number}")
-        model = beside.with_name(f"corrected-model-{number}")
-        if not tiles.exists() and not model.exists():
-            break
-    return tiles, model
 
 
 def _summary(corrected: Sequence[Record]) -> str:

@@ -172,7 +172,8 @@ class Job:
 
     def _outdated_exports(self) -> list[str]:
         """They are the review's files, and may be another job's input, so no job removes them."""
-        if not self.metrics.get("slides_done") or not (self.output.folder / REVIEW / "final.csv").exists():
+        is_exported = any((self.output.folder / REVIEW / table).exists() for table in ("final.csv", "scores.csv"))
+        if not self.metrics.get("slides_done") or not is_exported:
             return []
         renewing = command("review", self.output.folder, "--export")
         return [f"WARNING: the tables in {self.output.folder / REVIEW} show earlier results. Renew them: {renewing}"]

@@ -23,11 +23,18 @@ FORMAT_VERSION = 1
 REVIEW = "review"
 CORE_ANSWER = "core"  # the kind of a reviewer's answer on a core
 CORRECTIONS_FILE = "corrections.csv"
+ANNOTATIONS = "annotations"  # the folder of a segmenter's corrected outlines
 _WAIT_S = 20
 
 
 class UnwritableError(RaypathError):
     """The review's folder cannot be written now. A later try may succeed."""
+
+
+def results_corrected_by(annotation: Path) -> Path | None:
+    """The folder of the results whose review exported this annotation file, if one did."""
+    folder = annotation.resolve().parent
+    return folder.parent.parent if (folder.parent.name, folder.name) == (REVIEW, ANNOTATIONS) else None
 
 
 class Log:

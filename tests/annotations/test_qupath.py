@@ -75,6 +75,15 @@ def test_a_frame_alone_labels_its_inside_as_background(tmp_path):
     assert found.classes == ("background",)
 
 
+def test_a_frame_that_was_left_open_does_not_make_the_rest_background(tmp_path):
+    line = feature("Region*", [APART]) | {
+        "geometry": {"type": "LineString", "coordinates": [[0, 0], [50, 0], [50, 50]]}
+    }
+    with pytest.raises(SlideError, match="encloses no area"):
+        read_text(tmp_path, geojson(TUMOR, line))
+    assert read_text(tmp_path, geojson(TUMOR, line), class_map={"Region*": "skip"}).areas_mm2() == {"tumor": 6400}
+
+
 def test_a_frame_that_is_skipped_bounds_nothing(tmp_path):
     found = read_text(tmp_path, geojson(TUMOR, feature("Region*", [APART])), class_map={"Region*": "skip"})
     assert np.unique(whole(found)).tolist() == [0, 1]

@@ -103,6 +103,26 @@ def test_diagnoses_alone_give_the_scores_by_slide_and_no_dice(tmp_path, no_chart
         raypath.run_evaluate(results, tmp_path / "out", truth=truth)
 
 
+def test_diagnoses_may_be_written_as_a_laboratory_writes_them(tmp_path, no_charts):
+    results = write_results(tmp_path / "results", write_study(tmp_path))
+    truth = tmp_path / "truth.csv"
+    truth.write_text("slide_id,label\nA.tiff,Cribriform\nb.png,Benign\nC,present\n")
+    out = raypath.run_evaluate(results, tmp_path / "out", truth=truth).out
+    assert [row["truth"] for row in rows(out / "slides.csv")] == ["true", "false", "true", ""]
+
+    glands = {"classes": ["other", "gland"], "target": "gland"}
+    truth.write_text("slide_id,label\na,positive\nb,benign\n")
+    with pytest.raises(raypath.UsageError, match="whether the slide holds gland, but there is benign"):
+        raypath.run_evaluate(results, tmp_path / "glands", truth=truth, settings=glands)
+
+
+def test_scoring_results_against_their_own_corrections_is_called_unfair(tmp_path, no_charts):
+    results = write_results(tmp_path / "results", write_study(tmp_path)[:1])
+    exported = shutil.copytree(tmp_path / "truth", results / "review/annotations")
+    outcome = raypath.run_evaluate(results, tmp_path / "out", truth=exported)
+    assert "the truth of a is a correction of these very results" in " ".join(outcome.notes)
+
+
 def test_outlines_overrule_diagnoses_and_an_unoutlined_positive_leaves_dice_alone(tmp_path, no_charts):
     results = write_results(tmp_path / "results", write_study(tmp_path))
     table = [("a", "truth/a.xml", "negative"), ("b", "", "negative"), ("c", "", "positive"), ("d", "", "3+3")]

@@ -158,11 +158,16 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
         "P11": "1",
     }
     assert "tumor_classes=[gland, …]" in " ".join(outcome.notes)
-    for exported in ("geojson/s18.geojson", "asap/s18.xml"):
+    for exported in ("geojson/s21.geojson", "asap/s21.xml", "geojson/s18.geojson", "asap/s18.xml"):  # s21's are empty
         fed_back = partial(raypath.run_tile, tmp_path / "new/s18.png", annotations=out / exported, slide_mpp=2, mpp=2)
         (refusal,) = fed_back(tmp_path / exported).problems
-        assert "a model predicted 1 of its shapes" in refusal.message
+        assert "a model's predictions" in refusal.message
     assert not fed_back(tmp_path / exported, settings=["predictions_as_labels=true"]).problems
+    raypath.export_review(out)
+    again = raypath.run_predict(
+        write_rows(tmp_path / "new/one.csv", table[:1]), out, model=glands[0] / "model", overwrite=True
+    )
+    assert "show earlier results" in " ".join(again.notes)
     model = raypath.load_model(glands[0] / "model")
     probabilities = model.predict([np.array(Image.open(tmp_path / "new/s18.png"))])
     stored = np.array(Image.open(out / "heatmaps/s18.png")) / 65535

@@ -25,7 +25,7 @@ from tests.review.driving import HTML_ID
 from tests.review.segmented import CLASSES, FUSED, G3, OTHER, TARGET, Predicted, write_segmented, write_two_biopsies
 from tests.support.segment_results import SIDE_PX, write_case
 from tests.support.slide_files import texture
-from tests.support.studies import rows
+from tests.support.studies import rows, write_rows
 from tests.support.vendor_files import write_mrxs
 
 IGNORED = 255
@@ -289,7 +289,9 @@ def test_the_tile_command_stores_exactly_the_answers_on_offset_bounds_and_oblong
     review.region_page.draw(Drawing(**signed, answer_id="drawn", label=G3, points=corners))
     review.region_page.declare_checked(CheckedArea(**signed, answer_id="view", corners=in_um((-90, 180), (250, 260))))
     tile, train = (shlex.split(words)[1:] for words in review.export().commands)
-    assert CliRunner().invoke(main, tile).exit_code == 0
+    tiled = CliRunner().invoke(main, tile)
+    assert tiled.exit_code == 0
+    assert f"Next: raypath {shlex.join(train)}" in tiled.output
     assert train[:5] == ["run", "train", tile[-1], "--model", str(tmp_path / "model")]
 
     expected = np.full((600, 600), IGNORED)  # from the corner of the bounds
@@ -307,6 +309,15 @@ def test_the_tile_command_stores_exactly_the_answers_on_offset_bounds_and_oblong
         found |= set(stored.mask.ravel().tolist())
     assert found == set(expected.ravel().tolist())
     assert float(score_of(review, "m")["largest_mm"]) == pytest.approx(np.hypot(100, 100) / 1000)
+
+
+def test_corrections_that_a_manifest_overrules_are_not_dropped_in_silence(review, tmp_path):
+    review.regions.answer("ann", "a", "a_1", TARGET)
+    review.export()
+    listed = write_rows(tmp_path / "old.csv", [{"path": "slides/a.png", "mpp": 1, "annotation": "old.geojson"}])
+    (tmp_path / "old.geojson").write_text("[]")
+    outcome = raypath.run_tile(listed, tmp_path / "tiles", annotations=review.results.log.folder / "annotations", mpp=1)
+    assert "is not used for a, since the manifest names other annotation files" in " ".join(outcome.notes)
 
 
 def test_results_of_release_0_1_0_can_be_corrected(tmp_path):

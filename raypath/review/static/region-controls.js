@@ -42,7 +42,10 @@ export function answerBar(view) {
   };
   const classes = book.classes.slice(1).map((name, index) => choice(DIGITS[index], name, name));
   const accept = button("Enter", "Accept", () => view.confirm(), { className: "primary", disabled: !region });
-  return [el("p.prompt", {}, prompt(view)), el("span", {}, accept, choice("X", book.background, tools.tool ? "Trim" : "Reject"), classes)];
+  // A bare "Reject" reads as "no" to the question, and would turn tumour of another class into background.
+  const rejecting = classes.length > 1 ? `None of these: ${book.background}` : "Reject";
+  const reject = choice("X", book.background, tools.tool ? "Trim" : rejecting);
+  return [el("p.prompt", {}, prompt(view)), el("span", {}, accept, classes, reject)];
 }
 
 export function toolBar(view) {

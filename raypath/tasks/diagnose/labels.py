@@ -1,15 +1,13 @@
 """Slides' diagnoses as laboratories write them, and the classes that they make."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from raypath.errors import UsageError
-from raypath.slides.files import DICOM_SUFFIXES, PLAIN_SUFFIXES, SCAN_SUFFIXES, slide_name
-from raypath.store.bags import HDF5_SUFFIXES
 from raypath.store.labels import Labels, read_labels
 from raypath.store.shards import Record
+from raypath.store.slide_ids import SlideIds
 from raypath.words import EXCLUDE, NEGATIVE
 
 # The names of a class that is only the absence of the others.
@@ -18,8 +16,6 @@ _NO_LABEL = ("na", "n/a", "#n/a", "nan", "null", "-", "?")
 _FAILED_FORMULA = re.compile(r"#.+[!?]")  # such as #REF!
 _WHOLE_NUMBER = re.compile(r"0*(\d+)([.,]0+)?")  # a spreadsheet turns 3 into 3.0
 _GRADE = re.compile(r"(?P<word>\D*)(?P<number>\d+(\.\d+)?)\+?")  # such as 3, g3, isup_3 or 3+
-# Only these are dropped from a name: in `S12.b2`, what follows the dot names another block.
-_FILE_ENDINGS = {*SCAN_SUFFIXES, *PLAIN_SUFFIXES, *DICOM_SUFFIXES, *HDF5_SUFFIXES, ".pt"}  # the last is CLAM's
 
 
 def tidy_label(label: str) -> str:
@@ -32,33 +28,19 @@ def tidy_label(label: str) -> str:
 
 def read_slide_labels(path: Path, column: str, slides: Sequence[Record]) -> Labels:
     """As `read_labels`, by the ids of `slides`. A table may also name a slide by its file. Raises UsageError."""
-    slide_ids = {slide["slide_id"] for slide in slides}
-    by_spelling = defaultdict(list)
-    for slide_id in slide_ids:
-        by_spelling[slide_id.casefold()].append(slide_id)
+    slide_ids = SlideIds(slide["slide_id"] for slide in slides)
     labels: Labels = {}
     for name, given in read_labels(path, column, slides, "slide").items():
         label = tidy_label(given["label"])
         if not label:
             continue
-        slide_id = name if name in slide_ids else _meant_by(name, by_spelling)
+        slide_id = slide_ids.meant_by(name)
         first = labels.setdefault(slide_id, given | {"label": label})["label"]
         if first != label:
             raise UsageError(f"{path}: slide {slide_id} stands twice, as '{first}' and as '{label}'. Keep one.")
     if not labels:
         raise UsageError(f"{path} holds no labels. Fill in its {column} column.")
     return labels
-
-
-def _meant_by(name: str, by_spelling: dict[str, list[str]]) -> str:
-    """The one slide that has this name in another case, or without its file's ending; or else the name."""
-    is_file_name = Path(name).suffix.lower() in _FILE_ENDINGS
-    spellings = [name, slide_name(Path(name))] if is_file_name else [name]
-    for spelling in spellings:
-        found = by_spelling.get(spelling.casefold(), [])
-        if len(found) == 1:
-            return found[0]
-    return name
 
 
 def classes_of(labels: Iterable[str]) -> list[str]:

@@ -98,7 +98,8 @@ def _diagnose(
     canvas = canvas or tiles_canvas(heatmap)
     draw_heatmap(canvas, heatmap, name, row | {"cutoff": HEAT_CUTOFF})
     colours = {name: annotation_colour(name, recipe.classes)}
-    geojson = to_geojson(top_tiles(bag, values, frame, recipe, name), frame.bounds[:2] if frame else (0, 0), colours)
+    origin = frame.bounds[:2] if frame else (0, 0)
+    geojson = to_geojson(top_tiles(bag, values, frame, recipe, name), origin, colours, is_predicted=True)
     stem = file_name(source.slide_id)
     return row, {
         f"geojson/{stem}.geojson": geojson.encode(),

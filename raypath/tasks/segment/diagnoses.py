@@ -9,15 +9,17 @@ from numpy.typing import NDArray
 from raypath.annotations.base import Annotations, Pair, Region
 from raypath.annotations.names import is_short_for
 from raypath.recipes.schema import Recipe
+from raypath.recipes.tumor import is_target_tumor
 from raypath.slides.reader import Slide
 from raypath.words import NEGATIVE, canonical
 
 POSITIVE = "positive"
 # In a table that holds nothing but diagnoses. Elsewhere such labels may answer another question.
 _OTHER_SPELLINGS = {
-    **dict.fromkeys(("neg", "no", "false", "0"), NEGATIVE),
-    **dict.fromkeys(("pos", "yes", "true", "1"), POSITIVE),
+    **dict.fromkeys(("neg", "no", "false", "0", "none", "absent"), NEGATIVE),
+    **dict.fromkeys(("pos", "yes", "true", "1", "present"), POSITIVE),
 }
+_FREE_OF_TUMOR = ("benign", "normal", "healthy")  # such a slide may well hold a target that is no tumour, as glands are
 
 
 def holds_target(columns: Mapping[str, str], recipe: Recipe) -> bool | None:
@@ -30,7 +32,9 @@ def holds_target(columns: Mapping[str, str], recipe: Recipe) -> bool | None:
     return True if name == recipe.target or is_short_for(name, str(recipe.target)) else None
 
 
-def spelt_as_diagnosis(label: str) -> str:
+def spelt_as_diagnosis(label: str, recipe: Recipe) -> str:
+    if label in _FREE_OF_TUMOR and is_target_tumor(recipe):
+        return NEGATIVE
     return _OTHER_SPELLINGS.get(label, label)
 
 

@@ -66,8 +66,10 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
     draw_regions(canvas, others, colours)
     name = file_name(source.slide_id)
     files = {
-        f"geojson/{name}.geojson": to_geojson(predicted, stitched.frame.bounds[:2], colours).encode(),
-        f"asap/{name}.xml": to_asap(predicted, colours).encode(),
+        f"geojson/{name}.geojson": to_geojson(
+            predicted, stitched.frame.bounds[:2], colours, is_predicted=True
+        ).encode(),
+        f"asap/{name}.xml": to_asap(predicted, colours, is_predicted=True).encode(),
         f"heatmaps/{name}.png": heatmap.png(),
         f"disagreement/{name}.png": spread.png(),
         class_map_file(source.slide_id): encode_labels(classes),

@@ -18,7 +18,9 @@ from raypath.store.dataset import NOT_CUT, is_output, open_dataset
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source, find_sources
 from raypath.store.output import read_run
+from raypath.store.review_log import results_corrected_by
 from raypath.store.shards import Record
+from raypath.store.slide_ids import SlideIds
 from raypath.tasks.segment.diagnoses import POSITIVE, holds_target, spelt_as_diagnosis
 from raypath.tasks.segment.ignored import Ignored, ignored_areas
 from raypath.tasks.slide_results import SlideResults
@@ -135,6 +137,7 @@ def match_slides(parts: Sequence[SlideResults], truth_path: Path, recipe: Recipe
         doubts=refuse_leaks(results, [case.match for case in cases], truths, truth_path, "slide"),
     )
     notes += patient_notes(results, [case.match.identity for case in cases])
+    notes += _own_corrections_notes(cases)
     return Matched(cases, unannotated, failed, counts, notes)
 
 
@@ -164,6 +167,20 @@ def _refuse_own_outlines(cases: Sequence[Case]) -> None:
                 f"{file} is a part of the results, so the model would be scored against itself. "
                 f"If you have corrected these outlines, copy them out of {results} and give the copies as --truth."
             )
+
+
+def _own_corrections_notes(cases: Sequence[Case]) -> list[str]:
+    corrected = [
+        case.slide_id
+        for case in cases
+        if case.source.annotation and results_corrected_by(case.source.annotation) == case.segments.folder.resolve()
+    ]
+    if not corrected:
+        return []
+    return [
+        f"WARNING: the truth of {some(corrected)} is a correction of these very results. An accepted region has the "
+        "model's own outline, so this is no fair test. Score slides that were outlined without the model."
+    ]
 
 
 def _read_truth(truth_path: Path, paths: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, Source], list[str]]:
@@ -216,7 +233,9 @@ def _read_table(table: Path, paths: Mapping[str, Path], recipe: Recipe) -> list[
 def _as_diagnoses(table: Path, sources: Sequence[Source], recipe: Recipe) -> list[Source]:
     """Raises UsageError for any other label, since to leave those slides out could leave only the easy ones."""
     diagnosed = [
-        replace(source, columns={**source.columns, "label": spelt_as_diagnosis(source.columns.get("label", ""))})
+        replace(
+            source, columns={**source.columns, "label": spelt_as_diagnosis(source.columns.get("label", ""), recipe)}
+        )
         for source in sources
     ]
     labels = {source.columns["label"] for source in diagnosed if holds_target(source.columns, recipe) is None}
@@ -230,8 +249,9 @@ def _as_diagnoses(table: Path, sources: Sequence[Source], recipe: Recipe) -> lis
 
 def _by_slide_id(table: Path, rows: Sequence[Row], paths: Mapping[str, Path]) -> list[Source]:
     sources: dict[str, Source] = {}
+    slide_ids = SlideIds(paths)
     for row in rows:
-        slide_id = row["slide_id"]
+        slide_id = slide_ids.meant_by(row["slide_id"])
         if not slide_id or slide_id in sources:
             raise UsageError(f"{row.where}: slide_id '{slide_id}' is empty or stands twice. Give each slide one row.")
         file = None
