@@ -25,7 +25,8 @@ OUTLINE = (0, 70, 140)
 _CLASS_COLOURS = (RED, GREEN, BLUE, ORANGE, _PURPLE, _SKY_BLUE, _YELLOW, BLACK)
 LINE_COLOURS = _CLASS_COLOURS[:6]  # a thin yellow line is lost on white
 STATUS_COLOURS = {"present": GREEN, "missing": GREY, "control": BLUE}
-GRADE_COLOURS = {"negative": _SKY_BLUE, "1+": _YELLOW, "2+": ORANGE, "3+": RED}  # of cells, from grade 0 up
+# Of cells, as in the review page. The last three darken in turn, for those who cannot tell their hues apart.
+GRADE_COLOURS = {"negative": (61, 155, 224), "1+": (255, 230, 41), "2+": (255, 140, 0), "3+": (200, 0, 30)}
 
 
 def class_colours(classes: Sequence[str]) -> dict[str, Colour]:

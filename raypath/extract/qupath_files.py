@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from raypath.drawing.colours import STATUS_COLOURS, Colour, class_colours
 from raypath.io.files import file_name
+from raypath.store.columns import is_precut
 from raypath.store.markers import MARKER_COLUMNS
 from raypath.store.output import Output
 from raypath.store.shards import Record
@@ -17,7 +18,8 @@ from raypath.tma.qupath_grid import GRID_SUFFIX, Grid, GridCore, to_qptma
 _SCRIPT = Path(__file__).with_name("import_grid.groovy")
 _FILES_AT_ONCE = 256
 _MARKER_SCORES = tuple(name for name in MARKER_COLUMNS.names if name != "unscored")
-_METADATA = ("patient_id", "decision", "reason", "final_class", "source", "punch_id", "stain", "unscored")
+_OF_MARKERS = ("stain", "tissue_class", "score_source", "unscored")
+_METADATA = ("patient_id", "decision", "reason", "final_class", "source", "punch_id", *_OF_MARKERS)
 _GRID_TEXTS = ("expected_label", "predicted", *_METADATA[1:], "quality_flags")
 # 32 points on the unit circle, and the first again to close the ring.
 _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for step in [*range(32), 0]]
@@ -26,26 +28,33 @@ _CIRCLE = [(math.cos(step * math.pi / 16), math.sin(step * math.pi / 16)) for st
 def write_qupath_files(output: Output, cores: Sequence[Record], classes: Sequence[str], folder: str) -> None:
     """Write geojson/ and qupath/ in `folder`, which is empty or ends with a slash."""
     colours = STATUS_COLOURS | class_colours(classes)
-    numbers = ["tissue_fraction", *(f"ps_{label}" for label in classes), *_MARKER_SCORES]
     files = {}
-    has_grids = False
-    for slide_id, group in groupby(cores, lambda core: core["slide_id"]):
-        on_slide = list(group)
-        is_precut = on_slide[0]["core_id"] == slide_id
-        if is_precut and not classes:
+    for slide_id, on_slide in _by_slide(cores):
+        if is_precut(on_slide[0]) and not classes:
             continue  # the image is one core, so there is nothing to outline
-        features = [_feature(core, colours, classes, numbers) for core in on_slide]
+        features = [_feature(core, colours, classes) for core in on_slide]
         content = json.dumps({"type": "FeatureCollection", "features": features})
         files[f"{folder}geojson/{file_name(slide_id)}.geojson"] = content
-        if not is_precut:
-            files[f"{folder}qupath/{file_name(slide_id)}{GRID_SUFFIX}"] = to_qptma(_grid(on_slide, numbers))
-            has_grids = True
         if len(files) >= _FILES_AT_ONCE:
             output.write_all(files)
             files = {}
-    if has_grids:
-        files[f"{folder}qupath/{_SCRIPT.name}"] = _SCRIPT.read_text(encoding="utf-8")
-    output.write_all(files)
+    output.write_all(files | {folder + name: content for name, content in grid_files(cores, classes).items()})
+
+
+def grid_files(cores: Sequence[Record], classes: Sequence[str] = ()) -> dict[str, str]:
+    """The content of the folder qupath/, by name. Precut cores have none."""
+    files = {
+        f"qupath/{file_name(slide_id)}{GRID_SUFFIX}": to_qptma(_grid(on_slide, classes))
+        for slide_id, on_slide in _by_slide(cores)
+        if not is_precut(on_slide[0])
+    }
+    if files:
+        files[f"qupath/{_SCRIPT.name}"] = _SCRIPT.read_text(encoding="utf-8")
+    return files
+
+
+def _by_slide(cores: Sequence[Record]) -> Iterator[tuple[str, list[Record]]]:
+    return ((slide_id, list(on_slide)) for slide_id, on_slide in groupby(cores, lambda core: core["slide_id"]))
 
 
 def _ellipse(core: Record) -> tuple[float, float, float, float]:
@@ -58,11 +67,12 @@ def _ellipse(core: Record) -> tuple[float, float, float, float]:
     return core["x"] - core["bounds_x"], core["y"] - core["bounds_y"], radius_x, radius_y
 
 
-def _measurements(core: Record, numbers: Sequence[str]) -> dict[str, float]:
+def _measurements(core: Record, classes: Sequence[str]) -> dict[str, float]:
+    numbers = ["tissue_fraction", *(f"ps_{label}" for label in classes), *_MARKER_SCORES]
     return {key: core[key] for key in numbers if core.get(key) is not None}
 
 
-def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str], numbers: Sequence[str]) -> Any:
+def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str]) -> Any:
     x, y, radius_x, radius_y = _ellipse(core)
     ring = [[round(x + radius_x * across, 1), round(y + radius_y * down, 1)] for across, down in _CIRCLE]
     name = core.get("predicted") or core["status"]
@@ -75,13 +85,13 @@ def _feature(core: Record, colours: dict[str, Colour], classes: Sequence[str], n
             "objectType": "annotation",
             "name": core["core_id"],
             "classification": {"name": name, "color": colours[name]},
-            "measurements": _measurements(core, numbers),
+            "measurements": _measurements(core, classes),
             "metadata": {key: core[key] for key in _METADATA if core.get(key)},
         },
     }
 
 
-def _grid(cores: Sequence[Record], numbers: Sequence[str]) -> Grid:
+def _grid(cores: Sequence[Record], classes: Sequence[str]) -> Grid:
     """QuPath knows only whole rectangles. So the cores off the grid follow in further rows."""
     placed = {(core["row"], core["column"]): core for core in cores if core["row"]}
     rows = max((row for row, _ in placed), default=0)
@@ -92,21 +102,21 @@ def _grid(cores: Sequence[Record], numbers: Sequence[str]) -> Grid:
 
     awaits_map = cores[0]["mapped"] and all(core["map_row"] is None for core in cores)
     positions = []
-    last = _grid_core(cores[0], numbers, awaits_map)
+    last = _grid_core(cores[0], classes, awaits_map)
     for core in in_order:
         if core:
-            last = _grid_core(core, numbers, awaits_map)
+            last = _grid_core(core, classes, awaits_map)
             positions.append(last)
         else:
             positions.append(last.filler())
     return Grid(cores[0]["slide_id"], columns, positions)
 
 
-def _grid_core(core: Record, numbers: Sequence[str], awaits_map: bool) -> GridCore:
+def _grid_core(core: Record, classes: Sequence[str], awaits_map: bool) -> GridCore:
     x, y, radius_x, radius_y = _ellipse(core)
     case_id = core["patient_id"] or ""
     # Until the map is placed, a core on the grid that only looks like a control may yet get a patient.
     if core["status"] == "control" and not (awaits_map and core["row"]):
         case_id = "control"
-    details = _measurements(core, numbers) | {key: core[key] for key in _GRID_TEXTS if core.get(key)}
+    details = _measurements(core, classes) | {key: core[key] for key in _GRID_TEXTS if core.get(key)}
     return GridCore(core["core_id"], x, y, 2 * radius_x, 2 * radius_y, core["status"] == "missing", case_id, details)

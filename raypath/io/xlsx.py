@@ -6,6 +6,8 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from raypath.io.zips import to_zip
+
 MAX_COLUMNS = 16_384  # of a sheet in Excel
 _TEXT_FORMAT = "@"
 _NO_DATE = datetime.datetime(1980, 1, 1)  # the earliest that a zip file can state
@@ -48,12 +50,5 @@ def to_xlsx(title: str, columns: Sequence[str], rows: Sequence[Mapping[str, Any]
         sheet.append([as_cell(row.get(name)) for name in columns])
     stored = io.BytesIO()
     ExcelWriter(book, zipfile.ZipFile(stored, "w")).save()  # `book.save` would note the time
-    return _without_times(stored)
-
-
-def _without_times(archive: io.BytesIO) -> bytes:
-    stored = io.BytesIO()
-    with zipfile.ZipFile(archive) as source, zipfile.ZipFile(stored, "w") as target:
-        for name in source.namelist():
-            target.writestr(zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED)
-    return stored.getvalue()
+    with zipfile.ZipFile(stored) as archive:
+        return to_zip({name: archive.read(name) for name in archive.namelist()})

@@ -20,8 +20,8 @@ from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.runtime.plan import Plan
 from raypath.store.dataset import NOT_CUT, Dataset, failure_notes, is_same_resolution, open_datasets, ordered_labels
-from raypath.store.ledger import Ledger
-from raypath.store.manifest import Inputs, as_paths
+from raypath.store.ledger import Ledger, SlideRecord
+from raypath.store.manifest import Inputs, Source, as_paths
 from raypath.store.markers import COUNT_COLUMNS, MARKER_COLUMNS
 from raypath.store.output import PARTS, read_run
 from raypath.store.patients import lookalike_notes
@@ -31,10 +31,12 @@ from raypath.tasks import footprints
 from raypath.tasks.ihc.measure import COARSEST_MPP, WORKING_MPP
 from raypath.tasks.ihc.patient_tables import marker_tables
 from raypath.tasks.ihc.report import has_fault, how_measured, marker_metrics, marker_report
-from raypath.tasks.ihc.results import METHOD_COLUMNS, MODEL_COLUMNS, SCORED_CORES, Unscored
-from raypath.tasks.ihc.slide_settings import require_known_settings
+from raypath.tasks.ihc.results import METHOD_COLUMNS, MODEL_COLUMNS, SCORED_CORES, TISSUE_COLUMNS
+from raypath.tasks.ihc.slide_settings import refuse_unread_settings, require_usable_settings
 from raypath.tasks.ihc.slide_work import score_slide
+from raypath.tasks.ihc.tissue_classes import with_tissue_classes
 from raypath.tasks.ihc.tumor_model import model_notes, open_tumor_model, with_tumor
+from raypath.tasks.ihc.unnamed_stains import with_stains_named
 from raypath.tasks.ihc.usual_compartments import compartment_warnings
 from raypath.tasks.inputs import as_given, ids_of, names_datasets
 from raypath.tasks.problems import failed_to_cut, with_problems
@@ -92,7 +94,7 @@ def run_ihc(
         notes = failure_notes(datasets)
     else:
         sources, notes = find_arrays(inputs, slide_mpp, maps, options, images)
-    require_known_settings(chosen, sources)
+    refuse_unread_settings(chosen, sources)
     finder = open_tumor_model(model, chosen, datasets, tracking_uri) if model else None
 
     # A later call may resume the folder only with these same settings.
@@ -112,6 +114,10 @@ def run_ihc(
             finder = replace(finder, bundle=job.share(finder.bundle))
         if not datasets:
             sources = ready_to_cut(job, sources, maps, options, chosen.slide_timeout_s)
+        if not precut:  # the images of one block are mostly of different punches
+            sources, stain_notes = with_stains_named(sources)
+            job.notes += stain_notes
+        require_usable_settings(chosen, [*_kept_slides(job, sources), *sources])
         if finder:
             sources = with_tumor(job, sources, finder, options, datasets)
 
@@ -157,14 +163,25 @@ def _recipe(given: RecipeSource | None, settings: Settings, datasets: Sequence[D
     return chosen
 
 
+def _kept_slides(job: Job, sources: Sequence[Source]) -> list[SlideRecord]:
+    """Those of earlier calls, which stay among the results as they are."""
+    if job.where.overwrite:
+        return []
+    ids = {source.slide_id for source in sources}
+    return [
+        slide for slide in Ledger(job.output.folder).slides() if slide.slide_id not in ids and slide.status != "failed"
+    ]
+
+
 def _write_results(job: Job, ledger: Ledger, recipe: Recipe, datasets: Sequence[Dataset]) -> list[Record]:
     """Write the tables of slides, cores and patients, and give the cores. Their cells never come to this process."""
     faults = {slide.slide_id: slide.details["fault"] for slide in ledger.slides() if has_fault(slide)}
     record_slides(job, ledger, faults, unscored=faults)
     cores = join_sections(job, ledger, in_slide_order(ledger.rows(without=COUNT_COLUMNS.names)), datasets)
-    has_model = "model" in job.run
-    write_cores(job.output, cores, more=[*MARKER_COLUMNS, *METHOD_COLUMNS, *(MODEL_COLUMNS if has_model else ())])
-    job.output.write_all(marker_tables([core for core in cores if core["unscored"] != Unscored.H_AND_E_SECTION]))
+    cores = with_tissue_classes(cores)
+    of_model = MODEL_COLUMNS if "model" in job.run else ()
+    write_cores(job.output, cores, more=[*MARKER_COLUMNS, *TISSUE_COLUMNS, *METHOD_COLUMNS, *of_model])
+    job.output.write_all(marker_tables(cores))
     job.notes += lookalike_notes(cores)
     job.run |= {"classes": [], "labels": ordered_labels((core["label"] for core in cores), recipe)}
     job.run["measured"] = how_measured(cores, recipe)

@@ -1,7 +1,7 @@
 """Every recipe key, with its type and its default. uses.py says what reads each."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -26,12 +26,19 @@ _MARKER_WORDS = {
     "all_cells": "all",
 }
 
+_Compartment = Literal["nucleus", "cytoplasm", "membrane"]
+COMPARTMENTS = get_args(_Compartment)
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 Spread = Annotated[float, Field(gt=0, le=1)]
 Count = Annotated[int, Field(ge=1)]
 NotNegative = Annotated[float, Field(ge=0)]
 Name = Annotated[str, Field(pattern=r"^\w[\w-]{0,60}$")]  # it names files
+
+
+def marker_word(typed: str) -> str:
+    """A value of `compartment` or `cells` in raypath's spelling: `Nuclear` gives `nucleus`."""
+    return _MARKER_WORDS.get(canonical(typed), canonical(typed))
 
 
 class Section(BaseModel):
@@ -179,7 +186,7 @@ class Recipe(Section):
     regions: Regions = Regions()
     review: Review = Review()
     # For `run ihc`
-    compartment: Literal["nucleus", "cytoplasm", "membrane"] = "nucleus"
+    compartment: _Compartment = "nucleus"
     cells: Literal["all", "tumor"] = "all"
     thresholds: tuple[float, ...] | None = None  # None: the compartment's own
     search: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = {}
@@ -201,15 +208,15 @@ class Recipe(Section):
     @field_validator("compartment", "cells", mode="before")
     @classmethod
     def _as_pathologists_say(cls, word: Any) -> Any:
-        if not isinstance(word, str):
-            return word
-        return _MARKER_WORDS.get(canonical(word), canonical(word))
+        return marker_word(word) if isinstance(word, str) else word
 
     @field_validator("thresholds", mode="before")
     @classmethod
     def _as_a_list(cls, given: Any) -> Any:
-        """`--set thresholds=0.2,0.4,0.6` is text to YAML."""
-        return given.replace(",", " ").split() if isinstance(given, str) else given
+        """`--set thresholds=0.2,0.4,0.6` is text to YAML. In `0,2;0,4;0,6` the commas are decimal ones."""
+        if not isinstance(given, str):
+            return given
+        return given.replace(",", ".").split(";") if ";" in given else given.replace(",", " ").split()
 
     @field_validator("thresholds")
     @classmethod

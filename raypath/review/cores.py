@@ -20,6 +20,7 @@ from raypath.store.pixels import decode
 from raypath.store.schemas import CORES, FAULT_COLUMNS, FAULT_SEPARATOR, quality_columns
 from raypath.store.shards import Record, read_rows, read_shard
 from raypath.store.stains import is_he
+from raypath.tasks.ihc.replicates import FIRST_CLASSES
 from raypath.words import EXCLUDE, canonical, some
 
 CORE_RESULTS = "cores.parquet"  # in a `predict` folder
@@ -54,7 +55,7 @@ class Cores:
         self.predicted = results.run["job"] == "predict"
         self.classes = list(dict.fromkeys([*results.recipe.classes, *results.run.get("labels", [])]))
         if results.run["job"] == "ihc":  # its recipe has no classes, and its tables keep these two apart
-            self.classes = list(dict.fromkeys(["tumor", "normal", *self.classes]))
+            self.classes = list(dict.fromkeys([*FIRST_CLASSES, *self.classes]))
         self._scores: list[str] = []
         if self.predicted:
             for score in ("bp", "ps", "us"):

@@ -101,7 +101,7 @@ def export_cores(
     refusals = {"refused.csv": to_csv(refused) if refused else None}
     if scores:
         scored = [core | scores.columns.get(core["core_id"], {}) for core in finals]
-        return scores.patient_files() | {"final.csv": to_csv(scored)} | files | refusals, scores.summary()
+        return scores.files() | {"final.csv": to_csv(scored)} | files | refusals, scores.summary()
 
     people = patients(finals, classes, recipe)
     files |= {"patients.csv": to_csv(people) if people else None, "final.csv": to_csv(finals)} | refusals

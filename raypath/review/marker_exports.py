@@ -3,14 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from raypath.review.marker_review import MarkerReview, Tissue
+from raypath.extract.qupath_files import grid_files
+from raypath.io.zips import to_zip
+from raypath.review.marker_review import MarkerReview
 from raypath.review.markers import Marker
 from raypath.review.rulings import FIGURES, ScoreSource, in_words, rules, ruling
 from raypath.review.thresholds import Choice
 from raypath.store.shards import Record
-from raypath.tasks.ihc.patient_tables import FILES, marker_tables
+from raypath.tasks.ihc.patient_tables import PATIENT_FILES, marker_tables
 from raypath.tasks.ihc.replicates import SCORES
+from raypath.tasks.ihc.tissue_classes import Tissue
 from raypath.words import count, some
+
+GRIDS = "qupath.zip"
 
 
 class ReviewedScores:
@@ -25,15 +30,11 @@ class ReviewedScores:
         for marker, choice in self._choices:
             self.columns |= _of_marker(marker, choice, answers, tissues)
 
-    def patient_files(self) -> dict[str, bytes | str | None]:
-        """As the job writes them. None for a file that does not apply."""
-        cores = []
-        for core_id, row in self._review.markers.rows.items():
-            reviewed = self.columns.get(core_id)
-            if reviewed:
-                scores = {name: reviewed[name] for name in (*SCORES, "cells")}
-                cores.append(row | scores | {"final_class": reviewed["tissue_class"]})
-        return dict.fromkeys(FILES) | marker_tables(cores)
+    def files(self) -> dict[str, bytes | str | None]:
+        """The patients' tables and QuPath's grids, as the job writes them. None for a file that does not apply."""
+        cores = [row | self.columns.get(core_id, {}) for core_id, row in self._review.markers.rows.items()]
+        grids = grid_files(list(map(_for_qupath, cores)))
+        return dict.fromkeys(PATIENT_FILES) | marker_tables(cores) | {GRIDS: to_zip(grids) if grids else None}
 
     def refused(self) -> list[Record]:
         return [answer | {"label": in_words(answer)} for answer in self._review.scores.refused()]
@@ -48,6 +49,11 @@ class ReviewedScores:
             summary += f" Reviewers are split on excluding {sources[ScoreSource.SPLIT]:,} more, which have no score."
         chosen = [f"{marker.name} by {choice.reviewer}" for marker, choice in self._choices if choice.thresholds]
         return f"{summary} Thresholds were set for {some(chosen)}." if chosen else summary
+
+
+def _for_qupath(core: Record) -> Record:
+    """The job's reason for giving no score does not hold for a core that a reviewer has scored."""
+    return core | {"unscored": None} if core.get("score_source") == ScoreSource.REVIEW else core
 
 
 def _of_marker(
@@ -68,8 +74,7 @@ def _of_marker(
         columns[core_id] = {
             "marker": marker.name,
             "compartment": marker.compartment,
-            "tissue_class": tissue.name,
-            "tissue_class_source": tissue.source,
+            **tissue.as_columns(),
             **_final_scores(core, measured, given, tissue),
             **_who_said_what(given),
             **{f"machine_{name}": value for name, value in measured.items()},

@@ -1,8 +1,8 @@
 """All that reviewers say of a run's markers: thresholds, their own scores, and the class of each core's tissue."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 from raypath.review.cores import Cores
 from raypath.review.markers import Markers
@@ -11,22 +11,11 @@ from raypath.review.results import Results
 from raypath.review.rulings import NO_SCORE, ReviewersScores, ruling
 from raypath.review.thresholds import ChosenThresholds, checked
 from raypath.review.verdicts import Verdicts
-from raypath.store.final_classes import MODEL, class_and_source, tissue_classes
 from raypath.store.markers import Thresholds
 from raypath.store.punches import by_punch
 from raypath.store.shards import Record
+from raypath.tasks.ihc.tissue_classes import Tissue, tissues_of_punch
 from raypath.words import EXCLUDE
-
-# Where the class of a core's tissue comes from, besides the sources of a core's own class.
-_OTHER_SECTION = "other section"
-_MAP = "map"
-
-
-class Tissue(NamedTuple):
-    """Both are None where nothing gives a class."""
-
-    name: str | None
-    source: str | None
 
 
 class MarkerReview:
@@ -36,7 +25,8 @@ class MarkerReview:
         self.thresholds = ChosenThresholds(results.log)
         self._verdicts = verdicts
         self._log = results.log
-        self._punches = {core["core_id"]: sections for sections in by_punch(cores.rows.values()) for core in sections}
+        punches = by_punch(self.markers.rows.values())
+        self._punches = {core["core_id"]: sections for sections in punches for core in sections}
 
     def table(self) -> dict[str, Any]:
         """For the page: the markers' cores, the class of each, and all that has been said so far."""
@@ -74,35 +64,11 @@ class MarkerReview:
         found: dict[str, Tissue] = {}
         for core_id in core_ids:
             if core_id not in found:
-                found |= self._tissues_of_punch(self._punches[core_id], answers)
+                found |= tissues_of_punch(self._punches[core_id], answers)
         return found
 
     def notes(self) -> list[str]:
         return self.scores.notes() + [note for marker in self.markers.all for note in self.thresholds.notes(marker)]
-
-    def _tissues_of_punch(
-        self, sections: Sequence[Record], answers: Mapping[str, Sequence[Record]]
-    ) -> dict[str, Tissue]:
-        """What people said of the core, or else of another section, comes before the job's model, and that the map."""
-        classed = []
-        for core in sections:
-            votes = [answer for answer in answers.get(core["core_id"], ()) if answer["label"]]
-            final_class, source = class_and_source(core, votes)
-            classed.append(core | {"final_class": final_class, "source": source})
-        by_people = tissue_classes(core | {"expected_label": None} for core in classed)
-        by_map = tissue_classes(classed)
-
-        found = {}
-        for core in classed:
-            core_id = core["core_id"]
-            candidates = [
-                Tissue(core["final_class"], core["source"]),
-                Tissue(by_people.get(core_id), _OTHER_SECTION),
-                Tissue(self.markers.rows[core_id]["final_class"], MODEL),
-                Tissue(by_map.get(core_id, core["expected_label"]), _MAP),
-            ]
-            found[core_id] = next((tissue for tissue in candidates if tissue.name), Tissue(None, None))
-        return found
 
 
 def _shown(core_id: str, answers: Sequence[Record], tissue: Tissue) -> Record:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from raypath.errors import UsageError
 from raypath.review.blind import Blind
 from raypath.review.cores import Box
+from raypath.review.marker_exports import GRIDS
 from raypath.review.open_review import OpenReview
 from raypath.review.requests import (
     ClassChange,
@@ -21,13 +22,13 @@ from raypath.review.requests import (
 )
 from raypath.review.results import UnknownError
 from raypath.store.review_log import REVIEW
-from raypath.tasks.ihc.patient_tables import FILES as PATIENT_FILES
+from raypath.tasks.ihc.patient_tables import PATIENT_FILES
 from raypath.words import command
 
 Found = TypeVar("Found")
 Number = TypeVar("Number", int, float)
 
-_DOWNLOADS = (*PATIENT_FILES, "labels.csv", "map.xlsx", "final.csv", "refused.csv", "corrections.csv")
+_DOWNLOADS = (*PATIENT_FILES, GRIDS, "labels.csv", "map.xlsx", "final.csv", "refused.csv", "corrections.csv")
 _REPORT_POLICY = "default-src 'none'; img-src data: 'self'; style-src 'unsafe-inline'; sandbox allow-downloads"
 
 

@@ -81,22 +81,6 @@ def _deciding(sections: Sequence[Record]) -> list[Record]:
     return [core for core in usable if trust(core) == most]
 
 
-def tissue_classes(cores: Iterable[Record]) -> dict[str, str | None]:
-    """By core id, the class of the tissue in each present core: the one place that tells tumour from normal.
-
-    A class that a person gave the core itself holds. Otherwise it has its punch's class, and failing that the map's.
-    `cores` are a job's rows or a review's. The class can be `uncertain` or `exclude`, and is None if nothing gives one.
-    """
-    found = {}
-    for sections in by_punch(with_final_class(core) for core in cores if core["status"] == "present"):
-        expected = next((core["expected_label"] for core in sections if core.get("expected_label")), None)
-        usable = [core for core in sections if core["final_class"] != EXCLUDE]
-        of_punch = punch_class(usable) or expected
-        for core in sections:
-            found[core["core_id"]] = of_punch if core["source"] in (None, MODEL) else core["final_class"]
-    return found
-
-
 def foreign_classes(finals: Sequence[Record], recipe: Recipe) -> list[str]:
     """The final classes that the recipe lacks, such as `carcinoma` from a map."""
     found = {core["final_class"] for core in finals if core["status"] == "present"}

@@ -128,6 +128,11 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     return rows, notes
 
 
+def is_copied_spelling(name: str) -> bool:
+    """Whether a column's name can mean `block` or `stain`."""
+    return any(re.fullmatch(pattern, _letters(name)) for patterns in _COPIED_SPELLINGS.values() for pattern in patterns)
+
+
 def _copied_spellings(column: str, headers: Sequence[Header]) -> list[Header]:
     """The other headers that mean this column, the likeliest first."""
     others = [header for header in headers if header.name != column]

@@ -55,7 +55,7 @@ def order_in(datasets: Sequence[Dataset]) -> SectionOrder:
 
 def with_verdicts(job: Job, sources: Sequence[Source], diameter_mm: float | None, timeout_s: float) -> list[Source]:
     """The options of a slide that shares its map gain what the other slides say about it, if that changes anything."""
-    blocks = [block for block in _by_map(sources) if len(block) > 1]
+    blocks = [block for block in by_map(sources) if len(block) > 1]
     if not blocks:
         return list(sources)
     plan = Plan(partial(look_at_section, diameter_mm), CORES, PARTS, timeout_s)
@@ -77,7 +77,7 @@ def with_verdicts(job: Job, sources: Sequence[Source], diameter_mm: float | None
     return [with_verdict(source) for source in sources]
 
 
-def _by_map(sources: Sequence[Source]) -> list[list[Source]]:
+def by_map(sources: Sequence[Source]) -> list[list[Source]]:
     """The slides that have a map, grouped into the sections of each block."""
     blocks: list[list[Source]] = []
     block_of: dict[tuple[int, int, str], int] = {}  # by row, column and patient

@@ -259,6 +259,47 @@ def test_a_wrong_call_is_refused_before_any_work(tmp_path, options, message):
     assert not (tmp_path / "scores").exists()
 
 
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"stain": {"a": "Ki-67", "b": "KI67"}, "cells": {"a": "Tumour"}}, "a and b are of one marker"),
+        ({"localisation": {"a": "Nuclear", "b": "membranous"}}, "localisation names compartments"),
+        ({"thresholds": {"a": "0.1 0.2 0.3"}}, "no thresholds of its own"),
+    ],
+)
+def test_a_manifest_that_would_not_be_scored_as_it_says_is_refused(tmp_path, columns, message):
+    manifest = write_precut(tmp_path, dict.fromkeys("ab", np.zeros((8, 8, 3), np.uint8)), **columns)
+    with pytest.raises(UsageError, match=message):
+        raypath.run_ihc(manifest, tmp_path / "scores", precut=True)
+    assert not (tmp_path / "scores").exists()
+
+
+def test_a_later_slide_of_a_marker_must_count_the_same_cells(tmp_path):
+    image = small_core(1, diameter_um=150).image
+    first, later = (write_precut(tmp_path / name, {name: image}, cells={"a": "tumor"}) for name in "ab")
+    raypath.run_ihc(first, tmp_path / "scores", precut=True)
+    with pytest.raises(UsageError, match="a and b are of one marker"):
+        raypath.run_ihc(later, tmp_path / "scores", precut=True)
+
+
+def test_sections_that_name_no_stain_are_not_averaged(block, tmp_path):
+    folder, *_ = block
+    write_small_section(tmp_path / "er.tiff", 0.68, diameter_um=200)
+    settled = [{"slide_id": name, "action": "orientation", "orientation": "as-mapped"} for name in ("er", "her2")]
+    options = {"map": folder / "map.csv", "corrections": write_rows(tmp_path / "corrections.csv", settled)}
+    manifest = write_rows(
+        tmp_path / "slides.csv", [{"path": path, "block": "B"} for path in ("er.tiff", folder / "her2.tiff")]
+    )
+    out = raypath.run_ihc(manifest, tmp_path / "scores", **options).out
+    normal = pd.read_csv(out / "patients.csv", index_col="patient_id").loc["P2"]
+    assert normal["er_normal_h_score"] == read_cores(out).h_score["er_r02c03"]
+    assert normal["her2_normal_h_score"] == read_cores(out).h_score["her2_r02c03"]
+
+
+def test_thresholds_may_have_decimal_commas():
+    assert load_recipe("ihc", {"thresholds": "0,1; 0,3; 0,6"}).thresholds == (0.1, 0.3, 0.6)
+
+
 def test_every_real_ki67_field_is_scored(real_data, tmp_path):
     manifest = real_data / "ihc-ki67/manifest.csv"
     outcome = raypath.run_ihc(manifest, tmp_path, precut=True, settings={"cells": "tumor"})

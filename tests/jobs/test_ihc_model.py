@@ -74,6 +74,25 @@ def test_a_classifier_leaves_the_cores_without_tumour_unscored(classifier, tmp_p
         raypath.run_ihc(manifest, outcome.out, precut=True)
 
 
+def test_the_job_and_its_review_give_each_score_the_same_class(classifier, tmp_path):
+    image = small_core(50, diameter_um=200, tumor_share=1).image
+    punches = {"he": "1", "under": "1", "excluded": "2", "own": "3", "plain": "4"}
+    columns = {
+        "punch_id": punches,
+        "patient_id": {name: f"P{punch}" for name, punch in punches.items()},
+        "stain": dict.fromkeys(punches, "ER") | {"he": "H&E"},
+        "label": {"he": "other", "excluded": "exclude", "own": "carcinoma"},
+    }
+    manifest = write_precut(tmp_path, dict.fromkeys(punches, image), **columns)
+    out = raypath.run_ihc(manifest, tmp_path / "scores", precut=True, model=classifier).out
+    raypath.export_review(out)
+    cores = read_cores(out).drop("he")
+    classes = {"under": "other", "excluded": "exclude", "own": "carcinoma", "plain": "tumor"}
+    assert cores.tissue_class.to_dict() == classes
+    assert set(cores.h_score.dropna().index) == {"own", "plain"}
+    assert (out / "review/patients.csv").read_bytes() == (out / "patients.csv").read_bytes()
+
+
 def test_a_segmenter_leaves_out_the_cells_beyond_its_outline(segmenter, tmp_path):
     core = small_core(50, diameter_um=200, tumor_share=0.4)
     outcome = raypath.run_ihc(
@@ -102,6 +121,17 @@ def called(slide_id, stain, tissue, is_unlike, **more):
         ([called("s", "ER", "tumor", True, expected_label="normal")], Evidence.MAP, False),
         ([called("s", "ER", "tumor", True), called("he", "H&E", "normal", False)], Evidence.H_AND_E, False),
         ([called("s", "ER", "normal", False, label="tumor")], Evidence.LABEL, True),
+        ([called("s", "ER", "tumor", False, label="exclude")], Evidence.LABEL, False),
+        (
+            [called("s", "ER", "tumor", False), called("he", "H&E", "tumor", False, label="normal")],
+            Evidence.LABEL,
+            False,
+        ),
+        (
+            [called("s", "ER", "tumor", False), called("he", "H&E", "tumor", True, label="exclude")],
+            Evidence.CLASS,
+            True,
+        ),
     ],
 )
 def test_a_model_decides_only_on_tissue_like_its_training_data(sections, decided_by, is_present):

@@ -12,7 +12,7 @@ def core(core_id, patient_id, h_score, stain="Ki-67", tissue="tumor", **more):
     return {
         **dict.fromkeys(("cohort", "label", "columns", "x", "y", "unscored", "dab_fraction")),
         **{"core_id": core_id, "slide_id": stain, "punch_id": core_id[1:], "patient_id": patient_id},
-        **{"stain": stain, "expected_label": tissue, "status": "present", "h_score": h_score},
+        **{"stain": stain, "tissue_class": tissue, "status": "present", "h_score": h_score},
         **{"positive_percent": h_score and h_score / 3, "share_1": 0.5, "share_2": 0.1, "share_3": 0.09},
         **more,
     }

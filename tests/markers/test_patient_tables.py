@@ -8,12 +8,13 @@ import pytest
 
 from raypath.io.r_names import r_name
 from raypath.tasks.ihc.patient_tables import LONG, WIDE, WORKBOOK, marker_tables
+from raypath.tasks.ihc.tissue_classes import with_tissue_classes
 
 
 def core(core_id, patient_id, h_score=None, own=None, **more):
     share = None if h_score is None else h_score / 3
     return {
-        **dict.fromkeys(("cohort", "label", "expected_label", "punch_id", "stain")),
+        **dict.fromkeys(("cohort", "label", "expected_label", "final_class", "tumor_by", "punch_id", "stain")),
         **{"core_id": core_id, "patient_id": patient_id, "status": "present", "compartment": "nucleus", "cells": 100},
         **{"h_score": h_score, "positive_percent": share, "dab_fraction": share and share / 100},
         "columns": own and json.dumps(own),
@@ -36,8 +37,12 @@ def random_cores(seed, patients):
     return cores
 
 
+def files(cores):
+    return marker_tables(with_tissue_classes(cores))
+
+
 def table(cores, name=WIDE):
-    return pd.read_csv(io.StringIO(marker_tables(cores)[name]), dtype={"patient_id": str})
+    return pd.read_csv(io.StringIO(files(cores)[name]), dtype={"patient_id": str})
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -82,6 +87,16 @@ def test_the_maps_columns_are_kept_and_a_conflict_is_shown():
     assert {name: row[name] for name in wanted} == wanted
 
 
+def test_the_long_form_has_each_markers_own_columns_and_no_copy_of_a_stain_or_block():
+    def section(stain, block, stained):
+        own = {"stain": stain, "antibody": stain, "block": block, "tma": block, "grade": block, "stained": stained}
+        return core(stain, "P1", 10, own, stain=stain)
+
+    long = table([section("ER", "1", "May"), section("PR", "1", "June")], LONG)
+    assert long["stained"].tolist() == ["May", "June"]
+    assert list(long)[-4:] == ["cells", "grade", "stained", "differing_columns"]
+
+
 def test_rare_classes_have_rows_in_the_long_form_only():
     cores = [core(f"c{number}", f"P{number}", 5, expected_label=f"organ_{number}") for number in range(50)]
     assert len([name for name in table(cores) if name.endswith("h_score")]) == 8
@@ -91,13 +106,13 @@ def test_rare_classes_have_rows_in_the_long_form_only():
 def test_the_workbook_keeps_text_as_text():
     ids = ["007", "1-2", "1E5", "=1+1"]
     cores = [core(name, name, 12.5, {"age": "61", "lab_no": "012", "note": "=A1"}) for name in ids]
-    content = marker_tables(cores)[WORKBOOK]
+    content = files(cores)[WORKBOOK]
     header, *rows = openpyxl.load_workbook(io.BytesIO(content)).active.rows
     columns = {name.value: [row[index] for row in rows] for index, name in enumerate(header)}
     assert [cell.value for cell in columns["patient_id"]] == ids
     assert {cell.data_type for name in ("patient_id", "lab_no", "note") for cell in columns[name]} == {"s"}
     assert {cell.value for name in ("h_score", "age") for cell in columns[name]} == {12.5, 61}
-    assert marker_tables(cores)[WORKBOOK] == content
+    assert files(cores)[WORKBOOK] == content
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
@@ -100,6 +101,20 @@ def test_several_reviewers_scores_reach_the_patient(review, scored):
     assert pd.isna(ki67_of(scored, "P2")["ki67_tumor_h_score"])
     header, row, _ = openpyxl.load_workbook(scored / "review/patients.xlsx").active.values
     assert row[header.index("ki67_tumor_h_score")] == first["ki67_tumor_h_score"]
+
+
+def test_qupaths_grids_are_the_jobs_with_the_reviewed_scores(review, scored):
+    rule(review, "ann", "ki67_r01c01", h_score=7)
+    rule(review, "ann", "ki67_r01c02", excluded=True)
+    review.export()
+    with zipfile.ZipFile(scored / "review/qupath.zip") as archive:
+        assert sorted(archive.namelist()) == sorted(f"qupath/{path.name}" for path in (scored / "qupath").iterdir())
+        ours = pd.read_table(archive.open("qupath/ki67.qptma"), skiprows=5)
+    expected = pd.read_table(scored / "qupath/ki67.qptma", skiprows=5)
+    expected.loc[[0, 1], "raypath h_score"] = [7, None]
+    columns = ["Core name", "X", "Y", "Case ID", "raypath tissue_class", "raypath h_score"]
+    pd.testing.assert_frame_equal(ours[columns], expected[columns])
+    assert ours["raypath score_source"][:3].tolist() == ["review", "excluded", "machine"]
 
 
 def test_a_class_on_the_he_overrules_the_map_but_not_the_section_s_own(review, scored):

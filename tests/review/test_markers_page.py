@@ -5,12 +5,13 @@ from playwright.sync_api import expect
 
 import raypath
 from raypath.demo.immunostain import stained_core
+from raypath.drawing.colours import GRADE_COLOURS
 from tests.review.driving import HTML_ID, logged, look, saving
 from tests.review.stained import by_core
 from tests.support.studies import rows, write_rows
 
 CURRENT = ".sections [aria-current=true] canvas"
-COLOURS = np.array([(61, 155, 224), (255, 230, 41), (255, 140, 0), (200, 0, 30)])  # of the grades
+COLOURS = np.array(list(GRADE_COLOURS.values()))  # the page must draw the grades as the report does
 # For each place in µm, the colours of a line of pixels from there to the right, on a canvas that is not turned.
 RAYS = """async (canvas, [places, lengthUm]) => {
     await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));

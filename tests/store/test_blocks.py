@@ -6,11 +6,12 @@ import pytest
 from raypath.recipes.load import load_recipe
 from raypath.reports.depth import depth_sections
 from raypath.store.columns import block_key, pack_columns
-from raypath.store.final_classes import patients, tissue_classes, with_final_class
+from raypath.store.final_classes import patients, with_final_class
 from raypath.store.ledger import SlideRecord
 from raypath.store.manifest_headers import read_rows
 from raypath.store.punches import SectionOrder, with_punches
 from raypath.store.stains import is_he
+from raypath.tasks.ihc.tissue_classes import with_tissue_classes
 from raypath.training.splits import group_patients
 
 RECIPE = load_recipe("colorectal-tma")
@@ -139,7 +140,8 @@ def test_a_person_decides_a_punch_and_else_the_model_on_its_he(sections, final_c
 
 def test_a_sections_own_label_holds_against_its_punch():
     cores = [core(1, 1, label="tumor"), core(1, 2, label="normal"), core(2, 1, label="tumor"), core(2, 2)]
-    assert list(tissue_classes(cores).values()) == ["tumor", "normal", "tumor", "tumor"]
+    classed = with_tissue_classes([core | {"final_class": None, "tumor_by": None} for core in cores])
+    assert [core["tissue_class"] for core in classed] == ["tumor", "normal", "tumor", "tumor"]
 
 
 def test_no_split_parts_the_sections_of_a_punch():

@@ -10,6 +10,7 @@ const EXPORTS = {
   "patients.csv": "each patient, over replicate cores",
   "patients.xlsx": "the same, for Excel",
   "patients_long.csv": "the same, with a row for each patient, marker and class",
+  "qupath.zip": "each slide's TMA grid for QuPath, with these scores",
   "final.csv": "every core, with its final result and who gave it",
   "refused.csv": "earlier answers whose cores have changed",
   "corrections.csv": "for --corrections",

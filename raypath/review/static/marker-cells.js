@@ -2,7 +2,7 @@
 
 import { strokeWithHalo } from "./viewer.js";
 
-// Blue, yellow, orange and red, as is usual. The last three darken in turn, for those who cannot tell their hues apart.
+// Blue, yellow, orange and red, as in the report: see drawing/colours.py.
 export const GRADE_COLOURS = ["#3d9be0", "#ffe629", "#ff8c00", "#c8001e"];
 export const GRADE_NAMES = ["negative", "1+", "2+", "3+"];
 const LEAST_RING_PX = 4; // a cell of a smaller radius is a dot, since a ring would be a blur

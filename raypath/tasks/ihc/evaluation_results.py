@@ -23,7 +23,7 @@ from raypath.words import command
 GRADE_SHARES = ("share_1", "share_2", "share_3")  # of a core's cells, those that reach each grade
 _TEXTS = (
     *("core_id", "slide_id", "punch_id", "patient_id", "cohort", "status", "x", "y", SCAN_MARK),
-    *("stain", "compartment", "label", "expected_label", "score_source"),
+    *("stain", "compartment", "tissue_class", "score_source"),
 )
 _REVIEWED_THRESHOLDS = ("threshold_1", "threshold_2", "threshold_3")
 
@@ -49,7 +49,6 @@ def read_marker_results(path: Path) -> Results:
 def _core(row: Row) -> Record:
     core: Record = {name: row[name] or None for name in _TEXTS}
     core |= {name: row.number(name) for name in SCORES} | dict.fromkeys(GRADE_SHARES)
-    core["final_class"] = row["tissue_class"] or row["final_class"]
     core["unscored"] = row["unscored"] or row["machine_unscored"]
     core["thresholds"] = [row.number(name) for name in _REVIEWED_THRESHOLDS if row[name]]
     return core | {"columns": None}

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -11,15 +11,18 @@ from raypath.io.r_names import r_name
 from raypath.io.tables import to_csv
 from raypath.io.xlsx import MAX_COLUMNS, to_xlsx
 from raypath.store.columns import KNOWN_COLUMNS, unpack_columns
+from raypath.store.manifest_headers import is_copied_spelling
 from raypath.store.patients import Patient, patient_of
 from raypath.store.punches import punch_of
 from raypath.store.shards import Record
 from raypath.tasks.ihc.replicates import (
+    FIRST_CLASSES,
     SCORES,
     UNCLASSIFIED,
     Marker,
     by_marker,
     class_of,
+    in_class_order,
     is_of_marker,
     is_scored,
     punch_scores,
@@ -28,7 +31,7 @@ from raypath.tasks.ihc.replicates import (
 WIDE = "patients.csv"
 WORKBOOK = "patients.xlsx"
 LONG = "patients_long.csv"
-FILES = (WIDE, WORKBOOK, LONG)
+PATIENT_FILES = (WIDE, WORKBOOK, LONG)
 
 _DECIMALS = {"h_score": 2, "positive_percent": 2, "dab_fraction": 4}  # as cores have them
 _STATISTICS = (*(f"{score}{part}" for score in SCORES for part in ("", "_max", "_sd")), "punches_scored", "cells")
@@ -36,11 +39,12 @@ _PATIENT_COLUMNS = ("patient_id", "cohort", "punches")
 _UNSCORED = "punches_unscored"
 _DIFFERING = "differing_columns"
 _OF_A_CORE = (*KNOWN_COLUMNS, "block", "stain", "compartment", "punch_id")
-_FIRST_CLASSES = ("tumor", "normal")
 _MOST_CLASSES = 8  # with columns of their own. A map may name hundreds of diagnoses, which only the long form can hold
 _BETWEEN_VALUES = " | "
 # What a spreadsheet shows again as it was typed: no leading or trailing zero, and too few digits for an exponent.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?")
+
+_OwnValues = dict[str, list[str]]  # the distinct values in each of the user's columns
 
 
 @dataclass(frozen=True)
@@ -48,29 +52,29 @@ class _Summary:
     """One patient. `statistics` is by marker and class, and `unscored` counts punches by marker."""
 
     identity: Record
-    own: dict[str, list[str]]  # the distinct values in each of the user's columns
+    own: _OwnValues
+    own_by_marker: dict[Marker, _OwnValues]  # such as the date of each staining
     statistics: dict[tuple[Marker, str], Record]
     unscored: dict[Marker, int]
 
 
 def marker_tables(cores: Sequence[Record]) -> dict[str, bytes | str]:
-    """The content of each of `FILES`, or nothing if no core has a patient. An unscored core has null scores."""
-    of_patients = [core for core in cores if core["status"] != "control" and patient_of(core)]
-    if not of_patients:
+    """The content of each of `PATIENT_FILES`, or nothing if no core has a patient. An unscored core has null scores."""
+    stained = [core for core in cores if core["status"] != "control" and patient_of(core) and is_of_marker(core)]
+    if not stained:
         return {}
-    stained = list(filter(is_of_marker, of_patients))
     markers = by_marker(stained)
     classes = _classes(stained)
-    summaries = _summaries(of_patients, markers, classes)
+    summaries = _summaries(stained, markers, classes)
 
     wide_names = _wide_names(markers, classes)
     taken = {*_PATIENT_COLUMNS, *_STATISTICS, *wide_names.values(), _DIFFERING, "marker", "class"}
     own_names = _own_names(summaries, taken)
     wide, long = [], []
     for summary in summaries:
-        own = _own_cells(summary, own_names)
-        wide.append(summary.identity | _wide_cells(summary, wide_names) | own)
+        wide.append(summary.identity | _wide_cells(summary, wide_names) | _own_cells(summary.own, own_names))
         for (marker, name), statistics in summary.statistics.items():
+            own = _own_cells(summary.own | summary.own_by_marker[marker], own_names)
             long.append(summary.identity | {"marker": marker.name, "class": name} | statistics | own)
 
     files: dict[str, bytes | str] = {WIDE: to_csv(wide), LONG: to_csv(long, _PATIENT_COLUMNS)}
@@ -82,10 +86,9 @@ def marker_tables(cores: Sequence[Record]) -> dict[str, bytes | str]:
 
 def _classes(cores: Sequence[Record]) -> list[str]:
     """Those that get columns: each that has a score, and tumour and normal wherever they are expected."""
-    found = Counter(class_of(core) for core in cores if is_scored(core) or class_of(core) in _FIRST_CLASSES)
-    first = [name for name in _FIRST_CLASSES if name in found]
-    by_frequency = sorted(found.keys() - first, key=lambda name: (-found[name], name))
-    return [*first, *sorted(by_frequency[: _MOST_CLASSES - len(first)])] or [UNCLASSIFIED]
+    found = Counter(class_of(core) for core in cores if is_scored(core) or class_of(core) in FIRST_CLASSES)
+    by_weight = sorted(found, key=lambda name: (name not in FIRST_CLASSES, -found[name], name))
+    return in_class_order(by_weight[:_MOST_CLASSES]) or [UNCLASSIFIED]
 
 
 def _by_patient(cores: Iterable[Record]) -> dict[Patient | None, list[Record]]:
@@ -101,19 +104,21 @@ def _summaries(
     """In the order of cohorts and ids."""
     stained = {marker: _by_patient(found) for marker, found in markers.items()}
     by_patient = _by_patient(cores)
+    of_a_core = {*_OF_A_CORE, *_copies(cores, "block"), *_copies(cores, "stain")}
     summaries = []
     for patient in sorted(filter(None, by_patient), key=lambda patient: (patient.cohort, patient.id)):
         all_cores = by_patient[patient]
-        statistics, unscored = {}, {}
+        statistics, unscored, own_by_marker = {}, {}, {}
         for marker in markers:
             of_marker = stained[marker].get(patient, [])
+            own_by_marker[marker] = _own_values(of_marker, of_a_core)
             scored = [core for core in of_marker if is_scored(core)]
             unscored[marker] = _count_punches(of_marker) - _count_punches(scored)
             for name in dict.fromkeys([*classes, *map(class_of, scored)]):
                 statistics[marker, name] = _statistics([core for core in scored if class_of(core) == name])
         first = all_cores[0]
         identity = {"patient_id": first["patient_id"], "cohort": first["cohort"], "punches": _count_punches(all_cores)}
-        summaries.append(_Summary(identity, _own_values(all_cores), statistics, unscored))
+        summaries.append(_Summary(identity, _own_values(all_cores, of_a_core), own_by_marker, statistics, unscored))
     return summaries
 
 
@@ -141,12 +146,20 @@ def _standard_deviation(values: Sequence[float]) -> float:
     return math.dist(values, [fmean(values)] * len(values)) / math.sqrt(len(values) - 1)
 
 
-def _own_values(cores: Iterable[Record]) -> dict[str, list[str]]:
+def _copies(cores: Sequence[Record], column: str) -> set[str]:
+    """The user's columns that only repeat this one: a header such as `Antibody` is kept beside `stain`."""
+    distinct = {core["columns"]: core for core in cores}.values()
+    rows = [row for row in map(unpack_columns, distinct) if row.get(column)]
+    names = filter(is_copied_spelling, {name for row in rows for name in row})
+    return {name for name in names if all(row.get(name, row[column]) == row[column] for row in rows)}
+
+
+def _own_values(cores: Iterable[Record], left_out: Collection[str]) -> _OwnValues:
     """An empty cell is no value: maps often give a patient's details beside the first core only."""
-    found: dict[str, list[str]] = {}
+    found: _OwnValues = {}
     for core in cores:
         for name, value in unpack_columns(core).items():
-            if name not in _OF_A_CORE:
+            if name not in left_out:
                 values = found.setdefault(name, [])
                 if value and value not in values:
                     values.append(value)
@@ -184,10 +197,10 @@ def _own_names(summaries: Iterable[_Summary], ours: set[str]) -> dict[str, str]:
     return names
 
 
-def _own_cells(summary: _Summary, names: Mapping[str, str]) -> Record:
-    cells = {column: _BETWEEN_VALUES.join(summary.own.get(name, ())) or None for name, column in names.items()}
+def _own_cells(own: _OwnValues, names: Mapping[str, str]) -> Record:
+    cells = {column: _BETWEEN_VALUES.join(own.get(name, ())) or None for name, column in names.items()}
     if names:
-        cells[_DIFFERING] = " ".join(names[name] for name, values in summary.own.items() if len(values) > 1) or None
+        cells[_DIFFERING] = " ".join(names[name] for name, values in own.items() if len(values) > 1) or None
     return cells
 
 

@@ -6,7 +6,7 @@ punches, in which each counts alike. Neither markers nor classes are ever pooled
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from raypath.store.stains import is_he
 from raypath.words import EXCLUDE
 
 SCORES = ("h_score", "positive_percent", "dab_fraction")
+FIRST_CLASSES = ("tumor", "normal")
 UNCLASSIFIED = "unclassified"
 
 
@@ -61,8 +62,12 @@ def by_marker(cores: Iterable[Record]) -> dict[Marker, list[Record]]:
 
 
 def class_of(core: Record) -> str:
-    """What people or a model found, or else what the map expects."""
-    return core.get("final_class") or core["label"] or core["expected_label"] or UNCLASSIFIED
+    return core["tissue_class"] or UNCLASSIFIED
+
+
+def in_class_order(names: Collection[str]) -> list[str]:
+    """Tumour and normal come first, so that they have the same place and colour everywhere."""
+    return [*(name for name in FIRST_CLASSES if name in names), *sorted(set(names) - set(FIRST_CLASSES))]
 
 
 def is_scored(core: Record) -> bool:

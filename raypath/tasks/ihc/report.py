@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -15,9 +16,8 @@ from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.markers import MIN_CELLS
 from raypath.store.patients import patient_names
 from raypath.store.shards import Record
-from raypath.store.stains import is_he
 from raypath.tasks.ihc.pictures import low_middle_high
-from raypath.tasks.ihc.replicates import Marker, by_marker, class_of, stain_of
+from raypath.tasks.ihc.replicates import Marker, by_marker, class_of, in_class_order, is_of_marker, is_scored
 from raypath.tasks.ihc.results import Unscored, kind_of_reason, thresholds_of
 from raypath.words import count, listed, some
 
@@ -27,6 +27,7 @@ _MARKERS_DRAWN = 12  # each has a chart and three pictures. The table has all
 _NO_FAULT = (Unscored.MISSING, Unscored.H_AND_E_SECTION)
 _NOT_CLINICAL = "These scores are for research. Check them against a pathologist's for each marker before you use them."
 _NO_SCORE = "None of their cores could be scored for this marker. Another section or punch may help."
+_DOTS = "Each counted cell has a dot in the colour of its grade. For the full size, see examples/ or overlays/."
 
 Markers = Mapping[Marker, Sequence[Record]]
 
@@ -48,7 +49,7 @@ def marker_report(
 ) -> Report:
     """`review` is the command that opens the review page. `more` sections come last."""
     scored = [core for core in cores if not core["unscored"]]
-    markers = by_marker(core for core in scored if core["status"] == "present")
+    markers = by_marker(core for core in scored if core["status"] == "present" and is_scored(core))
     slides = ledger.slides()
     faults = [{"slide": slide.slide_id, "message": slide.details["fault"]} for slide in slides if has_fault(slide)]
     drawn = dict(list(markers.items())[:_MARKERS_DRAWN])
@@ -61,7 +62,7 @@ def marker_report(
         Section("What decided where tumour is", "For each core, see `tumor_by`.", rows=_deciders(cores)),
         Section("Left out of scores", "For each core, see cores.csv.", rows=_left_out(scored)),
         Section("Controls", "They belong to no patient.", rows=_controls(scored)),
-        Section("Example cores", "Each counted cell has a dot in the colour of its grade.", _examples(drawn, ledger)),
+        Section("Example cores", _DOTS, _examples(drawn, ledger)),
         Section("Stains", "As found on each slide, in red, green and blue.", rows=_stains(slides)),
         slide_table(slides),
         overlays(ledger),
@@ -101,7 +102,7 @@ def _by_class(cores: Sequence[Record]) -> dict[str, list[Record]]:
     found = defaultdict(list)
     for core in cores:
         found[class_of(core)].append(core)
-    return dict(sorted(found.items()))
+    return {name: found[name] for name in in_class_order(found)}
 
 
 def _marker_rows(markers: Markers, recipe: Recipe) -> list[Record]:
@@ -125,9 +126,9 @@ def _marker_rows(markers: Markers, recipe: Recipe) -> list[Record]:
 
 def _unscored_patients(cores: Sequence[Record]) -> list[Record]:
     rows = []
-    immunostained = (core for core in cores if core["status"] != "control" and not is_he(stain_of(core)))
+    immunostained = (core for core in cores if core["status"] != "control" and is_of_marker(core))
     for marker, of_marker in by_marker(immunostained).items():
-        scored = patient_names(core for core in of_marker if not core["unscored"])
+        scored = patient_names(filter(is_scored, of_marker))
         lacking = [name for patient, name in patient_names(of_marker).items() if patient not in scored]
         if lacking:
             rows.append({"Marker": marker.name, "Patients": len(lacking), "Such as": some(lacking)})
@@ -198,7 +199,8 @@ def _examples(markers: Markers, ledger: Ledger) -> list[Picture]:
             file = ledger.folder / files[core["core_id"]]
             scores = f"H-score {core['h_score']:.0f}, {core['positive_percent']:.0f}% of {count(core['cells'], 'cell')}"
             if file.exists():
-                pictures.append(overlay_picture(file, f"{core['core_id']}: {scores} positive {_for(marker)}".strip()))
+                picture = overlay_picture(file, f"{core['core_id']}: {scores} positive {_for(marker)}".strip())
+                pictures.append(replace(picture, original=None))  # at full size, 36 would make the page too large
     return pictures
 
 

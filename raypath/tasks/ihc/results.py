@@ -29,6 +29,8 @@ METHOD_COLUMNS = pa.schema(
 )
 # With --model: the class of the core's tissue, and what decided where its tumour is.
 MODEL_COLUMNS = pa.schema([("final_class", pa.string()), ("tumor_by", pa.string())])
+# The class under which a core's score counts. It depends on other sections, so only the tables have it.
+TISSUE_COLUMNS = pa.schema([("tissue_class", pa.string()), ("tissue_class_source", pa.string())])
 _DETAILS = [field for field in CORES if field.name != "image"]
 SCORED_CORES = pa.schema([*_DETAILS, *MARKER_COLUMNS, *METHOD_COLUMNS, *MODEL_COLUMNS, *COUNT_COLUMNS])
 

@@ -21,7 +21,7 @@ from raypath.tasks.ihc.quality import has_ink
 from raypath.tasks.ihc.results import Unscored, cells_file, cells_to_parquet
 from raypath.tasks.ihc.scoring import ScoredCore, other_stain, score_core, unmeasured
 from raypath.tasks.ihc.sections import Section, open_section
-from raypath.tasks.ihc.slide_settings import recipe_of_slide, stated_settings
+from raypath.tasks.ihc.slide_settings import recipe_of_slide, without_settings
 from raypath.tasks.ihc.stains import Staining, Stains, find_stains
 from raypath.tasks.ihc.tumor import TUMOR_FAILURE, TUMORS
 from raypath.threads import in_order
@@ -103,9 +103,9 @@ class _SlideScorer:
         return self._sampled.get(core["core_id"]) or self._section.cut(core)
 
     def _own_columns(self, core: Record) -> Record:
-        """The manifest's settings go into raypath's own columns, and not among the user's as well."""
-        stated = stated_settings(self._source.columns)
-        users = {name: value for name, value in unpack_columns(core).items() if name not in stated}
+        users = without_settings(unpack_columns(core))
+        if "stain" in self._source.columns:  # the job may have named it, and then a dataset's rows lack it
+            users["stain"] = self._source.columns["stain"]
         return pack_columns(users) | {"compartment": self._recipe.compartment}
 
     def _read_stains(self) -> _Reading:

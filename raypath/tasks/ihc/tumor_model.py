@@ -29,6 +29,7 @@ from raypath.store.pixels import decode, encode
 from raypath.store.punches import by_punch
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
+from raypath.tasks.ihc.tissue_classes import stated_tissues
 from raypath.tasks.ihc.tumor import TUMOR_FAILURE, TUMORS, Evidence, Tumor
 from raypath.tasks.lookup import task_of
 from raypath.tasks.tma_sections import join_sections
@@ -129,10 +130,12 @@ def find_tumor(cores: Sequence[Record], tumor_class: str, classes: Sequence[str]
     found: dict[str, dict[str, Tumor]] = defaultdict(dict)
     for sections in by_punch(present):
         on_he = [core for core in sections if is_he(core["stain"]) and is_trusted(core)]
+        by_people = stated_tissues(sections, {})
         for core in sections:
+            labelled = core | {"label": by_people[core["core_id"]].name}
             nearest_he = min(on_he, key=partial(_sections_apart, core), default=None)
             own = core if is_trusted(core) else None
-            found[core["slide_id"]][core["core_id"]] = _decide(core, own, nearest_he, tumor_class, classes)
+            found[core["slide_id"]][core["core_id"]] = _decide(labelled, own, nearest_he, tumor_class, classes)
     return found
 
 
