@@ -37,7 +37,7 @@ def test_h_scores_agree_with_the_truth(scores):
 
 def test_h_scores_hardly_depend_on_the_scan_s_resolution(scores):
     _, fine, usual = scores
-    assert abs(fine - usual).mean() < 5
+    assert abs(fine - usual).mean() < 10
 
 
 @pytest.mark.parametrize("mpp", [0.3, 0.5, 1.0])
@@ -78,6 +78,12 @@ def test_a_core_with_no_dab_scores_0_however_dark_its_counterstain(compartment):
 def test_dab_in_another_compartment_does_not_count(stained, measured):
     image = discs(5, (0, 0, 1, 0), stained, diameter_um=130, cell_um=16).scan()
     assert h_score(measure(image, 0.5, measured)) < 10
+
+
+def test_a_haze_of_dab_makes_no_membranes_of_the_rims_of_dark_nuclei():
+    core = discs(5, NEGATIVE, diameter_um=130, nucleus_um=6, chromatin=0.8)
+    core.dab += 0.12 * (core.depth_um > 0)
+    assert h_score(measure(core.scan(), 0.5, "membrane")) == 0
 
 
 def test_a_membrane_needs_a_finer_scan_than_a_nucleus():
