@@ -28,11 +28,11 @@ from raypath.store.patients import lookalike_notes
 from raypath.store.results import in_slide_order
 from raypath.store.shards import Record
 from raypath.tasks import footprints
-from raypath.tasks.ihc.measure import COARSEST_MPP, WORKING_MPP
+from raypath.tasks.ihc.measure import WORKING_MPP, coarsest_mpp
 from raypath.tasks.ihc.patient_tables import marker_tables
 from raypath.tasks.ihc.report import has_fault, how_measured, marker_metrics, marker_report
 from raypath.tasks.ihc.results import METHOD_COLUMNS, MODEL_COLUMNS, SCORED_CORES, TISSUE_COLUMNS
-from raypath.tasks.ihc.slide_settings import refuse_unread_settings, require_usable_settings
+from raypath.tasks.ihc.slide_settings import compartments_of, refuse_unread_settings, require_same_cells
 from raypath.tasks.ihc.slide_work import score_slide
 from raypath.tasks.ihc.tissue_classes import with_tissue_classes
 from raypath.tasks.ihc.tumor_model import model_notes, open_tumor_model, with_tumor
@@ -95,6 +95,9 @@ def run_ihc(
     else:
         sources, notes = find_arrays(inputs, slide_mpp, maps, options, images)
     refuse_unread_settings(chosen, sources)
+    require_same_cells(chosen, sources)
+    for compartment in compartments_of(chosen, sources):
+        _require_fine_enough(chosen.mpp, compartment, datasets)
     finder = open_tumor_model(model, chosen, datasets, tracking_uri) if model else None
 
     # A later call may resume the folder only with these same settings.
@@ -107,8 +110,7 @@ def run_ihc(
         job.run["given"] = as_given(inputs, maps, slide_mpp)
         job.run["datasets"] = [str(dataset.folder.resolve()) for dataset in datasets]
         job.metrics[NOT_CUT] = failed_to_cut(datasets)
-        if recipe is None and "compartment" not in settings:
-            job.notes += compartment_warnings(sources)
+        job.notes += compartment_warnings(chosen, sources)
         if finder:
             job.run |= {"model": finder.name, "tumor_class": finder.tumor_class}
             finder = replace(finder, bundle=job.share(finder.bundle))
@@ -117,7 +119,7 @@ def run_ihc(
         if not precut:  # the images of one block are mostly of different punches
             sources, stain_notes = with_stains_named(sources)
             job.notes += stain_notes
-        require_usable_settings(chosen, [*_kept_slides(job, sources), *sources])
+        require_same_cells(chosen, [*_kept_slides(job, sources), *sources])
         if finder:
             sources = with_tumor(job, sources, finder, options, datasets)
 
@@ -134,16 +136,10 @@ def run_ihc(
 
 
 def _open_datasets(paths: Sequence[Path]) -> list[Dataset]:
-    """Raises UsageError unless they are of cores, and fine enough."""
+    """Raises UsageError unless they are of cores."""
     for path in paths:
         read_run(path, "cores")
-    datasets = open_datasets(paths)
-    if datasets[0].recipe.mpp > COARSEST_MPP:
-        raise UsageError(
-            f"{datasets[0].folder} is at {datasets[0].recipe.mpp:g} µm/px, and cells need {COARSEST_MPP} or finer. "
-            f"Give `run ihc` the slides themselves, or cut them again with --mpp {WORKING_MPP}."
-        )
-    return datasets
+    return open_datasets(paths)
 
 
 def _recipe(given: RecipeSource | None, settings: Settings, datasets: Sequence[Dataset]) -> Recipe:
@@ -155,12 +151,21 @@ def _recipe(given: RecipeSource | None, settings: Settings, datasets: Sequence[D
             raise UsageError(f"{datasets[0].folder} is cut already, at {stored_mpp:g} µm/px. Leave out --mpp.")
         chosen = load_recipe(chosen, {"mpp": stored_mpp})
     require_used("ihc", chosen, given, settings)
-    if chosen.mpp > COARSEST_MPP:
-        raise UsageError(
-            f"{chosen.mpp:g} µm/px is too coarse for cells, which need {COARSEST_MPP} or finer. "
-            f"Give --mpp {WORKING_MPP}."
-        )
     return chosen
+
+
+def _require_fine_enough(mpp: float, compartment: str, datasets: Sequence[Dataset]) -> None:
+    """Raises UsageError. A scan that is too coarse is no wrong call, and only gets no scores."""
+    coarsest = coarsest_mpp(compartment)
+    if mpp <= coarsest:
+        return
+    too_coarse = f"too coarse for cells, which need {coarsest} or finer to be measured in the {compartment}"
+    if datasets:
+        raise UsageError(
+            f"{datasets[0].folder} is at {mpp:g} µm/px. That is {too_coarse}. "
+            f"Give `run ihc` the slides themselves, or cut them again with --mpp {WORKING_MPP}."
+        )
+    raise UsageError(f"{mpp:g} µm/px is {too_coarse}. Give --mpp {WORKING_MPP}.")
 
 
 def _kept_slides(job: Job, sources: Sequence[Source]) -> list[SlideRecord]:

@@ -21,6 +21,7 @@ from raypath.store.manifest import Source
 from raypath.tasks.ihc import slide_work
 from raypath.tasks.ihc.quality import quality_beside_dab
 from raypath.tasks.ihc.stains import Staining, Stains
+from raypath.tasks.ihc.usual_compartments import compartment_warnings
 from tests.support import core_faults
 from tests.support.page import Page
 from tests.support.stained_slides import (
@@ -248,6 +249,7 @@ def test_a_failed_slide_is_done_again_alone_and_other_settings_need_overwrite(tm
         ({"settings": {"compartment": "nucleolus"}}, "compartment"),
         ({"settings": {"thresholds": [0.4, 0.2, 0.6]}}, "three rising"),
         ({"settings": {"review.max_novelty": 2}}, "needs --model"),
+        ({"mpp": 1, "settings": {"compartment": "membrane"}}, "too coarse .* in the membrane"),
         ({"settings": {"folds": 3}}, "`run ihc` does not read it"),
         ({}, "Slide s: in its manifest, .*cells"),
     ],
@@ -284,7 +286,7 @@ def test_a_later_slide_of_a_marker_must_count_the_same_cells(tmp_path):
 
 def test_sections_that_name_no_stain_are_not_averaged(block, tmp_path):
     folder, *_ = block
-    write_small_section(tmp_path / "er.tiff", 0.68, diameter_um=200)
+    write_small_section(tmp_path / "er.tiff")
     settled = [{"slide_id": name, "action": "orientation", "orientation": "as-mapped"} for name in ("er", "her2")]
     options = {"map": folder / "map.csv", "corrections": write_rows(tmp_path / "corrections.csv", settled)}
     manifest = write_rows(
@@ -294,6 +296,12 @@ def test_sections_that_name_no_stain_are_not_averaged(block, tmp_path):
     normal = pd.read_csv(out / "patients.csv", index_col="patient_id").loc["P2"]
     assert normal["er_normal_h_score"] == read_cores(out).h_score["er_r02c03"]
     assert normal["her2_normal_h_score"] == read_cores(out).h_score["her2_r02c03"]
+
+
+def test_a_setting_for_all_slides_that_suits_only_one_marker_gets_a_warning(tmp_path):
+    sources = [Source(stain, tmp_path, columns={"stain": stain}) for stain in ("HER2", "CK7", "Ki67", "unheard of")]
+    (warning,) = compartment_warnings(load_recipe("ihc", {"compartment": "membrane"}), sources)
+    assert "Ki67 was measured in the membrane" in warning
 
 
 def test_thresholds_may_have_decimal_commas():

@@ -9,6 +9,7 @@ from sklearn.metrics import cohen_kappa_score
 import raypath
 from raypath.demo.brushes import GLASS
 from raypath.demo.immunostain import stained_core
+from raypath.tasks.ihc.evaluation_results import read_marker_results
 from tests.support.slide_files import write_slide
 from tests.support.studies import rows, write_rows
 from tests.support.tma_maps import write_table
@@ -69,6 +70,15 @@ def test_the_grid_for_qupath_has_each_cores_patient_and_score(scored):
     assert found == cores[["core_id", "patient_id", "h_score"]].to_numpy().tolist()
     np.testing.assert_allclose(grid["X"] + grid["Width"] / 2, cores["x"], atol=0.2)
     np.testing.assert_allclose(grid["Width"], cores["diameter_mm"] * 2000, atol=1)
+
+
+def test_an_export_from_before_the_jobs_last_run_is_refused(scored, tmp_path):
+    copy = shutil.copytree(scored, tmp_path / "copy")
+    raypath.export_review(copy)
+    assert len(read_marker_results(copy / "review").samples) == len(SHARES)
+    write_rows(copy / "cores.csv", [core | {"h_score": 1} for core in rows(copy / "cores.csv")])
+    with pytest.raises(raypath.UsageError, match="of an earlier run"):
+        read_marker_results(copy / "review")
 
 
 def test_the_table_of_patients_is_no_result(scored, tmp_path):

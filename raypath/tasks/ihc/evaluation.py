@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.evaluation.agreement import ICC_FORM
@@ -16,6 +17,7 @@ from raypath.reports.comparison import paired_section
 from raypath.reports.page import Report, Section
 from raypath.runtime.job import Job
 from raypath.store.columns import SCAN_MARK
+from raypath.store.review_log import REVIEW
 from raypath.store.shards import Record
 from raypath.tasks import footprints
 from raypath.tasks.ihc import evaluation_report
@@ -48,6 +50,7 @@ class MarkerEvaluation(Evaluation):
         column = recipe.label_column if _COLUMN_SETTING in settings else None
         settings.pop(_COLUMN_SETTING, None)
         self._notes = require_used("evaluate", recipe, options.recipe, settings, scored_with)
+        self._notes += _unreviewed_notes(options.results)
 
         grouped = group_results(opened, "core")
         self._matched = {name: match_scores(options.truth, _cores(parts), column) for name, parts in grouped.items()}
@@ -104,6 +107,15 @@ class MarkerEvaluation(Evaluation):
             sections.append(paired_section(tests, "the distance from the pathologist's score"))
         sections.append(Section("Left out", "left_out.csv has them all.", rows=_left_out_rows(self._first)))
         return Report("Evaluation", finding, sections)
+
+
+def _unreviewed_notes(paths: Sequence[Path]) -> list[str]:
+    reviewed = [path / REVIEW / "final.csv" for path in paths if path.is_dir()]
+    return [
+        f"These are raypath's own scores. For those after review, give {table}."
+        for table in reviewed
+        if table.is_file() and table not in paths
+    ]
 
 
 def _cores(parts: Sequence[Results]) -> list[Record]:

@@ -1,5 +1,6 @@
 """The scored cores of `run ihc`, as `evaluate` reads them: the job's own, or those after review."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from raypath.store.markers import DAB_LEVELS, grades
 from raypath.store.output import read_run
 from raypath.store.review_log import REVIEW
 from raypath.store.shards import Record
-from raypath.tasks.ihc.replicates import SCORES, is_of_marker
+from raypath.store.stains import is_he
+from raypath.tasks.ihc.replicates import SCORES
 from raypath.tasks.ihc.results import thresholds_of
 from raypath.tasks.lookup import marker_folder
 from raypath.words import command
@@ -38,12 +40,34 @@ def read_marker_results(path: Path) -> Results:
     table = {folder: own, own: own, reviewed.parent: reviewed, reviewed: reviewed}.get(path)
     if table is None:
         raise UsageError(f"{path} does not hold the scores of cores. Give {folder}, or {reviewed} after a review.")
+    export = command("review", folder, "--export")
     if table == reviewed and not table.is_file():
-        raise UsageError(f"{table} does not exist. Write it with `{command('review', folder, '--export')}`.")
-    cores = filter(is_of_marker, map(_core, read_table(table, "core_id", "h_score", own=True)))
+        raise UsageError(f"{table} does not exist. Write it with `{export}`.")
+    rows = _stained_rows(table)
+    if table == reviewed and not _is_review_of(rows, _stained_rows(own)):
+        raise UsageError(
+            f"{table} is of an earlier run of the job, with other cores or scores. Renew it with `{export}`."
+        )
+    cores = map(_core, rows)
     results = Results.of_run(folder, run, [Result.of(core) for core in cores])
     _add_grade_shares(results)
     return replace(results, path=path)
+
+
+def _stained_rows(table: Path) -> list[Row]:
+    return [row for row in read_table(table, "core_id", "h_score", own=True) if not is_he(row["stain"])]
+
+
+def _is_review_of(reviewed: Sequence[Row], scored: Sequence[Row]) -> bool:
+    """The user may have taken rows out, so only those that remain are compared."""
+    by_id = {row["core_id"]: row for row in scored}
+    for row in reviewed:
+        own = by_id.get(row["core_id"])
+        if own is None or any(row[name] != own[name] for name in (SCAN_MARK, "patient_id", "compartment")):
+            return False
+        if not row["thresholds_by"] and row.number("machine_h_score") != own.number("h_score"):
+            return False
+    return True
 
 
 def _core(row: Row) -> Record:

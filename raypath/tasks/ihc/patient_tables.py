@@ -38,7 +38,7 @@ _STATISTICS = (*(f"{score}{part}" for score in SCORES for part in ("", "_max", "
 _PATIENT_COLUMNS = ("patient_id", "cohort", "punches")
 _UNSCORED = "punches_unscored"
 _DIFFERING = "differing_columns"
-_OF_A_CORE = (*KNOWN_COLUMNS, "block", "stain", "compartment", "punch_id")
+_OF_A_CORE = (*KNOWN_COLUMNS, "block", "stain", "punch_id")
 _MOST_CLASSES = 8  # with columns of their own. A map may name hundreds of diagnoses, which only the long form can hold
 _BETWEEN_VALUES = " | "
 # What a spreadsheet shows again as it was typed: no leading or trailing zero, and too few digits for an exponent.

@@ -22,10 +22,10 @@ def stated_settings(columns: Mapping[str, str]) -> dict[str, str]:
     return {key: columns[key] for key in _KEYS if any(map(str.isalpha, stated(columns, key) or ""))}
 
 
-def without_settings(columns: Mapping[str, str]) -> dict[str, str]:
-    """The user's own columns. Settings go into raypath's, and so do the empty cells of theirs."""
-    settings = {*stated_settings(columns), *(key for key in _KEYS if not stated(columns, key))}
-    return {name: value for name, value in columns.items() if name not in settings}
+def without_settings(of_core: Mapping[str, str], of_slide: Mapping[str, str]) -> dict[str, str]:
+    """A core's own columns. The manifest's settings go into raypath's; a map's column of the same name stays."""
+    settings = stated_settings(of_slide) | {key: of_slide.get(key) for key in _KEYS if not stated(of_slide, key)}
+    return {name: value for name, value in of_core.items() if settings.get(name) != value}
 
 
 def recipe_of_slide(recipe: Recipe, slide: Slide) -> Recipe:
@@ -42,14 +42,15 @@ def recipe_of_slide(recipe: Recipe, slide: Slide) -> Recipe:
         ) from None
 
 
-def require_usable_settings(recipe: Recipe, slides: Iterable[Slide]) -> None:
-    """Raises UsageError if a setting is unknown, or if scores would be averaged that do not count the same cells."""
-    distinct = {(_stain(slide), *stated_settings(slide.columns).items()): slide for slide in slides}
+def compartments_of(recipe: Recipe, slides: Iterable[Slide]) -> list[str]:
+    """Those in which any slide is measured. Raises UsageError."""
+    return sorted({own.compartment for _, own in kinds_of_stained(recipe, slides)})
+
+
+def require_same_cells(recipe: Recipe, slides: Iterable[Slide]) -> None:
+    """Raises UsageError if one marker's scores would be of all cells on some slides, and of tumour cells on others."""
     first_of_marker: dict[tuple[str, str], tuple[Slide, str]] = {}
-    for slide in distinct.values():
-        own = recipe_of_slide(recipe, slide)
-        if is_he(_stain(slide)):
-            continue
+    for slide, own in kinds_of_stained(recipe, slides):
         first, cells = first_of_marker.setdefault((marker_key(_stain(slide)), own.compartment), (slide, own.cells))
         if own.cells != cells:
             raise UsageError(
@@ -57,6 +58,13 @@ def require_usable_settings(recipe: Recipe, slides: Iterable[Slide]) -> None:
                 f"and the second cells={own.cells}, so their scores cannot be pooled. Give both the same in the "
                 "manifest's column `cells`, or different names in its column `stain`."
             )
+
+
+def kinds_of_stained(recipe: Recipe, slides: Iterable[Slide]) -> list[tuple[Slide, Recipe]]:
+    """One slide for each stain and settings, with its recipe, but no H&E. Raises UsageError."""
+    distinct = {(_stain(slide), *stated_settings(slide.columns).items()): slide for slide in slides}
+    with_recipes = [(slide, recipe_of_slide(recipe, slide)) for slide in distinct.values()]
+    return [(slide, own) for slide, own in with_recipes if not is_he(_stain(slide))]
 
 
 def _stain(slide: Slide) -> str:
