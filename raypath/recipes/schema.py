@@ -188,7 +188,7 @@ class Recipe(Section):
     # For `run ihc`
     compartment: _Compartment = "nucleus"
     cells: Literal["all", "tumor"] = "all"
-    thresholds: tuple[float, ...] | None = None  # None: the compartment's own
+    thresholds: tuple[float, ...] | None = None  # None: 0.2, 0.4 and 0.6
     search: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = {}
     tuned_on: str | None = None
 

@@ -119,7 +119,7 @@ class Markers:
             name=name,
             stain=marker_key(stain_of(cores[0])),
             compartment=cores[0]["compartment"],
-            job_thresholds=list(thresholds_of(self._results.recipe, cores[0])),
+            job_thresholds=list(thresholds_of(self._results.recipe)),
             scans=frozenset(core["slide_digest"] for core in cores),
             cores=list(cores),
             is_scored=np.array([core["core_id"] in counts for core in cores]),

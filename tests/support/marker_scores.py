@@ -16,8 +16,7 @@ def measure(image, mpp=0.5, compartment="nucleus", *, tumor_only=False, within=N
 
 
 def graded(measured):
-    (thresholds,) = set(DEFAULT_THRESHOLDS.values())  # all compartments have the same
-    return grades(measured.levels, thresholds)
+    return grades(measured.levels, DEFAULT_THRESHOLDS)
 
 
 def h_score(measured):

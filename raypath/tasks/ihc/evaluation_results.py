@@ -85,7 +85,7 @@ def _add_grade_shares(results: Results) -> None:
     for stored in Ledger(results.path).rows(without=["pixel_counts"]):
         core = cores.get(stored["core_id"])
         if core and core["h_score"] is not None and stored["cells"] and not is_overruled(core):
-            grade_of_level = grades(np.arange(DAB_LEVELS), core["thresholds"] or thresholds_of(results.recipe, stored))
+            grade_of_level = grades(np.arange(DAB_LEVELS), core["thresholds"] or thresholds_of(results.recipe))
             counts = np.array(stored["cell_counts"])
             for grade, name in enumerate(GRADE_SHARES, 1):
                 core[name] = float(counts[grade_of_level >= grade].sum() / counts.sum())

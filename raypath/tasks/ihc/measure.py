@@ -16,8 +16,7 @@ from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine
 WORKING_MPP = 0.5  # read cores at this resolution; a finer image is shrunk to it
 COARSEST_MPP = 1.05  # a 10× scan. Beyond it a lymphocyte is under five pixels wide
 _COARSEST_MPP_OUTSIDE_NUCLEUS = 0.6  # beyond it a membrane or a rim of cytoplasm is read far too pale
-# By compartment, the optical densities of DAB at which the grades 1, 2 and 3 begin. They are QuPath's defaults.
-DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compartment, (0.2, 0.4, 0.6))
+DEFAULT_THRESHOLDS = (0.2, 0.4, 0.6)  # optical densities of DAB at which the grades 1, 2 and 3 begin, as in QuPath
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5

@@ -112,7 +112,7 @@ def _marker_rows(markers: Markers, recipe: Recipe) -> list[Record]:
             "class": name,
             "Compartment": cores[0]["compartment"],
             "Cells counted": listed(sorted({core["counted"] for core in cores})),
-            "Thresholds": ", ".join(f"{density:g}" for density in thresholds_of(recipe, cores[0])),
+            "Thresholds": ", ".join(f"{density:g}" for density in thresholds_of(recipe)),
             "cores": len(cores),
             "Patients": len(patient_names(cores)),
             "Median cells": round(_median(cores, "cells")),
@@ -254,5 +254,5 @@ def how_measured(cores: Sequence[Record], recipe: Recipe) -> list[Record]:
     for marker, scored in by_marker(core for core in cores if not core["unscored"]).items():
         for counted in sorted({core["counted"] for core in scored}):
             way = {"marker": marker.name, "compartment": scored[0]["compartment"], "counted": counted}
-            ways.append(way | {"thresholds": list(thresholds_of(recipe, scored[0]))})
+            ways.append(way | {"thresholds": list(thresholds_of(recipe))})
     return ways

@@ -51,9 +51,8 @@ def kind_of_reason(unscored: str) -> str:
     return unscored.partition(":")[0]
 
 
-def thresholds_of(recipe: Recipe, core: Record) -> Thresholds:
-    """Those that gave the core's scores."""
-    return recipe.thresholds or DEFAULT_THRESHOLDS[core["compartment"]]
+def thresholds_of(recipe: Recipe) -> Thresholds:
+    return recipe.thresholds or DEFAULT_THRESHOLDS
 
 
 def cells_file(slide_id: str) -> str:

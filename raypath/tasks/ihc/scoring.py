@@ -58,7 +58,7 @@ def score_core(
         "edge_fraction": round(measured.edge_fraction, 3),
         "h_score": None,
     }
-    thresholds = thresholds_of(recipe, row)
+    thresholds = thresholds_of(recipe)
     row["unscored"] = _why_unscored(row)
     if not row["unscored"]:
         row |= scores(row["cell_counts"], row["pixel_counts"], thresholds)
