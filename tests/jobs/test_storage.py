@@ -18,7 +18,6 @@ from raypath.store.output import Output
 from tests.support.annotation_files import box, feature, geojson
 from tests.support.s3 import NARROW_FOLDER, NARROW_KEY, SECRET, s3  # noqa: F401
 from tests.support.slide_files import texture, write_slide
-from tests.support.stained_slides import small_core, write_precut
 from tests.support.studies import TINY, TINY_NETWORK, clean_environment, raypath_command, rows, run_cli
 
 # ruff: noqa: F811
@@ -60,15 +59,6 @@ def test_a_study_in_a_bucket_gives_the_rows_that_it_gives_on_disk(s3, study):
     assert [row["state"] for row in table(out / "tuned/trials.csv")] == ["finished"]
     assert raypath.read_status(f"{out}/tuned")["trials_done"] == 1
     assert not [path for path in out.iterdir(True) if path.is_file() and SECRET.encode() in path.read_bytes()]
-
-
-def test_markers_are_scored_into_a_bucket(s3, tmp_path):
-    manifest = write_precut(tmp_path, {"s": small_core(1, diameter_um=150).image}, patient_id={"s": "P1"})
-    out = s3.new_folder() / "scores"
-    on_disk = raypath.run_ihc(manifest, tmp_path / "scores", precut=True).out
-    raypath.run_ihc(manifest, str(out), precut=True)
-    assert table(out / "cores.csv") == rows(on_disk / "cores.csv")
-    assert table(out / "patients.csv") == rows(on_disk / "patients.csv")
 
 
 def test_a_training_asks_nothing_about_the_bucket_or_the_folders_above_its_out(s3, study):

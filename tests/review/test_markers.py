@@ -111,7 +111,7 @@ def test_qupaths_grids_are_the_jobs_with_the_reviewed_scores(review, scored):
         assert sorted(archive.namelist()) == sorted(f"qupath/{path.name}" for path in (scored / "qupath").iterdir())
         ours = pd.read_table(archive.open("qupath/ki67.qptma"), skiprows=5)
     expected = pd.read_table(scored / "qupath/ki67.qptma", skiprows=5)
-    expected.loc[[0, 1], "raypath h_score"] = [7, None]
+    expected.loc[[0, 1], "raypath h_score"] = [7, float("nan")]
     columns = ["Core name", "X", "Y", "Case ID", "raypath tissue_class", "raypath h_score"]
     pd.testing.assert_frame_equal(ours[columns], expected[columns])
     assert ours["raypath score_source"][:3].tolist() == ["review", "excluded", "machine"]

@@ -25,7 +25,7 @@ from raypath.words import command
 GRADE_SHARES = ("share_1", "share_2", "share_3")  # of a core's cells, those that reach each grade
 _TEXTS = (
     *("core_id", "slide_id", "punch_id", "patient_id", "cohort", "status", "x", "y", SCAN_MARK),
-    *("stain", "compartment", "tissue_class", "score_source"),
+    *("stain", "compartment", "label", "expected_label", "tissue_class", "score_source"),
 )
 _REVIEWED_THRESHOLDS = ("threshold_1", "threshold_2", "threshold_3")
 

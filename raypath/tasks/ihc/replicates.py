@@ -35,7 +35,9 @@ def marker_key(stain: str) -> str:
 
 
 def stain_of(core: Record) -> str:
-    return core.get("stain") or stated(unpack_columns(core), "stain") or ""
+    """The manifest's, or else the map's. Empty where neither names one."""
+    columns = {"stain": core["stain"]} if core.get("stain") else unpack_columns(core)
+    return stated(columns, "stain") or ""
 
 
 def is_of_marker(core: Record) -> bool:

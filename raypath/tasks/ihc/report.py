@@ -128,7 +128,7 @@ def _unscored_patients(cores: Sequence[Record]) -> list[Record]:
     rows = []
     immunostained = (core for core in cores if core["status"] != "control" and is_of_marker(core))
     for marker, of_marker in by_marker(immunostained).items():
-        scored = patient_names(filter(is_scored, of_marker))
+        scored = patient_names(core for core in of_marker if is_scored(core))
         lacking = [name for patient, name in patient_names(of_marker).items() if patient not in scored]
         if lacking:
             rows.append({"Marker": marker.name, "Patients": len(lacking), "Such as": some(lacking)})

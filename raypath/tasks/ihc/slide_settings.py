@@ -85,5 +85,5 @@ def refuse_unread_settings(recipe: Recipe, sources: Sequence[Source]) -> None:
         names_others = words.issubset(COMPARTMENTS) and bool(words - {recipe.compartment})
         if names_others and "compartment" not in names:
             raise UsageError(
-                f"The manifest's column {name} names compartments. To measure in them, rename it to compartment. {carry}"
+                f"The manifest's column {name} names compartments. To use them, rename it to compartment. {carry}"
             )

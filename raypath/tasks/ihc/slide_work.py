@@ -104,7 +104,7 @@ class _SlideScorer:
 
     def _own_columns(self, core: Record) -> Record:
         users = without_settings(unpack_columns(core), self._source.columns)
-        if "stain" in self._source.columns:  # the job may have named it, and then a dataset's rows lack it
+        if self._source.columns.get("stain"):  # the job may have named it, and then a dataset's rows lack it
             users["stain"] = self._source.columns["stain"]
         return pack_columns(users) | {"compartment": self._recipe.compartment}
 

@@ -1,4 +1,4 @@
-"""Sections of one block that name no stain. Each is most likely another marker, so their scores must not be averaged."""
+"""Sections of one block that name no stain. Each is most likely another marker, so they must not be averaged."""
 
 from collections import defaultdict
 from collections.abc import Sequence
