@@ -22,7 +22,7 @@ def along_rays(image: np.ndarray, mpp: float, centres: np.ndarray, distances: np
         points = np.ascontiguousarray(distances[batch] * steps_px)
         points += centres_px[batch, None, None]
         xy = points.view(np.float32).reshape(len(points), -1, 2)
-        sampled = cv2.remap(image, xy, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        sampled = cv2.remap(image, xy, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         values[batch] = sampled.reshape(points.shape)
     return values
 
