@@ -1,5 +1,7 @@
 """The diameter of an outline, as a pathologist measures it: between its two points that lie furthest apart."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import shapely
 
@@ -16,3 +18,8 @@ def diameter_mm(outline: shapely.Geometry, mpp_xy: Pair) -> float:
     along = corners_mm @ _DIRECTIONS
     spans = corners_mm[along.argmax(0)] - corners_mm[along.argmin(0)]
     return float(np.hypot(*spans.T).max())
+
+
+def largest_mm(outlines: Iterable[shapely.Geometry], mpp_xy: Pair) -> float:
+    """The greatest of their diameters, or 0 if there are none."""
+    return max((diameter_mm(outline, mpp_xy) for outline in outlines), default=0.0)

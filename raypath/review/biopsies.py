@@ -17,10 +17,11 @@ from raypath.annotations.trace import trace_regions
 from raypath.annotations.written import read_written
 from raypath.drawing.colours import annotation_colour
 from raypath.errors import SlideError, UsageError
-from raypath.io.files import as_path, file_name
+from raypath.io.files import as_path
 from raypath.review.cores import Box
 from raypath.review.results import Results, UnknownError
 from raypath.review.scans import Scan, Scans
+from raypath.store.dataset import stored_annotation
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.shards import Record
@@ -206,5 +207,5 @@ def _stored_annotation_files(datasets: Sequence[Ledger], scans: Mapping[str, Sca
         for slide in _tiled_slides(dataset):
             scan = scans.get(slide.slide_id)
             if scan and scan.digest == slide.details["digest"] and "regions" in slide.details:
-                files[slide.slide_id] = dataset.folder / "geojson" / f"{file_name(slide.slide_id)}.geojson"
+                files[slide.slide_id] = stored_annotation(dataset.folder, slide.slide_id)
     return files

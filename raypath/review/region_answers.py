@@ -51,6 +51,9 @@ class RegionAnswer:
     def is_whole_slide(self) -> bool:
         return self.how == How.CHECKED and self.entry["is_whole_slide"]
 
+    def is_by(self, reviewer: str) -> bool:
+        return self.reviewer.lower() == reviewer.lower()
+
     def predictions(self) -> list[Region]:
         """The model's regions within a checked area, as they were when it was declared."""
         return [
@@ -116,7 +119,7 @@ class RegionAnswers:
         with self._log.writing():
             self._catch_up()
             answer = self._given[slide_id].get(answer_id)
-            if not answer or answer.reviewer.lower() != reviewer.lower():
+            if not answer or not answer.is_by(reviewer):
                 raise UsageError(f"{reviewer} has no such answer on slide {slide_id}, and can change only their own.")
             self._log.append(_KIND, reviewer, [{"answer_id": answer_id, "slide_id": slide_id, "withdrawn": withdrawn}])
 

@@ -61,7 +61,8 @@ def settled(regions: Sequence[DoubtfulRegion], answers: Sequence[RegionAnswer]) 
     """The ids of the regions of which these answers leave nothing to ask."""
     _, left = _less([region.outline for region in regions], [answer.outline for answer in answers])
     uncovered = {regions[index].region_id for index in left}
-    return {region.region_id for region in regions} - uncovered | _replaced(regions, answers)
+    covered = {region.region_id for region in regions} - uncovered
+    return covered | _replaced(regions, answers)
 
 
 def standing_predictions(regions: Sequence[DoubtfulRegion], answers: Sequence[RegionAnswer]) -> list[Region]:
@@ -127,8 +128,11 @@ def _less(outlines: Iterable[shapely.Geometry], areas: Iterable[shapely.Geometry
     is_hidden = np.zeros(len(lower), bool)
     is_hidden[tree.query(upper, "covers")[1]] = True  # far cheaper than a difference
     above, below = tree.query(upper, "intersects")
-    pairs = np.stack([below, len(lower) + above])[:, ~is_hidden[below]]
-    visible = visible_parts(np.concatenate([lower, upper]), pairs[:, np.argsort(pairs[0])])[: len(lower)]
+    stacked = np.concatenate([lower, upper])
+    pairs = np.stack([below, len(lower) + above])  # places in `stacked`
+    pairs = pairs[:, ~is_hidden[below]]
+    pairs = pairs[:, np.argsort(pairs[0])]
+    visible = visible_parts(stacked, pairs)[: len(lower)]
     polygons, source = polygons_of(visible)
     is_kept = ~is_hidden[source] & (shapely.area(polygons) > _SPECK_PX)
     return polygons[is_kept], source[is_kept]

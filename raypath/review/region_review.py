@@ -78,7 +78,9 @@ class RegionReview:
 
     def settled(self, slide_id: str, reviewer: str | None = None) -> set[str] | None:
         """The ids of the regions that the reviewer, or anyone, has dealt with. None stands for all of them."""
-        answers = [one for one in self.answers.on(slide_id) if not reviewer or one.reviewer.lower() == reviewer.lower()]
+        answers = self.answers.on(slide_id)
+        if reviewer:
+            answers = tuple(answer for answer in answers if answer.is_by(reviewer))
         if any(answer.is_whole_slide for answer in answers):
             return None
         answered = {answer.region_id for answer in answers if answer.region_id}

@@ -8,7 +8,7 @@ import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from raypath.annotations.diameters import diameter_mm
+from raypath.annotations.diameters import largest_mm
 from raypath.annotations.outlines import polygons_of
 from raypath.annotations.trace import gather
 from raypath.review.region_labels import outside, standing_predictions
@@ -76,11 +76,10 @@ def _findings(review: RegionReview, slide_id: str) -> Record:
     }
     if slide.get("class_areas") is None:  # release 0.1.0 kept nothing of the other classes, or of the tissue
         return findings
-    largest_mm = max((diameter_mm(target, mpp_xy) for target in targets), default=0.0)
     return findings | {
         "class_areas": list(areas.values()),
         "tissue_mm2": max(slide["tissue_mm2"], sum(areas.values())),
-        "largest_mm": round(largest_mm, AREA_DECIMALS),
+        "largest_mm": round(largest_mm(targets, mpp_xy), AREA_DECIMALS),
     }
 
 

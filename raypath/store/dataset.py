@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
-from raypath.io.files import PathLike, as_path
+from raypath.io.files import PathLike, as_path, file_name
 from raypath.recipes.schema import Recipe
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
@@ -58,6 +58,11 @@ def stored_details(source: Source) -> dict[str, Any]:
 
 def is_output(path: Path) -> bool:
     return (path / RUN_FILE).is_file()
+
+
+def stored_annotation(dataset: Path, slide_id: str) -> Path:
+    """Where a `tile` dataset keeps a slide's annotations."""
+    return dataset / "geojson" / f"{file_name(slide_id)}.geojson"
 
 
 def open_dataset(given: PathLike, *jobs: str) -> Dataset:

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import shapely
 
-from raypath.annotations.base import Pair
-from raypath.annotations.diameters import diameter_mm
+from raypath.annotations.diameters import largest_mm
 from raypath.annotations.trace import trace_regions
 from raypath.store.heatmaps import Heatmap
 
@@ -45,10 +43,6 @@ class ClassScores:
     areas: ClassAreas | None
     true: Reported
     predicted: Reported
-
-
-def largest_mm(outlines: Sequence[shapely.Geometry], mpp_xy: Pair) -> float:
-    return max((diameter_mm(outline, mpp_xy) for outline in outlines), default=0.0)
 
 
 def largest_in_heatmap(heatmap: Heatmap, cutoff: float) -> float:

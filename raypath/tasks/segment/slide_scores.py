@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from raypath.annotations.base import IGNORE, Annotations, Region
+from raypath.annotations.diameters import largest_mm
 from raypath.errors import RaypathError, SlideError
 from raypath.extract.labels import open_labels
 from raypath.extract.work import slide_notes
@@ -17,7 +18,7 @@ from raypath.slides.reader import Slide
 from raypath.store.heatmaps import Heatmap
 from raypath.store.shards import Record
 from raypath.tasks.segment.class_maps import ClassMap, read_class_map
-from raypath.tasks.segment.class_scores import ClassAreas, ClassScores, Reported, largest_in_heatmap, largest_mm
+from raypath.tasks.segment.class_scores import ClassAreas, ClassScores, Reported, largest_in_heatmap
 from raypath.tasks.segment.diagnoses import NoOutlines
 from raypath.tasks.segment.ignored import WithIgnored
 from raypath.tasks.segment.measures import Peak, SlideScores

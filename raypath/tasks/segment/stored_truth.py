@@ -15,7 +15,7 @@ from raypath.io.files import as_path
 from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Frame
 from raypath.slides.reader import Slide
-from raypath.store.dataset import Dataset
+from raypath.store.dataset import Dataset, stored_annotation
 from raypath.store.heatmaps import Heatmap
 from raypath.store.shards import Record
 from raypath.tasks.segment.class_maps import ClassMap
@@ -25,7 +25,7 @@ from raypath.tasks.segment.ignored import WithIgnored, ignored_areas
 from raypath.tasks.segment.measures import SlideScores
 from raypath.tasks.segment.overlap import CUTOFFS
 from raypath.tasks.segment.slide_scores import compare_slide
-from raypath.tasks.segment.truth import stored_annotation, truth_recipe
+from raypath.tasks.segment.truth import truth_recipe
 
 
 @dataclass(frozen=True)

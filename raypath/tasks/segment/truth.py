@@ -9,12 +9,12 @@ from raypath.errors import UsageError
 from raypath.evaluation.identity import Truth
 from raypath.evaluation.leaks import Doubts, Match, patient_notes, refuse_leaks
 from raypath.evaluation.results import Result, Results
-from raypath.io.files import as_path, file_name
+from raypath.io.files import as_path
 from raypath.io.tables import TABLE_SUFFIXES, Row, read_table
 from raypath.recipes.schema import Recipe
 from raypath.reports.failures import all_failed
 from raypath.store.columns import tidy_columns
-from raypath.store.dataset import NOT_CUT, is_output, open_dataset
+from raypath.store.dataset import NOT_CUT, is_output, open_dataset, stored_annotation
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source, find_sources
 from raypath.store.output import read_run
@@ -139,11 +139,6 @@ def match_slides(parts: Sequence[SlideResults], truth_path: Path, recipe: Recipe
     notes += patient_notes(results, [case.match.identity for case in cases])
     notes += _own_corrections_notes(cases)
     return Matched(cases, unannotated, failed, counts, notes)
-
-
-def stored_annotation(dataset: Path, slide_id: str) -> Path:
-    """Where a `tile` dataset keeps a slide's annotations."""
-    return dataset / "geojson" / f"{file_name(slide_id)}.geojson"
 
 
 def truth_recipe(recipe: Recipe, truth_path: Path) -> Recipe:
