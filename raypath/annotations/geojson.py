@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from raypath.annotations.base import PREDICTED_FILE, Pair
-from raypath.annotations.names import Names, is_frame
+from raypath.annotations.names import Names, is_frame, names_of
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points
 from raypath.words import count
 
@@ -63,7 +63,7 @@ def _add(feature: dict[str, Any], origin: Pair, outlines: Outlines) -> None:
     leaves = list(_leaves(_field(feature, "geometry", dict)))
     polygons = [polygon for leaf in leaves for polygon in leaf.get("polygons", ())]
     thin = [_THIN[leaf["type"]] for leaf in leaves if leaf["type"] in _THIN]
-    names = _classification(properties) or (_name(properties),)
+    names = names_of(_classification(properties), _name(properties))
     for kind in thin:
         outlines.skip(kind, names)
     if polygons or not thin:

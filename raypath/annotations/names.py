@@ -37,6 +37,11 @@ def is_frame(names: Names) -> bool:
     return any(_key(name) == _FRAME for name in names)
 
 
+def names_of(classes: Names, own: str) -> Names:
+    """A class counts before a typed name. But a box named `Region*` may have got its class from the drawing tool."""
+    return classes if classes and not is_frame((own,)) else (own,)
+
+
 def is_short_for(key: str, name: str) -> bool:
     """`cribriform` is short for `g4_cribriform`, but `tumor` is not for `non_tumor`."""
     return name.endswith("_" + key) and _DENIALS.isdisjoint(name.removesuffix(key).split("_"))
@@ -93,7 +98,8 @@ class Naming:
                 self.path,
                 f"no class fits {some(map(repr, sorted(unknown)), _LISTED)}",
                 f"The names found are {some(everything, _LISTED)}, and the classes are {', '.join(classes)}. "
-                f"Put a class, ignore or skip for each {PLACEHOLDER} in --set {example}",
+                f"A box around the part that you outlined is {FRAME_NAME}: with skip, the rest would be background. "
+                f"Put a class, {FRAME_NAME}, ignore or skip for each {PLACEHOLDER} in --set {example}",
             )
         inherited = f"These names are no classes, so each took the class of its group: {some(sorted(notes))}."
         remarks = [inherited] if notes else []

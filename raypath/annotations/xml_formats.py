@@ -7,6 +7,7 @@ import numpy as np
 
 from raypath.annotations.base import PREDICTED_FILE, PREDICTED_NAME, refused
 from raypath.annotations.layers import read_layers
+from raypath.annotations.names import names_of
 from raypath.annotations.outlines import MAX_NESTING, Outlines, Points, checked, ellipse, rectangle
 from raypath.annotations.xml_tree import Node, number, parse_xml
 from raypath.slides.files import slide_on_disk
@@ -49,7 +50,7 @@ def _read_asap(root: Node) -> Outlines:
         ring = _spline(points) if kind == "spline" else rectangle(points) if kind == "rectangle" else points
         own = re.sub(rf"^(Annotation|{PREDICTED_NAME}) ?\d*$", "", shape.get("Name"))
         outlines.is_predicted |= not own and shape.get("Name").startswith(PREDICTED_NAME)
-        outlines.add(tuple(names) or (own,), outlines.area([[ring]]))
+        outlines.add(names_of(tuple(names), own), outlines.area([[ring]]))
     return outlines
 
 

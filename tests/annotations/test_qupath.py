@@ -6,7 +6,7 @@ from PIL import Image
 
 from raypath.annotations.read import find_annotation_files, read_annotations
 from raypath.errors import SlideError, UsageError
-from tests.support.annotation_files import blank_slide, box, feature, geojson, on_plane, read_text, whole
+from tests.support.annotation_files import asap, blank_slide, box, feature, geojson, on_plane, read_text, whole
 
 OUTLINE, INNER, APART = box(10, 10, 90, 90), box(30, 30, 70, 70), box(120, 10, 130, 20)
 TUMOR = feature("Tumor", [OUTLINE], objectType="annotation")
@@ -82,6 +82,17 @@ def test_a_frame_that_was_left_open_does_not_make_the_rest_background(tmp_path):
     with pytest.raises(SlideError, match="encloses no area"):
         read_text(tmp_path, geojson(TUMOR, line))
     assert read_text(tmp_path, geojson(TUMOR, line), class_map={"Region*": "skip"}).areas_mm2() == {"tumor": 6400}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        geojson(feature("Tumor", [APART]) | {"properties": {"classification": "Tumor", "name": "Region*"}}),
+        asap(("Tumor", "Rectangle", APART[:4])).replace("Annotation 0", "Region*"),
+    ],
+)
+def test_a_box_named_as_a_frame_is_one_whatever_its_class(tmp_path, text):
+    assert np.unique(whole(read_text(tmp_path, text))).tolist() == [0, 255]
 
 
 def test_a_frame_that_is_skipped_bounds_nothing(tmp_path):
