@@ -1,7 +1,7 @@
 """The commands that train a segmenter on the export of its corrections."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from raypath.words import command
 MANIFEST = "manifest.csv"
 
 
-def loop_commands(results: Path, run: Mapping[str, Any]) -> list[str]:
+def loop_commands(results: Path, run: dict[str, Any]) -> list[str]:
     """`run tile` and `run train`, into new folders. `run` is the run.json of `results`."""
     export = results / REVIEW
     tiles, _ = _new_folders(results, run)
@@ -32,13 +32,13 @@ def training_command(annotations: Iterable[Path], tiles: Path) -> str | None:
     return _training(results, run, tiles) if run else None
 
 
-def _training(results: Path, run: Mapping[str, Any], tiles: Path) -> str:
+def _training(results: Path, run: dict[str, Any], tiles: Path) -> str:
     model = str(results.parent if _is_of_training(run) else model_of(run))
     _, trained = _new_folders(results, run, tiles)
     return command("run", "train", *_datasets_of(model), tiles, "--model", model, "--out", trained)
 
 
-def _is_of_training(run: Mapping[str, Any]) -> bool:
+def _is_of_training(run: dict[str, Any]) -> bool:
     """Whether the results are a model's cv/."""
     return "model" not in run
 
@@ -58,7 +58,7 @@ def _local_run(folder: str, *jobs: str) -> dict[str, Any]:
         return {}
 
 
-def _new_folders(results: Path, run: Mapping[str, Any], own_tiles: Path | None = None) -> tuple[Path, Path]:
+def _new_folders(results: Path, run: dict[str, Any], own_tiles: Path | None = None) -> tuple[Path, Path]:
     """For the tiles and the model of a round of corrections, so that the commands replace no earlier round."""
     beside = results.parent if _is_of_training(run) else results
     for number in itertools.count(1):
