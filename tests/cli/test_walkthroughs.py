@@ -128,4 +128,4 @@ def test_my_first_biopsy_study(follow, monkeypatch):
     assert [row["slide_id"] for row in rows(Path("second-model/cv/scores.csv"))] == ["generated-18"]
     second = json.loads(Path("second-model/run.json").read_text())
     assert "Against the first model, Dice went from" in second["summary"]
-    assert "1 patient cannot show which model is better" in second["summary"]
+    assert "That cannot show which model is better" in second["summary"]

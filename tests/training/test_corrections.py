@@ -157,6 +157,7 @@ def test_the_change_in_dice_has_the_interval_of_a_paired_bootstrap_over_patients
     assert comparison.intervals.of("dice") == pytest.approx(tuple(expected.confidence_interval), abs=5e-4)
     assert "the new model is better" in comparison_words(comparison)
     assert "WORSE" in comparison_words(compare(scored(after), scored(before)))
+    assert "WORSE" not in comparison_words(compare(scored(after), scored(before)), has_corrections=True)
     assert "4 patients cannot show" in comparison_words(compare(scored(before[:8]), scored(after[:8])))
 
 

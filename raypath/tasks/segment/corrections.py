@@ -66,6 +66,11 @@ def _require_one_patient(layers: Sequence[Layer]) -> None:
         )
 
 
+def is_mostly_labelled(slide: Record) -> bool:
+    """Of a row of `annotated_slides`."""
+    return slide[LABELLED_SHARE] >= _MOSTLY_LABELLED
+
+
 def leans_on_parent(parent: Bundle | None, recipe: Recipe, slides: Sequence[Record], split: Split) -> bool:
     """Whether the slides are corrections that show too little to replace what the first model learned from.
 
@@ -81,7 +86,7 @@ def leans_on_parent(parent: Bundle | None, recipe: Recipe, slides: Sequence[Reco
     if not split.holds_out:
         return True
     validates = np.any([split.roles(fold)[1] for fold in range(split.folds)], 0)
-    is_whole = np.array([slide[LABELLED_SHARE] >= _MOSTLY_LABELLED for slide in slides])
+    is_whole = np.array([is_mostly_labelled(slide) for slide in slides])
     holds_target = np.array([slide["regions"][recipe.target_index] > 0 for slide in slides])
     patients = group_patients(slides)[validates & is_whole & holds_target]
     return len(np.unique(patients)) < _FEWEST_PATIENTS

@@ -15,6 +15,7 @@ from raypath.tasks.segment.regions import find_regions
 
 _DECIMALS = 6
 _LIKELIEST_CUTOFF = 0.5  # the other classes have no cut-off, but from this probability on one is the likeliest
+_OTHER_CLASS_WEIGHT = 0.1  # they are often taken for each other, which hardly changes what is reported of the target
 # A square of this side, in the model's pixels, has half the doubt of a large region like it. Specks are always near the
 # cut-off, and correcting them teaches little.
 _SMALL_PX = 128
@@ -35,8 +36,11 @@ def with_doubt(regions: Sequence[Region], cutoff: float, recipe: Recipe) -> list
     """The regions, with `doubt` among their measurements. `cutoff` is the target's."""
     measured = []
     for region in regions:
-        own_cutoff = cutoff if region.name == recipe.target else _LIKELIEST_CUTOFF
-        doubt = region_doubt(region.measurements, own_cutoff, recipe.mpp)
+        if region.name == recipe.target:
+            doubt = region_doubt(region.measurements, cutoff, recipe.mpp)
+        else:
+            unweighted = region_doubt(region.measurements, _LIKELIEST_CUTOFF, recipe.mpp)
+            doubt = round(_OTHER_CLASS_WEIGHT * unweighted, _DECIMALS)
         measured.append(replace(region, measurements={**region.measurements, "doubt": doubt}))
     return measured
 

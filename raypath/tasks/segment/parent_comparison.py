@@ -90,7 +90,7 @@ def _point_scores(slides: Sequence[SlideScores]) -> dict[str, float | None]:
     return {name: None if np.isnan(value) else float(value) for name, (value,) in scores.items()}
 
 
-def comparison_words(comparison: Comparison) -> str:
+def comparison_words(comparison: Comparison, has_corrections: bool = False) -> str:
     """For the headline. Where no target is outlined, as among rejected regions, the false area is compared."""
     name = "false_mm2" if comparison.change("dice") is None else "dice"
     what = "Dice" if name == "dice" else "the falsely outlined area in mm²"
@@ -100,6 +100,11 @@ def comparison_words(comparison: Comparison) -> str:
         f"Against the first model, {what} went from {comparison.before[name]:.3f} to {comparison.after[name]:.3f}, "
         f"a change of {with_interval(change, comparison.intervals, name)}"
     )
+    if has_corrections:
+        return (
+            f"{finding}. That cannot show which model is better: what a reviewer accepts is the first model's own "
+            "outline. Evaluate both on slides that were outlined without a model."
+        )
     interval = comparison.intervals.of(name)
     if interval is None:
         return f"{finding}, but {count(patients, 'patient')} cannot show which model is better."
@@ -128,7 +133,6 @@ def comparison_section(comparison: Comparison, has_corrections: bool) -> Section
     if has_corrections:
         text += (
             " Only labelled tissue counts. Corrections are no fair sample of it: an accepted region has the first "
-            "model's own outline, and a rejected one is its mistake. To be sure, evaluate both models on slides that "
-            "are outlined in full."
+            "model's own outline, and a rejected one is its mistake."
         )
     return Section(_HEADING, text, rows=rows)

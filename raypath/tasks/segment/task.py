@@ -25,7 +25,7 @@ from raypath.tasks import footprints
 from raypath.tasks.networks import require_weights_files
 from raypath.tasks.segment import methods
 from raypath.tasks.segment.class_report import MEASURE_TITLES
-from raypath.tasks.segment.corrections import leans_on_parent
+from raypath.tasks.segment.corrections import is_mostly_labelled, leans_on_parent
 from raypath.tasks.segment.ensemble import Segmenter
 from raypath.tasks.segment.evaluation import SlideEvaluation
 from raypath.tasks.segment.prediction import predict_regions
@@ -126,7 +126,8 @@ class Segment(Task):
         return [r"folds\.csv", plots, *footprints.below("cv", self.predict_files(recipe, ()))]
 
     def after_training(self, job: Job, study: Study) -> Sequence[object]:
-        if study.teacher or not study.scored.any():
+        scored = study.among(study.scored)
+        if study.teacher or not any(map(is_mostly_labelled, scored)):
             return super().after_training(job, study)
         truth = study.datasets[0].folder if len(study.datasets) == 1 else self.truth_example
         return ["run", "evaluate", job.output.folder / "cv", "--truth", truth, "--out", job.beside("scores")]

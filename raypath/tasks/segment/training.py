@@ -24,7 +24,7 @@ from raypath.tasks.parts import write_part
 from raypath.tasks.segment import methods
 from raypath.tasks.segment.class_maps import read_class_map
 from raypath.tasks.segment.class_report import class_sections
-from raypath.tasks.segment.corrections import leans_on_parent
+from raypath.tasks.segment.corrections import is_mostly_labelled, leans_on_parent
 from raypath.tasks.segment.crops import Crops, find_crops, labelled_mosaic
 from raypath.tasks.segment.curves import FrocPoint, froc
 from raypath.tasks.segment.cutoffs import choose_cutoffs, dice_at, for_folds, sensitivity_cutoffs, tallied_heatmap
@@ -130,7 +130,8 @@ class SegmenterTraining(NetworkTraining):
             validation_section(self._validation_froc, bundle.cutoffs),
             folds_section(table, recipe.classes),
         ]
-        report = segmenter_report(scores, failed, whose, bool(recipe.tuned_on), trials, sections)
+        is_partial = not any(map(is_mostly_labelled, study.among(study.scored)))
+        report = segmenter_report(scores, failed, whose, bool(recipe.tuned_on), trials, sections, is_partial)
         return self._with_comparison(report, study.parent, bundle, sources, scored) if study.parent else report
 
     def _with_comparison(
@@ -150,7 +151,8 @@ class SegmenterTraining(NetworkTraining):
         job.metrics["against_first"] = comparison.to_json()
         has_corrections = any(row["is_framed"] for row in self.study.among(self.study.scored))
         sections = [comparison_section(comparison, has_corrections), *report.sections]
-        return replace(report, finding=f"{report.finding} {comparison_words(comparison)}", sections=sections)
+        finding = f"{report.finding} {comparison_words(comparison, has_corrections)}"
+        return replace(report, finding=finding, sections=sections)
 
     def _score(self, results: SlideResults) -> list[SlideScores]:
         truth = self._truth

@@ -18,13 +18,26 @@ from raypath.tasks.segment.scores_report import scores_words
 from raypath.words import count
 
 _DOT_COLOURS = {"sensitivity_highest": GREEN, "sensitivity_95": BLUE, "sensitivity_85": ORANGE, "dice": BLACK}
+_PARTIAL = (
+    "These scores are within the labelled areas only, a small part of each slide. Where those are corrections, they "
+    "are the hardest places, so a low score does not mean a poor model."
+)
 
 
 def segmenter_report(
-    scores: SegmentScores, failed: int, whose: str, tuned: bool, trials: Sequence[Trial], sections: Sequence[Section]
+    scores: SegmentScores,
+    failed: int,
+    whose: str,
+    tuned: bool,
+    trials: Sequence[Trial],
+    sections: Sequence[Section],
+    is_partial: bool = False,
 ) -> Report:
-    """`scores` are of the slides in cv/, but for `failed` that could not be scored. `whose` says which those are."""
-    sentences = []
+    """`scores` are of the slides in cv/, but for `failed` that could not be scored. `whose` says which those are.
+
+    `is_partial` says that each of them is mostly unlabelled.
+    """
+    sentences = [_PARTIAL] if is_partial else []
     if scores.pooled.slides:
         sentences.append(scores_words(scores, f" of {whose}"))
     if failed:
