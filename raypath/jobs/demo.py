@@ -48,7 +48,14 @@ _SMALL_SEGMENTER: dict[str, Any] = {
     "folds": 1,
     "seeds": 2,
     "network": {"encoder": "se_resnet", "widths": [8, 16, 32, 64, 64]},
-    "training": {"epochs": 6, "steps": 60, "learning_rate": 0.005, "validation_tiles": 48, "crop": 192},
+    "training": {
+        "augmentation": "strong",  # with `scanner`, so small a network would not flag real tissue as unlike its own
+        "epochs": 6,
+        "steps": 60,
+        "learning_rate": 0.005,
+        "validation_tiles": 48,
+        "crop": 192,
+    },
 }
 _RECIPES: dict[str, tuple[str, dict[str, Any]]] = {
     "tma": ("colorectal-tma", {"folds": 3, "training.views": 1}),

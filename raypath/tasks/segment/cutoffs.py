@@ -22,6 +22,7 @@ _DEFAULT_CUTOFF = 0.5
 _DICE_TOLERANCE = 0.001  # cut-offs within this of the best Dice count as equally good
 _NOVELTY_QUANTILE = 0.98
 _NOVELTY_ROOM = 1.25  # over the median, since a few slides understate how slides vary
+_ROBUST_NOVELTY_ROOM = 1.12  # the same on a robust model's scale, which is about the square root of that one
 _ROUNDING = 1e-9  # so that 95% of 20 regions is 19, and not just over
 
 
@@ -72,8 +73,8 @@ def tallied_heatmap(row: Mapping[str, Any]) -> Heatmap:
     return Heatmap(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"])
 
 
-def choose_cutoffs(rows: Sequence[Mapping[str, Any]], folds: int) -> dict[str, Any]:
-    """The `cutoffs` of bundle.json, from rows of TALLIED.
+def choose_cutoffs(rows: Sequence[Mapping[str, Any]], folds: int, is_robust: bool = False) -> dict[str, Any]:
+    """The `cutoffs` of bundle.json, from rows of TALLIED. A robust model has learned from another scanner's views.
 
     They are chosen over all folds; and for each fold from its own validation slides, so that its test slides have no
     say.
@@ -84,7 +85,7 @@ def choose_cutoffs(rows: Sequence[Mapping[str, Any]], folds: int) -> dict[str, A
         by_fold[slide.fold].append(slide)
     return {
         "dice": _best_cutoff(slides),
-        "novelty": _novelty_limit(slides),
+        "novelty": _novelty_limit(slides, _ROBUST_NOVELTY_ROOM if is_robust else _NOVELTY_ROOM),
         "folds": [_best_cutoff(of_fold) for of_fold in by_fold],
         "fold_sensitivities": [_at_sensitivities(of_fold) for of_fold in by_fold],
         **_at_sensitivities(slides),
@@ -135,7 +136,7 @@ def _best_cutoff(slides: Sequence[Tally]) -> float:
     return float(good_bins[len(good_bins) // 2] / BINS)
 
 
-def _novelty_limit(slides: Sequence[Tally]) -> float:
+def _novelty_limit(slides: Sequence[Tally], room: float) -> float:
     """The novelty over which a slide is unlike the training data.
 
     Whole slides set it, since the median of many patches stays far below what a single usual patch may reach.
@@ -143,7 +144,7 @@ def _novelty_limit(slides: Sequence[Tally]) -> float:
     novelties = [slide.novelty for slide in slides if slide.novelty]
     if not novelties:
         return 1.0
-    return float(max(np.quantile(novelties, _NOVELTY_QUANTILE), _NOVELTY_ROOM * np.median(novelties)))
+    return float(max(np.quantile(novelties, _NOVELTY_QUANTILE), room * np.median(novelties)))
 
 
 def _at_sensitivities(slides: Sequence[Tally]) -> dict[str, float | None]:

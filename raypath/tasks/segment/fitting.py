@@ -12,6 +12,7 @@ from raypath.errors import RaypathError
 from raypath.models.augmentation import augment
 from raypath.models.changes import draw_for_crops
 from raypath.models.encoder import best_device, to_bytes
+from raypath.models.focus import is_robust
 from raypath.models.heads import Head, Novelty
 from raypath.models.segmenters import PyramidSegmenter, Segmenter
 from raypath.models.windows import patch_features, stained_squares
@@ -229,7 +230,7 @@ class SegmenterFit:
 
     def _views(self, images: torch.Tensor) -> list[torch.Tensor]:
         """The crops as they are; and as another scanner shows them, if the network has learned not to mind that."""
-        if self._recipe.training.augmentation != SCANNER:
+        if not is_robust(self._recipe):
             return [images]
         changes = draw_for_crops(SCANNER, images.shape[1], [self._rng] * len(images))
         return [images, augment(images, replace(changes, placement=None))]

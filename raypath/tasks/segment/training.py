@@ -9,6 +9,7 @@ import numpy as np
 from raypath.errors import SlideError
 from raypath.io.tables import to_csv
 from raypath.models.bundle import Bundle
+from raypath.models.focus import is_robust
 from raypath.models.spec import NetworkSpec
 from raypath.reports.page import Report
 from raypath.reports.trials import Trial, held_out_words
@@ -79,7 +80,8 @@ class SegmenterTraining(NetworkTraining):
         output = job.output.below(f"{PRIVATE}/calibration")
         ledger = for_each_slide(job, self._validation_sources(), plan_tallying(bundle), "Choosing cut-offs", output)
         tallies = list(require_all(ledger).rows(without=["heatmap"]))
-        cutoffs = for_folds(choose_cutoffs(tallies, self.study.split.folds), self.study.member_folds)
+        chosen = choose_cutoffs(tallies, self.study.split.folds, is_robust(self.study.recipe))
+        cutoffs = for_folds(chosen, self.study.member_folds)
         job.notes += _cutoff_notes(self.study, tallies, cutoffs["dice"])
 
         truth = self._truth
