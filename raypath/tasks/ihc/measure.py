@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from raypath.store.markers import DAB_LEVELS
-from raypath.tasks.ihc.artefacts import pigment_mask, stained_edge
+from raypath.store.markers import DAB_LEVELS, grades
 from raypath.tasks.ihc.compartments import Compartment, compartment_levels
+from raypath.tasks.ihc.edges import stained_edge
 from raypath.tasks.ihc.network import NETWORK_MPP
-from raypath.tasks.ihc.nuclei import find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.nuclei import Nuclei, edge_width, find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.pigment import beside, pigment_mask
+from raypath.tasks.ihc.pigmented_cells import FEWEST_POINTS, Doubt, Positives, granular, unlike_marker
 from raypath.tasks.ihc.rays import at_centres
 from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine_detail
 
@@ -36,6 +38,7 @@ class Measured:
     pigment_fraction: float = 0.0  # of the tissue's area
     edge_cells: int = 0  # left out with a stained edge
     edge_fraction: float = 0.0  # of the tissue's area; 0 unless the edge is stained
+    doubts: tuple[Doubt, ...] = ()  # what may have raised the score, and is still in it
 
 
 def coarsest_mpp(compartment: str) -> float:
@@ -58,12 +61,14 @@ def measure_core(
 
     is_nuclear = compartment == Compartment.NUCLEUS
     nuclei = find_nuclei(haematoxylin, dab, is_nuclear)
-    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities)
+    blur_um = edge_width(fine_densities, WORKING_MPP, nuclei)
+    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities, blur_um)
     levels = compartment_levels(fine_dab if is_nuclear else detailed_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
     pigment = pigment_mask(densities, dab, NETWORK_MPP, detailed_dab).view(bool)
-    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP).view(bool) & ~pigment
+    rim = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP)
+    edge = rim.sure.view(bool) & ~pigment
     is_wanted = looks_like_tumor(nuclei, haematoxylin, dab) if tumor_only else np.ones(len(levels), bool)
     if within is not None:
         within = _resized_mask(within, width, height)
@@ -72,6 +77,13 @@ def measure_core(
     under_pigment = is_wanted & at_centres(pigment, NETWORK_MPP, nuclei.centres)
     at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
+
+    doubtful_areas = {Doubt.BESIDE_PIGMENT: beside(pigment.view(np.uint8), NETWORK_MPP), Doubt.EDGE: rim.doubtful}
+    is_pigmented, doubts = _pigmented(
+        nuclei[counts], levels[counts], compartment, fine_densities, fine_dab, doubtful_areas
+    )
+    under_pigment[counts] = is_pigmented
+    counts &= ~under_pigment
 
     counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
     tissue_area = max(int(np.count_nonzero(tissue)), 1)
@@ -85,7 +97,34 @@ def measure_core(
         pigment_fraction=float(np.count_nonzero(tissue & pigment) / tissue_area),
         edge_cells=int(at_edge.sum()),
         edge_fraction=float(np.count_nonzero(tissue & edge) / tissue_area),
+        doubts=doubts,
     )
+
+
+def _pigmented(
+    nuclei: Nuclei,
+    levels: np.ndarray,
+    compartment: Compartment,
+    densities: np.ndarray,
+    dab: np.ndarray,
+    doubtful_areas: dict[Doubt, np.ndarray],
+) -> tuple[np.ndarray, tuple[Doubt, ...]]:
+    """Which cells are surely full of pigment, and the doubts about the others' score."""
+    points = 100 * grades(levels, DEFAULT_THRESHOLDS[compartment]).astype(float) / max(len(levels), 1)
+    is_pigmented = np.zeros(len(levels), bool)
+    if points.sum() < FEWEST_POINTS:
+        return is_pigmented, ()
+    is_positive = points > 0
+    positives = Positives(nuclei[is_positive], levels[is_positive], points[is_positive])
+    is_granular = granular(positives, densities, WORKING_MPP, compartment)
+    looks = unlike_marker(positives, densities, dab, WORKING_MPP, compartment)
+    for doubt, area in doubtful_areas.items():
+        looks[doubt] = at_centres(area.view(bool), NETWORK_MPP, positives.nuclei.centres)
+    if not is_granular.any():
+        return is_pigmented, tuple(doubt for doubt, cells in looks.items() if positives.matter(cells))
+    if compartment != Compartment.CYTOPLASM:  # where true markers can be granular, such as AMACR
+        is_pigmented[is_positive] = is_granular
+    return is_pigmented, (Doubt.GRAINS,) if points[~is_pigmented].sum() >= FEWEST_POINTS else ()
 
 
 def _resized(image: np.ndarray, width: int, height: int) -> np.ndarray:

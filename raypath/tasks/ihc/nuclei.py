@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from raypath.tasks.ihc.network import NETWORK_MPP, candidates
@@ -12,6 +13,8 @@ _SMALLEST_UM = 3.0  # less is debris, or the tip of a nucleus in the next sectio
 _OVERLAP = 1.1  # of the way to a nucleus's edge. The centre of one that touches it lies at about 2
 # Rings of equal area, as shares of the way to the nucleus's edge. They stop short of the edge, which a scan blurs.
 _RINGS = 0.85 * np.sqrt((np.arange(4) + 0.5) / 4)
+_ACROSS_EDGE_UM = np.linspace(-1.5, 1.5, 13, dtype=np.float32)  # half a pixel apart
+_EDGES_SAMPLED = 200  # nuclei
 
 _SMALLEST_TUMOR_UM = 4.5
 _LYMPHOCYTE_UM = 6.0  # a lymphocyte's nucleus is smaller
@@ -27,7 +30,7 @@ class Nuclei:
     outlines: np.ndarray  # the distance to the edge along each ray
     certainty: np.ndarray
 
-    def __getitem__(self, chosen: np.ndarray) -> "Nuclei":
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Nuclei":
         return Nuclei(self.centres[chosen], self.outlines[chosen], self.certainty[chosen])
 
     @property
@@ -44,6 +47,19 @@ def find_nuclei(haematoxylin: np.ndarray, dab: np.ndarray, dab_is_nuclear: bool)
 
 def mean_within(image: np.ndarray, mpp: float, nuclei: Nuclei) -> np.ndarray:
     return along_rays(image, mpp, nuclei.centres, nuclei.outlines[..., None] * _RINGS).mean(axis=(1, 2))
+
+
+def edge_width(densities: np.ndarray, mpp: float, nuclei: Nuclei) -> float:
+    """How blurred a scan is: the fall in density at the nuclei's clearer edges, over its steepest slope."""
+    some = nuclei[:: 1 + len(nuclei.centres) // _EDGES_SAMPLED]
+    darkness = cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY)
+    profiles = along_rays(darkness, mpp, some.centres, some.outlines[..., None] + _ACROSS_EDGE_UM).astype(np.float32)
+    falls = (np.maximum.accumulate(profiles, axis=2) - profiles).max(axis=2)
+    if not falls.any():
+        return 0.0
+    slopes = (profiles[..., :-2] - profiles[..., 2:]).max(axis=2) / (_ACROSS_EDGE_UM[2] - _ACROSS_EDGE_UM[0])
+    is_clear = falls >= np.median(falls)
+    return float(falls[is_clear].sum() / max(slopes[is_clear].sum(), 1))
 
 
 def looks_like_tumor(nuclei: Nuclei, haematoxylin: np.ndarray, dab: np.ndarray) -> np.ndarray:

@@ -33,7 +33,8 @@ _TISSUE_OD, _CLEAR_HUE_OD, _OPAQUE_OD = 0.12, 0.35, 2.6  # summed over the chann
 _FEWEST_PIXELS = 20
 _BLUEST_PERCENT = 2
 # Warmth is (blue - red) / sum of the optical densities: -0.22 for haematoxylin, 0 for grey and 0.32 for DAB.
-_SURELY_HAEMATOXYLIN, _WARMEST_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.09, -0.08
+_SURELY_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.08
+_WARMEST_HAEMATOXYLIN = -0.11, -0.06  # between these, the bluest tissue is less and less likely to be free of DAB
 _HUE_NOISE = 0.04
 _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
 _VISIBLE_CHROMOGEN_OD = 0.15
@@ -47,10 +48,13 @@ _EOSIN_SHARE = 0.6  # eosin stains nearly all tissue, and a chromogen only some
 
 _LUMA = (0.299, 0.587, 0.114)  # JPEG's weights of red, green and blue in brightness
 _HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot(_LUMA, DAB))
-_GROUND_UM = 5  # a median over this width has no trace of a membrane
-_WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
+# The counterstain of cytoplasm and stroma is a median over 14 µm, which has no trace of a membrane or a nucleus.
+_GROUND_SHRINK, _GROUND_PX = 4, 7
 _RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
-_SHARPENING = 0.8  # with it, a line 1 µm wide in a scan of usual sharpness is read at about its true density
+_MOST_RESTORED = 2  # times the DAB that the hue shows
+# Sharpening grows with the square of the blur, so that a line 1 µm wide is read at about its true density. The blur is
+# the width of a nucleus's edge, which the pixels alone make `_SHARPEST_UM`.
+_SHARPEST_UM, _SHARPENING_PER_UM2, _MOST_SHARPENING = 0.74, 1.8, 1.5
 
 
 class Staining(StrEnum):
@@ -79,16 +83,16 @@ def find_stains(images: Sequence[np.ndarray], mpp: float) -> Stains:
     """From a few RGB uint8 images of one slide's cores, at `mpp`.
 
     DAB keeps Ruifrok's vector on every slide, so that a threshold means the same on all, and none is made out of noise.
-    Haematoxylin gets the slide's own vector only where Ruifrok's would read part of it as DAB.
+    Haematoxylin's vector is turned towards DAB's just so far that none of the slide's own is read as DAB.
     """
     white, has_glass = _white_point(_squares(images, mpp, _WHITE_MPP))
     densities = np.log10(white / _squares(images, mpp, _HUE_MPP).clip(1))
     total = densities.sum(axis=1)
     tissue = densities[(total > _TISSUE_OD) & (total < _OPAQUE_OD)]
     own = _own_haematoxylin(tissue)
-    reads_as_dab = _unmixing(HAEMATOXYLIN, DAB)[1] @ own > 0
-    haematoxylin = own if reads_as_dab else HAEMATOXYLIN
-    return Stains(_staining(tissue, own), _colour(white), haematoxylin, DAB, has_glass)
+    haematoxylin, as_dab, _ = _unmixing(HAEMATOXYLIN, DAB) @ own
+    turned = haematoxylin * np.array(HAEMATOXYLIN) + max(as_dab, 0) * np.array(DAB)
+    return Stains(_staining(tissue, own), _colour(white), _colour(turned / np.linalg.norm(turned)), DAB, has_glass)
 
 
 def density_levels(image: np.ndarray, stains: Stains) -> np.ndarray:
@@ -104,23 +108,21 @@ def separate(densities: np.ndarray, stains: Stains) -> tuple[np.ndarray, np.ndar
     return haematoxylin, dab
 
 
-def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray, densities: np.ndarray) -> np.ndarray:
-    """The levels of DAB at 0.5 µm/px, with the thin lines and grains as dark as they are on the slide.
+def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray, densities: np.ndarray, blur_um: float) -> np.ndarray:
+    """The levels of DAB outside the nuclei at 0.5 µm/px, with thin lines and grains as dark as they are on the slide.
 
-    JPEG keeps the brightness of a thin line and smears its hue, so up to half of a membrane is read as haematoxylin.
-    That is given back where there is DAB. The lens and the pixels also blur the line, which sharpening undoes.
+    JPEG keeps brightness and smears hue, so up to half of a membrane is read as haematoxylin, and more so in a coarser
+    scan. So the hue only says where there is DAB, and the brightness says how much. Sharpening then undoes the blur.
     """
-    halved = cv2.resize(haematoxylin, [-(-side // 2) for side in dab.shape[::-1]], interpolation=cv2.INTER_AREA)
-    usual = cv2.resize(cv2.medianBlur(halved, _GROUND_UM), dab.shape[::-1])
-    nuclei = cv2.morphologyEx(haematoxylin, cv2.MORPH_OPEN, _WIDER_THAN_MEMBRANE)  # the median cuts their edges off
-    ground = cv2.max(usual, nuclei)
-    thin = cv2.subtract(haematoxylin, cv2.max(usual, cv2.dilate(nuclei, np.ones((3, 3), np.uint8))))
-    misread = cv2.convertScaleAbs(thin, alpha=_HAEMATOXYLIN_LUMA / _DAB_LUMA)
-    dab = cv2.subtract(dab, cv2.convertScaleAbs(ground, alpha=_RIM_AS_DAB))
-    # JPEG also puts a yellow halo around blue nuclei. No pixel has more DAB than would make it as dark as it is.
-    most = cv2.convertScaleAbs(cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY), alpha=1 / _DAB_LUMA)
-    restored = cv2.min(cv2.add(dab, cv2.min(misread, dab)), most)
-    return cv2.addWeighted(restored, 1 + _SHARPENING, cv2.blur(restored, (3, 3)), -_SHARPENING, 0)
+    size = dab.shape[::-1]
+    shrunk = cv2.resize(haematoxylin, [-(-side // _GROUND_SHRINK) for side in size], interpolation=cv2.INTER_AREA)
+    ground = cv2.resize(cv2.medianBlur(shrunk, _GROUND_PX), size)
+    darkness = cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY)
+    by_brightness = cv2.addWeighted(darkness, 1 / _DAB_LUMA, ground, -_HAEMATOXYLIN_LUMA / _DAB_LUMA, 0)
+    most_by_hue = cv2.addWeighted(dab, _MOST_RESTORED, haematoxylin, -_MOST_RESTORED * _RIM_AS_DAB, 0)
+    restored = cv2.min(by_brightness, most_by_hue)
+    sharpening = float(np.clip(_SHARPENING_PER_UM2 * (blur_um**2 - _SHARPEST_UM**2), 0, _MOST_SHARPENING))
+    return cv2.addWeighted(restored, 1 + sharpening, cv2.blur(restored, (3, 3)), -sharpening, 0)
 
 
 def _unmixing(haematoxylin: Colour, dab: Colour) -> np.ndarray:
@@ -181,12 +183,15 @@ def _own_haematoxylin(tissue: np.ndarray) -> Colour:
         return HAEMATOXYLIN
     warmth = _warmth(clear)
     bluest = clear[warmth <= np.percentile(warmth, _BLUEST_PERCENT)].mean(axis=0)
-    if _warmth(bluest) > _WARMEST_HAEMATOXYLIN or bluest[1] / bluest.sum() > _GREENEST_HAEMATOXYLIN:
+    if bluest[1] / bluest.sum() > _GREENEST_HAEMATOXYLIN:
         return HAEMATOXYLIN
-    has_bluer_stroma = len(pale) >= _FEWEST_PIXELS and np.median(_warmth(pale)) < _warmth(bluest) - _HUE_NOISE
-    if _warmth(bluest) > _SURELY_HAEMATOXYLIN and has_bluer_stroma:  # every nucleus has some DAB
-        return HAEMATOXYLIN
-    return _colour(bluest / np.linalg.norm(bluest))
+    # Trust fades and never jumps, or a trifle would move the scores of a slide that lies at a limit.
+    trust = np.interp(_warmth(bluest), _WARMEST_HAEMATOXYLIN, [1, 0])
+    if len(pale) >= _FEWEST_PIXELS:  # if the stroma is bluer, every nucleus has some DAB
+        over_stroma = _warmth(bluest) - max(np.median(_warmth(pale)), _SURELY_HAEMATOXYLIN - _HUE_NOISE)
+        trust *= np.interp(over_stroma, [_HUE_NOISE / 2, 2 * _HUE_NOISE], [1, 0])
+    own = trust * bluest / np.linalg.norm(bluest) + (1 - trust) * np.array(HAEMATOXYLIN)
+    return _colour(own / np.linalg.norm(own))
 
 
 def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:

@@ -1,4 +1,4 @@
-"""What looks like DAB and is no marker: pigment, and a stained edge of the tissue.
+"""Find the pigment that can be told from DAB for sure: carbon, and separate brown grains.
 
 Images are uint8 levels, which are hundredths of optical density. Masks are uint8, 0 or 1.
 """
@@ -21,16 +21,7 @@ _DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.05  # a deposit is a square of a cell's widt
 # Membranes can be dotted too, but DAB then tints the tissue around them. Near a deposit, this share at most is tinted.
 _AROUND_UM, _MOST_TINTED, _TINT = 31, 0.3, 6
 _PIGMENT_MARGIN_UM = 4
-
-_EDGE_MPP = 4.0
-_GAP_UM = 40  # narrower gaps in the tissue make no edge
-_BAND_UM = 8
-_OUTER_BANDS = 3  # an edge's stain is darkest in one of these
-# Stain that goes deeper than this is taken for a lesion: so many bands, or this share of the way to the core's middle.
-_DEEPEST_EDGE_BANDS, _DEEPEST_EDGE_SHARE = 13, 0.33
-_DEEPEST_BAND = 255
-_EDGE_RATIO, _EDGE_EXCESS = 1.6, 5  # a stained edge has more DAB than the tissue under it, times one plus the other
-_FADED = 0.2  # of its excess
+_BESIDE_UM = 8
 
 
 def pigment_mask(densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: np.ndarray) -> np.ndarray:
@@ -39,27 +30,9 @@ def pigment_mask(densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: n
     return cv2.dilate(pigment, _square(2 * _PIGMENT_MARGIN_UM, mpp))
 
 
-def stained_edge(tissue: np.ndarray, dab: np.ndarray, mpp: float) -> np.ndarray:
-    """The whole rim of the tissue, as deep as its stain goes, if it has clearly more DAB than the tissue under it."""
-    nothing = np.zeros_like(tissue)
-    size = [max(1, round(side * mpp / _EDGE_MPP)) for side in tissue.shape[::-1]]
-    coarse_tissue = cv2.resize(tissue, size, interpolation=cv2.INTER_NEAREST)
-    bands = _depth_bands(coarse_tissue)
-    if bands is None:
-        return nothing
-    is_tissue = coarse_tissue > 0
-    coarse_dab = cv2.resize(dab, size, interpolation=cv2.INTER_AREA)
-    profile = np.bincount(bands[is_tissue], coarse_dab[is_tissue]) / np.bincount(bands[is_tissue]).clip(1)
-    deepest = min(_DEEPEST_EDGE_BANDS, round(_DEEPEST_EDGE_SHARE * len(profile)))
-    if deepest <= _OUTER_BANDS:
-        return nothing
-    inner = profile[deepest : 2 * deepest].max()
-    darkest = int(profile[:_OUTER_BANDS].argmax())
-    if profile[darkest] <= _EDGE_RATIO * inner + _EDGE_EXCESS:
-        return nothing
-    has_faded = profile[darkest:] - inner < _FADED * (profile[darkest] - inner)
-    last_band = darkest + has_faded.argmax()
-    return cv2.resize((bands <= last_band).view(np.uint8), tissue.shape[::-1], interpolation=cv2.INTER_NEAREST)
+def beside(pigment: np.ndarray, mpp: float) -> np.ndarray:
+    """Where there may be more of it, in clumps."""
+    return cv2.dilate(pigment, _square(2 * _BESIDE_UM, mpp))
 
 
 def _square(side_um: float, mpp: float) -> np.ndarray:
@@ -110,18 +83,3 @@ def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp
     is_deposit = share_nearby(is_grain, _DEPOSIT_UM) >= _DEPOSIT_SHARE
     is_alone = share_nearby(dab >= _TINT, _AROUND_UM) <= _MOST_TINTED
     return (is_deposit & is_alone).view(np.uint8)
-
-
-def _depth_bands(tissue: np.ndarray) -> np.ndarray | None:
-    """How many bands deep each pixel lies under the tissue's outline. None for a field cut out of the tissue."""
-    border = np.concatenate([tissue[0], tissue[-1], tissue[:, 0], tissue[:, -1]])
-    if border.mean() > 0.5:
-        return None
-    gap = _square(_GAP_UM, _EDGE_MPP)
-    margin = len(gap)  # so that closing does not join the tissue to the image's border
-    solid = cv2.morphologyEx(np.pad(tissue, margin), cv2.MORPH_CLOSE, gap)[margin:-margin, margin:-margin].copy()
-    outlines, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(solid, outlines, -1, 1, cv2.FILLED)
-    # OpenCV measures to the nearest zero, so the image's own border is no edge.
-    depth_um = cv2.distanceTransform(solid, cv2.DIST_L2, cv2.DIST_MASK_5) * _EDGE_MPP
-    return (depth_um / _BAND_UM).clip(0, _DEEPEST_BAND).astype(np.uint8)
