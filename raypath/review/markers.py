@@ -27,7 +27,7 @@ from raypath.tasks.ihc.replicates import by_marker, is_of_marker, marker_key, st
 from raypath.tasks.ihc.results import read_cells, thresholds_of
 
 UNNAMED = "DAB"  # the marker of slides that name no stain
-_SHOWN = ("core_id", "cells", "unscored", "counted", "pigment_cells", "edge_cells", "tumor_by")
+_SHOWN = ("core_id", "cells", "unscored", "counted", "pigment_cells", "edge_cells", "score_doubts", "tumor_by")
 
 Counts = tuple[np.ndarray, np.ndarray]  # how many of a core's cells, and of its pixels, have each level of DAB
 

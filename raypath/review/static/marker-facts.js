@@ -73,6 +73,7 @@ export function scoreFacts(book, core) {
       ["Class", describeTissue(core.tissue)],
       ["Status", core.status !== "present" && core.status],
       ["Left out", leftOut(core)],
+      ["Check", core.score_doubts],
       ["Quality", core.faults.length > 0 && el("div.flags", {}, core.faults.map((fault) => el("span", {}, fault)))],
     ]),
   ];

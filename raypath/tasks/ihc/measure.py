@@ -7,11 +7,12 @@ import numpy as np
 
 from raypath.store.markers import DAB_LEVELS, grades
 from raypath.tasks.ihc.compartments import Compartment, compartment_levels
+from raypath.tasks.ihc.doubts import FEWEST_POINTS, Doubt
 from raypath.tasks.ihc.edges import stained_edge
 from raypath.tasks.ihc.network import NETWORK_MPP
 from raypath.tasks.ihc.nuclei import Nuclei, edge_width, find_nuclei, looks_like_tumor
 from raypath.tasks.ihc.pigment import beside, pigment_mask
-from raypath.tasks.ihc.pigmented_cells import FEWEST_POINTS, Doubt, Positives, granular, unlike_marker
+from raypath.tasks.ihc.pigmented_cells import Positives, granular, unlike_marker
 from raypath.tasks.ihc.rays import at_centres
 from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine_detail
 
@@ -23,6 +24,7 @@ DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compar
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5
+_MOST_AT_EDGE = 0.5  # of the cells. More may be a positive tumour around a negative middle
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Measured:
     pigment_fraction: float = 0.0  # of the tissue's area
     edge_cells: int = 0  # left out with a stained edge
     edge_fraction: float = 0.0  # of the tissue's area; 0 unless the edge is stained
-    doubts: tuple[Doubt, ...] = ()  # what may have raised the score, and is still in it
+    doubts: tuple[Doubt, ...] = ()  # why the score may be wrong
 
 
 def coarsest_mpp(compartment: str) -> float:
@@ -78,12 +80,14 @@ def measure_core(
     at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
 
-    doubtful_areas = {Doubt.BESIDE_PIGMENT: beside(pigment.view(np.uint8), NETWORK_MPP), Doubt.EDGE: rim.doubtful}
+    doubtful_areas = {Doubt.BESIDE_PIGMENT: beside(pigment.view(np.uint8), NETWORK_MPP), Doubt.DEEP_STRETCH: rim.doubtful}
     is_pigmented, doubts = _pigmented(
         nuclei[counts], levels[counts], compartment, fine_densities, fine_dab, doubtful_areas
     )
     under_pigment[counts] = is_pigmented
     counts &= ~under_pigment
+    if at_edge.sum() > _MOST_AT_EDGE * is_wanted.sum():
+        doubts += (Doubt.DEEP_EDGE,)
 
     counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
     tissue_area = max(int(np.count_nonzero(tissue)), 1)

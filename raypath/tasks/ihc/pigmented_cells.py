@@ -5,16 +5,15 @@ Images are uint8 levels at `mpp`. Lengths are in µm.
 """
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 import cv2
 import numpy as np
 
 from raypath.tasks.ihc.compartments import Compartment
+from raypath.tasks.ihc.doubts import FEWEST_POINTS, Doubt
 from raypath.tasks.ihc.nuclei import Nuclei, mean_within
 from raypath.tasks.ihc.rays import DIRECTIONS, RAYS, along_rays, at_centres
 
-FEWEST_POINTS = 3  # of the H-score. What adds less raises no doubt
 _LEAST_SHARE = 0.25  # of the H-score
 
 _INSIDE = np.float32([0.25, 0.45, 0.65])  # shares of the way to the nucleus's edge
@@ -23,7 +22,7 @@ _NOISE = 5  # levels
 # Graininess is about 0.15 for speckled Ki-67 and dotted HER2, and 0.3 for packed grains of 1 to 2 µm.
 _GRAINY, _SOMEWHAT_GRAINY = 0.245, 0.2
 _UNEVEN = 0.2  # the rays' darkest points differ by this share. A thin, sharp membrane seems grainy too, but is even
-_YELLOW = 0.47  # green's density over blue's. DAB has 0.73, and haemosiderin about 0.4
+_YELLOW = 0.31  # (green - red) / (blue - red) of the densities. DAB has 0.45 to 0.6, and haemosiderin about 0.25
 _FILLED = 0.75  # the palest point outside the nucleus over the membrane's level. Strong HER2 has about 0.2
 _BROWN_SPOT_LEVEL, _BROWN_SPOT_RATIO = 30, 0.8  # of a "nucleus" as brown as what lies around it
 # A marker leaves some nuclei faint, and pigment is dark throughout: its palest tenth has this share of its usual level.
@@ -31,18 +30,6 @@ _EVENLY_DARK = 0.57
 _LOBED = 0.11  # how far an outline departs from an ellipse, as a share of its radius
 _MIXED_SIZES = 1.4  # the upper quartile of the radii over the lower
 _OUTLINE_STEPS = np.linspace(0.1, 1.9, 19, dtype=np.float32)
-
-
-class Doubt(StrEnum):
-    """Why a score may be too high."""
-
-    GRAINS = "pigment: the brown is granular"
-    YELLOW = "pigment: the brown is yellower than DAB"
-    CLUMPS = "pigment: the brown spots are not shaped like nuclei"
-    NO_NUCLEUS = "pigment: the brown spots have no blue nucleus"
-    FILLED = "pigment: the brown fills the cells, and is no membrane"
-    BESIDE_PIGMENT = "pigment: the positive cells lie beside it"
-    EDGE = "stained edge: too deep to leave out"
 
 
 @dataclass(frozen=True)
@@ -112,8 +99,8 @@ def _graininess(image: np.ndarray, mpp: float, nuclei: Nuclei, distances: np.nda
 
 def _is_yellow(densities: np.ndarray, mpp: float, nuclei: Nuclei, distances: np.ndarray) -> np.ndarray:
     points = nuclei.centres[:, None, None] + DIRECTIONS[:, None] * distances
-    _, green, blue = at_centres(densities, mpp, points).sum(axis=(1, 2)).T
-    return green < _YELLOW * blue
+    red, green, blue = at_centres(densities, mpp, points).mean(axis=(1, 2)).T
+    return green - red < _YELLOW * (blue - red)
 
 
 def _are_clumps(dab: np.ndarray, mpp: float, nuclei: Nuclei) -> bool:

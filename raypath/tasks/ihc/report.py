@@ -58,6 +58,7 @@ def marker_report(
         Section("Scores", _NOT_CLINICAL, _charts(drawn), _marker_rows(markers, recipe), table_first=True),
         Section("Patients without a score", _NO_SCORE, rows=_unscored_patients(cores)),
         Section("Cores without a score", "Each core's reason is in `unscored` of cores.csv.", rows=_reasons(cores)),
+        Section("Scores to check", "Look at these cores in the review.", rows=_tally(scored, "score_doubts", "Doubt")),
         Section("What decided where tumour is", "For each core, see `tumor_by`.", rows=_deciders(cores)),
         Section("Left out of scores", "For each core, see cores.csv.", rows=_left_out(scored)),
         Section("Controls", "They belong to no patient.", rows=_controls(scored)),

@@ -25,6 +25,7 @@ METHOD_COLUMNS = pa.schema(
         ("pigment_fraction", pa.float64()),
         ("edge_cells", pa.int32()),
         ("edge_fraction", pa.float64()),
+        ("score_doubts", pa.string()),  # why a score that was given may be wrong
     ]
 )
 # With --model: the class of the core's tissue, and what decided where its tumour is.

@@ -8,6 +8,7 @@ import pyarrow as pa
 from raypath.recipes.schema import Recipe
 from raypath.store.markers import CELL_COLUMNS, MIN_CELLS, count_levels, scores
 from raypath.store.shards import Record
+from raypath.tasks.ihc.doubts import score_doubts
 from raypath.tasks.ihc.measure import measure_core
 from raypath.tasks.ihc.quality import grave_faults, has_ink, quality_beside_dab
 from raypath.tasks.ihc.results import Unscored, cell_table, thresholds_of
@@ -62,6 +63,7 @@ def score_core(
     row["unscored"] = _why_unscored(row)
     if not row["unscored"]:
         row |= scores(row["cell_counts"], row["pixel_counts"], thresholds)
+        row["score_doubts"] = score_doubts(measured.doubts, stains, row["h_score"])
     return ScoredCore(row, cell_table(row, measured, thresholds))
 
 

@@ -15,6 +15,7 @@ from raypath.store.manifest import Source
 from raypath.store.pixels import encode
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
+from raypath.tasks.ihc.doubts import doubt_remarks
 from raypath.tasks.ihc.measure import coarsest_mpp
 from raypath.tasks.ihc.pictures import cells_picture, low_middle_high
 from raypath.tasks.ihc.quality import has_ink
@@ -97,7 +98,8 @@ class _SlideScorer:
         }
         found = self._section.result({core.row["core_id"]: _caption(core.row) for core in scored})
         files |= found.files | self._image_files
-        return replace(found, facts=found.facts | facts, files=files, details=found.details | details)
+        message = " ".join([found.message, *doubt_remarks([core.row for core in scored], reading.stains)]).strip()
+        return replace(found, message=message, facts=found.facts | facts, files=files, details=found.details | details)
 
     def _cut(self, core: Record) -> tuple[Record, np.ndarray]:
         return self._sampled.get(core["core_id"]) or self._section.cut(core)

@@ -40,7 +40,9 @@ _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is
 _VISIBLE_CHROMOGEN_OD = 0.15
 # Redness is the density that neither stain explains, for each unit of DAB. Scans of DAB have about -0.1, AEC has 0.11
 # and Fast Red over 0.4.
-_REDDEST_DAB = 0.07
+_REDDEST_DAB = 0.07  # of a pixel
+_REDDISH, _SURELY_RED = 0.04, 0.09  # of a slide
+_BEYOND_COUNTERSTAIN_OD, _RIDGE_OD = 0.07, 0.02
 # Even a blue pixel has red in it if so much density is unexplained, plus this share of its whole density.
 _PURPLE_OD, _PURPLE_SHARE = 0.02, 0.04
 _TRACE_SHARE = 0.003  # of the tissue
@@ -77,6 +79,7 @@ class Stains:
     haematoxylin: Colour = HAEMATOXYLIN
     dab: Colour = DAB
     has_glass: bool = True  # if not, `white` is assumed
+    is_reddish: bool = False  # the chromogen's hue lies between those of DAB and AEC
 
 
 def find_stains(images: Sequence[np.ndarray], mpp: float) -> Stains:
@@ -92,7 +95,14 @@ def find_stains(images: Sequence[np.ndarray], mpp: float) -> Stains:
     own = _own_haematoxylin(tissue)
     haematoxylin, as_dab, _ = _unmixing(HAEMATOXYLIN, DAB) @ own
     turned = haematoxylin * np.array(HAEMATOXYLIN) + max(as_dab, 0) * np.array(DAB)
-    return Stains(_staining(tissue, own), _colour(white), _colour(turned / np.linalg.norm(turned)), DAB, has_glass)
+    redness = _redness(tissue)
+    return Stains(
+        staining=_staining(tissue, own, redness),
+        white=_colour(white),
+        haematoxylin=_colour(turned / np.linalg.norm(turned)),
+        has_glass=has_glass,
+        is_reddish=redness is not None and redness > _REDDISH,
+    )
 
 
 def density_levels(image: np.ndarray, stains: Stains) -> np.ndarray:
@@ -194,8 +204,26 @@ def _own_haematoxylin(tissue: np.ndarray) -> Colour:
     return _colour(own / np.linalg.norm(own))
 
 
-def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:
-    """By whether more of the tissue is red or brown."""
+def _redness(tissue: np.ndarray) -> float | None:
+    """Of what stains some of the tissue and not the rest. None if nothing does.
+
+    It is a slope in a regression on both stains, so the counterstain's own hue does not count.
+    """
+    if len(tissue) < _FEWEST_PIXELS:
+        return None
+    amounts = tissue @ _unmixing(HAEMATOXYLIN, DAB).T
+    haematoxylin, others = amounts[:, :1], amounts[:, 1:]
+    # Where all nuclei are alike, the two stains go together. The ridge then gives their hue to the chromogen.
+    slopes = haematoxylin.T @ others / (np.sum(haematoxylin**2) + _RIDGE_OD**2 * len(tissue))
+    dab, residual = (others - haematoxylin @ slopes).T
+    is_chromogen = (dab > 0) & (np.hypot(dab, residual) > _BEYOND_COUNTERSTAIN_OD)
+    if np.count_nonzero(is_chromogen) < max(_TRACE_SHARE * len(tissue), _FEWEST_PIXELS):
+        return None
+    return float(residual @ dab / (dab @ dab))
+
+
+def _staining(tissue: np.ndarray, haematoxylin: Colour, redness: float | None) -> Staining:
+    """By the chromogen's `redness`, and by whether more of the tissue is red or brown."""
     # Haematoxylin varies from core to core, so red is only what neither its usual hue nor the slide's own explains.
     _, dab, residual = _unmixing(haematoxylin, DAB) @ tissue.T
     residual = np.minimum(residual, tissue @ _unmixing(HAEMATOXYLIN, DAB)[2])
@@ -205,9 +233,10 @@ def _staining(tissue: np.ndarray, haematoxylin: Colour) -> Staining:
     is_purple = residual > _PURPLE_OD + _PURPLE_SHARE * tissue.sum(axis=1)
     red = np.count_nonzero(is_reddish & (is_chromogen | is_purple))
     brown = np.count_nonzero(is_chromogen & ~is_reddish)
-    if max(red, brown) < max(_TRACE_SHARE * len(tissue), _FEWEST_PIXELS):
-        return Staining.HAEMATOXYLIN
-    if brown >= red:
-        return Staining.H_DAB
+    if redness is None or redness <= _SURELY_RED:
+        if max(red, brown) < max(_TRACE_SHARE * len(tissue), _FEWEST_PIXELS):
+            return Staining.HAEMATOXYLIN
+        if brown >= red:
+            return Staining.H_DAB
     is_pink = residual > _PURPLE_SHARE * tissue.sum(axis=1)
     return Staining.H_AND_E if is_pink.mean() > _EOSIN_SHARE else Staining.RED_CHROMOGEN
