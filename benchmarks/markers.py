@@ -5,6 +5,7 @@
 `ki67` and `her2` run the command. The others call what it calls for each core.
 """
 
+import itertools
 import sys
 import tempfile
 import time
@@ -17,14 +18,19 @@ import pandas as pd
 from common import raypath, real_data, timed
 
 from raypath.demo.immunostain import stained_core
+from raypath.store.markers import LEVELS_PER_OD
 from raypath.tasks.ihc.compartments import Compartment
+from raypath.tasks.ihc.doubts import score_doubts
 from raypath.tasks.ihc.measure import measure_core
-from raypath.tasks.ihc.stains import find_stains
-from tests.support.discs import AEC, DAB, FAST_RED, discs, grains, varied
-from tests.support.marker_scores import h_score, icc, measure, signed_matches
+from raypath.tasks.ihc.stains import density_levels, find_stains, separate
+from tests.support.discs import AEC, DAB, FAST_RED, discs, varied
+from tests.support.marker_scores import graded, h_score, icc, measure, signed_matches
+from tests.support.pigments import FORMS, PIGMENT_COLOURS, pigmented, with_stained_rim
 
 KI67_MPP, HER2_MPP = 0.3, 0.5
 MATCH_UM = 6
+RIGHT_WITHIN = 5  # points of the H-score
+FIELDS_IN_CORE = 8
 GENERATED_CORES = 20
 SCANS_MPP = (0.25, 0.5, 0.7, 1.0)
 
@@ -93,20 +99,28 @@ def generated() -> None:
 
 
 def resolution() -> None:
-    """Real images, shrunk and saved again as JPEG."""
-    for folder, mpp, compartment, coarser in (
-        ("ihc-ki67", KI67_MPP, "nucleus", 0.5),
-        ("ihc-ki67", KI67_MPP, "nucleus", 1.0),
-        ("ihc-her2", HER2_MPP, "membrane", 0.7),
-        ("ihc-her2", HER2_MPP, "membrane", 1.0),
+    """Real images, shrunk and saved again. Eight Ki-67 fields have the area of a 0.6 mm core."""
+    for folder, mpp, compartment, coarser, suffix in (
+        ("ihc-ki67", KI67_MPP, "nucleus", 0.5, ".png"),
+        ("ihc-ki67", KI67_MPP, "nucleus", 0.5, ".jpg"),
+        ("ihc-ki67", KI67_MPP, "nucleus", 1.0, ".jpg"),
+        ("ihc-her2", HER2_MPP, "membrane", 0.7, ".jpg"),
+        ("ihc-her2", HER2_MPP, "membrane", 1.0, ".jpg"),
     ):
-        changes = []
+        before, after = [], []
         for image in images(folder):
             small = cv2.resize(image[..., ::-1], None, fx=mpp / coarser, fy=mpp / coarser, interpolation=cv2.INTER_AREA)
-            small = cv2.imdecode(cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 85])[1], cv2.IMREAD_COLOR_RGB)
-            before, after = measure(image, mpp, compartment), measure(small, coarser, compartment)
-            changes.append(abs(h_score(after) - h_score(before)))
-        print(f"{folder} from {mpp} to {coarser}: moves by {np.mean(changes):.1f}, at most {max(changes):.1f}")
+            quality = [cv2.IMWRITE_JPEG_QUALITY, 85] if suffix == ".jpg" else []
+            small = cv2.imdecode(cv2.imencode(suffix, small, quality)[1], cv2.IMREAD_COLOR_RGB)
+            before.append(graded(measure(image, mpp, compartment)))
+            after.append(graded(measure(small, coarser, compartment)))
+        for together in (1, FIELDS_IN_CORE) if folder == "ihc-ki67" else (1,):
+            groups = [slice(first, first + together) for first in range(len(before) - together + 1)]
+            changes = [100 * abs(np.hstack(after[group]).mean() - np.hstack(before[group]).mean()) for group in groups]
+            print(
+                f"{folder} from {mpp} to {coarser} as {suffix}, {together} at once: "
+                f"moves by {np.mean(changes):.1f}, at most {max(changes):.1f}"
+            )
 
 
 def stains() -> None:
@@ -114,22 +128,49 @@ def stains() -> None:
     for folder, mpp in sets.items():
         print(folder, Counter(str(find_stains([image], mpp).staining) for image in images(folder)))
     for name, chromogen in {"DAB": DAB, "AEC": AEC, "Fast Red": FAST_RED}.items():
-        cores = (varied(seed, compartment, 120) for seed in range(GENERATED_CORES) for compartment in Compartment)
-        scans = (core.scan(**scanner | {"chromogen": chromogen}) for core, scanner in cores)
-        print("generated", name, Counter(str(find_stains([scan], 0.5).staining) for scan in scans))
+        results: Counter[str] = Counter()
+        for seed, compartment in itertools.product(range(GENERATED_CORES), Compartment):
+            core, scanner = varied(seed, compartment, 120)
+            scan = core.scan(**(scanner if name == "DAB" else scanner | {"chromogen": chromogen}))
+            results[result_of(scan, compartment, core.h_score)] += 1
+        print("generated", name, results)
+        fields = (recoloured(field, chromogen) for field in images("ihc-ki67"))
+        found = [find_stains([field], KI67_MPP) for field in fields]
+        refused = sum(not one.staining.can_be_scored for one in found)
+        print(f"Ki-67 in {name}: {refused} refused, {sum(one.is_reddish for one in found)} refused or in doubt")
+
+
+def recoloured(image: np.ndarray, chromogen: np.ndarray) -> np.ndarray:
+    found = find_stains([image], KI67_MPP)
+    _, dab = separate(density_levels(image, found), found)
+    return (image * 10 ** (dab[..., None] / LEVELS_PER_OD * (DAB - chromogen))).clip(0, 255).astype(np.uint8)
+
+
+def result_of(scan: np.ndarray, compartment: str, true_score: float) -> str:
+    found = find_stains([scan], 0.5)
+    if not found.staining.can_be_scored:
+        return "refused"
+    measured = measure(scan, 0.5, compartment)
+    if score_doubts(measured.doubts, found, h_score(measured)):
+        return "in doubt"
+    return "right" if abs(h_score(measured) - true_score) <= RIGHT_WITHIN else "wrong"
 
 
 def pigment() -> None:
-    """The H-scores of cores with no marker, so 0 is right."""
-    for compartment in Compartment:
-        for name in ("black grains", "brown grains", "stained edge"):
-            core = discs(0, (1, 0, 0, 0), compartment, diameter_um=300)
-            deposits = grains(core.dab.shape, 0, deposits=40)
-            core.dab += 0.9 * deposits * (name == "brown grains")
-            core.dab += 0.6 * np.exp(-abs(core.depth_um) / 20) * (core.depth_um > 0) * (name == "stained edge")
-            measured = measure(core.scan(grey=1.2 * deposits * (name == "black grains")), 0.5, compartment)
-            left_out = measured.pigment_cells + measured.edge_cells
-            print(f"{compartment}, {name}: {h_score(measured):.1f}, {left_out} of {len(core.grades)} left out")
+    """Painted on a core with no marker, generated or real, so 0 is right. Then false alarms on real stains."""
+    grounds = discs(0, (1, 0, 0, 0), diameter_um=400).scan(), images("ihc-her2")[1][900:1760, 900:1760]
+    for form in FORMS:
+        scans = [pigmented(ground, form, colour, 50) for ground in grounds for colour in PIGMENT_COLOURS.values()]
+        print(form, {str(name): dict(Counter(result_of(scan, name, 0) for scan in scans)) for name in Compartment})
+    results: Counter[str] = Counter()
+    for depth_um, density, share in itertools.product((15, 60, 150), (0.3, 0.8), (0.1, 0.5, 1)):
+        scan = with_stained_rim(discs(0, (1, 0, 0, 0), diameter_um=600), depth_um, density, share).scan()
+        results.update(result_of(scan, compartment, 0) for compartment in Compartment)
+    print("rims", results)
+    for folder, mpp, compartment in (("ihc-ki67", KI67_MPP, "nucleus"), ("ihc-her2", HER2_MPP, "membrane")):
+        real = [measure(image, mpp, compartment) for image in images(folder)]
+        left_out, kept = sum(one.pigment_cells + one.edge_cells for one in real), sum(len(one.x) for one in real)
+        print(f"{folder}: {sum(bool(one.doubts) for one in real)} in doubt; {left_out} cells left out, {kept} kept")
 
 
 def speed() -> None:

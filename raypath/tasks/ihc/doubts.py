@@ -16,7 +16,7 @@ class Doubt(StrEnum):
     CLUMPS = "pigment: the brown spots are not shaped like nuclei"
     NO_NUCLEUS = "pigment: the brown spots have no blue nucleus"
     FILLED = "pigment: the brown fills the cells and is no membrane"
-    BESIDE_PIGMENT = "pigment: the positive cells lie beside it"
+    MORE_PIGMENT = "pigment: brown grains are left out, but clumps may be counted"
     DEEP_STRETCH = "stained edge: a deep stretch of it is counted"
     DEEP_EDGE = "stained edge: most of the core is left out"
     NO_GLASS = "no glass: a tint may be read as DAB"
@@ -41,5 +41,5 @@ def doubt_remarks(cores: Sequence[Record], stains: Stains | None) -> list[str]:
     doubted = [core for core in cores if core.get("score_doubts")]
     if doubted:
         reasons = some(sorted({core["score_doubts"] for core in doubted}), 2)
-        remarks.append(f"Check the score of {count(len(doubted), 'core')}, as score_doubts in cores.csv says: {reasons}.")
+        remarks.append(f"Check {count(len(doubted), 'score')}, for what score_doubts in cores.csv says: {reasons}.")
     return remarks

@@ -10,9 +10,9 @@ from raypath.tasks.ihc.compartments import Compartment, compartment_levels
 from raypath.tasks.ihc.doubts import FEWEST_POINTS, Doubt
 from raypath.tasks.ihc.edges import stained_edge
 from raypath.tasks.ihc.network import NETWORK_MPP
-from raypath.tasks.ihc.nuclei import Nuclei, edge_width, find_nuclei, looks_like_tumor
-from raypath.tasks.ihc.pigment import beside, pigment_mask
-from raypath.tasks.ihc.pigmented_cells import Positives, granular, unlike_marker
+from raypath.tasks.ihc.nuclei import edge_width, find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.pigment import pigment_masks
+from raypath.tasks.ihc.pigmented_cells import pigmented_cells
 from raypath.tasks.ihc.rays import at_centres
 from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine_detail
 
@@ -24,6 +24,8 @@ DEFAULT_THRESHOLDS: dict[str, tuple[float, float, float]] = dict.fromkeys(Compar
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5
+# So much of the tissue in grains of this level means pigment. Dotted membranes are paler, and reach a fifth of it.
+_MUCH_PIGMENT, _DARK_GRAINS = 0.0015, 30
 _MOST_AT_EDGE = 0.5  # of the cells. More may be a positive tumour around a negative middle
 
 
@@ -64,11 +66,13 @@ def measure_core(
     is_nuclear = compartment == Compartment.NUCLEUS
     nuclei = find_nuclei(haematoxylin, dab, is_nuclear)
     blur_um = edge_width(fine_densities, WORKING_MPP, nuclei)
-    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities, blur_um)
+    spare_rims = compartment == Compartment.MEMBRANE
+    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities, blur_um, spare_rims)
     levels = compartment_levels(fine_dab if is_nuclear else detailed_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
-    pigment = pigment_mask(densities, dab, NETWORK_MPP, detailed_dab).view(bool)
+    carbon, brown_grains = pigment_masks(densities, dab, NETWORK_MPP, detailed_dab)
+    pigment = (carbon | brown_grains).view(bool)
     rim = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP)
     edge = rim.sure.view(bool) & ~pigment
     is_wanted = looks_like_tumor(nuclei, haematoxylin, dab) if tumor_only else np.ones(len(levels), bool)
@@ -80,17 +84,20 @@ def measure_core(
     at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
 
-    doubtful_areas = {Doubt.BESIDE_PIGMENT: beside(pigment.view(np.uint8), NETWORK_MPP), Doubt.DEEP_STRETCH: rim.doubtful}
-    is_pigmented, doubts = _pigmented(
-        nuclei[counts], levels[counts], compartment, fine_densities, fine_dab, doubtful_areas
-    )
-    under_pigment[counts] = is_pigmented
-    counts &= ~under_pigment
+    points = counts * grades(levels, DEFAULT_THRESHOLDS[compartment]) * (100 / max(counts.sum(), 1))  # of the H-score
+    is_pigmented, doubts = pigmented_cells(nuclei, levels, points, fine_densities, fine_dab, WORKING_MPP, compartment)
+    under_pigment |= is_pigmented
+    counts &= ~is_pigmented
+    tissue_area = max(int(np.count_nonzero(tissue)), 1)
+    has_much_pigment = np.count_nonzero(tissue & brown_grains & (dab >= _DARK_GRAINS)) >= _MUCH_PIGMENT * tissue_area
+    if has_much_pigment and points[counts].sum() >= FEWEST_POINTS and not doubts:
+        doubts.append(Doubt.MORE_PIGMENT)
+    if points[at_centres(rim.doubtful.view(bool), NETWORK_MPP, nuclei.centres)].sum() >= FEWEST_POINTS:
+        doubts.append(Doubt.DEEP_STRETCH)
     if at_edge.sum() > _MOST_AT_EDGE * is_wanted.sum():
-        doubts += (Doubt.DEEP_EDGE,)
+        doubts.append(Doubt.DEEP_EDGE)
 
     counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
-    tissue_area = max(int(np.count_nonzero(tissue)), 1)
     return Measured(
         x=(nuclei.centres.real[counts] * image.shape[1] / (width * NETWORK_MPP)).astype(np.float32),
         y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NETWORK_MPP)).astype(np.float32),
@@ -101,34 +108,8 @@ def measure_core(
         pigment_fraction=float(np.count_nonzero(tissue & pigment) / tissue_area),
         edge_cells=int(at_edge.sum()),
         edge_fraction=float(np.count_nonzero(tissue & edge) / tissue_area),
-        doubts=doubts,
+        doubts=tuple(doubts),
     )
-
-
-def _pigmented(
-    nuclei: Nuclei,
-    levels: np.ndarray,
-    compartment: Compartment,
-    densities: np.ndarray,
-    dab: np.ndarray,
-    doubtful_areas: dict[Doubt, np.ndarray],
-) -> tuple[np.ndarray, tuple[Doubt, ...]]:
-    """Which cells are surely full of pigment, and the doubts about the others' score."""
-    points = 100 * grades(levels, DEFAULT_THRESHOLDS[compartment]).astype(float) / max(len(levels), 1)
-    is_pigmented = np.zeros(len(levels), bool)
-    if points.sum() < FEWEST_POINTS:
-        return is_pigmented, ()
-    is_positive = points > 0
-    positives = Positives(nuclei[is_positive], levels[is_positive], points[is_positive])
-    is_granular = granular(positives, densities, WORKING_MPP, compartment)
-    looks = unlike_marker(positives, densities, dab, WORKING_MPP, compartment)
-    for doubt, area in doubtful_areas.items():
-        looks[doubt] = at_centres(area.view(bool), NETWORK_MPP, positives.nuclei.centres)
-    if not is_granular.any():
-        return is_pigmented, tuple(doubt for doubt, cells in looks.items() if positives.matter(cells))
-    if compartment != Compartment.CYTOPLASM:  # where true markers can be granular, such as AMACR
-        is_pigmented[is_positive] = is_granular
-    return is_pigmented, (Doubt.GRAINS,) if points[~is_pigmented].sum() >= FEWEST_POINTS else ()
 
 
 def _resized(image: np.ndarray, width: int, height: int) -> np.ndarray:

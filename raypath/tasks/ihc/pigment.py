@@ -21,18 +21,15 @@ _DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.05  # a deposit is a square of a cell's widt
 # Membranes can be dotted too, but DAB then tints the tissue around them. Near a deposit, this share at most is tinted.
 _AROUND_UM, _MOST_TINTED, _TINT = 31, 0.3, 6
 _PIGMENT_MARGIN_UM = 4
-_BESIDE_UM = 8
 
 
-def pigment_mask(densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: np.ndarray) -> np.ndarray:
-    """Carbon, and deposits of brown grains, with a margin. `fine_dab` is `dab` at a finer resolution."""
-    pigment = _carbon(densities, mpp) | _brown_deposits(fine_dab, mpp * len(dab) / len(fine_dab), dab.shape, mpp)
-    return cv2.dilate(pigment, _square(2 * _PIGMENT_MARGIN_UM, mpp))
-
-
-def beside(pigment: np.ndarray, mpp: float) -> np.ndarray:
-    """Where there may be more of it, in clumps."""
-    return cv2.dilate(pigment, _square(2 * _BESIDE_UM, mpp))
+def pigment_masks(
+    densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Carbon, and deposits of brown grains, each with a margin. `fine_dab` is `dab` at a finer resolution."""
+    brown = _brown_deposits(fine_dab, mpp * len(dab) / len(fine_dab), dab.shape, mpp)
+    margin = _square(2 * _PIGMENT_MARGIN_UM, mpp)
+    return cv2.dilate(_carbon(densities, mpp), margin), cv2.dilate(brown, margin)
 
 
 def _square(side_um: float, mpp: float) -> np.ndarray:
@@ -69,12 +66,25 @@ def _sums_by_spot(densities: np.ndarray, spots: np.ndarray, count: int) -> list[
     return [np.bincount(spots.ravel()[pixels], channel, count) for channel in densities.reshape(-1, 3)[pixels].T]
 
 
+def _in_short_spots(mask: np.ndarray, longest_px: float) -> np.ndarray:
+    """Of a boolean mask, the spots that are neither wider nor higher than that."""
+    # OpenCV's own statistics of spots would take three times as long, since they visit the background too.
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    pixels = np.flatnonzero(mask)
+    spots = labels.ravel()[pixels]
+    is_short = np.ones(count, bool)
+    for places in np.divmod(pixels, mask.shape[1]):
+        first = np.full(count, mask.size)
+        np.minimum.at(first, spots, places)
+        is_short[spots[places - first[spots] + 1 > longest_px]] = False
+    short = np.zeros(mask.shape, bool)
+    short.ravel()[pixels[is_short[spots]]] = True
+    return short
+
+
 def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp: float) -> np.ndarray:
     """As a mask of `shape`, at `mpp`."""
-    _, spots, sizes, _ = cv2.connectedComponentsWithStats((dab >= _BETWEEN_GRAINS).view(np.uint8))
-    is_short = sizes[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) * dab_mpp <= _GRAIN_UM
-    is_grain = dab >= _GRAIN_LEVEL
-    is_grain[is_grain] = is_short[spots[is_grain]]
+    is_grain = _in_short_spots(dab >= _BETWEEN_GRAINS, _GRAIN_UM / dab_mpp) & (dab >= _GRAIN_LEVEL)
 
     def share_nearby(mask: np.ndarray, side_um: float) -> np.ndarray:
         shrunk = cv2.resize(mask.view(np.uint8) * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA)

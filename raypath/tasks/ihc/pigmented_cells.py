@@ -19,21 +19,21 @@ _LEAST_SHARE = 0.25  # of the H-score
 _INSIDE = np.float32([0.25, 0.45, 0.65])  # shares of the way to the nucleus's edge
 _OUTSIDE_UM = np.float32([1.0, 1.7, 2.4])
 _NOISE = 5  # levels
-# Graininess is about 0.15 for speckled Ki-67 and dotted HER2, and 0.3 for packed grains of 1 to 2 µm.
-_GRAINY, _SOMEWHAT_GRAINY = 0.245, 0.2
+# Graininess is about 0.15 for speckled Ki-67 and dotted HER2, and 0.25 for packed grains of 1 to 2 µm.
+_GRAINY, _SOMEWHAT_GRAINY = 0.225, 0.18
 _UNEVEN = 0.2  # the rays' darkest points differ by this share. A thin, sharp membrane seems grainy too, but is even
 _YELLOW = 0.31  # (green - red) / (blue - red) of the densities. DAB has 0.45 to 0.6, and haemosiderin about 0.25
 _FILLED = 0.75  # the palest point outside the nucleus over the membrane's level. Strong HER2 has about 0.2
 _BROWN_SPOT_LEVEL, _BROWN_SPOT_RATIO = 30, 0.8  # of a "nucleus" as brown as what lies around it
-# A marker leaves some nuclei faint, and pigment is dark throughout: its palest tenth has this share of its usual level.
-_EVENLY_DARK = 0.57
+# A marker leaves some nuclei faint, and pigment is dark throughout: its palest twentieth has this share of its usual level.
+_EVENLY_DARK = 0.55
 _LOBED = 0.11  # how far an outline departs from an ellipse, as a share of its radius
 _MIXED_SIZES = 1.4  # the upper quartile of the radii over the lower
 _OUTLINE_STEPS = np.linspace(0.1, 1.9, 19, dtype=np.float32)
 
 
 @dataclass(frozen=True)
-class Positives:
+class _Positives:
     """A core's positive cells."""
 
     nuclei: Nuclei
@@ -45,22 +45,46 @@ class Positives:
         return bool(self.points[chosen].sum() >= max(FEWEST_POINTS, _LEAST_SHARE * self.points.sum()))
 
 
-def granular(positives: Positives, densities: np.ndarray, mpp: float, compartment: Compartment) -> np.ndarray:
+def pigmented_cells(
+    nuclei: Nuclei,
+    levels: np.ndarray,
+    points: np.ndarray,
+    densities: np.ndarray,
+    dab: np.ndarray,
+    mpp: float,
+    compartment: Compartment,
+) -> tuple[np.ndarray, list[Doubt]]:
+    """Which cells are surely full of pigment, and the doubts about the others. `points` add up to the H-score."""
+    is_pigmented = np.zeros(len(levels), bool)
+    if points.sum() < FEWEST_POINTS:
+        return is_pigmented, []
+    is_positive = points > 0
+    positives = _Positives(nuclei[is_positive], levels[is_positive], points[is_positive])
+    is_granular = _granular(positives, densities, mpp, compartment)
+    if not is_granular.any():
+        looks = _unlike_marker(positives, densities, dab, mpp, compartment)
+        return is_pigmented, [doubt for doubt, cells in looks.items() if positives.matter(cells)]
+    if compartment != Compartment.CYTOPLASM:  # where a true marker can be granular, as AMACR is
+        is_pigmented[is_positive] = is_granular
+    return is_pigmented, [Doubt.GRAINS] if points[~is_pigmented].sum() >= FEWEST_POINTS else []
+
+
+def _granular(positives: _Positives, densities: np.ndarray, mpp: float, compartment: Compartment) -> np.ndarray:
     """Which cells lie in packed grains. Grains within a nucleus alone are a marker's own pattern."""
-    blue = cv2.extractChannel(densities, 2)  # which every brown absorbs most
+    darkness = cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY)  # JPEG keeps its detail, unlike that of the hue
     nuclei = positives.nuclei
     around = _outside(nuclei)
-    graininess = _graininess(blue, mpp, nuclei, around)
+    graininess = _graininess(darkness, mpp, nuclei, around)
     if compartment == Compartment.NUCLEUS:
-        graininess = np.minimum(graininess, _graininess(blue, mpp, nuclei, _inside(nuclei)))
-    darkest = along_rays(blue, mpp, nuclei.centres, around).max(axis=2)
+        graininess = np.minimum(graininess, _graininess(darkness, mpp, nuclei, _inside(nuclei)))
+    darkest = along_rays(darkness, mpp, nuclei.centres, around).max(axis=2)
     graininess *= darkest.std(axis=1) > _UNEVEN * darkest.mean(axis=1)
     is_grainy = graininess >= _GRAINY
     return graininess >= _SOMEWHAT_GRAINY if positives.matter(is_grainy) else np.zeros_like(is_grainy)
 
 
-def unlike_marker(
-    positives: Positives, densities: np.ndarray, dab: np.ndarray, mpp: float, compartment: Compartment
+def _unlike_marker(
+    positives: _Positives, densities: np.ndarray, dab: np.ndarray, mpp: float, compartment: Compartment
 ) -> dict[Doubt, np.ndarray]:
     """For each look that speaks against a marker, which cells have it."""
     nuclei, levels = positives.nuclei, positives.levels
@@ -106,7 +130,7 @@ def _is_yellow(densities: np.ndarray, mpp: float, nuclei: Nuclei, distances: np.
 def _are_clumps(dab: np.ndarray, mpp: float, nuclei: Nuclei) -> bool:
     """Whether the spots are all about equally dark, and also lobed or of very mixed sizes."""
     inside = along_rays(dab, mpp, nuclei.centres, _inside(nuclei))
-    palest, usual = np.percentile(inside.max(axis=(1, 2)), [10, 75])
+    palest, usual = np.percentile(inside.max(axis=(1, 2)), [5, 75])
     if palest < _EVENLY_DARK * usual:
         return False
     profiles = along_rays(dab, mpp, nuclei.centres, nuclei.outlines[..., None] * _OUTLINE_STEPS)

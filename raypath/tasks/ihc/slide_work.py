@@ -129,6 +129,7 @@ class _SlideScorer:
             return _Reading(stains)
         fault = f"It looks like {stains.staining}, and only haematoxylin with DAB can be scored."
         if stains.staining == Staining.H_AND_E:
+            fault += " A red chromogen in most of the tissue looks the same."
             fault += " If it is the block's H&E section, say so in a manifest: write H&E in a column `stain`."
         return _Reading(stains, other_stain(stains.staining), fault)
 

@@ -33,9 +33,9 @@ _TISSUE_OD, _CLEAR_HUE_OD, _OPAQUE_OD = 0.12, 0.35, 2.6  # summed over the chann
 _FEWEST_PIXELS = 20
 _BLUEST_PERCENT = 2
 # Warmth is (blue - red) / sum of the optical densities: -0.22 for haematoxylin, 0 for grey and 0.32 for DAB.
-_SURELY_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.14, -0.08
+_SURELY_HAEMATOXYLIN, _COLDEST_CHROMOGEN = -0.18, -0.08
 _WARMEST_HAEMATOXYLIN = -0.11, -0.06  # between these, the bluest tissue is less and less likely to be free of DAB
-_HUE_NOISE = 0.04
+_WARMER_THAN_STROMA = 0.02, 0.05  # and so it is between these, of which the first is noise
 _GREENEST_HAEMATOXYLIN = 0.47  # green's share of its density. More than this is eosin on top
 _VISIBLE_CHROMOGEN_OD = 0.15
 # Redness is the density that neither stain explains, for each unit of DAB. Scans of DAB have about -0.1, AEC has 0.11
@@ -50,8 +50,9 @@ _EOSIN_SHARE = 0.6  # eosin stains nearly all tissue, and a chromogen only some
 
 _LUMA = (0.299, 0.587, 0.114)  # JPEG's weights of red, green and blue in brightness
 _HAEMATOXYLIN_LUMA, _DAB_LUMA = float(np.dot(_LUMA, HAEMATOXYLIN)), float(np.dot(_LUMA, DAB))
-# The counterstain of cytoplasm and stroma is a median over 14 µm, which has no trace of a membrane or a nucleus.
-_GROUND_SHRINK, _GROUND_PX = 4, 7
+# The counterstain of cytoplasm and stroma is what fills a square of 10 µm: 5 pixels, once the image is shrunk.
+_GROUND_SHRINK, _WIDER_THAN_NUCLEUS = 4, np.ones((5, 5), np.uint8)
+_WIDER_THAN_MEMBRANE = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (7, 7))
 _RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much of its haematoxylin is read as DAB
 _MOST_RESTORED = 2  # times the DAB that the hue shows
 # Sharpening grows with the square of the blur, so that a line 1 µm wide is read at about its true density. The blur is
@@ -118,15 +119,21 @@ def separate(densities: np.ndarray, stains: Stains) -> tuple[np.ndarray, np.ndar
     return haematoxylin, dab
 
 
-def with_fine_detail(dab: np.ndarray, haematoxylin: np.ndarray, densities: np.ndarray, blur_um: float) -> np.ndarray:
+def with_fine_detail(
+    dab: np.ndarray, haematoxylin: np.ndarray, densities: np.ndarray, blur_um: float, spare_rims: bool
+) -> np.ndarray:
     """The levels of DAB outside the nuclei at 0.5 µm/px, with thin lines and grains as dark as they are on the slide.
 
     JPEG keeps brightness and smears hue, so up to half of a membrane is read as haematoxylin, and more so in a coarser
     scan. So the hue only says where there is DAB, and the brightness says how much. Sharpening then undoes the blur.
+    With `spare_rims`, nothing is given back at the edge of a nucleus, where it would pass for a membrane.
     """
     size = dab.shape[::-1]
     shrunk = cv2.resize(haematoxylin, [-(-side // _GROUND_SHRINK) for side in size], interpolation=cv2.INTER_AREA)
-    ground = cv2.resize(cv2.medianBlur(shrunk, _GROUND_PX), size)
+    ground = cv2.resize(cv2.morphologyEx(shrunk, cv2.MORPH_OPEN, _WIDER_THAN_NUCLEUS), size)
+    if spare_rims:
+        nuclei = cv2.morphologyEx(haematoxylin, cv2.MORPH_OPEN, _WIDER_THAN_MEMBRANE)
+        ground = cv2.max(ground, cv2.dilate(nuclei, np.ones((3, 3), np.uint8)))
     darkness = cv2.cvtColor(densities, cv2.COLOR_RGB2GRAY)
     by_brightness = cv2.addWeighted(darkness, 1 / _DAB_LUMA, ground, -_HAEMATOXYLIN_LUMA / _DAB_LUMA, 0)
     most_by_hue = cv2.addWeighted(dab, _MOST_RESTORED, haematoxylin, -_MOST_RESTORED * _RIM_AS_DAB, 0)
@@ -198,8 +205,8 @@ def _own_haematoxylin(tissue: np.ndarray) -> Colour:
     # Trust fades and never jumps, or a trifle would move the scores of a slide that lies at a limit.
     trust = np.interp(_warmth(bluest), _WARMEST_HAEMATOXYLIN, [1, 0])
     if len(pale) >= _FEWEST_PIXELS:  # if the stroma is bluer, every nucleus has some DAB
-        over_stroma = _warmth(bluest) - max(np.median(_warmth(pale)), _SURELY_HAEMATOXYLIN - _HUE_NOISE)
-        trust *= np.interp(over_stroma, [_HUE_NOISE / 2, 2 * _HUE_NOISE], [1, 0])
+        over_stroma = _warmth(bluest) - max(np.median(_warmth(pale)), _SURELY_HAEMATOXYLIN)
+        trust *= np.interp(over_stroma, _WARMER_THAN_STROMA, [1, 0])
     own = trust * bluest / np.linalg.norm(bluest) + (1 - trust) * np.array(HAEMATOXYLIN)
     return _colour(own / np.linalg.norm(own))
 

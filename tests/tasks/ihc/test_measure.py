@@ -8,9 +8,11 @@ import pytest
 from raypath.demo.immunostain import stained_core
 from raypath.tasks.ihc import network
 from raypath.tasks.ihc.compartments import Compartment
+from raypath.tasks.ihc.doubts import Doubt
 from raypath.tasks.ihc.measure import coarsest_mpp
 from tests.support.discs import discs, grains, varied
 from tests.support.marker_scores import graded, h_score, icc, matches, measure, points, signed_matches
+from tests.support.pigments import PIGMENT_COLOURS, pigmented, with_stained_rim
 
 NEGATIVE = (1, 0, 0, 0)
 
@@ -38,6 +40,13 @@ def test_h_scores_agree_with_the_truth(scores):
 def test_h_scores_hardly_depend_on_the_scan_s_resolution(scores):
     _, fine, usual = scores
     assert abs(fine - usual).mean() < 10
+
+
+@pytest.mark.parametrize(("seed", "compartment"), [(6, "cytoplasm"), (9, "membrane")])
+def test_blur_and_strong_compression_do_not_make_them_depend_on_it(seed, compartment):
+    core, scanner = varied(seed, compartment, diameter_um=160)
+    fine, usual = (h_score(measure(core.scan(mpp, **scanner), mpp, compartment)) for mpp in (0.25, 0.5))
+    assert abs(fine - usual) < 10
 
 
 @pytest.mark.parametrize("mpp", [0.3, 0.5, 1.0])
@@ -80,10 +89,11 @@ def test_dab_in_another_compartment_does_not_count(stained, measured):
     assert h_score(measure(image, 0.5, measured)) < 10
 
 
-def test_a_haze_of_dab_makes_no_membranes_of_the_rims_of_dark_nuclei():
+@pytest.mark.parametrize("compartment", ["cytoplasm", "membrane"])
+def test_a_haze_of_dab_makes_no_marker_of_the_rims_of_dark_nuclei(compartment):
     core = discs(5, NEGATIVE, diameter_um=130, nucleus_um=6, chromatin=0.8)
     core.dab += 0.12 * (core.depth_um > 0)
-    assert h_score(measure(core.scan(), 0.5, "membrane")) == 0
+    assert h_score(measure(core.scan(), 0.5, compartment)) == 0
 
 
 def test_a_membrane_needs_a_finer_scan_than_a_nucleus():
@@ -142,6 +152,50 @@ def test_a_marker_is_taken_neither_for_pigment_nor_for_an_edge(compartment):
     measured = measure(discs(11, (1, 1, 1, 3), compartment, diameter_um=250).scan(), 0.5, compartment)
     assert measured.pigment_cells == 0
     assert measured.edge_cells == 0
+    assert measured.doubts == ()
+
+
+@pytest.fixture(scope="module")
+def negative_scan():
+    return discs(12, NEGATIVE, diameter_um=200).scan()
+
+
+@pytest.mark.parametrize(
+    ("form", "colour", "compartment", "doubt"),
+    [
+        ("clumps", "melanin", "nucleus", Doubt.CLUMPS),
+        ("clumps", "brown", "membrane", Doubt.NO_NUCLEUS),
+        ("grainy cells", "brown", "cytoplasm", Doubt.GRAINS),
+        ("filled cells", "brown", "membrane", Doubt.FILLED),
+        ("filled cells", "haemosiderin", "cytoplasm", Doubt.YELLOW),
+    ],
+)
+def test_pigment_that_may_be_dab_puts_the_score_in_doubt(negative_scan, form, colour, compartment, doubt):
+    image = pigmented(negative_scan, form, PIGMENT_COLOURS[colour], 15)
+    assert doubt in measure(image, 0.5, compartment).doubts
+
+
+def test_cells_full_of_grains_are_left_out(negative_scan):
+    image = pigmented(negative_scan, "grainy cells", PIGMENT_COLOURS["brown"], 15)
+    assert measure(image, 0.5, "membrane").pigment_cells >= 15
+
+
+def test_brown_grains_beside_a_marker_put_its_score_in_doubt():
+    image = pigmented(discs(13, (4, 0, 1, 1)).scan(), "grains", PIGMENT_COLOURS["brown"], 15)
+    assert measure(image).doubts == (Doubt.MORE_PIGMENT,)
+
+
+def test_a_stained_stretch_of_the_rim_is_left_out_and_the_rest_is_kept():
+    core = with_stained_rim(discs(14, NEGATIVE, diameter_um=250), depth_um=25, density=0.3, share=0.15)
+    measured = measure(core.scan())
+    assert h_score(measured) == 0
+    assert 0 < measured.edge_cells < 0.15 * len(core.grades)
+
+
+@pytest.mark.parametrize(("share", "doubt"), [(0.3, Doubt.DEEP_STRETCH), (1, Doubt.DEEP_EDGE)])
+def test_a_deep_edge_puts_the_score_in_doubt(share, doubt):
+    core = with_stained_rim(discs(14, NEGATIVE, diameter_um=250), depth_um=60, density=0.5, share=share)
+    assert doubt in measure(core.scan()).doubts
 
 
 @pytest.mark.parametrize("compartment", Compartment)
@@ -161,6 +215,7 @@ def test_real_ki67_cells_are_found_with_their_sign(real_data):
         is_positive = graded(measured) > 0
         marked = true[["x", "y"]].to_numpy(), true["positive"].to_numpy()
         right += signed_matches(points(measured), is_positive, *marked, reach_um / mpp)
+        assert measured.doubts == ()
         cells += len(true) + len(is_positive)
         errors.append(abs(is_positive.mean() - true["positive"].mean()))
     assert 2 * right / cells >= 0.75
@@ -177,3 +232,4 @@ def test_real_her2_cores_rank_as_the_study_scored_them(real_data):
     assert 30 < h_score(measured[2]) < 150
     assert h_score(measured[3]) > 180
     assert measured[2].pigment_fraction < 0.01  # its membranes are dotted
+    assert not any(core.doubts for core in measured.values())

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from raypath.tasks.ihc.doubts import Doubt, doubt_remarks, score_doubts
 from raypath.tasks.ihc.stains import Staining, Stains, density_levels, find_stains, separate
 from tests.support.discs import AEC, DAB, FAST_RED, HAEMATOXYLIN, discs
 
@@ -53,6 +54,25 @@ def test_fast_red_is_refused(compartment, shares):
 def test_aec_is_a_red_chromogen():
     image = discs(3, (1, 0, 1, 1), "cytoplasm", diameter_um=100).scan(chromogen=AEC)
     assert staining(image) == Staining.RED_CHROMOGEN
+
+
+def test_a_hue_between_dab_and_aec_is_in_doubt():
+    stains = find_stains([discs(3, (1, 0, 1, 1), "cytoplasm", diameter_um=100).scan(chromogen=(AEC + DAB) / 2)], 0.5)
+    assert score_doubts((), stains, 100) == Doubt.REDDISH
+
+
+def test_a_tinted_field_without_glass_is_remarked_on():
+    field = discs(4, (1, 0, 0, 0), diameter_um=100).scan(white=(245, 210, 140))[70:190, 70:190]
+    stains = find_stains([field], 0.5)
+    core = {"score_doubts": score_doubts((), stains, 100)}
+    no_glass, check = doubt_remarks([core], stains)
+    assert no_glass.startswith("No clear glass was seen")
+    assert Doubt.NO_GLASS in check
+
+
+def test_a_plain_core_gets_no_remark():
+    stains = find_stains([discs(5, (1, 1, 1, 1), diameter_um=100).scan()], 0.5)
+    assert doubt_remarks([{"score_doubts": score_doubts((), stains, 100)}], stains) == []
 
 
 def test_real_dab_is_never_refused(real_data):
