@@ -30,6 +30,8 @@ METHOD_COLUMNS = pa.schema(
 )
 # With --model: the class of the core's tissue, and what decided where its tumour is.
 MODEL_COLUMNS = pa.schema([("final_class", pa.string()), ("tumor_by", pa.string())])
+# The class under which a core's score counts. It depends on other sections, so only the tables have it.
+TISSUE_COLUMNS = pa.schema([("tissue_class", pa.string()), ("tissue_class_source", pa.string())])
 _DETAILS = [field for field in CORES if field.name != "image"]
 SCORED_CORES = pa.schema([*_DETAILS, *MARKER_COLUMNS, *METHOD_COLUMNS, *MODEL_COLUMNS, *COUNT_COLUMNS])
 
@@ -50,9 +52,8 @@ def kind_of_reason(unscored: str) -> str:
     return unscored.partition(":")[0]
 
 
-def thresholds_of(recipe: Recipe, core: Record) -> Thresholds:
-    """Those that gave the core's scores."""
-    return recipe.thresholds or DEFAULT_THRESHOLDS[core["compartment"]]
+def thresholds_of(recipe: Recipe) -> Thresholds:
+    return recipe.thresholds or DEFAULT_THRESHOLDS
 
 
 def cells_file(slide_id: str) -> str:
