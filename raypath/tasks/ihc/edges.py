@@ -92,7 +92,7 @@ def _widened(depths: np.ndarray) -> np.ndarray:
 
 def _sectors(is_tissue: np.ndarray) -> np.ndarray:
     """The number of each pixel's sector, around the middle of the tissue."""
-    rows, columns = np.indices(is_tissue.shape, np.float32)
+    rows, columns = np.mgrid[: is_tissue.shape[0], : is_tissue.shape[1]]
     angles = np.arctan2(rows - rows[is_tissue].mean(), columns - columns[is_tissue].mean())
     return np.floor(angles * (_SECTORS / (2 * np.pi))).astype(int) % _SECTORS
 

@@ -83,7 +83,7 @@ def measure_core(
     at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
 
-    points = counts * grades(levels, DEFAULT_THRESHOLDS[compartment]) * (100 / max(counts.sum(), 1))  # of the H-score
+    points = counts * grades(levels, DEFAULT_THRESHOLDS) * (100 / max(counts.sum(), 1))  # of the H-score
     is_pigmented, doubts = pigmented_cells(nuclei, levels, points, fine_densities, fine_dab, WORKING_MPP, compartment)
     under_pigment |= is_pigmented
     counts &= ~is_pigmented

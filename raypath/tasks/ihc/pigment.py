@@ -71,7 +71,7 @@ def _in_short_spots(mask: np.ndarray, longest_px: float) -> np.ndarray:
     # OpenCV's own statistics of spots would take three times as long, since they visit the background too.
     count, labels = cv2.connectedComponents(mask.view(np.uint8))
     pixels = np.flatnonzero(mask)
-    spots = labels.ravel()[pixels]
+    spots = labels.ravel()[pixels].astype(np.intp)
     is_short = np.ones(count, bool)
     for places in np.divmod(pixels, mask.shape[1]):
         first = np.full(count, mask.size)

@@ -16,8 +16,8 @@ from raypath.tasks.ihc.rays import DIRECTIONS, RAYS, along_rays, at_centres
 
 _LEAST_SHARE = 0.25  # of the H-score
 
-_INSIDE = np.float32([0.25, 0.45, 0.65])  # shares of the way to the nucleus's edge
-_OUTSIDE_UM = np.float32([1.0, 1.7, 2.4])
+_INSIDE = np.array([0.25, 0.45, 0.65], np.float32)  # shares of the way to the nucleus's edge
+_OUTSIDE_UM = np.array([1.0, 1.7, 2.4], np.float32)
 _NOISE = 5  # levels
 # Graininess is about 0.15 for speckled Ki-67 and dotted HER2, and 0.25 for packed grains of 1 to 2 µm.
 _GRAINY, _SOMEWHAT_GRAINY = 0.225, 0.18
@@ -25,7 +25,7 @@ _UNEVEN = 0.2  # the rays' darkest points differ by this share. A thin, sharp me
 _YELLOW = 0.31  # (green - red) / (blue - red) of the densities. DAB has 0.45 to 0.6, and haemosiderin about 0.25
 _FILLED = 0.75  # the palest point outside the nucleus over the membrane's level. Strong HER2 has about 0.2
 _BROWN_SPOT_LEVEL, _BROWN_SPOT_RATIO = 30, 0.8  # of a "nucleus" as brown as what lies around it
-# A marker leaves some nuclei faint, and pigment is dark throughout: its palest twentieth has this share of its usual level.
+# A marker leaves some nuclei faint. Of pigment, even the palest twentieth has this share of the usual level.
 _EVENLY_DARK = 0.55
 _LOBED = 0.11  # how far an outline departs from an ellipse, as a share of its radius
 _MIXED_SIZES = 1.4  # the upper quartile of the radii over the lower
