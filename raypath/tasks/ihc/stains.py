@@ -57,7 +57,7 @@ _RIM_AS_DAB = 0.12  # JPEG greys the rim of a dark nucleus, and about this much 
 _MOST_RESTORED = 2  # times the DAB that the hue shows
 # Sharpening grows with the square of the blur, so that a line 1 µm wide is read at about its true density. The blur is
 # the width of a nucleus's edge, which the pixels alone make `_SHARPEST_UM`.
-_SHARPEST_UM, _SHARPENING_PER_UM2, _MOST_SHARPENING = 0.74, 1.8, 1.5
+_SHARPEST_UM, _SHARPENING_PER_UM2, _MOST_SHARPENING = 0.8, 2.2, 1.5
 
 
 class Staining(StrEnum):
