@@ -216,6 +216,8 @@ def _redness(tissue: np.ndarray) -> float | None:
 
     It is a slope in a regression on both stains, so the counterstain's own hue does not count.
     """
+    red, green, blue = tissue.T
+    tissue = tissue[green > np.minimum(red, blue)]  # green ink is the opposite of red, and would give the same slope
     if len(tissue) < _FEWEST_PIXELS:
         return None
     amounts = tissue @ _unmixing(HAEMATOXYLIN, DAB).T
