@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from raypath.store.markers import DAB_LEVELS
-from raypath.tasks.ihc.artefacts import pigment_mask, stained_edge
+from raypath.store.markers import DAB_LEVELS, grades
 from raypath.tasks.ihc.compartments import Compartment, compartment_levels
+from raypath.tasks.ihc.doubts import FEWEST_POINTS, Doubt
+from raypath.tasks.ihc.edges import stained_edge
 from raypath.tasks.ihc.network import NETWORK_MPP
-from raypath.tasks.ihc.nuclei import find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.nuclei import edge_width, find_nuclei, looks_like_tumor
+from raypath.tasks.ihc.pigment import pigment_masks
+from raypath.tasks.ihc.pigmented_cells import pigmented_cells
 from raypath.tasks.ihc.rays import at_centres
 from raypath.tasks.ihc.stains import Stains, density_levels, separate, with_fine_detail
 
@@ -20,6 +23,9 @@ DEFAULT_THRESHOLDS = (0.2, 0.4, 0.6)  # optical densities of DAB at which the gr
 
 _PALEST_TISSUE = 3  # levels of the two stains together
 _TISSUE_BLUR_PX = 5
+# So much of the tissue in grains of this level means pigment. Dotted membranes are paler, and reach a fifth of it.
+_MUCH_PIGMENT, _DARK_GRAINS = 0.0015, 30
+_MOST_AT_EDGE = 0.5  # of the cells. More may be a positive tumour around a negative middle
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Measured:
     pigment_fraction: float = 0.0  # of the tissue's area
     edge_cells: int = 0  # left out with a stained edge
     edge_fraction: float = 0.0  # of the tissue's area; 0 unless the edge is stained
+    doubts: tuple[Doubt, ...] = ()  # why the score may be wrong
 
 
 def coarsest_mpp(compartment: str) -> float:
@@ -57,12 +64,16 @@ def measure_core(
 
     is_nuclear = compartment == Compartment.NUCLEUS
     nuclei = find_nuclei(haematoxylin, dab, is_nuclear)
-    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities)
+    blur_um = edge_width(fine_densities, WORKING_MPP, nuclei)
+    spare_rims = compartment == Compartment.MEMBRANE
+    detailed_dab = with_fine_detail(fine_dab, fine_haematoxylin, fine_densities, blur_um, spare_rims)
     levels = compartment_levels(fine_dab if is_nuclear else detailed_dab, WORKING_MPP, nuclei, compartment)
 
     tissue = cv2.blur(cv2.add(haematoxylin, dab), (_TISSUE_BLUR_PX, _TISSUE_BLUR_PX)) >= _PALEST_TISSUE
-    pigment = pigment_mask(densities, dab, NETWORK_MPP, detailed_dab).view(bool)
-    edge = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP).view(bool) & ~pigment
+    carbon, brown_grains = pigment_masks(densities, dab, NETWORK_MPP, detailed_dab)
+    pigment = (carbon | brown_grains).view(bool)
+    rim = stained_edge(tissue.view(np.uint8), dab * ~pigment, NETWORK_MPP)
+    edge = rim.sure.view(bool) & ~pigment
     is_wanted = looks_like_tumor(nuclei, haematoxylin, dab) if tumor_only else np.ones(len(levels), bool)
     if within is not None:
         within = _resized_mask(within, width, height)
@@ -72,8 +83,20 @@ def measure_core(
     at_edge = is_wanted & at_centres(edge, NETWORK_MPP, nuclei.centres)
     counts = is_wanted & ~under_pigment & ~at_edge
 
-    counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
+    points = counts * grades(levels, DEFAULT_THRESHOLDS) * (100 / max(counts.sum(), 1))  # of the H-score
+    is_pigmented, doubts = pigmented_cells(nuclei, levels, points, fine_densities, fine_dab, WORKING_MPP, compartment)
+    under_pigment |= is_pigmented
+    counts &= ~is_pigmented
     tissue_area = max(int(np.count_nonzero(tissue)), 1)
+    has_much_pigment = np.count_nonzero(tissue & brown_grains & (dab >= _DARK_GRAINS)) >= _MUCH_PIGMENT * tissue_area
+    if has_much_pigment and points[counts].sum() >= FEWEST_POINTS and not doubts:
+        doubts.append(Doubt.MORE_PIGMENT)
+    if points[at_centres(rim.doubtful.view(bool), NETWORK_MPP, nuclei.centres)].sum() >= FEWEST_POINTS:
+        doubts.append(Doubt.DEEP_STRETCH)
+    if at_edge.sum() > _MOST_AT_EDGE * is_wanted.sum():
+        doubts.append(Doubt.DEEP_EDGE)
+
+    counted_tissue = _resized_mask(tissue & ~pigment & ~edge, width * factor, height * factor)
     return Measured(
         x=(nuclei.centres.real[counts] * image.shape[1] / (width * NETWORK_MPP)).astype(np.float32),
         y=(nuclei.centres.imag[counts] * image.shape[0] / (height * NETWORK_MPP)).astype(np.float32),
@@ -84,6 +107,7 @@ def measure_core(
         pigment_fraction=float(np.count_nonzero(tissue & pigment) / tissue_area),
         edge_cells=int(at_edge.sum()),
         edge_fraction=float(np.count_nonzero(tissue & edge) / tissue_area),
+        doubts=tuple(doubts),
     )
 
 

@@ -1,4 +1,4 @@
-"""What looks like DAB and is no marker: pigment, and a stained edge of the tissue.
+"""Find the pigment that can be told from DAB for sure: carbon, and separate brown grains.
 
 Images are uint8 levels, which are hundredths of optical density. Masks are uint8, 0 or 1.
 """
@@ -22,44 +22,14 @@ _DEPOSIT_UM, _DEPOSIT_SHARE = 11, 0.05  # a deposit is a square of a cell's widt
 _AROUND_UM, _MOST_TINTED, _TINT = 31, 0.3, 6
 _PIGMENT_MARGIN_UM = 4
 
-_EDGE_MPP = 4.0
-_GAP_UM = 40  # narrower gaps in the tissue make no edge
-_BAND_UM = 8
-_OUTER_BANDS = 3  # an edge's stain is darkest in one of these
-# Stain that goes deeper than this is taken for a lesion: so many bands, or this share of the way to the core's middle.
-_DEEPEST_EDGE_BANDS, _DEEPEST_EDGE_SHARE = 13, 0.33
-_DEEPEST_BAND = 255
-_EDGE_RATIO, _EDGE_EXCESS = 1.6, 5  # a stained edge has more DAB than the tissue under it, times one plus the other
-_FADED = 0.2  # of its excess
 
-
-def pigment_mask(densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: np.ndarray) -> np.ndarray:
-    """Carbon, and deposits of brown grains, with a margin. `fine_dab` is `dab` at a finer resolution."""
-    pigment = _carbon(densities, mpp) | _brown_deposits(fine_dab, mpp * len(dab) / len(fine_dab), dab.shape, mpp)
-    return cv2.dilate(pigment, _square(2 * _PIGMENT_MARGIN_UM, mpp))
-
-
-def stained_edge(tissue: np.ndarray, dab: np.ndarray, mpp: float) -> np.ndarray:
-    """The whole rim of the tissue, as deep as its stain goes, if it has clearly more DAB than the tissue under it."""
-    nothing = np.zeros_like(tissue)
-    size = [max(1, round(side * mpp / _EDGE_MPP)) for side in tissue.shape[::-1]]
-    coarse_tissue = cv2.resize(tissue, size, interpolation=cv2.INTER_NEAREST)
-    bands = _depth_bands(coarse_tissue)
-    if bands is None:
-        return nothing
-    is_tissue = coarse_tissue > 0
-    coarse_dab = cv2.resize(dab, size, interpolation=cv2.INTER_AREA)
-    profile = np.bincount(bands[is_tissue], coarse_dab[is_tissue]) / np.bincount(bands[is_tissue]).clip(1)
-    deepest = min(_DEEPEST_EDGE_BANDS, round(_DEEPEST_EDGE_SHARE * len(profile)))
-    if deepest <= _OUTER_BANDS:
-        return nothing
-    inner = profile[deepest : 2 * deepest].max()
-    darkest = int(profile[:_OUTER_BANDS].argmax())
-    if profile[darkest] <= _EDGE_RATIO * inner + _EDGE_EXCESS:
-        return nothing
-    has_faded = profile[darkest:] - inner < _FADED * (profile[darkest] - inner)
-    last_band = darkest + has_faded.argmax()
-    return cv2.resize((bands <= last_band).view(np.uint8), tissue.shape[::-1], interpolation=cv2.INTER_NEAREST)
+def pigment_masks(
+    densities: np.ndarray, dab: np.ndarray, mpp: float, fine_dab: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Carbon, and deposits of brown grains, each with a margin. `fine_dab` is `dab` at a finer resolution."""
+    brown = _brown_deposits(fine_dab, mpp * len(dab) / len(fine_dab), dab.shape, mpp)
+    margin = _square(2 * _PIGMENT_MARGIN_UM, mpp)
+    return cv2.dilate(_carbon(densities, mpp), margin), cv2.dilate(brown, margin)
 
 
 def _square(side_um: float, mpp: float) -> np.ndarray:
@@ -96,12 +66,25 @@ def _sums_by_spot(densities: np.ndarray, spots: np.ndarray, count: int) -> list[
     return [np.bincount(spots.ravel()[pixels], channel, count) for channel in densities.reshape(-1, 3)[pixels].T]
 
 
+def _in_short_spots(mask: np.ndarray, longest_px: float) -> np.ndarray:
+    """Of a boolean mask, the spots that are neither wider nor higher than that."""
+    # OpenCV's own statistics of spots would take three times as long, since they visit the background too.
+    count, labels = cv2.connectedComponents(mask.view(np.uint8))
+    pixels = np.flatnonzero(mask)
+    spots = labels.ravel()[pixels].astype(np.intp)
+    is_short = np.ones(count, bool)
+    for places in np.divmod(pixels, mask.shape[1]):
+        first = np.full(count, mask.size)
+        np.minimum.at(first, spots, places)
+        is_short[spots[places - first[spots] + 1 > longest_px]] = False
+    short = np.zeros(mask.shape, bool)
+    short.ravel()[pixels[is_short[spots]]] = True
+    return short
+
+
 def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp: float) -> np.ndarray:
     """As a mask of `shape`, at `mpp`."""
-    _, spots, sizes, _ = cv2.connectedComponentsWithStats((dab >= _BETWEEN_GRAINS).view(np.uint8))
-    is_short = sizes[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1) * dab_mpp <= _GRAIN_UM
-    is_grain = dab >= _GRAIN_LEVEL
-    is_grain[is_grain] = is_short[spots[is_grain]]
+    is_grain = _in_short_spots(dab >= _BETWEEN_GRAINS, _GRAIN_UM / dab_mpp) & (dab >= _GRAIN_LEVEL)
 
     def share_nearby(mask: np.ndarray, side_um: float) -> np.ndarray:
         shrunk = cv2.resize(mask.view(np.uint8) * np.uint8(255), shape[::-1], interpolation=cv2.INTER_AREA)
@@ -110,18 +93,3 @@ def _brown_deposits(dab: np.ndarray, dab_mpp: float, shape: tuple[int, ...], mpp
     is_deposit = share_nearby(is_grain, _DEPOSIT_UM) >= _DEPOSIT_SHARE
     is_alone = share_nearby(dab >= _TINT, _AROUND_UM) <= _MOST_TINTED
     return (is_deposit & is_alone).view(np.uint8)
-
-
-def _depth_bands(tissue: np.ndarray) -> np.ndarray | None:
-    """How many bands deep each pixel lies under the tissue's outline. None for a field cut out of the tissue."""
-    border = np.concatenate([tissue[0], tissue[-1], tissue[:, 0], tissue[:, -1]])
-    if border.mean() > 0.5:
-        return None
-    gap = _square(_GAP_UM, _EDGE_MPP)
-    margin = len(gap)  # so that closing does not join the tissue to the image's border
-    solid = cv2.morphologyEx(np.pad(tissue, margin), cv2.MORPH_CLOSE, gap)[margin:-margin, margin:-margin].copy()
-    outlines, _ = cv2.findContours(solid, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.drawContours(solid, outlines, -1, 1, cv2.FILLED)
-    # OpenCV measures to the nearest zero, so the image's own border is no edge.
-    depth_um = cv2.distanceTransform(solid, cv2.DIST_L2, cv2.DIST_MASK_5) * _EDGE_MPP
-    return (depth_um / _BAND_UM).clip(0, _DEEPEST_BAND).astype(np.uint8)
