@@ -120,3 +120,9 @@ def test_the_workbook_keeps_text_as_text():
 )
 def test_names_are_valid_in_r(text, name):
     assert r_name(text, {"a"}) == name
+
+
+def test_a_score_in_doubt_counts_and_is_marked():
+    patients = table([core("a", "P1", 100, score_doubts="pigment"), core("b", "P1", 50), core("c", "P2", 10)])
+    assert patients["h_score"].tolist() == [75, 10]
+    assert patients["punches_in_doubt"].tolist() == [1, 0]

@@ -34,7 +34,10 @@ LONG = "patients_long.csv"
 PATIENT_FILES = (WIDE, WORKBOOK, LONG)
 
 _DECIMALS = {"h_score": 2, "positive_percent": 2, "dab_fraction": 4}  # as cores have them
-_STATISTICS = (*(f"{score}{part}" for score in SCORES for part in ("", "_max", "_sd")), "punches_scored", "cells")
+_STATISTICS = (
+    *(f"{score}{part}" for score in SCORES for part in ("", "_max", "_sd")),
+    *("punches_scored", "punches_in_doubt", "cells"),
+)
 _PATIENT_COLUMNS = ("patient_id", "cohort", "punches")
 _UNSCORED = "punches_unscored"
 _DIFFERING = "differing_columns"
@@ -136,6 +139,7 @@ def _statistics(scored: Sequence[Record]) -> Record:
         if len(values) > 1:
             row[f"{score}_sd"] = round(_standard_deviation(values), decimals)
     row["punches_scored"] = _count_punches(scored)
+    row["punches_in_doubt"] = _count_punches(core for core in scored if core.get("score_doubts"))
     if scored:
         row["cells"] = sum(core["cells"] or 0 for core in scored)
     return row
