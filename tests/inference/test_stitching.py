@@ -314,6 +314,20 @@ def test_a_folds_cutoff_comes_from_its_own_validation_slides():
     )
 
 
+@pytest.mark.parametrize(
+    ("missed_areas", "expected"),
+    [([20] + [0] * 19, 0.5), ([1] * 20, 0.25), ([400] + [0] * 19, 0.25), ([0] * 20, 0.5)],
+    ids=["a little on one slide", "as much, on every slide", "much on one slide", "nothing"],
+)
+def test_the_cutoff_leaves_one_half_only_for_a_clear_gain(missed_areas, expected):
+    def slide(missed):
+        inside, outside = np.zeros((2, 200))
+        inside[180], inside[80], outside[20] = 100, missed, 100  # at probabilities of 0.9, 0.4 and 0.1
+        return {"fold": 0, "inside": inside, "outside": outside, "peaks": []}
+
+    assert choose_cutoffs([slide(area) for area in missed_areas], 1)["dice"] == pytest.approx(expected, abs=0.01)
+
+
 def test_a_slide_with_coarser_cells_weighs_the_same_in_the_cutoff():
     values, labels = np.array([[FULL, 0]], np.uint16), np.array([[1, 0]])
     fine = tally(Heatmap(values.repeat(2, 0).repeat(2, 1), (0, 0), (2, 2), 2), labels.repeat(2, 0).repeat(2, 1), 1)

@@ -111,7 +111,7 @@ def test_the_validation_froc_marks_the_cutoffs_that_the_model_keeps(glands):
     model = glands[0] / "model"
     cutoffs = json.loads((model / "bundle.json").read_text())["cutoffs"]
     chart = (model / "plots/validation_froc.svg").read_text()
-    assert f"Cut-off {cutoff_text(cutoffs['dice'])}: best Dice" in chart
+    assert f"Cut-off {cutoff_text(cutoffs['dice'])}: Dice" in chart
     assert f"Cut-off {cutoff_text(cutoffs['sensitivity_85'])}: 85% sensitivity" in chart
 
 

@@ -20,6 +20,10 @@ BINS = 200  # of probability, from 0 to 1
 SENSITIVITIES = {"sensitivity_highest": 1.0, "sensitivity_95": 0.95, "sensitivity_85": 0.85}
 _DEFAULT_CUTOFF = 0.5
 _DICE_TOLERANCE = 0.001  # cut-offs within this of the best Dice count as equally good
+# Another cut-off replaces the default only if it gains so many standard errors of Dice. More than the usual 2, since it
+# is the best of many, and a patient's slides are alike.
+_CLEAR_GAIN_ERRORS = 3
+_LARGE_GAIN = 0.03  # of Dice. This much is taken however few slides show it, as they will with a rare target
 _NOVELTY_QUANTILE = 0.98
 _NOVELTY_ROOM = 1.25  # over the median, since a few slides understate how slides vary
 _ROBUST_NOVELTY_ROOM = 1.12  # the same on a robust model's scale, which is about the square root of that one
@@ -100,7 +104,7 @@ def for_folds(cutoffs: Mapping[str, Any], folds: int) -> dict[str, Any]:
 
 def dice_at(rows: Sequence[Mapping[str, Any]], cutoff: float) -> float:
     """The pooled Dice of rows of TALLIED, at the edge of a bin nearest to the cut-off."""
-    dice = _dice_by_bin([Tally.of(row) for row in rows])
+    dice, _ = _dice_by_bin([Tally.of(row) for row in rows])
     return float(dice[round(cutoff * BINS)])
 
 
@@ -115,25 +119,32 @@ def sensitivity_cutoffs(cutoffs: Mapping[str, Any], slide: Mapping[str, Any] | N
     return {name: cutoffs[name] for name in SENSITIVITIES if cutoffs.get(name) is not None}
 
 
-def _dice_by_bin(slides: Sequence[Tally]) -> np.ndarray:
-    """The pooled Dice with the cut-off at the lower edge of each bin."""
+def _dice_by_bin(slides: Sequence[Tally]) -> tuple[np.ndarray, np.ndarray]:
+    """The pooled Dice with the cut-off at the lower edge of each bin; and how far each slide pulls it, as (slide, bin)."""
 
     def from_each_bin_up(areas: Sequence[Sequence[float]]) -> np.ndarray:
-        return np.sum(areas, axis=0)[::-1].cumsum()[::-1]
+        return np.array(areas)[:, ::-1].cumsum(1)[:, ::-1]
 
     true_positive = from_each_bin_up([slide.inside for slide in slides])
     false_positive = from_each_bin_up([slide.outside for slide in slides])
-    annotated = true_positive[0]
-    return 2 * true_positive / np.maximum(true_positive + false_positive + annotated, 1)
+    annotated = true_positive[:, :1]
+    overlaps, sizes = 2 * true_positive, true_positive + false_positive + annotated
+    total_size = np.maximum(sizes.sum(0), 1)
+    dice = overlaps.sum(0) / total_size
+    return dice, (overlaps - dice * sizes) / total_size
 
 
 def _best_cutoff(slides: Sequence[Tally]) -> float:
-    """The middle of the cut-offs with nearly the best pooled Dice, or the default if none finds any of the target."""
-    dice = _dice_by_bin(slides)[1:]  # a cut-off of 0 would call everything
-    if not dice.any():
+    """The default, unless the middle of the cut-offs with nearly the best pooled Dice is clearly better."""
+    dice, pulls = _dice_by_bin(slides)
+    usable = dice[1:]  # a cut-off of 0 would call everything
+    if not usable.any():
         return _DEFAULT_CUTOFF
-    good_bins = np.flatnonzero(dice >= dice.max() - _DICE_TOLERANCE) + 1
-    return float(good_bins[len(good_bins) // 2] / BINS)
+    good_bins = np.flatnonzero(usable >= usable.max() - _DICE_TOLERANCE) + 1
+    best, default = good_bins[len(good_bins) // 2], round(_DEFAULT_CUTOFF * BINS)
+    standard_error = np.linalg.norm(pulls[:, best] - pulls[:, default])  # of the gain, by the delta method
+    least_gain = np.clip(_CLEAR_GAIN_ERRORS * standard_error, _DICE_TOLERANCE, _LARGE_GAIN)
+    return float(best / BINS) if dice[best] - dice[default] > least_gain else _DEFAULT_CUTOFF
 
 
 def _novelty_limit(slides: Sequence[Tally], room: float) -> float:

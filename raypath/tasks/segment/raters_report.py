@@ -12,7 +12,7 @@ CUTOFF_NAMES = {
     "sensitivity_highest": "highest sensitivity",
     "sensitivity_95": "95% sensitivity",
     "sensitivity_85": "85% sensitivity",
-    "dice": "best Dice",
+    "dice": "Dice",
     "stored": "stored cut-off",
 }
 _SHARES = ["0", *(f"≤{100 * step // SHARE_STEPS}" for step in range(1, SHARE_STEPS + 1))]

@@ -71,7 +71,7 @@ def validation_section(points: Sequence[FrocPoint], cutoffs: Mapping[str, Any]) 
     chart = plots.froc([plots.Line("All regions", *froc_line(points), colour=GREY)], marks)
     caption = f"FROC of the validation slides, without the size filter, and the cut-offs chosen on them. {MERGING}"
     text = (
-        "New slides get the cut-off of the best Dice; the others serve the comparison with raters. "
+        "New slides get the cut-off for Dice; the others serve the comparison with raters. "
         "These slides chose the cut-offs, so the figures here are no test of the model."
     )
     picture = Picture(chart, caption, "validation_froc", anonymous=True)
