@@ -1,6 +1,6 @@
 """The export of a segmenter's corrections: outlines to train on, and the tables after correction."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,11 +20,11 @@ from raypath.review.results import Results
 from raypath.review.resume import RECIPE_FILE
 from raypath.review.retraining import MANIFEST, loop_commands
 from raypath.store.columns import unpack_columns, with_columns
-from raypath.store.patients import patient_of
 from raypath.store.review_log import ANNOTATIONS
 from raypath.store.shards import Record
-from raypath.tasks.segment.patients import patient_table
+from raypath.tasks.segment.patients import patient_row
 from raypath.tasks.segment.sizes import Sizes, size_columns
+from raypath.tasks.slide_patients import slides_by_patient
 from raypath.words import EXCLUDE, NEGATIVE, count, some
 
 SCORES = "scores.csv"
@@ -94,15 +94,14 @@ def _score_row(corrected: Record, predicted: Record, recipe: Recipe) -> Record:
 
 
 def _patients(corrected: Sequence[Record], results: Results) -> str | None:
-    by_patient = defaultdict(list)
-    for slide in corrected:
-        by_patient[patient_of(slide)].append(slide)
-    rows = patient_table(corrected, results.ledger.slides(), results.recipe)
-    for row in rows:
-        slides = by_patient[patient_of(row)]
+    rows = []
+    for patient in slides_by_patient(corrected, results.ledger.slides()):
+        slides = patient.slides
+        row = patient_row(patient, results.recipe)
         row["slides_reviewed_whole"] = sum(slide["reviewed"] == Reviewed.WHOLE for slide in slides)
         row["slides_reviewed_part"] = sum(slide["reviewed"] == Reviewed.PART for slide in slides)
         row["regions_unreviewed"] = sum(slide["regions_unreviewed"] for slide in slides)
+        rows.append(row)
     return to_csv(rows) if rows else None
 
 

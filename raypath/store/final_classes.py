@@ -1,11 +1,11 @@
 """The class of a core once people have had their say, and the classes of each punch and patient that follow."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from raypath.recipes.schema import UNCERTAIN, Recipe
 from raypath.store.columns import unpack_columns
-from raypath.store.patients import patient_of
+from raypath.store.patients import by_patient
 from raypath.store.punches import by_punch
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
@@ -90,12 +90,7 @@ def foreign_classes(finals: Sequence[Record], recipe: Recipe) -> list[str]:
 def patients(finals: Sequence[Record], classes: Sequence[str], recipe: Recipe) -> list[Record]:
     """A row for each patient, which counts punches, not sections. The same id in two cohorts is two patients."""
     foreign = foreign_classes(finals, recipe)
-    by_patient = defaultdict(list)
-    for core in finals:
-        patient = patient_of(core)
-        if patient:
-            by_patient[patient.cohort, patient.id].append(core)
-    return [_patient_row(by_patient[key], classes, foreign, recipe.target) for key in sorted(by_patient)]
+    return [_patient_row(cores, classes, foreign, recipe.target) for cores in by_patient(finals).values()]
 
 
 def _patient_row(cores: Sequence[Record], classes: Sequence[str], foreign: Sequence[str], target: str | None) -> Record:

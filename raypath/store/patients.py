@@ -9,11 +9,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from raypath.words import count, some
 
 Row = Mapping[str, Any]
+AnyRow = TypeVar("AnyRow", bound=Row)
 
 _DASHES = re.compile(r"[‐-―−]")
 _INVISIBLE = "Cf"  # Unicode's category of zero-width spaces, soft hyphens and direction marks
@@ -30,6 +31,16 @@ def patient_of(row: Row) -> Patient | None:
     """From the row's `patient_id` and `cohort`."""
     patient_id = plain(row.get("patient_id") or "")
     return Patient(patient_id, plain(row.get("cohort") or "")) if patient_id else None
+
+
+def by_patient(rows: Iterable[AnyRow]) -> dict[Patient, list[AnyRow]]:
+    """In the order of every table of patients: by cohort, and then by id. Rows without a patient are left out."""
+    found = defaultdict(list)
+    for row in rows:
+        patient = patient_of(row)
+        if patient:
+            found[patient].append(row)
+    return {patient: found[patient] for patient in sorted(found, key=lambda patient: (patient.cohort, patient.id))}
 
 
 @lru_cache(maxsize=1 << 17)

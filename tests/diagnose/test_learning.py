@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from raypath.evaluation.matching import LabelledCore
 from raypath.models.heads import softmax
 from raypath.recipes.load import load_recipe
+from raypath.store.ledger import SlideRecord
 from raypath.tasks.diagnose import streaming
 from raypath.tasks.diagnose.blend import blend_experts
 from raypath.tasks.diagnose.head import BagHead, statistics_of
@@ -150,7 +151,18 @@ def test_one_slide_with_a_finding_decides_for_its_patient(classes, ordered, expe
         | {f"ps_{classes[0]}": 1 - share, f"ps_{classes[1]}": share}
         for patient, share in (("P1", 0.1), ("p1", 0.9), ("P1", 0.1), (None, 0.9))
     ]
-    (patient,) = patient_table(slides, recipe)
+    (patient,) = patient_table(slides, [], recipe)
     assert patient["slides"] == 3
     assert patient["predicted"] == expected
     assert patient["reason"] == reason
+
+
+def test_a_patient_whose_other_slide_failed_is_not_plainly_negative():
+    recipe = load_recipe("slide-labels", {"classes": ["negative", "tumor"]})
+    negative = {"patient_id": "P1", "cohort": None, "predicted": "negative", "ps_negative": 0.9, "ps_tumor": 0.1}
+    failed = [SlideRecord(name, "", "", "failed", columns={"patient_id": name}) for name in ("p1", "P2")]
+    partly_read, unread = patient_table([negative], failed, recipe)
+    assert partly_read["slides_failed"] == 1
+    assert partly_read["reason"] == "a slide failed"
+    assert unread["predicted"] is None
+    assert unread["needs_review"]

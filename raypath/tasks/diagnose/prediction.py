@@ -14,6 +14,7 @@ from raypath.runtime.per_slide import for_each_slide, record_slides
 from raypath.store.flags import Reason, reasons_of
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
+from raypath.store.output import Output
 from raypath.store.shards import Record
 from raypath.tasks.diagnose.features import Features, require_alike, require_encoder
 from raypath.tasks.diagnose.results import patient_table, write_diagnoses
@@ -39,12 +40,19 @@ def predict_diagnoses(job: Job, bundle: Bundle, sources: Sequence[Source], optio
         if is_cut_from_slides:
             require_same_tiles(dataset, bundle.recipe, "the model", ("size", "stride") if has_encoder else ("size",))
     ledger = for_each_slide(job, sources, plan, "Diagnosing")
-    slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
-    write_diagnoses(job.output, slides, bundle.recipe)
+    predictions = gather_diagnoses(job.output, ledger, bundle.recipe)
     record_slides(job, ledger)
-    job.notes += unlike_warning(slides)
-    job.metrics |= _counts(slides, bundle.recipe)
-    return Predictions(slides, diagnoses_report(slides, ledger, bundle.recipe))
+    job.notes += unlike_warning(predictions.rows)
+    job.metrics |= _counts(predictions.rows, bundle.recipe)
+    return predictions
+
+
+def gather_diagnoses(output: Output, ledger: Ledger, recipe: Recipe) -> Predictions:
+    """Write the tables of all the ledger's slides, and give their rows and report."""
+    slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
+    patients = patient_table(slides, ledger.slides(), recipe)
+    write_diagnoses(output, slides, patients, recipe)
+    return Predictions(slides, _report(slides, patients, ledger, recipe))
 
 
 def _counts(slides: Sequence[Record], recipe: Recipe) -> Record:
@@ -56,7 +64,7 @@ def _counts(slides: Sequence[Record], recipe: Recipe) -> Record:
     }
 
 
-def diagnoses_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
+def _report(slides: Sequence[Record], patients: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
     """Slides that need review come first, and then the least confident."""
     remarks = slide_table([slide for slide in ledger.slides() if slide.message], "Remarks")
     if not slides:
@@ -67,7 +75,7 @@ def diagnoses_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -
     chart = Picture(plots.bars(counts["predicted"], "Slides", "Classes"), "Slides by class.", "classes", anonymous=True)
     sections = [
         Section("Slides", pictures=[chart], rows=[{name: slide[name] for name in columns} for slide in ranked]),
-        Section("Patients", rows=patient_table(slides, recipe)),
+        Section("Patients", rows=patients),
         remarks,
         overlays(ledger, {slide["slide_id"]: _caption(slide) for slide in ranked}),
     ]

@@ -1,6 +1,5 @@
 """The results of a model that diagnoses slides: a row for each slide and for each patient, and the heatmaps."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,12 +9,13 @@ import pyarrow as pa
 from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns, with_columns
-from raypath.store.flags import Reason, flag_columns, reasons_of
+from raypath.store.flags import Reason, flag_columns
+from raypath.store.ledger import SlideRecord
 from raypath.store.output import Output
-from raypath.store.patients import patient_names, patient_of
 from raypath.store.schemas import CARRIED, HEATMAP_COLUMNS
 from raypath.store.shards import Record
 from raypath.tasks.diagnose.labels import ABSENCES
+from raypath.tasks.slide_patients import PatientSlides, slides_by_patient
 from raypath.tasks.slide_results import SlideResults, open_slide_results, write_frames
 
 HEAT_CUTOFF = 0.5  # above it, a tile alone would give a slide the heatmap's class
@@ -65,48 +65,40 @@ def as_shown(slide: Record, recipe: Recipe) -> Record:
     return {"predicted": slide["predicted"], "heatmap_class": name, "probabilities": probabilities, **called}
 
 
-def write_diagnoses(output: Output, slides: Sequence[Record], recipe: Recipe) -> None:
+def write_diagnoses(output: Output, slides: Sequence[Record], patients: Sequence[Record], recipe: Recipe) -> None:
     names = score_columns(recipe).names
     scores = [with_columns({name: slide[name] for name in names}, unpack_columns(slide)) for slide in slides]
     output.write("scores.csv", to_csv(scores, names))
     write_frames(output, [slide for slide in slides if slide["heatmap_class"]])
-    patients = patient_table(slides, recipe)
     if patients:
         output.write("patients.csv", to_csv(patients))
 
 
-def patient_table(slides: Sequence[Record], recipe: Recipe) -> list[Record]:
-    by_patient = defaultdict(list)
-    for slide in slides:
-        by_patient[patient_of(slide)].append(slide)
-    rows = []
-    for patient in sorted(patient_names(slides)):
-        own = by_patient[patient]
-        named = {"patient_id": own[0]["patient_id"], "cohort": own[0]["cohort"], "slides": len(own)}
-        rows.append(named | _patient_verdict(own, recipe))
-    return rows
+def patient_table(slides: Sequence[Record], records: Sequence[SlideRecord], recipe: Recipe) -> list[Record]:
+    return [_patient_row(patient, recipe) for patient in slides_by_patient(slides, records)]
 
 
-def _patient_verdict(slides: Sequence[Record], recipe: Recipe) -> Record:
+def _patient_row(patient: PatientSlides, recipe: Recipe) -> Record:
     """One biopsy with a tumour among twelve without must not be averaged away.
 
     So only some slides decide: those of the highest grade, or else those that are not negative.
     """
     classes = recipe.classes
-    called = [slide for slide in slides if slide["predicted"]]
+    called = [slide for slide in patient.slides if slide["predicted"]]
     deciding = called
     if called and recipe.ordered:
         highest = max((slide["predicted"] for slide in called), key=classes.index)
         deciding = [slide for slide in called if slide["predicted"] == highest]
     elif classes[0] in ABSENCES:
         deciding = [slide for slide in called if slide["predicted"] != classes[0]] or called
-    reasons = [reason for slide in slides for reason in reasons_of(slide)]
+    reasons = patient.reasons
     if len({slide["predicted"] for slide in deciding}) > 1:
         reasons.append(Reason.SLIDES_DISAGREE)
     means = {name: float(np.mean([slide[f"ps_{name}"] for slide in deciding])) for name in classes if deciding}
     return {
+        **patient.first_columns,
         "predicted": max(means, key=means.__getitem__, default=None),
         **{f"ps_{name}": means.get(name) for name in classes},
         **{f"slides_{name}": sum(slide["predicted"] == name for slide in called) for name in classes},
-        **flag_columns(dict.fromkeys(reasons)),
+        **flag_columns(reasons),
     }

@@ -24,8 +24,8 @@ from raypath.store.samples import Sample
 from raypath.tasks.diagnose import methods
 from raypath.tasks.diagnose.features import Features, require_alike
 from raypath.tasks.diagnose.learner import BagLearner
-from raypath.tasks.diagnose.prediction import diagnoses_report
-from raypath.tasks.diagnose.results import USUAL_TILES, write_diagnoses
+from raypath.tasks.diagnose.prediction import gather_diagnoses
+from raypath.tasks.diagnose.results import USUAL_TILES
 from raypath.tasks.diagnose.scores import score_diagnoses
 from raypath.tasks.diagnose.scores_report import errors_section, headline, scores_section
 from raypath.tasks.diagnose.slide_work import plan_from_features
@@ -94,10 +94,10 @@ class DiagnosisTraining(Training):
         sources = [self._sources[row["slide_id"]] for row in study.among(study.scored)]
         sources.sort(key=lambda source: str(source.file))
         ledger = require_all(for_each_slide(job, sources, plan_from_features(bundle), "Scoring", output))
-        slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
-        write_diagnoses(output, slides, recipe)
+        predictions = gather_diagnoses(output, ledger, recipe)
+        slides = predictions.rows
         write_slides(output, ledger.slides())
-        report = replace(diagnoses_report(slides, ledger, recipe), describe=methods.sentences)
+        report = replace(predictions.report, describe=methods.sentences)
         write_part(job, "cv/", report, {"used_for_selection": used_for_selection, "seen": bundle.seen.to_json()})
 
         labelled = [LabelledCore.of(slide) for slide in slides]

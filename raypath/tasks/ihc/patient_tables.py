@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -12,7 +12,7 @@ from raypath.io.tables import to_csv
 from raypath.io.xlsx import MAX_COLUMNS, to_xlsx
 from raypath.store.columns import KNOWN_COLUMNS, unpack_columns
 from raypath.store.manifest_headers import is_copied_spelling
-from raypath.store.patients import Patient, patient_of
+from raypath.store.patients import by_patient, patient_of
 from raypath.store.punches import punch_of
 from raypath.store.shards import Record
 from raypath.tasks.ihc.replicates import (
@@ -94,23 +94,13 @@ def _classes(cores: Sequence[Record]) -> list[str]:
     return in_class_order(by_weight[:_MOST_CLASSES]) or [UNCLASSIFIED]
 
 
-def _by_patient(cores: Iterable[Record]) -> dict[Patient | None, list[Record]]:
-    found = defaultdict(list)
-    for core in cores:
-        found[patient_of(core)].append(core)
-    return found
-
-
 def _summaries(
     cores: Sequence[Record], markers: Mapping[Marker, Sequence[Record]], classes: Sequence[str]
 ) -> list[_Summary]:
-    """In the order of cohorts and ids."""
-    stained = {marker: _by_patient(found) for marker, found in markers.items()}
-    by_patient = _by_patient(cores)
+    stained = {marker: by_patient(found) for marker, found in markers.items()}
     of_a_core = {*_OF_A_CORE, *_copies(cores, "block"), *_copies(cores, "stain")}
     summaries = []
-    for patient in sorted(filter(None, by_patient), key=lambda patient: (patient.cohort, patient.id)):
-        all_cores = by_patient[patient]
+    for patient, all_cores in by_patient(cores).items():
         statistics, unscored, own_by_marker = {}, {}, {}
         for marker in markers:
             of_marker = stained[marker].get(patient, [])
