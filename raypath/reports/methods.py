@@ -98,19 +98,25 @@ def _tile(run: Run, recipe: Recipe) -> Iterator[str]:
 def _cores(run: Run, recipe: Recipe) -> Iterator[str]:
     settings = run["settings"]
     cores = count(run["metrics"]["cores"], "core")
+    yield from cores_input(run)
     if settings["precut"]:
-        yield f"Each of {slides_done(run, 'image')} was taken as one core."
         yield f"Cores were stored {_stored(recipe)} at {recipe.mpp:g} µm/px."
-        return
-    yield f"The input was {slides_done(run, 'tissue microarray slide')}."
-    yield from detection(run)
-    if settings["detect_only"]:
+    elif settings["detect_only"]:
         yield f"This found {cores}; no images were cut."
     else:
         yield (
             f"This gave {cores}, each cut as a square of 1.1 times the core diameter at {recipe.mpp:g} µm/px and "
             f"stored {_stored(recipe)}."
         )
+
+
+def cores_input(run: Run) -> Iterator[str]:
+    """What a job that cut its own cores was given, and how it found them."""
+    if run["settings"]["precut"]:
+        yield f"Each of {slides_done(run, 'image')} was taken as one core."
+    else:
+        yield f"The input was {slides_done(run, 'tissue microarray slide')}."
+        yield from detection(run)
 
 
 def detection(run: Run) -> Iterator[str]:

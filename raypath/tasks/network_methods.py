@@ -6,13 +6,14 @@ from typing import Any
 
 from raypath.recipes.load import variants
 from raypath.recipes.schema import CAPSNET, SE_RESNET, Recipe
-from raypath.reports.methods import Run
+from raypath.reports.methods import Describe, Run
 from raypath.words import count, listed
 
 _PAPER_NETWORKS = {
     CAPSNET: "a capsule network after Nguyen et al. 2021",
     SE_RESNET: "a residual squeeze-and-excitation network after Ambrosini et al. 2020",
 }
+_TUNED = "The settings came from a random search, so scores of the patients that it used are somewhat optimistic."
 AUGMENTATION = {
     "scanner": "random changes of placement, stain, lamp, gamma, sharpness, noise and compression",
     "stain": "random changes of placement and stain",
@@ -21,6 +22,18 @@ AUGMENTATION = {
     "ambrosini": "augmentation after Ambrosini et al. 2020",
     "none": "no augmentation",
 }
+
+
+def paragraph(train: Describe, tune: Describe, predict: Describe, evaluate: Describe) -> Describe:
+    """What describes any job of a task, from what describes each. A sentence that does not apply is empty."""
+    by_job = {"train": train, "tune": tune, "predict": predict, "evaluate": evaluate}
+
+    def sentences(run: Run, recipe: Recipe) -> Iterator[str]:
+        yield from by_job[run["job"]](run, recipe)
+        if recipe.tuned_on and run["job"] != "tune":
+            yield _TUNED
+
+    return sentences
 
 
 def folds_of(run: Mapping[str, Any], recipe: Recipe) -> int | None:
@@ -147,13 +160,6 @@ def _length(recipe: Recipe) -> str:
 
 def snapshots_kept(recipe: Recipe) -> int:
     return min(recipe.training.snapshots, recipe.training.keep_snapshots)
-
-
-def tuned(recipe: Recipe) -> str:
-    """A warning if the settings came from `run tune`, and otherwise empty."""
-    if not recipe.tuned_on:
-        return ""
-    return "The settings came from a random search, so scores of the patients that it used are somewhat optimistic."
 
 
 def members(run: Run, recipe: Recipe) -> str:

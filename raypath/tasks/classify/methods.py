@@ -10,15 +10,6 @@ from raypath.tasks.network_methods import AUGMENTATION, snapshots_kept
 from raypath.words import count, listed
 
 
-def sentences(run: Run, recipe: Recipe) -> Iterator[str]:
-    """The methods paragraph of the job whose run.json is `run`. A sentence that does not apply is empty."""
-    by_job = {"train": _train, "tune": _tune, "predict": _predict, "evaluate": _evaluate}
-    describe = by_job[run["job"]]
-    yield from describe(run, recipe)
-    if run["job"] != "tune":
-        yield shared.tuned(recipe)
-
-
 def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     folds = shared.folds_of(run, recipe)
     has_test_fold = bool(folds and folds > 1 and recipe.test_fold)
@@ -174,3 +165,6 @@ def _decision(recipe: Recipe, flow: str) -> Iterator[str]:
     share = recipe.decision.target_fraction
     if recipe.target and share:
         yield f"Any core in which at least {100 * share:g}% of tiles voted for {recipe.target} was given that class."
+
+
+sentences = shared.paragraph(_train, _tune, _predict, _evaluate)

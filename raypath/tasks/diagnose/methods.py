@@ -11,15 +11,6 @@ from raypath.words import count, listed
 _MODEL = "a blend of attention pooling after Ilse et al. 2018 and of ridge regression on pooled features"
 
 
-def sentences(run: Run, recipe: Recipe) -> Iterator[str]:
-    """The methods paragraph of the job whose run.json is `run`. A sentence that does not apply is empty."""
-    if run["job"] == "tune":
-        yield from shared.search(run, recipe, "diagnoses slides", _MODEL)
-        return
-    yield from {"train": _train, "predict": _predict, "evaluate": _evaluate}[run["job"]](run, recipe)
-    yield shared.tuned(recipe)
-
-
 def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     slides, encoder = count(run["metrics"]["slides"], "slide"), run["encoder"]
     yield f"A model was trained to tell {listed(recipe.classes)} apart, from the diagnoses of {slides} alone."
@@ -45,6 +36,10 @@ def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     yield from _scores(recipe)
 
 
+def _tune(run: Run, recipe: Recipe) -> Iterator[str]:
+    return shared.search(run, recipe, "diagnoses slides", _MODEL)
+
+
 def _predict(run: Run, recipe: Recipe) -> Iterator[str]:
     """Also for cv/, which has no metrics."""
     slides = slides_done(run) if run.get("metrics") else "Slides"
@@ -68,3 +63,6 @@ def _scores(recipe: Recipe) -> Iterator[str]:
     if recipe.ordered:
         yield f"Cohen's κ has quadratic weights, with the grades in the order {', '.join(recipe.classes)}."
     yield INTERVALS
+
+
+sentences = shared.paragraph(_train, _tune, _predict, _evaluate)

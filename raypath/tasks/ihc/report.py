@@ -10,7 +10,7 @@ import numpy as np
 from raypath.recipes.schema import Recipe
 from raypath.reports import plots
 from raypath.reports.datasets import overlay_picture, overlays, slide_table, slides_in_words, unsettled
-from raypath.reports.methods import Run, detection, slides_done
+from raypath.reports.methods import Run, cores_input, slides_done
 from raypath.reports.page import Picture, Report, Section
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.markers import MIN_CELLS
@@ -224,11 +224,8 @@ def _figures(values: Sequence[float], decimals: int) -> str:
 def _methods(run: Run, recipe: Recipe) -> Iterator[str]:
     if run.get("datasets"):
         yield f"The input was the cores of {slides_done(run)}, cut before at {recipe.mpp:g} µm/px."
-    elif run["settings"]["precut"]:
-        yield f"Each of {slides_done(run, 'image')} was taken as one core."
     else:
-        yield f"The input was {slides_done(run, 'tissue microarray slide')}."
-        yield from detection(run)
+        yield from cores_input(run)
     yield (
         "The white point and the stain vectors were estimated for each slide, and haematoxylin and DAB were separated "
         f"by colour deconvolution. Nuclei were detected at {recipe.mpp:g} µm/px, or at the scan's own resolution where "

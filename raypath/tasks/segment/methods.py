@@ -10,15 +10,6 @@ from raypath.tasks.segment.learner import ANCHORED_RATE
 from raypath.words import count, listed
 
 
-def sentences(run: Run, recipe: Recipe) -> Iterator[str]:
-    """The methods paragraph of the job whose run.json is `run`. A sentence that does not apply is empty."""
-    by_job = {"train": _train, "tune": _tune, "predict": _predict, "evaluate": _evaluate}
-    describe = by_job[run["job"]]
-    yield from describe(run, recipe)
-    if run["job"] != "tune":
-        yield shared.tuned(recipe)
-
-
 def _train(run: Run, recipe: Recipe) -> Iterator[str]:
     metrics = run["metrics"]
     data = f"{count(metrics['slides'], 'annotated slide')} at {recipe.mpp:g} µm/px"
@@ -133,3 +124,6 @@ def _segment_scores(metrics: Run, recipe: Recipe) -> Iterator[str]:
             f"Agreement on {recipe.target} is Cohen's κ, averaged over pairs of raters, and over raters against the "
             "model, which called a region if any cell in its outline reached the cut-off."
         )
+
+
+sentences = shared.paragraph(_train, _tune, _predict, _evaluate)
