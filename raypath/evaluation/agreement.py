@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, ratio
+from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, defined, ratio
 
 ICC_FORM = "ICC(2,1): two-way random effects, absolute agreement, single reading"
 _SDS_TO_LIMIT = 1.96  # 95% of normally distributed differences lie within this many standard deviations
@@ -36,7 +36,7 @@ def estimate(groups: np.ndarray, *statistics: Statistic) -> Estimates:
         return {name: values.round(_DECIMALS) + 0.0 for name, values in scores.items()}  # adding 0 turns -0 into 0
 
     each_once = score(np.ones((1, groups.max() + 1)))
-    values = {name: None if np.isnan(value) else float(value) for name, (value,) in each_once.items()}
+    values = {name: defined(value) for name, (value,) in each_once.items()}
     return Estimates(values, bootstrap(groups, score))
 
 

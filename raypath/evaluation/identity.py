@@ -1,9 +1,10 @@
 """Which core or slide a result is of, and whose it is."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from raypath.store.patients import Patient, may_be_one, patient_of
 
@@ -55,3 +56,20 @@ class Identity:
         if truth.patient_id and not self.knows_patient(truth):
             patient_id = truth.patient_id
         return Identity(self.sample_id, self.slide_id, patient_id, truth.cohort or self.cohort)
+
+
+class _HasIdentity(Protocol):
+    @property
+    def identity(self) -> Identity: ...
+
+
+Scored = TypeVar("Scored", bound=_HasIdentity)
+
+
+def by_cohort(samples: Iterable[Scored]) -> dict[str, list[Scored]]:
+    """In the order of the cohorts' names. Samples without one are left out."""
+    found = defaultdict(list)
+    for sample in samples:
+        if sample.identity.cohort:
+            found[sample.identity.cohort].append(sample)
+    return dict(sorted(found.items()))

@@ -64,15 +64,18 @@ class PairedTests:
 def paired_tests(
     results: Mapping[str, Sequence[Measured]],
     measures: Sequence[str],
-    over: Unit,
+    over: Unit | None = None,
     pairs: Sequence[Pair] | None = None,
     further: Sequence[Pair] = (),
 ) -> PairedTests:
     """Two-sided Wilcoxon signed-rank tests of each measure, summed within each patient or slide.
 
     Only samples that both results have count. `alpha` has Bonferroni's correction for `pairs`, which are all by
-    default. `further` pairs are tested too, and do not change it.
+    default. `further` pairs are tested too, and do not change it. `over` is by default the patient, if all have one.
     """
+    if over is None:
+        have_patients = all(measured.sample.patient for samples in results.values() for measured in samples)
+        over = Unit.PATIENT if have_patients else Unit.SLIDE
     if pairs is None:
         pairs = list(combinations(results, 2))
     planned = {frozenset(pair) for pair in pairs}

@@ -75,6 +75,11 @@ class Results:
     def sample_ids(self) -> set[str]:
         return {result.identity.sample_id for result in self.samples}
 
+    @property
+    def is_tuned(self) -> bool:
+        """Whether these are the held-out results of a training whose settings came from `run tune`."""
+        return bool(self.recipe and self.recipe.tuned_on and self.splits)
+
 
 def _seen_by(run: Mapping[str, Any], folder: Path) -> Seen | None:
     """Whom the model of a `predict` folder has learned from."""

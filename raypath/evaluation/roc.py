@@ -1,5 +1,6 @@
 """The ROC curve of slides, and the area under it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,3 +54,8 @@ def roc(scores: np.ndarray, truth: np.ndarray) -> list[RocPoint]:
     cutoffs = [None, *thresholds[1:].tolist()]  # the first is infinite, which JSON cannot hold
     points = zip(cutoffs, sensitivities.tolist(), false_positive_rates.tolist(), strict=True)
     return [RocPoint(*point) for point in points]
+
+
+def roc_axes(curve: Sequence[RocPoint]) -> tuple[list[float], list[float]]:
+    """The x and y of a chart."""
+    return [point.false_positive_rate for point in curve], [point.sensitivity for point in curve]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,9 +79,9 @@ def bootstrap(groups: np.ndarray, score: Callable[[np.ndarray], Mapping[ScoreNam
     bounds = {}
     for name, parts in batches.items():
         values = np.concatenate(parts)
-        defined = values[~np.isnan(values)]
-        if len(defined):
-            bounds[name] = Interval(*np.quantile(defined, _QUANTILES).tolist())
+        known = values[~np.isnan(values)]
+        if len(known):
+            bounds[name] = Interval(*np.quantile(known, _QUANTILES).tolist())
     return Intervals(group_count, tuple(batches), bounds)
 
 
@@ -96,3 +97,13 @@ def _draws(group_count: int) -> Iterator[np.ndarray]:
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """NaN where there is nothing to divide by."""
     return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def defined(value: float | np.ndarray) -> float | None:
+    """A score as metrics.json holds it: None in place of NaN."""
+    return None if np.isnan(value) else float(value)
+
+
+def mean_of_defined(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from statistics import fmean, median
+from statistics import median
 
 from raypath.evaluation.kappa import cohens_kappa
+from raypath.evaluation.statistics import mean_of_defined
 from raypath.io.tables import to_csv
 from raypath.reports.page import Report, Section, render
 from raypath.review.blind import Blind
@@ -175,9 +176,9 @@ def _finding(readings: Sequence[KeyedReading], pairs: Sequence[ReaderPair], targ
         f"Pooled over {readers} blind readers, {were_target} readings of {false_regions} were {target}, "
         f"and {were_not} readings of {missed_regions} were not."
     )
-    kappas = [pair.kappa for pair in pairs if pair.kappa is not None]
-    if kappas:
-        finding += f" Mean κ between readers is {fmean(kappas):.2f}."
+    kappa = mean_of_defined(pair.kappa for pair in pairs)
+    if kappa is not None:
+        finding += f" Mean κ between readers is {kappa:.2f}."
     return finding
 
 

@@ -75,6 +75,11 @@ class EvaluateOptions:
     recipe: RecipeSource | None
     settings: Settings
 
+    def refuse_raters(self, holds: str, fix: str = "Leave it out.") -> None:
+        """Raises UsageError if there are any. `holds` says what the results are."""
+        if self.raters:
+            raise UsageError(f"--raters is for segmented slides, but {self.results[0]} holds {holds}. {fix}")
+
 
 class Training(ABC):
     """A task's part in one `run train`, in the order in which the job asks for it."""

@@ -109,7 +109,7 @@ def test_scores_and_their_draws_are_scikit_learns(classes):
         }
 
     assert score_diagnoses(slides, recipe).overall == pytest.approx(expected(None))
-    drawn = drawn_scores(true, predicted, probabilities, weights[None].astype(float), recipe)
+    drawn = drawn_scores(true, predicted, probabilities, np.arange(len(true)), recipe)(weights[None].astype(float))
     assert {name: drawn[name][0] for name in expected(None)} == pytest.approx(expected(weights))
 
 

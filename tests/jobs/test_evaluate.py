@@ -74,6 +74,15 @@ def test_a_truth_that_shows_the_folds_to_have_leaked_is_refused(study, tmp_path)
         raypath.run_evaluate(study / "model/cv", tmp_path / "out", truth=truth)
 
 
+def test_a_tuned_model_is_said_to_be_so_under_another_recipe(study, tmp_path):
+    shutil.copytree(study / "model/cv", tmp_path / "cv")
+    run = json.loads((tmp_path / "cv/run.json").read_text())
+    run["recipe"]["tuned_on"] = "12e3"
+    (tmp_path / "cv/run.json").write_text(json.dumps(run))
+    outcome = raypath.run_evaluate(tmp_path / "cv", tmp_path / "out", truth=study / "cores", recipe="colorectal-tma")
+    assert "Tuning chose the settings" in outcome.summary
+
+
 def test_results_are_pooled_or_compared_but_not_half_of_each(tmp_path):
     def table(name, numbers):
         return write_rows(tmp_path / name, [{"core_id": n, "predicted": "a", "label": "ab"[n % 2]} for n in numbers])

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from raypath.errors import UsageError
 from raypath.evaluation.leaks import TUNED_FOLDS, patient_notes
 from raypath.evaluation.matching import CoreCounts, LabelledCore, with_truth
 from raypath.evaluation.paired import PairedTests
@@ -50,10 +49,7 @@ class CoreEvaluation(Evaluation):
 
     def __init__(self, options: EvaluateOptions) -> None:
         opened = read_all_results(options.results)
-        if options.raters:
-            raise UsageError(
-                f"--raters is for segmented slides, but {options.results[0]} holds classified cores. Leave it out."
-            )
+        options.refuse_raters("classified cores")
         first_parts = next(iter(opened.values()))
         predicted_with = first_parts[0].recipe
         recipe = load_recipe(options.recipe or predicted_with or Recipe(name="table"), options.settings)
@@ -65,7 +61,7 @@ class CoreEvaluation(Evaluation):
         self._unused_settings = require_used("evaluate", recipe, options.recipe, options.settings, predicted_with)
         self._matched = {name: _match(parts, labels, options.truth, recipe) for name, parts in opened.items()}
         self._first = next(iter(self._matched.values()))
-        self._is_tuned = bool(recipe.tuned_on and first_parts[0].splits)
+        self._is_tuned = first_parts[0].is_tuned
         self._scores: dict[str, CoreScores] = {}
 
         # Without the ids, which could be guessed from their hash.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from raypath.evaluation.identity import by_cohort
 from raypath.evaluation.matching import LabelledCore
 from raypath.evaluation.statistics import Intervals
 from raypath.recipes.schema import UNCERTAIN
@@ -181,8 +182,7 @@ def score_in_full(cores: Sequence[LabelledCore], classes: Sequence[str]) -> Core
         scores = score_cores(chosen, classes)
         return replace(scores, intervals=intervals(chosen, list(scores.classes)))
 
-    by_cohort = _grouped(cores, [core.identity.cohort for core in cores])
-    cohorts = {name: with_intervals(members) for name, members in by_cohort.items()}
+    cohorts = {name: with_intervals(members) for name, members in by_cohort(cores).items()}
     return replace(with_intervals(cores), coverage_curve=coverage_curve(cores), cohorts=cohorts)
 
 

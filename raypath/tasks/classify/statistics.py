@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raypath.evaluation.class_rates import class_rates
 from raypath.evaluation.matching import LabelledCore
 from raypath.evaluation.paired import Measured, PairedTests, Unit, paired_tests
-from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
+from raypath.evaluation.statistics import Intervals, bootstrap, group_numbers
 from raypath.recipes.schema import UNCERTAIN, WITHOUT_RTS
 
 _PAPER_FLOWS = {"IV", "IC", "SEV", "SEC", "SVEVC"}
@@ -36,40 +37,11 @@ class CoveragePoint:
 
 def intervals(cores: Sequence[LabelledCore], classes: Sequence[str]) -> Intervals:
     """Of accuracy and balanced accuracy, and of each class's recall, precision and F1."""
-    from scipy.sparse import csr_array
-
     groups = group_numbers(core.identity for core in cores)
     number = {name: index for index, name in enumerate(classes)}
-
-    # Sparse, since a patient has few of the classes. A dense product would also keep every CPU busy for no gain.
-    def counted(names: Sequence[str], counts: np.ndarray) -> csr_array:
-        """As (group, class): the sum of `counts` over the cores with each of these names."""
-        columns = [number[name] for name in names]
-        return csr_array((counts, (groups, columns)), shape=(groups.max() + 1, len(classes)))
-
-    labels = [core.label for core in cores]
-    true_by_group = counted(labels, np.ones(len(cores)))
-    predicted_by_group = counted([core.predicted for core in cores], np.ones(len(cores)))
-    right_by_group = counted(labels, np.array([core.is_right for core in cores], float))
-
-    def score(times_taken: np.ndarray) -> dict[ScoreName, np.ndarray]:
-        true = times_taken @ true_by_group
-        predicted = times_taken @ predicted_by_group
-        right = times_taken @ right_by_group
-        recall = ratio(right, true)
-        precision = ratio(right, predicted)
-        f1 = ratio(2 * right, true + predicted)
-        scores: dict[ScoreName, np.ndarray] = {
-            "accuracy": right.sum(axis=1) / true.sum(axis=1),
-            "balanced_accuracy": np.nanmean(recall, axis=1),
-        }
-        for name, index in number.items():
-            scores[name, "recall"] = recall[:, index]
-            scores[name, "precision"] = precision[:, index]
-            scores[name, "f1"] = f1[:, index]
-        return scores
-
-    return bootstrap(groups, score)
+    true = np.array([number[core.label] for core in cores])
+    predicted = np.array([number[core.predicted] for core in cores])
+    return bootstrap(groups, class_rates(true, predicted, classes, groups, ("recall", "precision", "f1")))
 
 
 def coverage_curve(cores: Sequence[LabelledCore]) -> list[CoveragePoint]:

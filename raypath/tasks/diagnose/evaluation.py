@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from raypath.errors import UsageError
+from raypath.evaluation.identity import by_cohort
 from raypath.evaluation.leaks import TUNED_FOLDS, patient_notes
-from raypath.evaluation.matching import LabelledCore, with_truth
+from raypath.evaluation.matching import with_truth
 from raypath.evaluation.paired import PairedTests
 from raypath.evaluation.results import Result, Results, group_results
 from raypath.io.files import digest
@@ -29,10 +30,7 @@ class DiagnosisEvaluation(Evaluation):
     """Notes and pictures are of the first result, where several are compared. Raises UsageError."""
 
     def __init__(self, options: EvaluateOptions) -> None:
-        if options.raters:
-            raise UsageError(
-                f"--raters is for segmented slides, but {options.results[0]} holds diagnoses. Leave it out."
-            )
+        options.refuse_raters("diagnoses")
         opened = [_read_results(path) for path in dict.fromkeys(options.results)]
         predicted_with = opened[0].recipe
         assert predicted_with
@@ -48,7 +46,7 @@ class DiagnosisEvaluation(Evaluation):
             self._slides[name], self._counts[name] = with_truth(parts, labels, options.truth, recipe.classes, "slide")
         self._first, parts = next(iter(grouped.items()))
         slides = self._slides[self._first]
-        self._is_tuned = bool(recipe.tuned_on and parts[0].splits)
+        self._is_tuned = parts[0].is_tuned
         self._notes += self._counts[self._first].notes("slide") + patient_notes(parts, [s.identity for s in slides])
         if self._is_tuned:
             self._notes.append(TUNED_FOLDS)
@@ -70,11 +68,8 @@ class DiagnosisEvaluation(Evaluation):
         return compare_results(self._slides, self.recipe.classes)
 
     def write_files(self, job: Job, metrics: Record) -> Record:
-        by_cohort: dict[str, list[LabelledCore]] = {}
-        for slide in self._slides[self._first]:
-            if slide.identity.cohort:
-                by_cohort.setdefault(slide.identity.cohort, []).append(slide)
-        self._cohorts = {name: score_diagnoses(by_cohort[name], self.recipe) for name in sorted(by_cohort)}
+        cohorts = by_cohort(self._slides[self._first])
+        self._cohorts = {name: score_diagnoses(slides, self.recipe) for name, slides in cohorts.items()}
         return metrics | {"cohorts": {name: scores.to_json() for name, scores in self._cohorts.items()}}
 
     def headline(self, metrics: Record) -> Record:

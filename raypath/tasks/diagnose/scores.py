@@ -7,10 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from raypath.evaluation.agreement import Scores, Statistic, weighted_kappas
+from raypath.evaluation.class_rates import class_rates
 from raypath.evaluation.matching import LabelledCore
-from raypath.evaluation.paired import Measured, PairedTests, Unit, paired_tests
+from raypath.evaluation.paired import Measured, PairedTests, paired_tests
 from raypath.evaluation.roc import RocPoint, auc, roc, weighted_aucs
-from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
+from raypath.evaluation.statistics import (
+    Intervals,
+    bootstrap,
+    defined,
+    group_numbers,
+    mean_of_defined,
+    ratio,
+)
 from raypath.recipes.schema import Recipe
 
 KAPPA = "quadratic_kappa"
@@ -62,51 +71,40 @@ def score_diagnoses(slides: Sequence[LabelledCore], recipe: Recipe) -> Diagnosis
         by_class[name] = {
             "slides": int(is_true.sum()),
             "auc": auc(probabilities[:, number], is_true),
-            "recall": _defined(ratio(right, is_true.sum())),
-            "precision": _defined(ratio(right, is_called.sum())),
+            "recall": defined(ratio(right, is_true.sum())),
+            "precision": defined(ratio(right, is_called.sum())),
         }
     overall = {
-        "auc": _mean([scores["auc"] for scores in by_class.values()]),
+        "auc": mean_of_defined(scores["auc"] for scores in by_class.values()),
         "accuracy": float(np.mean(true == predicted)),
-        "balanced_accuracy": _mean([scores["recall"] for scores in by_class.values()]),
+        "balanced_accuracy": mean_of_defined(scores["recall"] for scores in by_class.values()),
     }
     if recipe.ordered:
         with warnings.catch_warnings(action="ignore"):  # of one grade throughout, for which it gives NaN
-            overall[KAPPA] = _defined(metrics.cohen_kappa_score(true, predicted, labels=numbers, weights="quadratic"))
+            overall[KAPPA] = defined(metrics.cohen_kappa_score(true, predicted, labels=numbers, weights="quadratic"))
     curves = {name: roc(probabilities[:, number], true == number) for number, name in enumerate(classes)}
     groups = group_numbers(slide.identity for slide in slides)
-    intervals = bootstrap(groups, lambda taken: drawn_scores(true, predicted, probabilities, taken[:, groups], recipe))
+    intervals = bootstrap(groups, drawn_scores(true, predicted, probabilities, groups, recipe))
     return DiagnosisScores(len(slides), overall, by_class, confusion.tolist(), curves, intervals)
 
 
 def drawn_scores(
-    true: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, recipe: Recipe
-) -> dict[ScoreName, np.ndarray]:
-    """Each score under each row of `weights`, which is (draw, slide). NaN where it is undefined."""
-    numbers = np.arange(len(recipe.classes))
-    is_true, is_called = true[:, None] == numbers, predicted[:, None] == numbers
-    true_counts, called_counts = weights @ is_true, weights @ is_called
-    right, total = weights @ (is_true & is_called), weights.sum(axis=1)
-    by_class = {
-        "auc": np.column_stack([weighted_aucs(probabilities[:, n], is_true[:, n], weights) for n in numbers]),
-        "recall": ratio(right, true_counts),
-        "precision": ratio(right, called_counts),
-    }
+    true: np.ndarray, predicted: np.ndarray, probabilities: np.ndarray, groups: np.ndarray, recipe: Recipe
+) -> Statistic:
+    rates = class_rates(true, predicted, recipe.classes, groups, ("recall", "precision"))
+    kappas = weighted_kappas(true, predicted, groups) if recipe.ordered else None
 
-    def over_classes(values: np.ndarray) -> np.ndarray:
-        return ratio(np.nansum(values, axis=1), np.isfinite(values).sum(axis=1))
+    def statistic(times_taken: np.ndarray) -> Scores:
+        weights = times_taken[:, groups]
+        aucs = np.array([weighted_aucs(own, true == number, weights) for number, own in enumerate(probabilities.T)])
+        scores: Scores = {"auc": ratio(np.nansum(aucs, axis=0), np.isfinite(aucs).sum(axis=0))}
+        scores |= {(name, "auc"): values for name, values in zip(recipe.classes, aucs, strict=True)}
+        scores |= rates(times_taken)
+        if kappas:
+            scores[KAPPA] = kappas(times_taken)["weighted_kappa"]
+        return scores
 
-    scores: dict[ScoreName, np.ndarray] = {
-        "auc": over_classes(by_class["auc"]),
-        "accuracy": right.sum(axis=1) / total,
-        "balanced_accuracy": over_classes(by_class["recall"]),
-    }
-    if recipe.ordered:
-        by_chance = (true_counts @ np.subtract.outer(numbers, numbers) ** 2 * called_counts).sum(axis=1) / total
-        scores[KAPPA] = 1 - ratio(weights @ (true - predicted) ** 2, by_chance)
-    for number, name in enumerate(recipe.classes):
-        scores |= {(name, score): values[:, number] for score, values in by_class.items()}
-    return scores
+    return statistic
 
 
 def compare_results(results: Mapping[str, Sequence[LabelledCore]], classes: Sequence[str]) -> PairedTests:
@@ -116,19 +114,9 @@ def compare_results(results: Mapping[str, Sequence[LabelledCore]], classes: Sequ
         errors = np.subtract(_probabilities(slide, classes), [name == slide.label for name in classes])
         return Measured(slide.identity, {"right": slide.is_right, "brier": float(errors @ errors)})
 
-    have_patients = all(slide.identity.patient for slides in results.values() for slide in slides)
     each = {name: [measured(slide) for slide in slides] for name, slides in results.items()}
-    return paired_tests(each, ["right", "brier"], Unit.PATIENT if have_patients else Unit.SLIDE)
+    return paired_tests(each, ["right", "brier"])
 
 
 def _probabilities(slide: LabelledCore, classes: Sequence[str]) -> list[float]:
     return [slide.row[f"ps_{name}"] for name in classes]
-
-
-def _defined(value: Any) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    defined = [value for value in values if value is not None]
-    return float(np.mean(defined)) if defined else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from raypath.drawing.colours import class_colours
 from raypath.evaluation.matching import LabelledCore
+from raypath.evaluation.roc import roc_axes
 from raypath.reports import plots
 from raypath.reports.comparison import interval_text, with_interval
 from raypath.reports.page import Picture, Section
@@ -30,9 +31,7 @@ def scores_section(scores: DiagnosisScores) -> Section:
     colours = class_colours(classes)
     drawn = classes[1:] if len(classes) == 2 else classes  # of two, the curves mirror each other
     lines = [
-        plots.Line(
-            name, [point.false_positive_rate for point in curve], [point.sensitivity for point in curve], colours[name]
-        )
+        plots.Line(name, *roc_axes(curve), colours[name])
         for name, curve in scores.curves.items()
         if curve and name in drawn
     ]

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from raypath.errors import UsageError
 from raypath.evaluation.agreement import ICC_FORM
 from raypath.evaluation.identity import Identity
-from raypath.evaluation.paired import Measured, PairedTests, Unit, paired_tests
+from raypath.evaluation.paired import Measured, PairedTests, paired_tests
 from raypath.evaluation.results import Results, group_results
 from raypath.io.files import digest
 from raypath.io.tables import to_csv
@@ -37,11 +36,7 @@ class MarkerEvaluation(Evaluation):
     """Notes, tables and pictures are of the first result, where several are compared. Raises UsageError."""
 
     def __init__(self, options: EvaluateOptions) -> None:
-        if options.raters:
-            raise UsageError(
-                f"--raters is for segmented slides, but {options.results[0]} holds markers. Leave it out, and give "
-                "each reader a column in --truth."
-            )
+        options.refuse_raters("markers", "Leave it out, and give each reader a column in --truth.")
         opened = [read_marker_results(path) for path in dict.fromkeys(options.results)]
         scored_with = opened[0].recipe
         assert scored_with
@@ -82,8 +77,7 @@ class MarkerEvaluation(Evaluation):
         errors = {name: _errors(agreements) for name, agreements in self._agreements.items()}
         every = [measured for of_result in errors.values() for measured in of_result]
         measures = list(dict.fromkeys(name for measured in every for name in measured.measures))
-        over = Unit.PATIENT if all(measured.sample.patient for measured in every) else Unit.SLIDE
-        return paired_tests(errors, measures, over)
+        return paired_tests(errors, measures)
 
     def write_files(self, job: Job, metrics: Record) -> Record:
         job.output.write("pairs.csv", to_csv(_pair_rows(self._agreements[self._first_name])))

@@ -1,13 +1,13 @@
 """How far raters agree with each other, and with a segmenter, on outlined regions."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import combinations
-from statistics import fmean
 from typing import Any
 
 from raypath.evaluation.kappa import cohens_kappa
+from raypath.evaluation.statistics import mean_of_defined
 from raypath.store.heatmaps import FULL, level
 
 SHARE_STEPS = 10  # regions are counted by the share of raters who call them: none, up to 10%, up to 20% and so on
@@ -75,7 +75,7 @@ def agreement(regions: Sequence[RatedRegion]) -> Agreement:
     for name in regions[0].cutoffs:
         if all(name in region.cutoffs for region in regions):
             model[name] = _model_agreement(regions, raters, name)
-    return Agreement(len(regions), raters, _mean(pair.kappa for pair in pairs), pairs, model)
+    return Agreement(len(regions), raters, mean_of_defined(pair.kappa for pair in pairs), pairs, model)
 
 
 def _rater_pair(regions: Sequence[RatedRegion], first: str, second: str) -> RaterPair:
@@ -97,9 +97,4 @@ def _model_agreement(regions: Sequence[RatedRegion], raters: Sequence[str], cuto
     by_rater = {rater: cohens_kappa(pairs) for rater, pairs in call_pairs.items()}
     cutoffs = {region.cutoffs[cutoff_name] for region in regions}
     shared_cutoff = cutoffs.pop() if len(cutoffs) == 1 else None
-    return ModelAgreement(shared_cutoff, _mean(by_rater.values()), by_rater, called, not_called)
-
-
-def _mean(kappas: Iterable[float | None]) -> float | None:
-    defined = [kappa for kappa in kappas if kappa is not None]
-    return fmean(defined) if defined else None
+    return ModelAgreement(shared_cutoff, mean_of_defined(by_rater.values()), by_rater, called, not_called)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raypath.drawing.colours import BLUE, ORANGE, Colour
-from raypath.evaluation.roc import RocPoint
+from raypath.evaluation.roc import RocPoint, roc_axes
 from raypath.reports import plots
 from raypath.reports.comparison import interval_text
 from raypath.reports.page import Picture
@@ -38,7 +38,7 @@ def roc_pictures(scores: SegmentScores, cutoff_label: str) -> list[Picture]:
         between = interval_text(pooled.intervals, f"auc{size_filter}")
         if between:
             label += f" ({between})"
-        pooled_lines.append(Line(label, *_roc_axes(curves.roc), colour))
+        pooled_lines.append(Line(label, *roc_axes(curves.roc), colour))
         if len(folds) > 1:
             label = f"{name}, by fold: AUC {scores.over_folds[f'auc{size_filter}']}"
             mean_lines.append(_mean_roc(label, [fold.curves[size_filter].roc for fold in folds], colour))
@@ -68,13 +68,9 @@ def froc_pictures(scores: SegmentScores, cutoff_label: str) -> list[Picture]:
     return [Picture(chart, caption, "froc", anonymous=True)]
 
 
-def _roc_axes(curve: Sequence[RocPoint]) -> tuple[list[float], list[float]]:
-    return [point.false_positive_rate for point in curve], [point.sensitivity for point in curve]
-
-
 def _mean_roc(label: str, curves: Sequence[Sequence[RocPoint]], colour: Colour) -> Line:
     """The mean sensitivity at the foot and at the top of every step that any of the curves has."""
-    axes = [_roc_axes(curve) for curve in curves]
+    axes = [roc_axes(curve) for curve in curves]
     steps = np.unique(np.concatenate([rates for rates, _ in axes]))
     grid = np.sort(np.concatenate([steps, steps - _JUST_BEFORE]))
     on_grid = [np.interp(grid, rates, sensitivities, left=0) for rates, sensitivities in axes]

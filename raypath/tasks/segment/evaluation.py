@@ -6,7 +6,7 @@ from pathlib import Path
 
 from raypath.errors import UsageError
 from raypath.evaluation.leaks import TUNED_FOLDS, UNKNOWN_EXPOSURE, USED_FOR_SELECTION
-from raypath.evaluation.paired import Measured, PairedTests, Unit, paired_tests
+from raypath.evaluation.paired import Measured, PairedTests, paired_tests
 from raypath.evaluation.results import group_results
 from raypath.io.files import digest, stamps
 from raypath.io.tables import to_csv
@@ -64,7 +64,7 @@ class SlideEvaluation(Evaluation):
 
         self._ratings = _read_ratings(options.raters, recipe, first) if options.raters else {}
         self._truth_recipe = truth_recipe(recipe, options.truth)
-        self._is_tuned = _is_tuned(first.cases[0].segments)
+        self._is_tuned = groups[self._first_name][0].is_tuned
         self._scored: dict[str, list[Scored]] = {}
         self._evaluated: dict[str, Evaluated] = {}
         sources = [case.source for matched in self._matched.values() for case in matched.cases]
@@ -88,8 +88,7 @@ class SlideEvaluation(Evaluation):
     def paired_tests(self) -> PairedTests:
         """Of each slide's Dice, where it has one, and of whether it is called right."""
         results = {name: list(map(_measured, evaluated.slides)) for name, evaluated in self._evaluated.items()}
-        have_patients = all(measured.sample.patient for slides in results.values() for measured in slides)
-        return paired_tests(results, ["dice", "call"], Unit.PATIENT if have_patients else Unit.SLIDE)
+        return paired_tests(results, ["dice", "call"])
 
     def write_files(self, job: Job, metrics: Record) -> Record:
         crops = write_crops(job, self._scored[self._first_name])
@@ -205,11 +204,6 @@ def _fingerprint(matched: Matched) -> str:
     file_stamps = stamps(files.values())
     diagnoses = [(case.slide_id, case.holds_target) for case in matched.cases if not case.source.annotation]
     return digest([*((slide_id, file_stamps[path]) for slide_id, path in files.items()), *diagnoses])
-
-
-def _is_tuned(results: SlideResults) -> bool:
-    """Whether these are the held-out results of a training whose settings came from `run tune`."""
-    return bool(results.recipe.tuned_on and results.run.get("splits"))
 
 
 def _rated_regions(slides: Sequence[Scored], ratings: Ratings) -> list[RatedRegion]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
+from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, defined, group_numbers, ratio
 from raypath.models.bundle import Bundle
 from raypath.reports.comparison import interval_text, with_interval
 from raypath.reports.page import Section
@@ -87,7 +87,7 @@ def _scores(slides: Sequence[SlideScores], weights: np.ndarray) -> dict[str, np.
 
 def _point_scores(slides: Sequence[SlideScores]) -> dict[str, float | None]:
     scores = _scores(slides, np.ones((1, len(slides))))
-    return {name: None if np.isnan(value) else float(value) for name, (value,) in scores.items()}
+    return {name: defined(value) for name, (value,) in scores.items()}
 
 
 def comparison_words(comparison: Comparison, has_corrections: bool = False) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from raypath.evaluation.identity import by_cohort
 from raypath.evaluation.roc import RocPoint, auc, roc, weighted_aucs
 from raypath.evaluation.statistics import Intervals, ScoreName, bootstrap, group_numbers, ratio
 from raypath.recipes.schema import Recipe
@@ -176,14 +177,11 @@ class SegmentScores:
 
 def score_segments(slides: Sequence[SlideScores], target: Target) -> SegmentScores:
     by_fold = defaultdict(list)
-    by_cohort = defaultdict(list)
     for slide in slides:
         if slide.model_fold:
             by_fold[slide.model_fold].append(slide)
-        if slide.identity.cohort:
-            by_cohort[slide.identity.cohort].append(slide)
     folds = {str(fold): _pooled(by_fold[fold]) for fold in sorted(by_fold)}
-    cohorts = {name: _with_intervals(by_cohort[name]) for name in sorted(by_cohort)}
+    cohorts = {name: _with_intervals(own) for name, own in by_cohort(slides).items()}
     return SegmentScores(target, _with_intervals(slides), folds, cohorts, ClassSummary.of(slides))
 
 
