@@ -26,10 +26,17 @@ def call_with_reason(slide: Mapping[str, Any]) -> str:
     return f"{call_words(slide)} ({slide['reason']})" if slide["reason"] else call_words(slide)
 
 
-def review_words(metrics: Mapping[str, Any]) -> str:
+def review_words(flagged: int) -> str:
     """How many slides need review, for a headline."""
-    flagged = metrics["needs_review"]
     return f"1 slide {NEEDS_REVIEW}" if flagged == 1 else f"{flagged:,} slides need review"
+
+
+def review_sentence(counts: Mapping[str, Any]) -> str:
+    """The same with the reasons, from `flag_counts`."""
+    if not counts["needs_review"]:
+        return "None needs review."
+    reasons = ", ".join(f"{reason} ({number:,})" for reason, number in counts["reasons"].items())
+    return f"{review_words(counts['needs_review'])}: {reasons}."
 
 
 def cutoff_text(cutoff: float) -> str:

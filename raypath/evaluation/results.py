@@ -14,7 +14,7 @@ from raypath.io.tables import Row, read_table
 from raypath.models.exposure import Seen
 from raypath.recipes.schema import Recipe
 from raypath.store.dataset import NOT_CUT, is_output
-from raypath.store.output import read_run
+from raypath.store.output import model_of, read_run
 from raypath.store.shards import Record
 from raypath.words import canonical, count, some
 
@@ -87,10 +87,9 @@ def _seen_by(run: Mapping[str, Any], folder: Path) -> Seen | None:
         return None
     # The key to the hashes may lie in the model's folder, which is the parent of cv/, or the one that the run names.
     model_folders = [folder.resolve().parent]
-    model = run.get("model")
+    model = model_of(run)
     if model and not model.startswith("models:"):
-        working_folder = Path(run.get("given", {}).get("working_folder", ""))
-        model_folders.append(working_folder / as_path(model))
+        model_folders.append(as_path(model))
     return Seen.from_json(run["seen"], model_folders)
 
 

@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from raypath.errors import UsageError
 from raypath.io.files import as_path
@@ -15,6 +14,7 @@ from raypath.review.map_files import read_map_of, recorded_maps
 from raypath.review.results import Results
 from raypath.store.correction_rows import basis_of
 from raypath.store.ledger import SlideRecord
+from raypath.store.output import model_of
 from raypath.store.review_log import CORRECTIONS_FILE
 from raypath.store.shards import Record
 
@@ -122,11 +122,3 @@ def _map_now(results: Results, slide: SlideRecord, slide_path: Path, recorded: P
     if not found or not basis or found.mark != basis.map:
         raise UsageError(f"The map of slide {slide.slide_id} cannot be found. Put it back at {recorded}.")
     return beside
-
-
-def model_of(run: dict[str, Any]) -> str | None:
-    """A path that holds in any working folder, or the URI."""
-    model = run.get("model")
-    if not model or ":/" in model:
-        return model
-    return str(Path(run.get("given", {}).get("working_folder", ""), as_path(model)))

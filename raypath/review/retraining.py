@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from raypath.errors import UsageError
-from raypath.review.resume import RECIPE_FILE, model_of
-from raypath.store.output import read_run
+from raypath.io.files import is_remote
+from raypath.review.resume import RECIPE_FILE
+from raypath.store.dataset import training_datasets
+from raypath.store.output import finished_run, model_of
 from raypath.store.review_log import REVIEW, results_corrected_by
 from raypath.words import command
 
@@ -26,9 +27,9 @@ def training_command(annotations: Iterable[Path], tiles: Path) -> str | None:
     """For a dataset that was cut with these annotation files. None unless they are one review's export."""
     corrected = {results_corrected_by(file) for file in annotations}
     results = corrected.pop() if len(corrected) == 1 else None
-    if results is None:
+    if results is None or is_remote(results):
         return None
-    run = _local_run(str(results))
+    run = finished_run(results)
     return _training(results, run, tiles) if run else None
 
 
@@ -43,19 +44,9 @@ def _is_of_training(run: dict[str, Any]) -> bool:
     return "model" not in run
 
 
-def _datasets_of(model: str) -> list[str]:
+def _datasets_of(model: str) -> list[Path]:
     """Those that it learned from, where they are still on this machine. With them it gains more from corrections."""
-    return [folder for folder in _local_run(model, "train").get("datasets", []) if _local_run(folder, "tile")]
-
-
-def _local_run(folder: str, *jobs: str) -> dict[str, Any]:
-    """Empty unless a finished job of that kind is there. A model may also be a file, or the address of one."""
-    if ":/" in folder:
-        return {}
-    try:
-        return read_run(Path(folder), *jobs)
-    except UsageError:
-        return {}
+    return [] if ":/" in model else training_datasets(Path(model), "tile", local_only=True)
 
 
 def _new_folders(results: Path, run: dict[str, Any], own_tiles: Path | None = None) -> tuple[Path, Path]:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import RaypathError, UsageError
-from raypath.io.files import PathLike, as_path, file_name
+from raypath.io.files import PathLike, as_path, file_name, is_remote
 from raypath.recipes.schema import Recipe
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Inputs, Source, as_paths
-from raypath.store.output import RUN_FILE, read_run
+from raypath.store.output import RUN_FILE, finished_run, read_run
 from raypath.store.shards import Record, read_shard
 from raypath.words import EXCLUDE, count, some
 
@@ -83,6 +83,12 @@ def open_dataset(given: PathLike, *jobs: str) -> Dataset:
     names = tuple(run["classes"]), tuple(run["labels"])
     cores_folder = as_path(run["datasets"][0]) if run["job"] == "embed" and "datasets" in run else None
     return Dataset(folder, run["job"], recipe, run["fingerprint"], ledger, *names, run.get("encoder"), cores_folder)
+
+
+def training_datasets(model: Path, job: str, local_only: bool = False) -> list[Path]:
+    """The datasets that the model in this folder learned from, where a finished `job` is still in their place."""
+    recorded = map(as_path, finished_run(model, "train").get("datasets", ()))
+    return [folder for folder in recorded if not (local_only and is_remote(folder)) and finished_run(folder, job)]
 
 
 def annotated_areas(slides: Iterable[SlideRecord]) -> dict[str, float]:

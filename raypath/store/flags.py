@@ -1,6 +1,7 @@
 """The one way to flag a core or a slide for a person, and to read why it was."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
@@ -32,6 +33,12 @@ def flag_columns(reasons: Iterable[str]) -> dict[str, Any]:
 
 def reasons_of(result: Mapping[str, Any]) -> list[str]:
     return [reason for reason in (result.get("reason") or "").split(_SEPARATOR) if reason]
+
+
+def flag_counts(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """For a job's metrics: how many results are flagged, and how many for each reason."""
+    reasons = Counter(reason for result in results for reason in reasons_of(result))
+    return {"needs_review": sum(result["needs_review"] for result in results), "reasons": dict(reasons)}
 
 
 def is_flagged(result: Mapping[str, Any], reason: Reason) -> bool:

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from raypath.errors import UsageError
 from raypath.io.files import (
+    as_path,
     for_each,
     is_remote,
     read_versioned,
@@ -285,6 +286,22 @@ def read_run(folder: Path, *jobs: str, finished: bool = True) -> dict[str, Any]:
     if finished and run["state"] != "finished":
         raise UsageError(f"{folder}: `run {run['job']}` has not finished there. Run its command again to resume it.")
     return run
+
+
+def finished_run(folder: Path, *jobs: str) -> dict[str, Any]:
+    """As `read_run`, but empty where that would refuse the folder."""
+    try:
+        return read_run(folder, *jobs)
+    except UsageError:
+        return {}
+
+
+def model_of(run: Mapping[str, Any]) -> str | None:
+    """The model that a run.json names: as a path that holds in any working folder, or as its URI."""
+    model = run.get("model")
+    if not model or ":/" in model:
+        return model
+    return str(Path(run.get("given", {}).get("working_folder", ""), as_path(model)))
 
 
 def _lock(folder: Path) -> FileLock:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.io.files import PathLike, as_path
+from raypath.io.files import PathLike
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, flatten, load_recipe, parse_settings, variants
 from raypath.recipes.schema import CAPSNET, QUICK, Recipe
@@ -15,14 +15,13 @@ from raypath.store.dataset import (
     LABELLED_SHARE,
     Dataset,
     failure_notes,
-    is_output,
     is_same_resolution,
     open_datasets,
     require_resolution,
+    training_datasets,
 )
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs
-from raypath.store.output import read_run
 from raypath.tasks.lookup import task_of
 from raypath.tasks.study import Study, checked_for_training, quick_settings, with_fewer_samples
 from raypath.words import command, listed, some
@@ -67,11 +66,10 @@ def _earlier_datasets(parent: Bundle, given: Sequence[Dataset]) -> list[Path]:
     slides = (source for dataset in given for source in dataset.sources())
     if not all(LABELLED_SHARE in slide.options for slide in slides):
         return []
-    if not is_output(parent.folder) or not is_same_resolution(given[0].recipe.mpp, parent.recipe.mpp):
+    if not is_same_resolution(given[0].recipe.mpp, parent.recipe.mpp):
         return []
     named = {str(dataset.folder.resolve()) for dataset in given}
-    recorded = read_run(parent.folder, "train").get("datasets", ())
-    return [as_path(folder) for folder in recorded if folder not in named and is_output(as_path(folder))]
+    return [folder for folder in training_datasets(parent.folder, given[0].job) if str(folder) not in named]
 
 
 def require_model_resolution(datasets: Sequence[Dataset], mpp: float, model: PathLike) -> None:

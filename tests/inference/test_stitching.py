@@ -27,7 +27,7 @@ from raypath.slides.frame import Frame
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.tasks.segment import stitching
 from raypath.tasks.segment.cutoffs import choose_cutoffs, sensitivity_cutoffs, tally
-from raypath.tasks.segment.ensemble import Segmenter
+from raypath.tasks.segment.ensemble import Segmenter, TargetSegmenter
 from raypath.tasks.segment.messages import MESSAGE
 from raypath.tasks.segment.regions import find_other_regions, find_regions, judge_slide
 from raypath.tasks.segment.slide_work import Pixels, cut_windows
@@ -341,3 +341,6 @@ def test_a_cell_under_the_cutoff_gets_the_likeliest_other_class(segmenter, monke
     np.testing.assert_array_equal(classes, expected)
     assert {region.name for region in regions} == {"c"}
     assert sum(region.geometry.area for region in regions) == np.count_nonzero(expected == 2) * STRIDE**2
+    of_target = stitch(TargetSegmenter(model._bundle), image)
+    np.testing.assert_array_equal(of_target.mean().values, stitched.mean().values)
+    assert not any(part.others.size for part in of_target.parts)

@@ -27,7 +27,7 @@ from raypath.tasks.classify.features import Featuriser, unpack
 from raypath.tasks.classify.from_store import read_with_stored, shards_for_training, stores_for
 from raypath.tasks.classify.preparing import for_encoding
 from raypath.tasks.embedding.cores import make_features
-from raypath.tasks.embedding.encoder import TILING
+from raypath.tasks.embedding.encoder import TILING, weights_digest
 from raypath.tasks.embedding.slides import Slides, embed_slides
 from raypath.tasks.embedding.stores import find_features
 from raypath.tasks.study import open_study
@@ -168,7 +168,9 @@ def test_a_store_serves_only_the_same_weights_and_tiles_where_no_pixels_are_need
     weights = bytearray((other / "encoder.safetensors").read_bytes())
     weights[-20] ^= 1
     (other / "encoder.safetensors").write_bytes(weights)
-    assert find_features(dataset, read_bundle(other)) is None
+    assert find_features(dataset, replace(model, checksums={"encoder.safetensors": weights_digest(weights)})) is None
+    assert find_features(dataset, replace(model, checksums={}))  # as a model of format 1, whose file is hashed
+    assert find_features(dataset, replace(read_bundle(other), checksums={})) is None
     assert find_features(dataset, settings=TINY_NETWORK | {"training.seed": 1}) is None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from functools import partial
 
 import numpy as np
@@ -304,6 +305,11 @@ def test_rejected_regions_alone_bring_back_the_first_dataset_or_are_refused(glan
     study = open_adaptation(read_bundle(folder / "model"), corrections, None, (), quick=False)
     assert [dataset.folder.name for dataset in study.datasets] == ["tiles", "corrections"]
     assert [row["slide_id"] for row in study.among(study.scored)] == ["s18"]
+    # The first dataset's folder may since have gone to another job, which the user has not asked to train on.
+    copy = shutil.copytree(folder / "model", tmp_path / "model")
+    run = json.loads((copy / "run.json").read_text())
+    (copy / "run.json").write_text(json.dumps(run | {"datasets": [str(folder / "model"), *run["datasets"]]}))
+    assert len(open_adaptation(read_bundle(copy), corrections, None, (), quick=False).datasets) == 2
     raypath.export_model(folder / "model", tmp_path / "shared.zip")
     with pytest.raises(UsageError, match="holds no gland, so the model would learn to find none"):
         raypath.run_train(corrections, tmp_path / "refused", model=tmp_path / "shared.zip")

@@ -20,7 +20,7 @@ def test_a_lone_biopsy_without_tissue_has_no_result_and_no_score(tmp_path):
     slide = {"slide_id": "b", "patient_id": None, "score": 0.0, "cutoff": 0.5, "area_mm2": 0.0, "regions": 0}
     slide |= {"positive": False, "needs_review": True, "reason": "no tissue"}
     ledger = SimpleNamespace(folder=tmp_path, slides=lambda: [SlideRecord("b", "b.svs", "", "ok")])
-    report = segments_report([slide], ledger, load_recipe("cribriform"))
+    report = segments_report([slide], [], ledger, load_recipe("cribriform"))
     assert report.finding == "No result for g4_cribriform on 1 slide. 1 slide needs review: no tissue (1)."
     (row,) = report.sections[0].rows
     assert (row["result"], row["reason"], row["score"]) == ("needs review", "no tissue", None)

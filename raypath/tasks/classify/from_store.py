@@ -35,8 +35,8 @@ def stores_for(bundle: Bundle, datasets: Sequence[Dataset], exact: bool) -> list
     if exact or bundle.recipe.rts or not has_frozen_encoder(bundle):
         return []
     if not datasets or not all(any(stores_of(dataset)) for dataset in datasets):
-        return []  # before the weights are read, which can be gigabytes
-    encoder, _ = encoder_of(bundle)
+        return []
+    encoder = encoder_of(bundle)
     stores = [store for dataset in datasets if (store := store_of(dataset, encoder))]
     return stores if len(stores) == len(datasets) else []
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from raypath.drawing.calls import review_words
+from raypath.drawing.calls import review_sentence
 from raypath.models.bundle import Bundle
 from raypath.recipes.schema import Recipe
 from raypath.reports import plots
@@ -11,7 +11,7 @@ from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import Picture, Report, Section
 from raypath.runtime.job import Job
 from raypath.runtime.per_slide import for_each_slide, record_slides
-from raypath.store.flags import Reason, reasons_of
+from raypath.store.flags import Reason, flag_counts
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import Output
@@ -57,11 +57,7 @@ def gather_diagnoses(output: Output, ledger: Ledger, recipe: Recipe) -> Predicti
 
 def _counts(slides: Sequence[Record], recipe: Recipe) -> Record:
     predicted = Counter(slide["predicted"] for slide in slides)
-    return {
-        "predicted": {name: predicted[name] for name in recipe.classes},
-        "needs_review": sum(slide["needs_review"] for slide in slides),
-        "reasons": dict(Counter(reason for slide in slides for reason in reasons_of(slide))),
-    }
+    return {"predicted": {name: predicted[name] for name in recipe.classes}} | flag_counts(slides)
 
 
 def _report(slides: Sequence[Record], patients: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
@@ -80,9 +76,9 @@ def _report(slides: Sequence[Record], patients: Sequence[Record], ledger: Ledger
         overlays(ledger, {slide["slide_id"]: _caption(slide) for slide in ranked}),
     ]
     found = ", ".join(f"{number:,} {name}" for name, number in counts["predicted"].items())
-    reasons = ", ".join(f"{reason} ({number:,})" for reason, number in counts["reasons"].items())
-    flagged = f"{review_words(counts)}: {reasons}." if counts["needs_review"] else "None needs review."
-    return Report("Predictions", f"{count(len(slides), 'slide')} by class: {found}. {flagged}", sections)
+    return Report(
+        "Predictions", f"{count(len(slides), 'slide')} by class: {found}. {review_sentence(counts)}", sections
+    )
 
 
 def _caption(slide: Record) -> str:

@@ -23,7 +23,14 @@ from raypath.store.output import SHARDS
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
 from raypath.tasks.embedding.core_work import TileEncoder, copy_features, read_for_encoding
-from raypath.tasks.embedding.encoder import FrozenEncoder, embedding_recipe, encoder_of, name_digest, named_encoder
+from raypath.tasks.embedding.encoder import (
+    FrozenEncoder,
+    embedding_recipe,
+    encoder_of,
+    name_digest,
+    named_encoder,
+    weights_of,
+)
 from raypath.tasks.embedding.exporting import export_hdf5, has_hdf5, plan_hdf5
 from raypath.tasks.embedding.slide_work import verdicts_of
 from raypath.tasks.embedding.stores import (
@@ -81,7 +88,7 @@ def embed(
     names = []  # a model's recipe does not say for certain which weights it has
     if model:
         require_resolution(dataset, model.recipe.mpp, "the model")
-        encoder, weights = encoder_of(model)
+        encoder, weights = encoder_of(model), weights_of(model)
     else:
         recipe = embedding_recipe(dataset, settings)
         require_resolution(dataset, recipe.mpp, "the recipe")

@@ -56,16 +56,21 @@ def has_frozen_encoder(model: Bundle) -> bool:
     return model.recipe.task_settings.fits_heads and len({member.encoder for member in model.members}) == 1
 
 
-def encoder_of(model: Bundle) -> tuple[FrozenEncoder, bytes]:
-    """A model's encoder and its weights. Raises UsageError."""
+def encoder_of(model: Bundle) -> FrozenEncoder:
+    """Of a model from `open_model`, which has held its files to their checksums. Raises UsageError."""
     if not has_frozen_encoder(model):
         raise UsageError(
             f"The model in {model.folder} is no classifier on one frozen encoder, so it has no features to store. "
             "Leave out --model, to use the default encoder."
         )
     member = model.members[0]
-    weights = (model.folder / member.encoder).read_bytes()
-    return FrozenEncoder(model.recipe, member.spec, weights_digest(weights)), weights
+    checksum = model.checksums.get(member.encoder) or weights_digest(weights_of(model))  # format 1 has no checksums
+    return FrozenEncoder(model.recipe, member.spec, checksum)
+
+
+def weights_of(model: Bundle) -> bytes:
+    """Those of its frozen encoder."""
+    return (model.folder / model.members[0].encoder).read_bytes()
 
 
 def embedding_recipe(dataset: Dataset, settings: Settings = ()) -> Recipe:

@@ -22,7 +22,7 @@ from raypath.store.output import SHARDS
 from raypath.store.patients import lookalike_notes
 from raypath.store.schemas import tile_features
 from raypath.tasks import footprints
-from raypath.tasks.embedding.encoder import FrozenEncoder, encoder_of, named_encoder
+from raypath.tasks.embedding.encoder import FrozenEncoder, encoder_of, named_encoder, weights_of
 from raypath.tasks.embedding.exporting import export_hdf5, has_hdf5, plan_hdf5
 from raypath.tasks.embedding.slide_recipe import OF_TILES, require_same_tiles, slide_recipe
 from raypath.tasks.embedding.slide_work import feature_steps, verdicts_of
@@ -48,8 +48,7 @@ def embed_slides(
     datasets, sources = slides.datasets, slides.sources
     notes = [*slides.notes, *failure_notes(datasets)]
     if model:
-        encoder, weights = encoder_of(model)
-        encoder = _for_whole_tiles(encoder, datasets)
+        encoder, weights = _for_whole_tiles(encoder_of(model), datasets), weights_of(model)
     else:
         encoder, weights, encoder_notes = named_encoder(slide_recipe(settings, datasets[0] if datasets else None))
         notes += encoder_notes

@@ -67,7 +67,7 @@ def find_store(dataset: Dataset, model: Bundle | None = None, settings: Settings
     """As `find_features`, without reading them."""
     if model:
         require_resolution(dataset, model.recipe.mpp, "the model")
-        return store_of(dataset, encoder_of(model)[0])
+        return store_of(dataset, encoder_of(model))
     recipe = embedding_recipe(dataset, settings)
     name = name_digest(recipe)
     for ledger, run in _whole_stores(dataset, lambda run: name in run["encoder_names"]):

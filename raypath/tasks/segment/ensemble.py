@@ -114,7 +114,7 @@ class Segmenter(Ensemble):
         files = list(weights)
         put = self._backend(files[0]).put
         batch = WindowBatch([cut.window for cut in group], put)
-        has_others = len(self.classes) > 2
+        has_others = self._maps_other_classes
         values, distances = [], []
         mean: Array = 0
         for file, weight in weights.items():
@@ -198,6 +198,10 @@ class Segmenter(Ensemble):
         return self._backend(self._members[0].encoder).put(values)
 
     @property
+    def _maps_other_classes(self) -> bool:
+        return len(self.classes) > 2
+
+    @property
     def _stride(self) -> int:
         """The side of the networks' own cells, in px."""
         return self._members[0].spec.stride
@@ -211,6 +215,12 @@ class Segmenter(Ensemble):
     def _unchecked(self) -> set[str]:
         """The files of the networks that have not been tried with fewer bits."""
         return {member.encoder for member in self._members}
+
+
+class TargetSegmenter(Segmenter):
+    """For a job that reads only the target's heatmap, and so can spare the work on the other classes."""
+
+    _maps_other_classes = False
 
 
 def _paste(part: np.ndarray, whole: np.ndarray, corner: tuple[int, int]) -> None:

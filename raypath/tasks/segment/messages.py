@@ -35,7 +35,8 @@ class SegmentedWindow:
     """`values` has each distinct network's stored probabilities of the target, from the heatmap's `row` and `column`.
 
     `novelties` are the networks' mean distance for each patch of tissue. `others` has two maps of uint8: the likeliest
-    class besides the target, by its place among those; and its probability. With two classes it has none.
+    class besides the target, by its place among those; and its probability. With two classes, or from a
+    `TargetSegmenter`, it has none.
     """
 
     row: int

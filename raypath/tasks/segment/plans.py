@@ -7,7 +7,7 @@ from raypath.runtime.plan import Plan
 from raypath.store.output import PARTS
 from raypath.store.schemas import SEGMENTS
 from raypath.tasks.segment.cutoffs import TALLIED
-from raypath.tasks.segment.ensemble import Segmenter
+from raypath.tasks.segment.ensemble import Segmenter, TargetSegmenter
 from raypath.tasks.segment.finishing import finish_judging, finish_tallying
 from raypath.tasks.segment.slide_work import read_to_judge, read_to_tally
 
@@ -31,6 +31,6 @@ def plan_tallying(bundle: Bundle) -> Plan:
         schema=TALLIED,
         shard_folder=PARTS,
         timeout_s=bundle.recipe.slide_timeout_s,
-        networks=partial(Segmenter, bundle),
+        networks=partial(TargetSegmenter, bundle),
         finish=partial(finish_tallying, bundle),
     )

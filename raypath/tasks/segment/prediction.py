@@ -13,6 +13,7 @@ from raypath.store.manifest import Source
 from raypath.store.output import Output
 from raypath.store.shards import Record
 from raypath.tasks.problems import unlike_warning
+from raypath.tasks.segment.patients import patient_table
 from raypath.tasks.segment.plans import plan_segmenting
 from raypath.tasks.segment.prediction_report import call_counts, segments_report
 from raypath.tasks.segment.results import write_segments
@@ -22,22 +23,23 @@ from raypath.words import count, some
 
 def predict_regions(job: Job, bundle: Bundle, sources: Sequence[Source], exact: bool) -> Predictions:
     """Write each slide's files and the tables of all into the job's folder."""
-    ledger, slides = segment_slides(job, job.share(bundle), sources, "Segmenting", job.output, exact)
+    ledger, predictions = segment_slides(job, job.share(bundle), sources, "Segmenting", job.output, exact)
     record_slides(job, ledger)
-    job.notes += _warnings(slides) + _share_notes(bundle.recipe)
-    job.metrics |= call_counts(slides)
-    return Predictions(slides, segments_report(slides, ledger, bundle.recipe))
+    job.notes += _warnings(predictions.rows) + _share_notes(bundle.recipe)
+    job.metrics |= call_counts(predictions.rows)
+    return predictions
 
 
 def segment_slides(
     job: Job, bundle: Bundle, sources: Sequence[Source], doing: str, output: Output, exact: bool = False
-) -> tuple[Ledger, list[Record]]:
+) -> tuple[Ledger, Predictions]:
     """Write each slide's files, and the tables of all, into `output`. Gives its ledger, and the rows by slide id."""
     ledger = for_each_slide(job, sources, plan_segmenting(bundle, exact), doing, output)
     slides = sorted(ledger.rows(), key=lambda slide: slide["slide_id"])
-    write_segments(output, slides, ledger.slides(), bundle.recipe)
+    patients = patient_table(slides, ledger.slides(), bundle.recipe)
+    write_segments(output, slides, patients, bundle.recipe)
     job.run["cutoffs"] = bundle.cutoffs
-    return ledger, slides
+    return ledger, Predictions(slides, segments_report(slides, patients, ledger, bundle.recipe))
 
 
 def _share_notes(recipe: Recipe) -> list[str]:

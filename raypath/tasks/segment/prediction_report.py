@@ -1,22 +1,28 @@
 """The report of a segmenter's `run predict`."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from raypath.drawing.calls import NEEDS_REVIEW, NEGATIVE, POSITIVE, call_of, call_with_reason, call_words, review_words
+from raypath.drawing.calls import (
+    NEEDS_REVIEW,
+    NEGATIVE,
+    POSITIVE,
+    call_of,
+    call_with_reason,
+    call_words,
+    review_sentence,
+)
 from raypath.drawing.colours import BLUE, GREY, RED
 from raypath.recipes.schema import Recipe
 from raypath.recipes.tumor import tumor_classes
 from raypath.reports import plots
 from raypath.reports.datasets import overlays, slide_table
 from raypath.reports.page import Picture, Report, Section
-from raypath.store.flags import Reason, is_flagged, reasons_of
+from raypath.store.flags import Reason, flag_counts, is_flagged
 from raypath.store.ledger import Ledger
 from raypath.store.shards import Record
-from raypath.tasks.segment.patients import patient_table
 from raypath.tasks.segment.sizes import Sizes, size_columns
 from raypath.words import count
 
@@ -26,12 +32,11 @@ _REPORTED = ("share_of_tumor", "largest_mm", "tissue_mm2")
 
 def call_counts(slides: Sequence[Record]) -> dict[str, Any]:
     """The metrics of a prediction, which its headline states. A flagged slide may be `positive`, never `negative`."""
-    counts = {name: sum(slide[name] for slide in slides) for name in ("positive", "needs_review", "regions")}
-    reasons = Counter(reason for slide in slides for reason in reasons_of(slide))
-    return counts | {"negative": sum(call_of(slide) == NEGATIVE for slide in slides), "reasons": dict(reasons)}
+    counts = {name: sum(slide[name] for slide in slides) for name in ("positive", "regions")}
+    return counts | {"negative": sum(call_of(slide) == NEGATIVE for slide in slides)} | flag_counts(slides)
 
 
-def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
+def segments_report(slides: Sequence[Record], patients: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Report:
     """Slides that need review come first, then the positive ones, each by falling score."""
     remarked = [slide for slide in ledger.slides() if slide.status != "ok" or slide.message]
     remarks = slide_table(remarked, "Remarks")
@@ -48,16 +53,15 @@ def segments_report(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) ->
         text += f" The share is that of {recipe.target} in the area of {', '.join(tumor)}."
     sections = [
         Section("Scores", text, _score_pictures(ranked), [_row(slide, recipe) for slide in ranked], table_first=True),
-        _patients_section(slides, ledger, recipe),
+        _patients_section(patients),
         remarks,
         overlays(ledger, {slide["slide_id"]: _caption(slide) for slide in ranked}),
     ]
     return Report("Predictions", _finding(slides, recipe), sections)
 
 
-def _patients_section(slides: Sequence[Record], ledger: Ledger, recipe: Recipe) -> Section:
+def _patients_section(patients: Sequence[Record]) -> Section:
     """Empty where each patient has just one slide, since the table of slides then says it all."""
-    patients = patient_table(slides, ledger.slides(), recipe)
     if all(patient["slides"] == 1 and not patient["slides_failed"] for patient in patients):
         return Section("Patients")
     shown = ("patient_id", "cohort", "slides", "slides_positive", "reason", *_REPORTED)
@@ -82,15 +86,12 @@ def _finding(slides: Sequence[Record], recipe: Recipe) -> str:
     counts = call_counts(slides)
     all_slides = count(len(slides), "slide")
     found = f"{recipe.target} found in {counts['positive']:,} of {all_slides}"
-    if not counts["needs_review"]:
-        return f"{found}. None needs review."
-    # The slides that are not positive must not be taken for negative, since some of them need review.
-    if counts["negative"]:
-        found += f", and not found in {count(counts['negative'], 'slide')}"
-    elif not counts["positive"]:
-        found = f"No result for {recipe.target} on {all_slides}"
-    reasons = ", ".join(f"{reason} ({number:,})" for reason, number in counts["reasons"].items())
-    return f"{found}. {review_words(counts)}: {reasons}."
+    if counts["needs_review"]:  # then the slides that are not positive must not be taken for negative
+        if counts["negative"]:
+            found += f", and not found in {count(counts['negative'], 'slide')}"
+        elif not counts["positive"]:
+            found = f"No result for {recipe.target} on {all_slides}"
+    return f"{found}. {review_sentence(counts)}"
 
 
 def _has_tissue(slide: Record) -> bool:

@@ -6,11 +6,9 @@ from pathlib import Path
 from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import unpack_columns, with_columns
-from raypath.store.ledger import SlideRecord
 from raypath.store.output import Output
 from raypath.store.schemas import MEMBER_COLUMNS, REGION_COLUMNS, SCORE_COLUMNS
 from raypath.store.shards import Record
-from raypath.tasks.segment.patients import patient_table
 from raypath.tasks.segment.ranking import slide_doubt
 from raypath.tasks.segment.sizes import Sizes, size_columns
 from raypath.tasks.slide_results import SlideResults, open_slide_results, write_frames
@@ -21,7 +19,7 @@ def open_segments(folder: Path) -> SlideResults:
     return open_slide_results(folder, "segment", "segmented slides")
 
 
-def write_segments(output: Output, slides: Sequence[Record], records: Sequence[SlideRecord], recipe: Recipe) -> None:
+def write_segments(output: Output, slides: Sequence[Record], patients: Sequence[Record], recipe: Recipe) -> None:
     """Write the tables of slides' scores, of patients, of regions, of each member's scores, and of heatmaps' places."""
     scores = []
     for slide in slides:
@@ -29,7 +27,6 @@ def write_segments(output: Output, slides: Sequence[Record], records: Sequence[S
         score["doubt"] = slide_doubt(slide, recipe)
         scores.append(with_columns(score, unpack_columns(slide)))
     output.write("scores.csv", to_csv(scores, [*SCORE_COLUMNS.names, *size_columns(None, recipe), "doubt"]))
-    patients = patient_table(slides, records, recipe)
     if patients:
         output.write("patients.csv", to_csv(patients))
     output.write("regions.csv", _nested_table(slides, "found", REGION_COLUMNS.names))

@@ -121,7 +121,7 @@ def scores_words(scores: SegmentScores, whose: str = "") -> str:
     if pooled.why_no_auc:
         sentences.append(f"There is no AUC: {pooled.why_no_auc}.")
     if pooled.needs_review:
-        sentences.append(f"{review_words({'needs_review': pooled.needs_review})}.")
+        sentences.append(f"{review_words(pooled.needs_review)}.")
     return " ".join(sentences)
 
 

@@ -14,7 +14,7 @@ from raypath.store.manifest import Source
 from raypath.store.output import PARTS
 from raypath.store.pixels import decode, encode_labels
 from raypath.store.shards import Record
-from raypath.tasks.segment.ensemble import Segmenter
+from raypath.tasks.segment.ensemble import TargetSegmenter
 from raypath.tasks.segment.messages import MESSAGE, SegmentedWindow
 from raypath.tasks.segment.slide_work import Pixels, cut_windows
 from raypath.tasks.segment.stitching import Stitched
@@ -23,7 +23,7 @@ from raypath.tasks.tissue_calls import TISSUE_CALLS
 
 def plan_tissue_calls(read: Work, bundle: Bundle) -> Plan:
     """Each core is segmented as a small slide of its own."""
-    networks = partial(Segmenter, bundle, exact=False, flows=[bundle.recipe.default_flow])
+    networks = partial(TargetSegmenter, bundle)
     work = partial(_read_windows, read, bundle)
     return Plan(work, TISSUE_CALLS, PARTS, bundle.recipe.slide_timeout_s, networks, partial(_as_calls, bundle))
 

@@ -35,7 +35,7 @@ from raypath.tasks.segment.overlap import CUTOFFS
 from raypath.tasks.segment.parent_comparison import before_adapting, compare, comparison_section, comparison_words
 from raypath.tasks.segment.plans import plan_segmenting, plan_tallying
 from raypath.tasks.segment.prediction import segment_slides
-from raypath.tasks.segment.prediction_report import fold_table, segments_report
+from raypath.tasks.segment.prediction_report import fold_table
 from raypath.tasks.segment.samples import labelled_sources
 from raypath.tasks.segment.scores import Target, headline, score_segments
 from raypath.tasks.segment.scores_report import scores_section
@@ -108,9 +108,10 @@ class SegmenterTraining(NetworkTraining):
 
         output = job.output.below("cv")
         sources = with_tissue_areas(self._sources(study.among(study.scored)), study.datasets)
-        ledger, slides = segment_slides(job, bundle, sources, "Scoring", output)
+        ledger, predictions = segment_slides(job, bundle, sources, "Scoring", output)
+        slides = predictions.rows
         write_slides(output, require_all(ledger).slides())
-        report = replace(segments_report(slides, ledger, recipe), describe=methods.sentences)
+        report = replace(predictions.report, describe=methods.sentences)
         write_part(job, "cv/", report, {"used_for_selection": used_for_selection, "seen": bundle.seen.to_json()})
         if recipe.tuned_on:
             job.notes.append(TUNED)
@@ -119,7 +120,7 @@ class SegmenterTraining(NetworkTraining):
         table = fold_table(study.split.names, regions, recipe.classes)
         job.output.write("folds.csv", to_csv(table))
 
-        scored = self._score(SlideResults(output.folder, job.run, recipe, slides))
+        scored = self._score(SlideResults(output.folder, job.run, recipe, list(slides)))
         scores = score_segments(scored, Target.of(recipe))
         failed = len(slides) - len(scored)
         job.metrics["cv"] = headline(scores) | {"slides_failed": failed}
