@@ -16,8 +16,8 @@ from raypath.words import count, some
 
 USED_FOR_SELECTION = "from patients that chose the model during training, so the scores may be a little too good."
 UNKNOWN_EXPOSURE = (
-    "of unknown exposure: the model, or one that it was adapted from, was exported, was taught on cores without a "
-    "patient, or its key was not found, so raypath cannot tell whether it learned from their patients. "
+    "of unknown exposure: the model, or one that it was adapted from, was exported, has learned from tissue without a "
+    "patient_id, or its key was not found, so raypath cannot tell whether it learned from their patients. "
     "The scores are fair only if you know that it did not."
 )
 TUNED_FOLDS = "`run tune` chose the settings on all folds but the first, so the scores are a little too good."

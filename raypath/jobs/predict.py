@@ -37,8 +37,8 @@ _EXPOSURE_NOTES = {
     VALIDATION: "from patients that chose the model during training, so their scores may be a little too good.",
     TRAINED: "from patients that every member was trained on. `run evaluate` refuses them.",
     UNKNOWN: "with the exposure `unknown`: the model cannot tell whether it has learned from their patients. It, or "
-    "a model that it was adapted from, was exported or was taught on cores without a patient, or its key is in neither "
-    "its `train` folder nor your key folder.",
+    "a model that it was adapted from, was exported or has learned from tissue without a patient_id, or its key is in "
+    "neither its `train` folder nor your key folder.",
 }
 
 

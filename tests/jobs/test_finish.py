@@ -15,6 +15,7 @@ from raypath.review.teaching import Teaching
 from raypath.store.carried_answers import carry_answers, own_answers
 from raypath.store.labels import read_labels
 from raypath.store.review_log import CORE_ANSWER, Log
+from raypath.tasks.study import open_study
 from tests.support.studies import CLASSES, TINY_NETWORK, core_image, rows, write_cores, write_rows
 
 PATIENTS = ["A1", "B2", "C3", "D4"]
@@ -90,13 +91,18 @@ def test_a_labeller_finishes_as_the_ordinary_model_whose_classes_it_showed(datas
         raypath.run_evaluate(outcome.out, tmp_path / "scores", truth=truth)
 
 
-def test_a_model_that_was_taught_without_patients_calls_nobody_unseen(unlabelled, tmp_path):
+def test_a_model_that_learned_without_patients_calls_nobody_unseen(unlabelled, tmp_path):
     images = sorted((unlabelled.parent / "images").glob("A1-*.png"))
     raypath.run_cores(images, tmp_path / "cores", precut=True, slide_mpp=2, mpp=2, size=48, settings=TINY_NETWORK)
     labeller = raypath.Labeller(tmp_path / "cores")
     labeller.add({"A1-0": "tumor", "A1-1": "normal"})
     exposures = [row["exposure"] for row in rows(labeller.finish().out / "cores.csv")]
     assert exposures == ["trained"] * 2 + ["unknown"] * 4
+
+    labels = [{"core_id": f"A1-{number}", "label": CLASSES[number % 3]} for number in range(6)]
+    study = open_study("train", tmp_path / "cores", write_rows(tmp_path / "labels.csv", labels), None, {"folds": 1})
+    rescanned = study.rows[0] | {"slide_digest": "another file", "patient_id": "A1"}
+    assert study.seen().folds_for(rescanned)[1] == "unknown"
 
 
 def test_a_review_finishes_twice_and_loses_no_answer(dataset):
