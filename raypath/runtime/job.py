@@ -24,9 +24,9 @@ from raypath.runtime.checks import Needs, check_nodes, refuse_temporary, sizes_o
 from raypath.runtime.cluster import is_joined, ray_session
 from raypath.runtime.log_capture import capture_logs, redirect_loggers
 from raypath.store.footprint import Footprint
-from raypath.store.ledger import SlideRecord
+from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source
-from raypath.store.output import LOG_FILE, Output, claim, read_run
+from raypath.store.output import LOG_FILE, Output, claim, finished_run, read_run
 from raypath.store.review_log import REVIEW
 from raypath.store.written import InTheWayError
 from raypath.tracking.registry import is_download
@@ -209,6 +209,8 @@ def open_job(
 ) -> Iterator[Job]:
     """Claim the output folder. `settings` is all that must stay the same for a later call to resume this one."""
     notes = _check_places(where)
+    if _failed_with_other_settings(as_path(where.out), name, settings):
+        where = replace(where, overwrite=True)
     if footprint and not where.overwrite:
         with suppress(UsageError):  # no job has written there, or `claim` will say what is wrong
             given = read_run(as_path(where.out), name, finished=False).get("given", {})
@@ -246,6 +248,14 @@ def open_job(
                 f"The job broke off: {type(error).__name__}: {cause}\nDetails are in {output.folder / LOG_FILE}. "
                 + RESUMES
             ) from error
+
+
+def _failed_with_other_settings(folder: Path, name: str, settings: dict[str, Any]) -> bool:
+    """Whether every slide of the folder's run has failed, so that a corrected call has no results to keep."""
+    earlier = finished_run(folder, name)
+    if not earlier.get("metrics", {}).get("slides_failed") or earlier["settings"] == settings:
+        return False
+    return {slide.status for slide in Ledger(folder).slides()} == {"failed"}
 
 
 def _is_full_disk(error: BaseException) -> bool:

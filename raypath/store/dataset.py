@@ -160,7 +160,7 @@ def stored_rows(source: Source) -> Iterator[Record]:
     except FileNotFoundError:
         raise RaypathError(
             f"{source.file} is gone. If another job or a review's Apply has just changed its dataset, run this "
-            "command again. Otherwise run the job that made the dataset again."
+            "command again, with --overwrite if it is a training. Otherwise run the job that made the dataset again."
         ) from None
     if size < _CACHED_BELOW_BYTES:
         return iter(_last_shard.by_slide(source.file).get(source.slide_id, []))

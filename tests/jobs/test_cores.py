@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -61,7 +62,12 @@ def test_precut_keeps_glass_and_the_users_text_stays_text(tmp_path):
         {"path": "tissue.png", "slide_id": "007", "Label": "", "status": "fine"},
     ]
     out = tmp_path / "out"
-    raypath.run_cores(write_rows(tmp_path / "m.csv", table), out, precut=True, slide_mpp=1.94)
+    cut = partial(raypath.run_cores, write_rows(tmp_path / "m.csv", table), out, precut=True, slide_mpp=1.94)
+    too_fine = cut(mpp=0.5)
+    assert [slide.status for slide in too_fine.problems] == ["failed"] * 2
+    assert cut().mlflow_run_id != too_fine.mlflow_run_id  # whose parameters cannot be changed
+    with pytest.raises(raypath.UsageError, match="other settings"):
+        cut(mpp=4)
     odd, plain = rows(out / "cores.csv")
     assert (odd["core_id"], odd["status"], odd["label"]) == (table[0]["slide_id"], "present", "tumor")
     assert (odd["input_status"], plain["core_id"], plain["x"], plain["row"]) == ("'=1+1", "007", "40.0", "")

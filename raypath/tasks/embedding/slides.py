@@ -67,7 +67,7 @@ def embed_slides(
         job.metrics[NOT_CUT] = failed_to_cut(datasets)
         plan_hdf5(job, hdf5)
         job.check_cluster(sources)
-        if where.overwrite:  # this empties the folder
+        if job.where.overwrite:  # this empties the folder
             job.begin()
         job.output.write(ENCODER_FILE, weights)
         del weights  # those of a foundation model take gigabytes
