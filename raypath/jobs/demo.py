@@ -22,13 +22,14 @@ from raypath.jobs.evaluate import run_evaluate
 from raypath.jobs.ihc import run_ihc
 from raypath.jobs.predict import run_predict
 from raypath.jobs.tile import run_tile
-from raypath.jobs.train import run_train
+from raypath.jobs.train import train_study
 from raypath.recipes.load import load_recipe
 from raypath.runtime.cluster import has_cluster, ray_session
-from raypath.runtime.job import Outcome
+from raypath.runtime.job import Destination, Outcome
 from raypath.runtime.log_capture import capture_logs
 from raypath.runtime.progress import progress
 from raypath.store.output import LOG_FILE
+from raypath.tasks.study import open_study
 from raypath.words import nearest
 
 GENERATED = "These slides are generated, not real tissue. Their scores say nothing about accuracy on patients."
@@ -94,7 +95,10 @@ def run_demo(
         if study == "tma":
             _score_markers(folder, tracking_uri, show)
         show(cut(folder / "training.csv", dataset, recipe=recipe, tracking_uri=tracking_uri))
-        show(run_train(dataset, folder / "model", labels=labels, tracking_uri=tracking_uri))
+        # Under its folder's name, it would become the newest version of the user's own `model`.
+        training = open_study("train", dataset, labels, None, ())
+        where = Destination(folder / "model", overwrite=False, address=None, tracking_uri=tracking_uri)
+        show(train_study(training, where, None, [labels], registered_as=f"raypath-demo-{study}"))
         show(run_predict(folder / "new.csv", folder / "predictions", model=folder / "model", tracking_uri=tracking_uri))
     outcome = run_evaluate(folder / "predictions", folder / "evaluation", truth=truth, tracking_uri=tracking_uri)
     return replace(outcome, notes=[*outcome.notes, GENERATED])

@@ -13,7 +13,6 @@ from raypath.runtime.job import Destination, Outcome
 from raypath.store.dataset import require_resolution
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs
-from raypath.tasks import footprints
 from raypath.tasks.lookup import task_of
 from raypath.tasks.study import open_study
 from raypath.tracking.registry import open_model
@@ -55,8 +54,7 @@ def run_distill(
         )
     student = study.task.checked_student(student, teacher.recipe)
     where = Destination(out, overwrite, address, tracking_uri)
-    files = study.footprint(footprints.of_train(study.task.train_files(student)), recipe, *label_files(labels), model)
-    return train_study(replace(study, recipe=student, teacher=teacher), where, files)
+    return train_study(replace(study, recipe=student, teacher=teacher), where, recipe, [*label_files(labels), model])
 
 
 def student_recipe(teacher: Recipe) -> Recipe:

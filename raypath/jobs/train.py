@@ -12,7 +12,6 @@ from raypath.reports.page import Report
 from raypath.reports.trials import Trial
 from raypath.runtime.job import Destination, Job, Outcome, open_job
 from raypath.store.dataset import NOT_CUT
-from raypath.store.footprint import Footprint
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs
 from raypath.tasks import footprints
@@ -52,14 +51,20 @@ def run_train(
         study = open_adaptation(open_model(model, tracking_uri), datasets, labels, settings, quick)
     else:
         study = open_study("train", as_datasets(datasets, tracking_uri), labels, recipe, settings, quick)
-    writes = footprints.of_train(study.task.train_files(study.recipe))
-    files = study.footprint(writes, recipe, *label_files(labels), model)
-    return train_study(study, Destination(out, overwrite, address, tracking_uri), files)
+    where = Destination(out, overwrite, address, tracking_uri)
+    return train_study(study, where, recipe, [*label_files(labels), model])
 
 
-def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
-    """`files` are all that the job reads and may write, so that a clash is refused before any work."""
+def train_study(
+    study: Study,
+    where: Destination,
+    recipe: RecipeSource | None,
+    inputs: Sequence[PathLike | None],
+    registered_as: str | None = None,
+) -> Outcome:
+    """`recipe` and `inputs` are what the call names beside the datasets, so that a clash is refused before any work."""
     task = study.task
+    files = study.footprint(footprints.of_train(task.train_files(study.recipe)), recipe, *inputs)
     with open_job("train", study.recipe, study.settings(), where, files) as job:
         if study.teacher:  # `run distill` comes here too, with the ensemble that its student imitates
             study = replace(study, teacher=job.share(study.teacher))
@@ -84,7 +89,7 @@ def train_study(study: Study, where: Destination, files: Footprint) -> Outcome:
         else:
             report = training.score_held_out(bundle, trials)
 
-        register_model(job, bundle)
+        register_model(job, bundle, registered_as)
         remove_tree(bundle.folder / START_FOLDER)  # the weights that the trials started from
         report = replace(with_problems(report, job), describe=task.methods)
         return job.finish(report, command(*task.after_training(job, study)), per_second=[f"{task.noun}s"])

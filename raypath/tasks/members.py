@@ -84,9 +84,16 @@ def register_model(job: Job, bundle: Bundle, name: str | None = None) -> None:
     folder = job.output.folder.absolute()
     job.run["model_uri"] = register(job.mlflow, job.without_ids(name or folder.resolve().name), bundle.files())
     if job.run["model_uri"]:
-        job.notes.append(f"MLflow has the model as {job.run['model_uri']}.")
+        job.notes.append(_registered_note(job.run["model_uri"]))
     share = command("export", job.where.out, "--out", job.beside(f"{folder.name}.zip"))
     job.notes.append(f"{job.output.folder} is a study record, and names patients. To share the model: {share}")
+
+
+def _registered_note(uri: str) -> str:
+    note = f"MLflow has the model as {uri}."
+    if uri.endswith("/1"):
+        return note
+    return f"{note} The earlier versions may be another study's, from a folder of the same name."
 
 
 def _log_kept(job: Job, trials: Sequence[Trial]) -> None:

@@ -52,6 +52,7 @@ def test_the_demo_neither_connects_nor_listens_beyond_loopback(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "generated" in done.stdout
+    assert "models:/raypath-demo-tma/1" in done.stdout + done.stderr
     assert json.loads((tmp_path / "raypath-demo/evaluation/metrics.json").read_text())["balanced_accuracy"] > 0.9
     assert json.loads((tmp_path / "raypath-demo/markers-evaluation/metrics.json").read_text())["icc"] > 0.95
 
