@@ -80,6 +80,13 @@ def test_one_id_in_two_cohorts_is_two_patients_and_two_spellings_are_one():
     assert table(cores)["h_score"].tolist() == [20, 90]
 
 
+def test_the_usual_names_of_a_marker_fill_one_column_and_a_clone_has_its_own():
+    stains = {"HER2": 10.0, "Her2/neu": 20.0, "c-erbB-2": 30.0, "HER2 4B5": 40.0}
+    wide = table([core(f"c{score}", f"P{score}", score, stain=stain) for stain, score in stains.items()])
+    assert wide["her2_h_score"].dropna().tolist() == [10, 20, 30]
+    assert wide["her24b5_h_score"].dropna().tolist() == [40]
+
+
 def test_the_maps_columns_are_kept_and_a_conflict_is_shown():
     first, second = {"sex": "f", "stage": "II", "h_score": "7"}, {"sex": "", "stage": "III"}
     (row,) = table([core("a", "P1", 10, first), core("b", "P1", 30, second)]).to_dict("records")

@@ -49,8 +49,7 @@ _SYNONYMS = {"pct": "percent", "percentage": "percent", "pos": "positive", "stai
 _NO_WEIGHT = re.compile(r"(pathologist|reader|rater|observer)s?\d*|manual|visual|true|ihc|mean|of|cells?|nuclei|[\ds]")
 _TISSUES = ("tumor", "normal")
 # So that a column of one marker is not taken for another's. Any marker that the results name is known too.
-_USUAL_MARKERS = re.compile(r"er|pg?r|ar|her2(neu)?|ki67|mib1|p\d\d|c[dk]\d+|pdl?1|egfr|pten|erg|mlh1|msh[26]|pms2")
-_ALIASES = {"her2neu": "her2", "erbb2": "her2", "mib1": "ki67", "pgr": "pr"}
+_USUAL_MARKERS = re.compile(r"er|pr|ar|her2|ki67|p\d\d|c[dk]\d+|pdl?1|egfr|pten|erg|mlh1|msh[26]|pms2")
 _LONGEST_MARKER = 4  # words, as in `anti PD L1 22C3`
 
 _NEGATIVE = ("neg", "negative")
@@ -70,9 +69,8 @@ class Column:
 
 
 def usual_key(marker: str) -> str:
-    """The same for the usual names of one marker, such as `MIB-1` and `Ki67`."""
-    key = marker_key(marker).replace("/", "")
-    return _ALIASES.get(key, key)
+    """As the words of a column's name give it, which have lost the slash of `CK5/6`."""
+    return marker_key(marker).replace("/", "")
 
 
 def column_named(name: str, markers: Collection[str]) -> Column:

@@ -20,6 +20,11 @@ from raypath.words import EXCLUDE
 SCORES = ("h_score", "positive_percent", "dab_fraction")
 FIRST_CLASSES = ("tumor", "normal")
 UNCLASSIFIED = "unclassified"
+_OTHER_NAMES = {
+    **dict.fromkeys(("her2neu", "erbb2", "cerbb2"), "her2"),
+    **dict.fromkeys(("mib1", "ki67mib1"), "ki67"),
+    "pgr": "pr",
+}
 
 
 class Marker(NamedTuple):
@@ -30,8 +35,9 @@ class Marker(NamedTuple):
 
 
 def marker_key(stain: str) -> str:
-    """`Ki-67`, `KI 67` and `ki67` give `ki67`."""
-    return re.sub(r"[-_]", "", plain(stain))
+    """`Ki-67`, `KI 67` and `MIB-1` give `ki67`."""
+    key = re.sub(r"[-_]", "", plain(stain))
+    return _OTHER_NAMES.get(re.sub(r"\W", "", key), key)
 
 
 def stain_of(core: Record) -> str:

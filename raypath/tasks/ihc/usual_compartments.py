@@ -9,12 +9,10 @@ from raypath.tasks.ihc.replicates import marker_key
 from raypath.tasks.ihc.slide_settings import kinds_of_stained
 
 _MARKERS = {
-    Compartment.NUCLEUS: "Ki-67 MIB-1 ER PR PgR AR p53 p63 p40 ERG MLH1 MSH2 MSH6 PMS2 "
-    "TTF-1 CDX2 GATA3 PAX8 SOX10 FOXP3",
+    Compartment.NUCLEUS: "Ki-67 ER PR AR p53 p63 p40 ERG MLH1 MSH2 MSH6 PMS2 TTF-1 CDX2 GATA3 PAX8 SOX10 FOXP3",
     Compartment.CYTOPLASM: "CK panCK AE1/AE3 CK5/6 CK7 CK20 cytokeratin vimentin desmin SMA CD68 AMACR PSA "
     "synaptophysin chromogranin",
-    Compartment.MEMBRANE: "HER2 HER2/neu ERBB2 c-erbB-2 EGFR PD-L1 E-cadherin EpCAM CAIX "
-    "CD3 CD4 CD8 CD20 CD44 CD45 CD56",
+    Compartment.MEMBRANE: "HER2 EGFR PD-L1 E-cadherin EpCAM CAIX CD3 CD4 CD8 CD20 CD44 CD45 CD56",
 }
 _USUAL = {marker_key(name): compartment for compartment, names in _MARKERS.items() for name in names.split()}
 
