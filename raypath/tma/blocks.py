@@ -59,6 +59,11 @@ def _objection(
     sections: Mapping[str, Section], leader: str, leads: Mapping[str, Lead | None], strangers: list[str]
 ) -> str | None:
     """Why none of these slides can be settled before a person has confirmed one."""
+    if strangers and not any(section.is_telling for section in sections.values()):
+        return (
+            f"{leader} and {strangers[0]} have one map, and their cores are too few or too evenly set to show that "
+            "they are sections of one block. Confirm each slide of this map, and give other blocks their own."
+        )
     if strangers:
         return (
             f"{leader} and {strangers[0]} have one map, but do not look like sections of one block. "

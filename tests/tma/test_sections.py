@@ -3,6 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from raypath.tma.blocks import judge_block
 from raypath.tma.orientation import EIGHT, ORIENTATIONS
 from raypath.tma.sections import Section, match_sections
 from tests.support.tma_images import Distortion, labelled_overviews
@@ -33,6 +34,12 @@ def test_another_section_is_matched_with_its_turn_even_without_its_first_row(fir
 def test_other_blocks_of_the_same_template_are_not_matched(first):
     others = [section_of(draw_section(PUNCHED, LOOK, block, 0).image, LOOK.mpp) for block in range(2, 8)]
     assert not any(match_sections(one, other) for one, other in combinations([first, *others], 2))
+
+
+def test_small_arrays_with_one_map_need_review_and_are_not_said_to_differ():
+    look = Distortion(jitter=0)
+    small = {name: section_of(draw_section(PUNCHED[:3, :4], look, int(name), 0).image, look.mpp) for name in "12"}
+    assert ["too few or too evenly set" in verdict.reason for verdict in judge_block(small).values()] == [True] * 2
 
 
 def test_turns_compose_as_images_do():
