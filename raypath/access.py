@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from raypath.annotations.base import IGNORE
 from raypath.io.files import PathLike
 from raypath.recipes.load import load_recipe
 from raypath.runtime.cluster import ray_session
 from raypath.store.dataset import open_dataset
-from raypath.store.tiles import Names, ShardReader, Tile, shard_readers
+from raypath.store.tiles import Names, ShardReader, mask_or_ignored, shard_readers
 from raypath.tasks.lookup import task_of
 from raypath.tracking.registry import open_model
 
@@ -59,9 +58,5 @@ class _Tiles:
                     **{name: [getattr(tile, name) or "" for tile in batch] for name in names},
                     **{name: np.array([getattr(tile, name) for tile in batch], float) for name in ("x", "y")},
                     "image": np.stack([tile.image for tile in batch]),
-                    **({"mask": np.stack([_mask(tile) for tile in batch])} if self.annotated else {}),
+                    **({"mask": np.stack([mask_or_ignored(tile) for tile in batch])} if self.annotated else {}),
                 }
-
-
-def _mask(tile: Tile) -> np.ndarray:
-    return np.full(tile.image.shape[:2], IGNORE, np.uint8) if tile.mask is None else tile.mask

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from itertools import islice
 
 EXCLUDE = "exclude"
-NEGATIVE = "negative"  # the label of a slide that is free of a segmenter's target
+POSITIVE = "positive"  # the label or the call of a slide that holds a segmenter's target
+NEGATIVE = "negative"  # and of one that is free of it
 
 
 def canonical(name: str) -> str:

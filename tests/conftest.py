@@ -56,6 +56,12 @@ def all_workers(ray, monkeypatch):
     monkeypatch.delenv("RAYPATH_MAX_WORKERS")
 
 
+@pytest.fixture
+def no_charts(monkeypatch):
+    """Rendering charts takes most of a small job's time. For a job whose kinds of chart another test renders."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.write(b"not rendered"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def footprints_are_whole():
     """Whatever a job of these tests writes must be in its footprint, or a clash would be found too late."""

@@ -15,7 +15,6 @@ from raypath.annotations.base import refused
 from raypath.slides.pyramid import SharedFile, check_size
 
 MAX_VALUE = 65_535
-_JPEG = {6, 7, 33007, 34892}  # TIFF compression codes
 _FIX = "Save the mask as a grey PNG or a losslessly compressed TIFF, with one value for each class."
 
 
@@ -49,28 +48,24 @@ def _open_png(path: Path) -> MaskFile:
 
 
 def _open_tiff(path: Path) -> MaskFile:
-    from tifffile import PLANARCONFIG, TiffFile
+    from tifffile import TiffFile
 
     from raypath.slides.tiff import whole_pages
-    from raypath.slides.tiff_segments import SegmentDecoder
+    from raypath.slides.tiff_segments import JPEG_CODES, SegmentDecoder, count_segments, page_size, segment_size
 
     with ExitStack() as cleanup, TiffFile(path) as tiff:
         file = SharedFile(path)
         cleanup.callback(file.close)
         pages = whole_pages(tiff, file)
         page = max(pages, key=lambda one: one.imagewidth * one.imagelength)
-        size = (page.imagewidth, page.imagelength)
-        tile = (page.tilewidth, page.tilelength) if page.is_tiled else (size[0], min(page.rowsperstrip, size[1]))
+        size, tile = page_size(page), segment_size(page)
         check_size(path, size, tile)
-        if page.compression in _JPEG:
+        if page.compression in JPEG_CODES:
             raise refused(path, "it is compressed as JPEG, which changes the values of a mask", _FIX)
         if sum(one.shape == page.shape for one in pages) > 1 or page.samplesperpixel > 4:
             raise refused(path, "it has several planes, and a mask has one", _FIX)
-        count = -(-size[0] // tile[0]) * -(-size[1] // tile[1])
-        planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+        planes, count = count_segments(page, [page])
         offsets, lengths, decoder = page.dataoffsets, page.databytecounts, SegmentDecoder(page)
-        if min(len(offsets), len(lengths)) < planes * count:
-            raise ValueError(f"its header claims {size[0]:,} × {size[1]:,} px but lists too few tiles")
         cleanup.pop_all()
 
     def plane(index: int) -> bytes:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-POSITIVE = "positive"
-NEGATIVE = "negative"
+from raypath.words import NEGATIVE, POSITIVE
+
 NEEDS_REVIEW = "needs review"
 _NEARLY_ONE = 0.99
 

@@ -97,8 +97,13 @@ def remove_unfinished(folder: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def to_json(value: Any) -> str:
+    """Raises ValueError for NaN, which other programs could not read."""
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    write_atomic(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_atomic(path, to_json(value))
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any]:

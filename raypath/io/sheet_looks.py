@@ -43,6 +43,13 @@ def open_xlsx(content: bytes) -> Any:
         return openpyxl.load_workbook(io.BytesIO(content), data_only=True, keep_links=False)
 
 
+def open_xls(content: bytes) -> Any:
+    """With its formatting."""
+    import xlrd
+
+    return xlrd.open_workbook(file_contents=content, formatting_info=True, on_demand=True, logfile=io.StringIO())
+
+
 def _of_xlsx(content: bytes, name: str) -> Looks:
     book = open_xlsx(content)
     sheet = book[name]
@@ -89,9 +96,7 @@ def _rgb(colour: Any, theme: list[str]) -> str:
 
 
 def _of_xls(content: bytes, name: str) -> Looks:
-    import xlrd
-
-    book = xlrd.open_workbook(file_contents=content, formatting_info=True, on_demand=True, logfile=io.StringIO())
+    book = open_xls(content)
     sheet = book.sheet_by_name(name)
     fills = {}
     for row in range(sheet.nrows):

@@ -14,7 +14,7 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.io.cells import UNCOMPUTED, Cell, cell_name, from_value
 from raypath.io.ods import read_ods
-from raypath.io.sheet_looks import Looks, read_looks
+from raypath.io.sheet_looks import Looks, open_xls, read_looks
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 MAX_SHEET_CELLS = 10_000_000
@@ -154,9 +154,7 @@ def _worksheet_parts(archive: zipfile.ZipFile) -> list[str]:
 
 
 def _xls_formats(content: bytes, sheet: str) -> ByCell:
-    import xlrd
-
-    book = xlrd.open_workbook(file_contents=content, formatting_info=True, on_demand=True, logfile=io.StringIO())
+    book = open_xls(content)
     cells = book.sheet_by_name(sheet)
     formats = {}
     for row in range(cells.nrows):

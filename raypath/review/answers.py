@@ -135,3 +135,8 @@ class Answers:
     def _why_void(self, entry: Record) -> str | None:
         """Why an answer on the right core no longer holds."""
         return None
+
+
+def comments_of(answers: Sequence[Record]) -> str:
+    """As an export's cell holds them."""
+    return "; ".join(f"{answer['reviewer']}: {answer['comment']}" for answer in answers if answer["comment"])

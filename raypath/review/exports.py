@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
+from raypath.review.answers import comments_of
 from raypath.review.cores import Cores
 from raypath.review.map_files import MapFile
 from raypath.review.marker_exports import ReviewedScores
@@ -26,7 +27,6 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
     for core in cores.rows.values():
         answers = answers_by_core.get(core["core_id"], [])
         votes = [answer for answer in answers if answer["label"]]
-        comments = [answer for answer in answers if answer["comment"]]
         final_class, source = class_and_source(core, votes)
         row = {name: core[name] for name in _PLACE}
         row |= {
@@ -36,7 +36,7 @@ def final_classes(cores: Cores, verdicts: Verdicts) -> list[Record]:
             "model_class": core["predicted"],
             "reason": core["reason"],
             "answers": "; ".join(f"{vote['reviewer']}: {vote['label']}" for vote in votes),
-            "comments": "; ".join(f"{answer['reviewer']}: {answer['comment']}" for answer in comments),
+            "comments": comments_of(answers),
             "answered": max((vote["time"] for vote in votes), default=None),
             "accepted_with_page": all(vote["how"] == "page" for vote in votes) if votes else None,
         }

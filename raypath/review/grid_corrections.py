@@ -21,7 +21,7 @@ from raypath.store.correction_rows import (
     rows_of_run,
     to_row,
 )
-from raypath.store.corrections_file import KIND, Changes, CorrectionsFile, is_applied
+from raypath.store.corrections_file import KIND, Changes, CorrectionsFile, logged_since, not_applied
 from raypath.store.ledger import SlideRecord
 from raypath.store.review_log import CORRECTIONS_FILE
 from raypath.tma.basis import Basis
@@ -56,9 +56,7 @@ class GridCorrections:
         rows: Changes = dict(self.applied())
         # Format 1 let a rerun pass over the review's corrections, so there the older ones are waiting too.
         since = self._results.run["started"] if self._results.run["format_version"] > 1 else ""
-        newer = [entry for entry in self._logged() if entry["time"] >= since]
-        changes = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in newer}
-        rows |= {key: row for key, row in changes.items() if not is_applied(row, self._of_run.get(key))}
+        rows |= not_applied(logged_since(self._logged(), since), self._of_run)
         return {key: row for key, row in rows.items() if row}
 
     def in_force(self, slide_id: str, rows: Rows) -> list[TextRow]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from raypath.extract.qupath_files import grid_files
 from raypath.io.zips import to_zip
+from raypath.review.answers import comments_of
 from raypath.review.marker_review import MarkerReview
 from raypath.review.markers import Marker
 from raypath.review.rulings import FIGURES, ScoreSource, in_words, rules, ruling
@@ -94,9 +95,8 @@ def _final_scores(core: Record, measured: Record, answers: Sequence[Record], tis
 
 def _who_said_what(answers: Sequence[Record]) -> Record:
     rulings = list(filter(rules, answers))
-    comments = [answer for answer in answers if answer["comment"]]
     return {
         "score_answers": "; ".join(f"{answer['reviewer']}: {in_words(answer)}" for answer in rulings),
-        "score_comments": "; ".join(f"{answer['reviewer']}: {answer['comment']}" for answer in comments),
+        "score_comments": comments_of(answers),
         "score_answered": max((answer["time"] for answer in rulings), default=None),
     }

@@ -10,7 +10,8 @@ import numpy as np
 from tifffile import TiffPage
 
 from raypath.slides.pyramid import Image, SharedFile, check_size
-from raypath.slides.tiff_levels import Scale, page_size
+from raypath.slides.tiff_levels import Scale
+from raypath.slides.tiff_segments import page_size
 from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg
 
 _BLOCK_PX = (1024, 128)

@@ -15,8 +15,9 @@ from raypath.slides.ndpi import NdpiLevel
 from raypath.slides.padding import crop_padding, level_scales
 from raypath.slides.pyramid import Level, Pyramid, SharedFile, check_size, truncated
 from raypath.slides.scenes import UM_PER_UNIT
-from raypath.slides.tiff_levels import PageLevel, page_level, page_size
+from raypath.slides.tiff_levels import PageLevel, page_level
 from raypath.slides.tiff_pages import Pages, ndpi_pages, ome_pages, plain_pages, stored_level
+from raypath.slides.tiff_segments import page_size
 from raypath.slides.tiled import TileCache
 
 # tifffile logs what is wrong with a file; here it is raised.

@@ -11,13 +11,19 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, 
 from raypath.errors import SlideError
 from raypath.slides.depth import to_8_bits
 from raypath.slides.pyramid import WHITE, Image, SharedFile, check_size, on_white
-from raypath.slides.tiff_segments import SegmentDecoder
+from raypath.slides.tiff_segments import (
+    JPEG_2000_CODES,
+    JPEG_CODES,
+    SegmentDecoder,
+    count_segments,
+    page_size,
+    segment_size,
+)
 from raypath.slides.tiled import TileCache, TiledLevel, decode_jpeg
 from raypath.slides.unsupported import unsupported_variant
 
 Scale = tuple[float, float]
 
-_JPEG, _JPEG_2000 = {6, 7, 33007, 34892}, {33003, 33004, 33005, 34712}  # TIFF compression codes
 _DEPTH_SAMPLES = 16  # tiles or strips, spread over a level
 _SECOND_COMPONENT_STEP = 46  # where a JPEG 2000 codestream says how its colour is subsampled
 _COLOUR_MODELS = (
@@ -27,10 +33,6 @@ _COLOUR_MODELS = (
     PHOTOMETRIC.PALETTE,
     PHOTOMETRIC.YCBCR,
 )
-
-
-def page_size(page: TiffPage) -> tuple[int, int]:
-    return page.imagewidth, page.imagelength
 
 
 def jpeg_max_shrink(tile: tuple[int, int]) -> int:
@@ -45,15 +47,11 @@ class PageLevel(TiledLevel):
 
     def __init__(self, file: SharedFile, channels: Sequence[TiffPage], scale: Scale, cache: TileCache) -> None:
         page = channels[0].keyframe
-        size = page_size(page)
-        tile = (page.tilewidth, page.tilelength) if page.is_tiled else (size[0], min(page.rowsperstrip, size[1]))
+        size, tile = page_size(page), segment_size(page)
         check_size(file.path, size, tile)
         super().__init__(file.path, size, scale, tile, cache)
         _check_pixels(file, page)
-        planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
-        count = self.rows * self.columns
-        if any(min(len(one.dataoffsets), len(one.databytecounts)) < planes * count for one in channels):
-            raise ValueError(f"its header claims {size[0]:,} × {size[1]:,} px but lists too few tiles")
+        planes, count = count_segments(page, channels)
         self._file, self._page = file, page
         self._planes = [(channel, plane * count) for channel in channels for plane in range(planes)]
         self._colormap = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
@@ -184,9 +182,9 @@ def _check_pixels(file: SharedFile, page: TiffPage) -> None:
 
 def _decodes_to_ycbcr(page: TiffPage, data: bytes) -> bool:
     """Whether a tile is still YCbCr after decoding. Decoders convert JPEG, and JPEG 2000 if boxed or subsampled."""
-    if page.compression in _JPEG_2000:
+    if page.compression in JPEG_2000_CODES:
         # Bio-Formats gives Aperio's code for YCbCr to tiles in RGB.
         by_code = page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.description.startswith("Aperio")
         by_tag = page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.APERIO_JP2000_RGB
         return (by_code or by_tag) and data.startswith(b"\xff\x4f\xff\x51") and data[_SECOND_COMPONENT_STEP] == 1
-    return page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _JPEG
+    return page.photometric == PHOTOMETRIC.YCBCR and page.compression not in JPEG_CODES

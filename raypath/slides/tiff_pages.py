@@ -13,7 +13,7 @@ from tifffile import PHOTOMETRIC, TiffFile, TiffPage
 from raypath.errors import SlideError
 from raypath.slides.padding import StoredLevel, stated_factor
 from raypath.slides.scenes import OmeImage, ome_images, sort_images
-from raypath.slides.tiff_levels import page_size
+from raypath.slides.tiff_segments import page_size
 from raypath.words import count, some
 
 Channels = list[Any]  # the page of a level, or its red, green and blue pages

@@ -1,10 +1,39 @@
-"""Decode one tile or strip of a TIFF page, and notice if it ends early: tifffile would fill it up with black."""
+"""The tiles or strips of a TIFF page. Decoding notices one that ends early, which tifffile would fill up with black."""
+
+from collections.abc import Sequence
 
 import imagecodecs
 import numpy as np
 from tifffile import FILLORDER, PLANARCONFIG, PREDICTOR, TIFF, TiffPage
 
-_FAX = {2, 3, 4}  # TIFF compression codes
+# TIFF's codes of compressions.
+JPEG_CODES = {6, 7, 33007, 34892}
+JPEG_2000_CODES = {33003, 33004, 33005, 34712}
+_FAX_CODES = {2, 3, 4}
+
+
+def page_size(page: TiffPage) -> tuple[int, int]:
+    return page.imagewidth, page.imagelength
+
+
+def segment_size(page: TiffPage) -> tuple[int, int]:
+    """The width and height of a tile, or of a strip."""
+    if page.is_tiled:
+        return page.tilewidth, page.tilelength
+    return page.imagewidth, min(page.rowsperstrip, page.imagelength)
+
+
+def count_segments(page: TiffPage, listing: Sequence[TiffPage]) -> tuple[int, int]:
+    """How many planes the page has, and how many tiles or strips each.
+
+    `listing` are the pages that share its layout. Raises ValueError if one of them lists fewer.
+    """
+    (width, height), (across, down) = page_size(page), segment_size(page)
+    planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+    count = -(-width // across) * -(-height // down)
+    if any(min(len(one.dataoffsets), len(one.databytecounts)) < planes * count for one in listing):
+        raise ValueError(f"its header claims {width:,} × {height:,} px but lists too few tiles")
+    return planes, count
 
 
 class SegmentDecoder:
@@ -13,10 +42,10 @@ class SegmentDecoder:
     def __init__(self, page: TiffPage) -> None:
         self._page, self._decode = page, page.decode
         samples = page.samplesperpixel if page.planarconfig == PLANARCONFIG.CONTIG else 1
-        rows = page.tilelength if page.is_tiled else min(page.rowsperstrip, page.imagelength)
-        self._shape = (rows, page.tilewidth if page.is_tiled else page.imagewidth, samples)
+        columns, rows = segment_size(page)
+        self._shape = (rows, columns, samples)
         # An image codec knows its own size, and fails if the data is short.
-        self._is_image_codec = page.compression in TIFF.IMAGE_COMPRESSIONS or page.compression in _FAX
+        self._is_image_codec = page.compression in TIFF.IMAGE_COMPRESSIONS or page.compression in _FAX_CODES
         self._is_plain = (
             page.dtype in (np.uint8, np.uint16)
             and page.bitspersample in (8, 16)

@@ -1,7 +1,9 @@
 """The corrections.csv of a review, which both the page and a person may write."""
 
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from raypath.io.files import write_atomic
 from raypath.store.correction_rows import BySlide, Rows, TextRow, decision_in, keyed, read_rows, to_table
@@ -56,15 +58,23 @@ class CorrectionsFile:
 
 def waiting_changes(log: Log, started: str, applied: Rows) -> Changes:
     """What was changed in the page or typed into its file since a run `started`, and differs from what it `applied`."""
-    newer = [entry for entry in log.entries(KIND) if entry["time"] >= started]
-    changes = {(entry["slide_id"], entry["subject"]): entry["row"] for entry in newer}
+    changes = logged_since(log.entries(KIND), started)
     file = CorrectionsFile(log.folder)
     if file.is_known:
         changes |= file.typed() or {}
-    return {key: row for key, row in changes.items() if not is_applied(row, applied.get(key))}
+    return not_applied(changes, applied)
 
 
-def is_applied(row: TextRow | None, applied: TextRow | None) -> bool:
+def logged_since(entries: Iterable[Mapping[str, Any]], time: str) -> Changes:
+    """Of each correction, what the log's newest entry has made of it."""
+    return {(entry["slide_id"], entry["subject"]): entry["row"] for entry in entries if entry["time"] >= time}
+
+
+def not_applied(changes: Changes, applied: Rows) -> Changes:
+    return {key: row for key, row in changes.items() if not _is_applied(row, applied.get(key))}
+
+
+def _is_applied(row: TextRow | None, applied: TextRow | None) -> bool:
     """Whether the row that a run `applied` makes the same decision as `row`, on the same scan, grid and map."""
     if not row or not applied:
         return row == applied

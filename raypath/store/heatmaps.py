@@ -1,6 +1,8 @@
 """A slide's map of probabilities, and the regions in it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -24,6 +26,11 @@ class Heatmap:
     origin: Pair
     scale: Pair
     mpp: float
+
+    @classmethod
+    def placed(cls, values: np.ndarray, row: Mapping[str, Any]) -> "Heatmap":
+        """Where the `place_columns` of a row of results say."""
+        return cls(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"])
 
     @property
     def cell_mm2(self) -> float:

@@ -13,7 +13,6 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.io.tables import Row, read_table
-from raypath.slides.files import slide_name
 from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
 from raypath.store.final_classes import MODEL
@@ -22,6 +21,7 @@ from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import read_run
 from raypath.store.patients import may_be_one
 from raypath.store.qupath_tables import is_qupath_table, read_qupath_table
+from raypath.store.slide_ids import slide_named_by
 from raypath.words import EXCLUDE, canonical, count, some
 
 Labels = dict[str, dict[str, Any]]
@@ -191,10 +191,7 @@ def _spacings(cores: Sequence[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def _core_id(row: Row, column: str, noun: str) -> str:
-    if noun == "core" and "core_id" in row.cells:
-        name = row["core_id"]
-    else:
-        name = row["slide_id"] or (row["path"] and slide_name(Path(row["path"].replace("\\", "/"))))
+    name = row["core_id"] if noun == "core" and "core_id" in row.cells else slide_named_by(row)
     if row[column] and not name:
         raise UsageError(f"{row.where}: this label names no {noun}. Fill in {noun}_id, or remove the row.")
     return name

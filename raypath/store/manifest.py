@@ -215,16 +215,18 @@ def _scenes_of(source: Source, scenes: int) -> list[Source]:
     return [source]
 
 
-def _source(row: Row, folder: Path) -> Source:
-    def file(column: str) -> Path | None:
-        if _ON_WINDOWS.match(row[column]):
-            raise UsageError(
-                f"{row.where}: {column} is '{row[column]}', a path on Windows. Write it relative to the manifest, "
-                "or as this system knows it: under WSL, the drive C: is /mnt/c."
-            )
-        return folder / as_path(row[column].replace("\\", "/")) if row[column] else None
+def file_in(row: Row, column: str, folder: Path) -> Path | None:
+    """The file that a cell names, in a table that lies in `folder`. Raises UsageError."""
+    if _ON_WINDOWS.match(row[column]):
+        raise UsageError(
+            f"{row.where}: {column} is '{row[column]}', a path on Windows. Write it relative to the manifest, "
+            "or as this system knows it: under WSL, the drive C: is /mnt/c."
+        )
+    return folder / as_path(row[column].replace("\\", "/")) if row[column] else None
 
-    path = file("path")
+
+def _source(row: Row, folder: Path) -> Source:
+    path = file_in(row, "path", folder)
     mpp = row.number("mpp")
     if path is None:
         raise UsageError(f"{row.where}: path is empty. Fill it in, or remove the row.")
@@ -232,7 +234,8 @@ def _source(row: Row, folder: Path) -> Source:
         raise UsageError(f"{row.where}: mpp is {row['mpp']}. Give µm per pixel, above 0 and at most {_COARSEST_MPP}.")
     columns = {name: cell for name, cell in row.cells.items() if name not in _OWN_COLUMNS}
     columns = tidy_columns(columns)
-    return Source(row["slide_id"] or slide_name(path), path, mpp, file("annotation"), file("map"), columns)
+    annotation, map_file = file_in(row, "annotation", folder), file_in(row, "map", folder)
+    return Source(row["slide_id"] or slide_name(path), path, mpp, annotation, map_file, columns)
 
 
 def _named_by_file(paths: Iterable[Path]) -> list[Source]:

@@ -3,7 +3,6 @@
 A job replaces or removes only files that raypath wrote and nobody has edited since. What is in `.raypath` is its own.
 """
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -21,6 +20,7 @@ from raypath.io.files import (
     real_name,
     remove_tree,
     remove_unfinished,
+    to_json,
     write_atomic,
 )
 from raypath.io.lease import is_leased, lease
@@ -127,7 +127,7 @@ class Output:
         self.require_lease()
         run = {"format_version": FORMAT_VERSION} | run  # so that it stands first
         run["format_version"] = FORMAT_VERSION  # a resumed run may have brought an older one
-        content = (json.dumps(run, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+        content = to_json(run).encode()
         checksums = {RUN_FILE: checksum(RUN_FILE, content)}
         self.written.announce(checksums)
         write_atomic(self.folder / RUN_FILE, content)

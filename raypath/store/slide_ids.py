@@ -4,11 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from raypath.io.tables import Row
 from raypath.slides.files import DICOM_SUFFIXES, PLAIN_SUFFIXES, SCAN_SUFFIXES, slide_name
 from raypath.store.bags import HDF5_SUFFIXES
 
 # Only these are dropped from a name: in `S12.b2`, what follows the dot names another block.
 _FILE_ENDINGS = {*SCAN_SUFFIXES, *PLAIN_SUFFIXES, *DICOM_SUFFIXES, *HDF5_SUFFIXES, ".pt"}  # the last is CLAM's
+
+
+def slide_named_by(row: Row) -> str:
+    """Its `slide_id`, or else the name of the file in `path`, as a manifest gives it. Empty without either."""
+    return row["slide_id"] or (row["path"] and slide_name(Path(row["path"].replace("\\", "/"))))
 
 
 class SlideIds:

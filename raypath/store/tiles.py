@@ -53,12 +53,16 @@ class Tile:
         """The share of each class in each square of `stride` px, as (classes, rows, columns). All 0 without a mask."""
         if stride < 1:
             raise UsageError(f"The stride of soft labels is {stride}. Give a number of pixels, 1 or more.")
-        mask = np.full(self.image.shape[:2], IGNORE, np.uint8) if self.mask is None else self.mask
-        return soft_labels(mask, len(self.classes), stride)
+        return soft_labels(mask_or_ignored(self), len(self.classes), stride)
 
     def _repr_png_(self) -> bytes:
         """What a notebook shows."""
         return encode(self.image, lossless=True)
+
+
+def mask_or_ignored(tile: Tile) -> np.ndarray:
+    """Without a mask, all of a tile is to be ignored."""
+    return np.full(tile.image.shape[:2], IGNORE, np.uint8) if tile.mask is None else tile.mask
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ class SlideResults:
     def heatmap(self, slide: Record, kind: str = HEATMAPS) -> Heatmap:
         """A class's probability on the slide. A segmenter's `disagreement` is its standard deviation over members."""
         values = self.picture(f"{kind}/{file_name(slide['slide_id'])}.png")
-        return Heatmap(values, (slide["x"], slide["y"]), (slide["scale_x"], slide["scale_y"]), slide["cell_um"])
+        return Heatmap.placed(values, slide)
 
     def picture(self, name: str) -> np.ndarray:
         """The values of one of the results' PNG files. Raises UsageError."""

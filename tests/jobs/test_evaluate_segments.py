@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 
 import raypath
 from raypath.models.exposure import Seen
-from raypath.reports import plots
 from raypath.tasks.segment import rereading
 from tests.support.headlines import assert_numbers_agree
 from tests.support.segment_results import heat, metrics_of, write_case, write_results
@@ -34,13 +33,6 @@ def write_study(folder):
         given |= {"needs_review": True, "reason": "unlike the training data"} if name == "c" else {}
         slides.append((write_case(folder, name, *outlines), heat(*boxes), given))
     return slides
-
-
-@pytest.fixture
-def no_charts(monkeypatch):
-    """Drawing takes most of a small job's time, and `scored` does it."""
-    for name in ("roc", "froc", "against"):
-        monkeypatch.setattr(plots, name, lambda *_, **__: b"\x89PNG")
 
 
 @pytest.fixture(scope="module")
@@ -200,6 +192,9 @@ def test_moved_slides_masks_and_a_cap_on_crops(tmp_path, no_charts, monkeypatch)
     ]
     assert {row["kind"] for row in rows(tmp_path / "out/rereading/key.csv")} == {"false_positive", "false_negative"}
     assert len(list((tmp_path / "out/rereading/crops").iterdir())) == 2
+    write_rows(truth, [{"slide_id": "a", "annotation": r"C:\masks\a.png"}])
+    with pytest.raises(raypath.UsageError, match="a path on Windows"):
+        raypath.run_evaluate(results, tmp_path / "other", truth=truth, settings=settings)
 
 
 def test_a_tiled_dataset_is_the_same_truth_as_its_files(tmp_path, no_charts):

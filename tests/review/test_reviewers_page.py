@@ -1,7 +1,10 @@
+from itertools import product
+
 from playwright.sync_api import expect
 
 import raypath
 from raypath.review.open_review import OpenReview
+from raypath.store.final_classes import majority
 from tests.review.driving import answer, expect_core, saving
 from tests.review.outputs import write_output
 
@@ -39,3 +42,10 @@ def test_disputes_stand_out_and_the_page_counts_as_the_export_does(tmp_path, sli
     assert "Also answered: 1 control." in summary
     bob.get_by_label("State").select_option("disputed")
     expect(bob.get_by_role("listbox").get_by_role("option")).to_have_count(2)
+
+    polls = [list(votes) for voters in range(1, 6) for votes in product("abc", repeat=voters)]
+    in_page = """async (polls) => {
+        const { majority } = await import(new URL("core-book.js", document.querySelector("script[type=module]").src));
+        return polls.map((votes) => majority(votes));
+    }"""
+    assert bob.evaluate(in_page, polls) == [majority(votes) for votes in polls]

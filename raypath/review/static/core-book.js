@@ -10,6 +10,12 @@ export const SPLIT = "uncertain";
 export const IN_DOUBT = "in doubt";
 const NO_ANSWER = { label: null, comment: "", how: "single" };
 
+/** As `majority` in store/final_classes.py, which a test holds it to. The page must show it before a save has arrived. */
+export function majority(labels) {
+  const [first, second] = [...Map.groupBy(labels, (label) => label).values()].sort((a, b) => b.length - a.length);
+  return first.length === second?.length ? SPLIT : first[0];
+}
+
 /**
  * An answer is {reviewer, label, comment, how}, and may have a comment and no label. A core has the server's columns,
  * and: `others`, the other reviewers' answers; `own`, this reviewer's, as it is Stored; `final`, the class of them all;
@@ -166,12 +172,9 @@ export class CoreBook {
     return { request: () => ["answers", { answers }], ended };
   }
 
-  /** The commonest label, as in the exports. It is worked out here too, since it must not wait for a save. */
   #vote(core) {
     const labels = this.answers(core).flatMap(({ label }) => label ?? []);
-    const [first, second] = [...Map.groupBy(labels, (label) => label).values()].sort((a, b) => b.length - a.length);
-    if (!first) core.final = null;
-    else core.final = first.length === second?.length ? SPLIT : first[0];
+    core.final = labels.length ? majority(labels) : null;
   }
 
   #take({ cursor, cores, classes, named }) {

@@ -15,7 +15,7 @@ from raypath.evaluation.agreement import (
 )
 from raypath.evaluation.statistics import group_numbers
 from raypath.store.shards import Record
-from raypath.tasks.ihc.evaluation_matching import Comparison
+from raypath.tasks.ihc.evaluation_pairs import Comparison
 from raypath.tasks.ihc.evaluation_results import GRADE_SHARES
 from raypath.tasks.ihc.evaluation_scales import Scale
 from raypath.tasks.ihc.replicates import mean_over_punches

@@ -11,9 +11,8 @@ from raypath.annotations.names import is_short_for
 from raypath.recipes.schema import Recipe
 from raypath.recipes.tumor import is_target_tumor
 from raypath.slides.reader import Slide
-from raypath.words import NEGATIVE, canonical
+from raypath.words import NEGATIVE, POSITIVE, canonical
 
-POSITIVE = "positive"
 # In a table that holds nothing but diagnoses. Elsewhere such labels may answer another question.
 _OTHER_SPELLINGS = {
     **dict.fromkeys(("neg", "no", "false", "0", "none", "absent"), NEGATIVE),

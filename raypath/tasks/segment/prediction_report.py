@@ -7,8 +7,6 @@ import numpy as np
 
 from raypath.drawing.calls import (
     NEEDS_REVIEW,
-    NEGATIVE,
-    POSITIVE,
     call_of,
     call_with_reason,
     call_words,
@@ -24,7 +22,7 @@ from raypath.store.flags import Reason, flag_counts, is_flagged
 from raypath.store.ledger import Ledger
 from raypath.store.shards import Record
 from raypath.tasks.segment.sizes import Sizes, size_columns
-from raypath.words import count
+from raypath.words import NEGATIVE, POSITIVE, count
 
 _CALL_COLOURS = {NEEDS_REVIEW: GREY, POSITIVE: RED, NEGATIVE: BLUE}  # in the order in which slides are listed
 _REPORTED = ("share_of_tumor", "largest_mm", "tissue_mm2")

@@ -16,15 +16,15 @@ from raypath.reports.failures import all_failed
 from raypath.store.columns import tidy_columns
 from raypath.store.dataset import NOT_CUT, is_output, open_dataset, stored_annotation
 from raypath.store.ledger import Ledger, SlideRecord
-from raypath.store.manifest import Source, find_sources
+from raypath.store.manifest import Source, file_in, find_sources
 from raypath.store.output import read_run
 from raypath.store.review_log import results_corrected_by
 from raypath.store.shards import Record
 from raypath.store.slide_ids import SlideIds
-from raypath.tasks.segment.diagnoses import POSITIVE, holds_target, spelt_as_diagnosis
+from raypath.tasks.segment.diagnoses import holds_target, spelt_as_diagnosis
 from raypath.tasks.segment.ignored import Ignored, ignored_areas
 from raypath.tasks.slide_results import SlideResults
-from raypath.words import EXCLUDE, NEGATIVE, some
+from raypath.words import EXCLUDE, NEGATIVE, POSITIVE, some
 
 _OUTLINE_FOLDERS = ("geojson", "asap")  # of a `predict` folder
 
@@ -249,9 +249,7 @@ def _by_slide_id(table: Path, rows: Sequence[Row], paths: Mapping[str, Path]) ->
         slide_id = slide_ids.meant_by(row["slide_id"])
         if not slide_id or slide_id in sources:
             raise UsageError(f"{row.where}: slide_id '{slide_id}' is empty or stands twice. Give each slide one row.")
-        file = None
-        if row["annotation"]:
-            file = table.absolute().parent / as_path(row["annotation"].replace("\\", "/"))
+        file = file_in(row, "annotation", table.absolute().parent)
         path = paths.get(slide_id, Path())
         sources[slide_id] = Source(slide_id, path, annotation=file, columns=tidy_columns(row.cells))
     return list(sources.values())
