@@ -55,6 +55,8 @@ def pairs(found):
         ("punch_id,marker,h_score / 1,er,10 / 1,KI67,99", BOTH,
          {"h_score (ER)": [(10, 12)], "h_score (Ki-67)": [(99, 90)]}),
         ("core_id,h_score / k1,80 / e1,10", BOTH, {"h_score (ER)": [(10, 12)], "h_score (Ki-67)": [(80, 90)]}),
+        ("core_id,h_score,dab_fraction,pathologist_h_score / k1,90,0.2,70", KI67,
+         {"pathologist_h_score (Ki-67)": [(70, 90)]}),
     ],
 )  # fmt: skip
 def test_like_is_put_beside_like(tmp_path, text, cores, expected):
@@ -78,6 +80,8 @@ def test_like_is_put_beside_like(tmp_path, text, cores, expected):
         ("patient_id,h_score / P1,80 / P1,90", KI67, "second, different"),
         ("patient_id,h_score / P1,80", [core("a1", "P1", 9, cohort="x"), core("a2", "P1", 9, cohort="y")], "cohorts"),
         ("core_id,patient_id,h_score / k1,P2,80", KI67, "of P2 there, but of P1"),
+        ("core_id,h_score,positive_percent,dab_fraction / k1,90,30,0.2", KI67, "are raypath's"),
+        ("patient_id,ki67_h_score,ki67_dab_fraction,ki67_cells / P1,120,0.2,3", KI67, "are raypath's"),
         ("core_id,h_score / z,80", KI67, "no row matches a core"),
         ("core_id,h_score / k5,80", KI67, "no core has a score both"),
     ],

@@ -1,5 +1,6 @@
 """Choose the columns of a pathologist's table that are compared with raypath's scores."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from raypath.tma.qupath_grid import OUR_PREFIX
 from raypath.words import nearest, some
 
 CHOOSE_COLUMN = "Choose one with --set label_column=NAME."
+_MEASURED = re.compile(r"h_score|positive_percent|cells")
 
 
 def choose_columns(
@@ -34,7 +36,9 @@ def choose_columns(
         return [column], []
 
     scores = [column for column in found.values() if column.is_plain or column.scale]
-    ours = [column for column in scores if not keys or not column.marker or column.marker in keys]
+    measured = [column for column in scores if _is_measured(column.name, rows[0])]
+    of_people = [column for column in scores if column not in measured]
+    ours = [column for column in of_people if not keys or not column.marker or column.marker in keys]
     if not keys and len({column.marker for column in ours} - {""}) > 1:
         raise UsageError(
             f"{path} has {some(column.name for column in ours)}, but the results name no stain. {CHOOSE_COLUMN}"
@@ -42,6 +46,12 @@ def choose_columns(
     # `ER` beside `ER H-score` is more likely a status than a score.
     stated = [column for column in ours if column.is_plain and (column.scale or "score" in column.name)]
     taken = stated or [column for column in ours if column.is_plain or column.scale is Scale.H_SCORE]
+    if measured and not taken:
+        raise UsageError(
+            f"{path}: the scores in {some((column.name for column in measured), 3)} are raypath's, and so no truth. "
+            "Put the pathologist's into a column of their own, such as pathologist_h_score. If they were typed over "
+            "raypath's, name their column in --set label_column=NAME."
+        )
     if not taken:
         of_what = f" of {some(marker.name for marker in markers)}" if keys else ""
         raise UsageError(
@@ -50,3 +60,9 @@ def choose_columns(
         )
     passed_over = [column.name for column in scores if column not in taken]
     return taken, [f"Not compared: the columns {some(passed_over, 12)}. {CHOOSE_COLUMN}"] if passed_over else []
+
+
+def _is_measured(name: str, row: Row) -> bool:
+    """Whether raypath wrote the column. Each of its scores has a stained area beside it, which no reader gives."""
+    area = _MEASURED.sub("dab_fraction", name)
+    return area != name and area in row.cells
