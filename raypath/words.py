@@ -5,10 +5,13 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 
 EXCLUDE = "exclude"
 POSITIVE = "positive"  # the label or the call of a slide that holds a segmenter's target
+_DASHES = re.compile(r"[‐-―−]")
+_INVISIBLE = "Cf"  # Unicode's category of zero-width spaces, soft hyphens and direction marks
 NEGATIVE = "negative"  # and of one that is free of it
 
 
@@ -17,6 +20,14 @@ def canonical(name: str) -> str:
     composed = unicodedata.normalize("NFC", name)  # macOS may write an accent as a character of its own
     spaced = re.sub(r"(?<=\w)-(?=\w)", " ", composed.casefold().replace("tumour", "tumor"))
     return "_".join(spaced.replace("_", " ").split())
+
+
+@lru_cache(maxsize=1 << 17)
+def plain(text: str) -> str:
+    """One spelling for all that read the same: `P 01` and `p01` give `p01`."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    visible = (char for char in folded if not char.isspace() and unicodedata.category(char) != _INVISIBLE)
+    return _DASHES.sub("-", "".join(visible))
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

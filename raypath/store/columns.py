@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from raypath.store.patients import plain, words_and_numbers
-from raypath.words import canonical
+from raypath.store.patients import words_and_numbers
+from raypath.words import canonical, plain
 
 KNOWN_COLUMNS = ("patient_id", "cohort", "label", "expected_label")
 SCAN_MARK = "scan_mark"

@@ -11,13 +11,10 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from raypath.words import count, some
+from raypath.words import count, plain, some
 
 Row = Mapping[str, Any]
 AnyRow = TypeVar("AnyRow", bound=Row)
-
-_DASHES = re.compile(r"[‐-―−]")
-_INVISIBLE = "Cf"  # Unicode's category of zero-width spaces, soft hyphens and direction marks
 
 
 class Patient(NamedTuple):
@@ -41,14 +38,6 @@ def by_patient(rows: Iterable[AnyRow]) -> dict[Patient, list[AnyRow]]:
         if patient:
             found[patient].append(row)
     return {patient: found[patient] for patient in sorted(found, key=lambda patient: (patient.cohort, patient.id))}
-
-
-@lru_cache(maxsize=1 << 17)
-def plain(text: str) -> str:
-    """One spelling for all that read the same: `P 01` and `p01` give `p01`."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    visible = (char for char in folded if not char.isspace() and unicodedata.category(char) != _INVISIBLE)
-    return _DASHES.sub("-", "".join(visible))
 
 
 @lru_cache(maxsize=1 << 17)

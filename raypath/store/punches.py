@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 from raypath.store.columns import block_key, is_precut, punch_key, stated, stated_position, stated_punch
 from raypath.store.ledger import SlideRecord
-from raypath.store.patients import Patient, patient_of, plain
+from raypath.store.patients import Patient, patient_of
 from raypath.store.shards import Record
 from raypath.tma.punches import ArraySlide, Block, Punch, SectionCore, find_blocks
 from raypath.tma.sections import Section
-from raypath.words import count, some
+from raypath.words import count, plain, some
 
 PATTERN = "section"  # among a slide's details
 

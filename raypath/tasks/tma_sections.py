@@ -15,13 +15,13 @@ from raypath.store.dataset import Dataset
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Source
 from raypath.store.output import PARTS, read_run
-from raypath.store.patients import plain
 from raypath.store.punches import PATTERN, SectionOrder, with_punches
 from raypath.store.schemas import CORES
 from raypath.store.shards import Record
 from raypath.tma.blocks import Verdict, judge_block
 from raypath.tma.punches import SAME_MAP
 from raypath.tma.sections import Section
+from raypath.words import plain
 
 _ORDER = "sections"  # in run.json
 

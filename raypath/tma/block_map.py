@@ -9,7 +9,7 @@ from raypath.errors import SlideError, UsageError
 from raypath.io.files import digest
 from raypath.tma.map_classes import Entry, is_class_word
 from raypath.tma.map_names import MAX_LINES, is_ditto, shape
-from raypath.words import count, some
+from raypath.words import count, plain, some
 
 CONTROL_NAME = "control_name"
 _RARE_STYLE = 0.15  # of a map's ids
@@ -146,12 +146,13 @@ def _unlike_the_rest(ids: Collection[str]) -> list[str]:
 
 
 def _nearly_the_same(ids: Collection[str]) -> list[str]:
-    """Pairs of ids that differ only in capitals, punctuation or what may be the number of a replicate."""
-    groups = defaultdict(list)
+    """Pairs of patients whose ids differ only in punctuation, or in what may be the number of a replicate."""
+    groups: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for text in ids:
         stem = found[1] or found[2] if (found := _REPLICATE.fullmatch(text)) else text
-        groups[tuple(re.findall(r"\d+|[^\W\d_]+", stem.casefold()))].append(text)
-    return [" and ".join(group[:2]) for group in groups.values() if len(group) > 1]
+        parts = tuple(re.findall(r"\d+|[^\W\d_]+", stem.casefold()))
+        groups[parts].setdefault(plain(text), text)
+    return [" and ".join(list(group.values())[:2]) for group in groups.values() if len(group) > 1]
 
 
 def extent(lines: tuple[Line, ...]) -> int:

@@ -168,7 +168,7 @@ def test_controls_in_any_language_keep_their_names(tmp_path):
     [
         ("H101a,H101b / H102a,H102b", "different patients: H101a and H101b"),
         ("H101-1,H101-2 / H102-1,H102-2", "different patients: H101-1 and H101-2"),
-        ("H101,h101 / H102,H 102", "different patients: H101 and h101, H102 and H 102"),
+        ("H101,h101,H 101 / H102,H-102,H103", "different patients: H102 and H-102."),
         ("H101,H102,MCF7 / H103,H104,H105", "unlike the other ids: MCF7"),
         ("H101-A1,H101-B2 / H102-A1,H102-A2", "different patients: H101-A1 and H101-B2"),
         (",Eins,Zwei,Drei / A,H101,H102,H103 / B,H104,H105,H106", "not for classes: Eins, Zwei, Drei"),

@@ -10,11 +10,11 @@ from raypath.errors import UsageError
 from raypath.io.tables import Row, read_table
 from raypath.store.columns import tidy_columns
 from raypath.store.labels import require_same_cores
-from raypath.store.patients import may_be_one, patient_of, plain
+from raypath.store.patients import may_be_one, patient_of
 from raypath.store.qupath_tables import is_qupath_table, read_qupath_table
 from raypath.store.shards import Record
 from raypath.store.slide_ids import slide_named_by
-from raypath.words import count
+from raypath.words import count, plain
 
 _NAMING = ("core_id", "punch_id", "slide_id", "path", "patient_id")
 

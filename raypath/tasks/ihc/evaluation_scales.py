@@ -7,8 +7,8 @@ from enum import StrEnum
 
 from raypath.errors import UsageError
 from raypath.io.tables import Row
-from raypath.store.patients import plain
 from raypath.tasks.ihc.replicates import marker_key
+from raypath.words import plain
 
 
 class Scale(StrEnum):

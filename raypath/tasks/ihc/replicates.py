@@ -11,11 +11,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from raypath.store.columns import stated, unpack_columns
-from raypath.store.patients import plain
 from raypath.store.punches import punch_of
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
-from raypath.words import EXCLUDE
+from raypath.words import EXCLUDE, plain
 
 SCORES = ("h_score", "positive_percent", "dab_fraction")
 FIRST_CLASSES = ("tumor", "normal")
