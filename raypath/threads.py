@@ -1,7 +1,6 @@
 """Work on threads, and how many of them there is room for."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,13 +17,6 @@ def usable_cpus() -> int:
     allowed = cpu_count()
     allocated = os.environ.get("SLURM_CPUS_ON_NODE", "")  # not every Slurm enforces it
     return max(1, min(allowed, int(allocated))) if allocated.isdecimal() else allowed
-
-
-def end_with_parent(parent: int) -> None:
-    """For a thread of a child process, which must not outlive a parent that is killed."""
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)
 
 
 def in_order(function: Callable[[Item], Done], items: Iterable[Item], threads: int) -> Iterator[Done]:

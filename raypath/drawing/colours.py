@@ -43,3 +43,8 @@ def annotation_colour(name: str, classes: Sequence[str]) -> Colour:
     brightness = 0.55 + hashed[1] / 570  # from 0.55 to 1
     red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hue, s=0.9, v=brightness))
     return red, green, blue
+
+
+def as_hex(colour: Colour) -> str:
+    """`#rrggbb`."""
+    return "#" + bytes(colour).hex()

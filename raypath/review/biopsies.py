@@ -15,7 +15,7 @@ from raypath.annotations.base import Region
 from raypath.annotations.read import find_annotation_files, read_annotations
 from raypath.annotations.trace import trace_regions
 from raypath.annotations.written import read_written
-from raypath.drawing.colours import annotation_colour
+from raypath.drawing.colours import annotation_colour, as_hex
 from raypath.errors import SlideError, UsageError
 from raypath.io.files import as_path
 from raypath.review.cores import Box
@@ -187,7 +187,7 @@ def shown_outline(outline: shapely.Geometry, mpp_xy: tuple[float, float]) -> dic
 
 
 def class_colour(name: str, classes: Sequence[str]) -> str:
-    return "#" + bytes(annotation_colour(name, classes)).hex()
+    return as_hex(annotation_colour(name, classes))
 
 
 def _tiled_slides(dataset: Ledger) -> list[SlideRecord]:

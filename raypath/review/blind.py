@@ -5,10 +5,11 @@ from typing import Any
 from raypath.errors import UsageError
 from raypath.io.files import digest, file_name
 from raypath.io.tables import read_table
+from raypath.review.classes import require_class
 from raypath.review.requests import Reading
 from raypath.review.results import Results, UnknownError
 from raypath.store.shards import Record
-from raypath.words import count, nearest
+from raypath.words import count
 
 KEY_FILE = "rereading/key.csv"
 _KIND = "reading"
@@ -48,8 +49,7 @@ class Blind:
         """Raises RaypathError."""
         self._known(given.crop_id)
         for label in (given.first, given.second):
-            if label is not None and label not in self.classes:
-                raise UsageError(f"'{label}' is not a class of this run. {nearest(label, self.classes)}")
+            require_class(label, self.classes)
         if given.first is not None and (given.confidence is None or given.first == given.second):
             raise UsageError("A reading needs a confidence, and a second label that differs from the first, if any.")
         self._log.append(_KIND, given.reviewer, [given.model_dump(exclude={"reviewer"})])

@@ -2,15 +2,21 @@
 
 from collections.abc import Collection, Sequence
 
-from raypath.drawing.colours import class_colours
+from raypath.drawing.colours import as_hex, class_colours
 from raypath.errors import UsageError
 from raypath.recipes.schema import UNCERTAIN
-from raypath.words import EXCLUDE, canonical
+from raypath.words import EXCLUDE, canonical, nearest
 
 
 def coloured(classes: Sequence[str]) -> list[tuple[str, str]]:
     """Each class with its colour, for the page."""
-    return [(name, "#" + bytes(colour).hex()) for name, colour in class_colours(classes).items()]
+    return [(name, as_hex(colour)) for name, colour in class_colours(classes).items()]
+
+
+def require_class(label: str | None, classes: Sequence[str]) -> None:
+    """Raises UsageError for an answer's label that is none of these. An answer may have no label."""
+    if label is not None and label not in classes:
+        raise UsageError(f"'{label}' is not a class of this run. {nearest(label, classes)}")
 
 
 class Classes:

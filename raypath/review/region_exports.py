@@ -15,7 +15,7 @@ from raypath.io.tables import to_csv
 from raypath.recipes.schema import Recipe
 from raypath.review.region_labels import Labelled
 from raypath.review.region_review import RegionReview
-from raypath.review.region_sizes import Reviewed, corrected_slide
+from raypath.review.region_sizes import Reviewed, corrected_slide, main_findings
 from raypath.review.results import Results
 from raypath.review.resume import RECIPE_FILE
 from raypath.review.retraining import MANIFEST, loop_commands
@@ -88,8 +88,7 @@ def _geojson(labelled: Labelled, slide: Record, recipe: Recipe) -> str:
 def _score_row(corrected: Record, predicted: Record, recipe: Recipe) -> Record:
     row = {name: corrected[name] for name in _FINDINGS} | size_columns(Sizes.of(corrected, recipe), recipe)
     row |= {name: corrected[name] for name in _REVIEWED}
-    before = predicted | size_columns(Sizes.of(predicted, recipe), recipe)
-    row |= {f"model_{name}": before[name] for name in ("positive", "area_mm2", "share_of_tumor", "largest_mm")}
+    row |= {f"model_{name}": value for name, value in main_findings(predicted, recipe).items()}
     return with_columns(row, unpack_columns(predicted))
 
 

@@ -13,11 +13,10 @@ from raypath.review.biopsies import class_colour, shown_outline
 from raypath.review.region_answers import How, RegionAnswer
 from raypath.review.region_labels import disputes
 from raypath.review.region_review import Queue, RegionReview
-from raypath.review.region_sizes import corrected_slide
+from raypath.review.region_sizes import corrected_slide, main_findings
 from raypath.review.requests import CheckedArea, Drawing, RegionClass, Withdrawal
 from raypath.store.shards import Record
 from raypath.tasks.segment.ranking import slide_doubt
-from raypath.tasks.segment.sizes import Sizes, size_columns
 
 _LISTED = ("slide_id", "score", "positive", "needs_review", "reason", "cutoff", "patient_id")
 _STROKE_TOLERANCE = 0.05  # of the brush's radius: no one draws more exactly
@@ -83,7 +82,10 @@ class RegionPage:
             "settled": {whose: ids if ids is None else sorted(ids) for whose, ids in settled.items()},
             "labelled": self._named(slide_id, [*labelled.answered, *labelled.accepted]),
             "disputed": [self._shown(slide_id, polygon) for polygon in labelled.disputed],
-            "sizes": {"model": self._sizes(predicted), "corrected": self._sizes(corrected_slide(review, slide_id))},
+            "sizes": {
+                "model": main_findings(predicted, self._recipe),
+                "corrected": main_findings(corrected_slide(review, slide_id), self._recipe),
+            },
         }
 
     def answer(self, given: RegionClass) -> dict[str, Any]:
@@ -120,10 +122,6 @@ class RegionPage:
             "is_checked": any(answer.is_whole_slide for answer in answers),
             "is_disputed": len(disputes(answers, self._recipe.classes)) > 0,
         }
-
-    def _sizes(self, slide: Record) -> Record:
-        sizes = size_columns(Sizes.of(slide, self._recipe), self._recipe)
-        return {name: (slide | sizes)[name] for name in ("positive", "area_mm2", "share_of_tumor", "largest_mm")}
 
     def _shown_answer(self, slide_id: str, answer: RegionAnswer) -> Record:
         """Only a checked area is drawn by itself. Of the others, the page draws what they label together."""

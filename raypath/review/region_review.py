@@ -10,6 +10,7 @@ import shapely
 
 from raypath.annotations.outlines import polygons_of
 from raypath.errors import UsageError
+from raypath.review.classes import require_class
 from raypath.review.region_answers import How, RegionAnswer, RegionAnswers, packed
 from raypath.review.region_labels import Labelled, labelled_by, settled, standing_predictions
 from raypath.review.results import Results, UnknownError
@@ -17,7 +18,6 @@ from raypath.review.scans import Scans
 from raypath.store.shards import Record
 from raypath.tasks.segment.ranking import DoubtfulRegion, RankedRegion, doubts_of, rank_regions, read_regions
 from raypath.tasks.slide_results import SlideResults
-from raypath.words import nearest
 
 MAX_REGIONS = 50_000  # on one slide. The page must draw them all, since declaring an area checked accepts them
 _SLIDES_KEPT = 8
@@ -133,8 +133,7 @@ class RegionReview:
         return answer_id
 
     def _checked_class(self, label: str) -> str:
-        if label not in self.classes:
-            raise UsageError(f"'{label}' is not a class of this run. {nearest(label, self.classes)}")
+        require_class(label, self.classes)
         return label
 
     def _bounds(self, slide_id: str) -> shapely.Polygon:

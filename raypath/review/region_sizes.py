@@ -11,12 +11,13 @@ from scipy.sparse.csgraph import connected_components
 from raypath.annotations.diameters import largest_mm
 from raypath.annotations.outlines import polygons_of
 from raypath.annotations.trace import gather
+from raypath.recipes.schema import Recipe
 from raypath.review.region_labels import outside, standing_predictions
 from raypath.review.region_review import RegionReview
 from raypath.store.flags import Reason, flag_columns, reasons_of
 from raypath.store.shards import Record
 from raypath.tasks.segment.ranking import doubts_of
-from raypath.tasks.segment.sizes import AREA_DECIMALS
+from raypath.tasks.segment.sizes import AREA_DECIMALS, Sizes, size_columns
 
 # Cutting one outline by another can leave a spike of no width, which would count in a diameter. On a grid it vanishes.
 _GRID_PX = 1 / 1024
@@ -97,3 +98,9 @@ def _joined(pieces: Sequence[shapely.Geometry]) -> list[shapely.Geometry]:
 
 def _area_mm2(polygons: Sequence[shapely.Geometry] | np.ndarray, mpp_xy: tuple[float, float]) -> float:
     return round(float(shapely.area(polygons).sum() * np.prod(mpp_xy)) / 1e6, AREA_DECIMALS)
+
+
+def main_findings(slide: Record, recipe: Recipe) -> Record:
+    """Those by which a slide is compared before and after correction."""
+    sized = slide | size_columns(Sizes.of(slide, recipe), recipe)
+    return {name: sized[name] for name in ("positive", "area_mm2", "share_of_tumor", "largest_mm")}

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from raypath.errors import UsageError
 from raypath.review.answers import Answers
-from raypath.review.classes import Classes, coloured
+from raypath.review.classes import Classes, coloured, require_class
 from raypath.review.cores import Cores
 from raypath.review.requests import ClassChange, CoreAnswers
 from raypath.store.review_log import CORE_ANSWER, Log
 from raypath.store.shards import Record
-from raypath.words import EXCLUDE, nearest
+from raypath.words import EXCLUDE
 
 _CLASS_KIND = "class"
 _NO_ANSWER: Record = {"label": None, "comment": "", "how": "single"}
@@ -54,8 +53,7 @@ class Verdicts(Answers):
         """All answers or none. Raises RaypathError."""
         labels = [*self.classes(), EXCLUDE]
         for answer in given.answers:
-            if answer.label is not None and answer.label not in labels:
-                raise UsageError(f"'{answer.label}' is not a class of this run. {nearest(answer.label, labels)}")
+            require_class(answer.label, labels)
         self._save(given.reviewer, given.answers)
 
     def since(self, cursor: int) -> dict[str, Any]:

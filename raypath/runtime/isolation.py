@@ -1,10 +1,8 @@
 """Read slides in a child process, so that a decoder that crashes or hangs costs one slide and not the job."""
 
-import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 import traceback
@@ -18,9 +16,9 @@ from typing import Any
 from raypath.errors import RaypathError
 from raypath.extract.work import Rows, SlideResult, Work
 from raypath.io.buckets import StorageError, waits
+from raypath.processes import start_child
 from raypath.runtime import frames
 from raypath.store.manifest import Source
-from raypath.threads import end_with_parent
 
 _ATTEMPTS = 3  # at a slide whose reader is killed from outside
 
@@ -90,12 +88,7 @@ class Child:
         self._send(sources)
 
     def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        for end in (ours, theirs):
-            end.setblocking(True)  # whatever time-out the program has made the default for sockets
-        with theirs:
-            code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve({theirs.fileno()})"
-            self._process = subprocess.Popen([sys.executable, "-c", code, *sys.path], pass_fds=[theirs.fileno()])
+        self._process, ours = start_child(__name__)
         self._pipe = ours
         weakref.finalize(self, ours.close)  # not in `close`, when another thread may still be reading it
         self._ready = False
@@ -146,7 +139,6 @@ class Child:
 def serve(descriptor: int) -> None:
     """The child's life: it ends when its parent does."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_parent, args=(os.getppid(),), daemon=True).start()
     import cv2
 
     cv2.setNumThreads(0)

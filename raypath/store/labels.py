@@ -217,3 +217,12 @@ def require_classes(labels: Iterable[str | None], classes: Sequence[str], where:
             f"{where}: expected the classes {', '.join(classes)}, found also {found}. "
             "Correct the labels, or train with --set 'classes=[first, second, …]'."
         )
+
+
+def require_same_patient(table: object, sample: str, in_table: str | None, known: str | None, known_in: object) -> None:
+    """Raises UsageError if a table gives a sample, such as `core a1`, another patient than it is known by."""
+    if in_table and known and not may_be_one(in_table, known):
+        raise UsageError(
+            f"{table}: {sample} belongs to {in_table} there, but to {known} in {known_in}. "
+            "Correct the one that is wrong."
+        )

@@ -58,6 +58,11 @@ class PredictOptions:
     def from_datasets(self) -> bool:
         return bool(self.datasets)
 
+    def refuse_core_options(self, instead: str) -> None:
+        """Raises UsageError if there are any. `instead` says what the model does."""
+        if self.cores != CoreOptions() or self.maps != MapOptions():
+            raise UsageError(f"{self.model} {instead}. Leave out the options for cores and maps.")
+
 
 @dataclass(frozen=True)
 class Predictions:

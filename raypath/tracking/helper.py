@@ -6,17 +6,15 @@ It serves one job after another, and ends with the process that started it.
 import atexit
 import gc
 import os
-import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from raypath.errors import RaypathError
-from raypath.threads import end_with_parent
+from raypath.processes import start_child
 from raypath.tracking.delivery import synchronize
 from raypath.tracking.record import Receipt, Record
 
@@ -52,17 +50,10 @@ class Helper:
         self._process.wait()
 
     def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            call = f"serve({theirs.fileno()}, {os.getpid()})"
-            code = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; {call}"
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", code, *sys.path],
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C must not reach it, since it has yet to tell MLflow of that
-            )
+        # In a session of its own: Ctrl-C must not reach it, since it has yet to tell MLflow of that.
+        self._process, ours = start_child(
+            __name__, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+        )
         self._pipe = Connection(ours.detach())
 
 
@@ -70,8 +61,7 @@ idle_helpers: list[Helper] = []  # a job takes one out, and puts it back for the
 os.register_at_fork(after_in_child=idle_helpers.clear)
 
 
-def serve(descriptor: int, parent: int) -> None:
-    threading.Thread(target=end_with_parent, args=(parent,), daemon=True).start()
+def serve(descriptor: int) -> None:
     sys.modules.update(dict.fromkeys(_UNUSED))  # type: ignore[arg-type]
     gc.disable()  # the imports would set off one collection after another, and none finds anything
     import_module("mlflow.store.tracking.sqlalchemy_store")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -68,7 +69,11 @@ def test_jobs_share_a_helper_which_follows_the_program_and_is_replaced_if_it_die
     monkeypatch.chdir(tmp_path)
     assert helper_after_a_job(Path("relative")) == first
     psutil.Process(first).kill()
-    assert helper_after_a_job(Path("third")) != first
+    socket.setdefaulttimeout(60)  # as a program may, for its own downloads
+    try:
+        assert helper_after_a_job(Path("third")) != first
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 def test_the_driver_imports_no_mlflow_and_its_helper_ends_when_it_is_killed(tmp_path):

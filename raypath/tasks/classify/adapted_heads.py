@@ -13,6 +13,7 @@ from raypath.models.heads import Head, Linear, rbf_kernel
 from raypath.recipes.schema import Training
 from raypath.store.owners import by_core
 from raypath.tasks.classify.features import Features
+from raypath.tasks.classify.kernel import core_scores
 from raypath.tasks.classify.ridge import in_chunks, penalty_of, tile_scores
 from raypath.training.sites import SiteTiles, with_site
 from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores, loss_and_accuracy, weigh
@@ -50,9 +51,7 @@ def adapt_head(plan: FitPlan, settings: Training, tiles: Features, report: Repor
     assert head.tiles
     head = replace(head, tiles=Linear(head.tiles.weight, np.where(is_known, 0.0, NEVER)), cores=core_layer)
 
-    each_core = by_core(tile_scores(head, tiles, unchanged), tiles.owners[unchanged])
-    probabilities = np.array([head.core_probabilities(scores) for scores in each_core])
-    report(loss_and_accuracy(probabilities, plan.labels[cores], "train"))
+    report(loss_and_accuracy(core_scores(head, tiles, cores), plan.labels[cores], "train"))
     site = SiteTiles(tiles.values[rows], tiles.owners[rows], tiles.plain[rows])
     return Fitted(with_site(head, origin.head, site, plan.patients))
 

@@ -27,12 +27,12 @@ def fit_head(plan: FitPlan, settings: Training, tiles: Features, report: ReportS
     weighs_cores = head.cores is not None
     factor = 1.0
     if settings.calibrate:
-        log_scores = np.log(_core_scores(head, tiles, plan.validation) + 1e-300)
+        log_scores = np.log(core_scores(head, tiles, plan.validation) + 1e-300)
         factor = best_factor(log_scores, plan.labels[plan.validation], 0.5, 2)
     head = _calibrated(head, factor, weighs_cores)
     scores: dict[str, float] = {}
     for role, cores in (("train", plan.train), ("validation", plan.validation)):
-        scores |= loss_and_accuracy(_core_scores(head, tiles, cores), plan.labels[cores], role)
+        scores |= loss_and_accuracy(core_scores(head, tiles, cores), plan.labels[cores], role)
     report(scores)
     if plan.searching:
         return Fitted(head)
@@ -58,7 +58,8 @@ def _unchanged_rows(tiles: Features, cores: np.ndarray) -> np.ndarray:
     return np.flatnonzero(cores[tiles.owners] & tiles.plain)
 
 
-def _core_scores(head: Head, tiles: Features, cores: np.ndarray) -> np.ndarray:
+def core_scores(head: Head, tiles: Features, cores: np.ndarray) -> np.ndarray:
+    """The probabilities of the `cores` that a mask chooses, from their unchanged tiles."""
     rows = _unchanged_rows(tiles, cores)
     each_core = by_core(tile_scores(head, tiles, rows), tiles.owners[rows])
     return np.array([head.core_probabilities(scores) for scores in each_core])

@@ -6,9 +6,8 @@ from raypath.errors import UsageError
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import pack_columns, unpack_columns
 from raypath.store.dataset import Dataset
-from raypath.store.labels import label_files, labels_of_cores, require_classes
+from raypath.store.labels import label_files, labels_of_cores, require_classes, require_same_patient
 from raypath.store.manifest import Inputs
-from raypath.store.patients import may_be_one
 from raypath.store.punches import with_punches
 from raypath.store.results import in_slide_order
 from raypath.store.shards import Record
@@ -77,12 +76,8 @@ def _with_label(core: Record, given: Record, label_column: str, table: str) -> R
     columns = unpack_columns(core)
     in_dataset = columns.get("patient_id")
     in_table = given.get("patient_id")
+    require_same_patient(table, f"core {core['core_id']}", in_table, in_dataset, "the dataset")
     if in_dataset and in_table:
-        if not may_be_one(in_table, in_dataset):
-            raise UsageError(
-                f"{table}: core {core['core_id']} belongs to {in_table} there, but to {in_dataset} in the dataset. "
-                "Correct the one that is wrong."
-            )
         given = given | {"patient_id": in_dataset}  # a spreadsheet may have changed the table's spelling
     own_label = canonical(columns.get(label_column, ""))
     return core | pack_columns(columns | {"label": own_label} | given)

@@ -9,9 +9,8 @@ from raypath.recipes.load import load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.store.columns import pack_columns, unpack_columns
 from raypath.store.dataset import Dataset
-from raypath.store.labels import joined_labels, on_same_cores, require_classes
+from raypath.store.labels import joined_labels, on_same_cores, require_classes, require_same_patient
 from raypath.store.manifest import Source
-from raypath.store.patients import may_be_one
 from raypath.store.samples import Sample
 from raypath.store.shards import Record
 from raypath.tasks.diagnose.labels import are_grades, classes_of, read_slide_labels, tidy_label
@@ -112,9 +111,5 @@ def _labelled_slides(datasets: Sequence[Dataset], files: Sequence[Path], column:
 def _with_label(slide: Record, given: dict[str, str], files: Sequence[Path]) -> Record:
     """`given` may name its patient, cohort and fold too."""
     known, named = slide["patient_id"], given.get("patient_id")
-    if known and named and not may_be_one(known, named):
-        raise UsageError(
-            f"{some(files)}: slide {slide['slide_id']} belongs to {named} there, but to {known} in its dataset. "
-            "Correct the one that is wrong."
-        )
+    require_same_patient(some(files), f"slide {slide['slide_id']}", named, known, "its dataset")
     return slide | pack_columns(unpack_columns(slide) | given | {"patient_id": known or named or ""})

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from raypath.errors import UsageError
-from raypath.extract.cores import CoreOptions
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, flatten
 from raypath.recipes.schema import Recipe
@@ -25,7 +24,6 @@ from raypath.tasks.diagnose.settings import OF_THE_FEATURES
 from raypath.tasks.diagnose.training import DiagnosisTraining
 from raypath.tasks.study import Study
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
-from raypath.tasks.tma_maps import MapOptions
 from raypath.words import some
 
 
@@ -84,8 +82,7 @@ class Diagnose(Task):
         return words if has_encoder else ["HDF5_FILES" if word == "SLIDES" else word for word in words]
 
     def checked_sources(self, sources: Sequence[Source], recipe: Recipe, options: PredictOptions) -> Sequence[Source]:
-        if options.cores != CoreOptions() or options.maps != MapOptions():
-            raise UsageError(f"{options.model} diagnoses each image whole. Leave out the options for cores and maps.")
+        options.refuse_core_options("diagnoses each image whole")
         return [replace(source, annotation=None) for source in sources]
 
     def predict(self, job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:

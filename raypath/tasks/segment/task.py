@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from raypath.errors import UsageError
-from raypath.extract.cores import CoreOptions
 from raypath.extract.work import Work
 from raypath.models.bundle import Bundle
 from raypath.recipes.load import Settings, load_recipe, task_recipe
@@ -35,7 +34,6 @@ from raypath.tasks.segment.tissue_calls import plan_tissue_calls
 from raypath.tasks.segment.training import SegmenterTraining
 from raypath.tasks.study import Study
 from raypath.tasks.task import Predictions, PredictOptions, Samples, Task
-from raypath.tasks.tma_maps import MapOptions
 from raypath.training.later_splits import split_after
 from raypath.training.splits import Split, split_slides, split_to_adapt
 from raypath.words import some
@@ -151,8 +149,7 @@ class Segment(Task):
         return f"their masks agree to a Dice of {agreement:.3f}"
 
     def checked_sources(self, sources: Sequence[Source], recipe: Recipe, options: PredictOptions) -> Sequence[Source]:
-        if options.cores != CoreOptions() or options.maps != MapOptions():
-            raise UsageError(f"{options.model} segments whole slides. Leave out the options for cores and maps.")
+        options.refuse_core_options("segments whole slides")
         return with_tissue_areas([replace(source, annotation=None) for source in sources], options.datasets)
 
     def predict(self, job: Job, bundle: Bundle, sources: Sequence[Source], options: PredictOptions) -> Predictions:
