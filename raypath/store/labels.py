@@ -13,9 +13,10 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.io.tables import Row, read_table
+from raypath.recipes.schema import UNCERTAIN
 from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
-from raypath.store.final_classes import MODEL
+from raypath.store.final_classes import MODEL, REVIEWED
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import read_run
@@ -126,15 +127,18 @@ def read_labels(
 
 def _refuse_guesses(table: Sequence[Row], column: str, path: Path) -> None:
     """Raises UsageError if the labels are the `final_class` of a table of results, and a model gave some of them."""
-    guesses = 0
-    for row in table:
-        is_final_class = column == "final_class" or "final_class" not in row.cells  # as it is, or renamed
-        if is_final_class and SCAN_MARK in row.cells and row["source"] == MODEL and row[column]:
-            guesses += 1
+    of_model = [row for row in table if SCAN_MARK in row.cells and row["source"] == MODEL]
+    guesses = [row for row in of_model if row[column]]
+    if guesses and "final_class" in guesses[0].cells and column != "final_class":
+        # A column of the user's own. It is a copy if it follows the model wherever that has decided.
+        guesses = [row for row in of_model if row["final_class"] != UNCERTAIN]
+        if any(canonical(row[column]) != row["final_class"] for row in guesses):
+            return
     if guesses:
         raise UsageError(
-            f"{path}: the source of {count(guesses, 'label')} is `{MODEL}`, and a model's classes are no truth. "
-            "Give the labels.csv of `raypath review DIR --export`, which holds only what people said."
+            f"{path}: the source of {count(len(guesses), 'label')} is `{MODEL}`, and a model's classes are no truth. "
+            "Give the labels.csv of `raypath review DIR --export`, which holds only what people said. "
+            f"If a person has checked these cores, write `{REVIEWED}` as their source."
         )
 
 

@@ -77,6 +77,14 @@ def test_a_labeller_finishes_as_the_ordinary_model_whose_classes_it_showed(datas
     with pytest.raises(raypath.UsageError, match="the source of 17 labels is `model`"):
         raypath.run_train(dataset, tmp_path / "circular", labels=write_rows(tmp_path / "renamed.csv", renamed))
     assert len(read_labels(tmp_path / "out/results/cores.csv")) == len(labels)
+    assert {row["final_class"] for row in results.values() if row["source"] == "model"} == {"uncertain"}
+    copied = [row | dict.fromkeys(("final_class", "label"), row["predicted"]) for row in results.values()]
+    guesses = [row for row in copied if row["source"] == "model"]
+    guesses[0]["final_class"] = "uncertain"  # which the user has filled in
+    with pytest.raises(raypath.UsageError, match="the source of 16 labels is `model`"):
+        read_labels(write_rows(tmp_path / "copied.csv", copied))
+    guesses[1]["label"] = "exclude"
+    assert len(read_labels(write_rows(tmp_path / "corrected.csv", copied))) == len(results)
     with pytest.raises(raypath.UsageError, match="run predict"):
         raypath.Labeller(dataset, model).finish(tmp_path / "untaught")
 
