@@ -175,7 +175,7 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     np.testing.assert_allclose(probabilities[0, 2, ::4, ::4], stored, atol=1e-3)
 
 
-def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path, monkeypatch):
+def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path, monkeypatch, no_charts):
     monkeypatch.setattr("raypath.tasks.members.train_members", traced_trial)
     (tmp_path / "traces").mkdir()
     settings = {"folds": 1, "training.workers": 2, "training.alphas": []}
@@ -315,7 +315,7 @@ def test_rejected_regions_alone_bring_back_the_first_dataset_or_are_refused(glan
         raypath.run_train(corrections, tmp_path / "refused", model=tmp_path / "shared.zip")
 
 
-def test_two_small_corrections_alone_leave_a_shared_model_its_glands_and_its_cutoff(glands, tmp_path):
+def test_two_small_corrections_alone_leave_a_shared_model_its_glands_and_its_cutoff(glands, tmp_path, no_charts):
     folder, _ = glands
     write_slides(tmp_path / "new", [18, 19])
     shapes = [("other", (70, 8, 76, 14)), ("gland", (20, 40, 26, 46))]
