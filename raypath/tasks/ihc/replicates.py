@@ -11,15 +11,19 @@ from statistics import fmean
 from typing import NamedTuple
 
 from raypath.store.columns import stated, unpack_columns
-from raypath.store.patients import plain
 from raypath.store.punches import punch_of
 from raypath.store.shards import Record
 from raypath.store.stains import is_he
-from raypath.words import EXCLUDE
+from raypath.words import EXCLUDE, plain
 
 SCORES = ("h_score", "positive_percent", "dab_fraction")
 FIRST_CLASSES = ("tumor", "normal")
 UNCLASSIFIED = "unclassified"
+_OTHER_NAMES = {
+    **dict.fromkeys(("her2neu", "erbb2", "cerbb2"), "her2"),
+    **dict.fromkeys(("mib1", "ki67mib1"), "ki67"),
+    "pgr": "pr",
+}
 
 
 class Marker(NamedTuple):
@@ -30,8 +34,9 @@ class Marker(NamedTuple):
 
 
 def marker_key(stain: str) -> str:
-    """`Ki-67`, `KI 67` and `ki67` give `ki67`."""
-    return re.sub(r"[-_]", "", plain(stain))
+    """`Ki-67`, `KI 67` and `MIB-1` give `ki67`."""
+    key = re.sub(r"[-_]", "", plain(stain))
+    return _OTHER_NAMES.get(re.sub(r"\W", "", key), key)
 
 
 def stain_of(core: Record) -> str:
