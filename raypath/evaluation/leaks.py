@@ -10,7 +10,8 @@ from raypath.evaluation.identity import Identity, Truth
 from raypath.evaluation.results import Result, Results
 from raypath.io.tables import read_table
 from raypath.models.exposure import TRAINED, UNKNOWN, UNSEEN, VALIDATION, Seen
-from raypath.store.patients import Patient, lookalike_notes, lookalikes, may_be_one, patient_names
+from raypath.store.labels import require_same_patient
+from raypath.store.patients import Patient, lookalike_notes, lookalikes, patient_names
 from raypath.store.shards import Record
 from raypath.words import count, some
 
@@ -124,11 +125,7 @@ def _require_same_patients(results: Results, truths: Mapping[str, Truth], truth_
         sample_id = result.identity.sample_id
         in_results = result.identity.patient_id
         in_truth = truths.get(sample_id, Truth()).patient_id
-        if in_results and in_truth and not may_be_one(in_results, in_truth):
-            raise UsageError(
-                f"{truth_path}: {noun} {sample_id} belongs to {in_truth} there, but to {in_results} in "
-                f"{results.path}. Correct the one that is wrong."
-            )
+        require_same_patient(truth_path, f"{noun} {sample_id}", in_truth, in_results, results.path)
 
 
 def _require_undivided_patients(results: Results, truths: Mapping[str, Truth], truth_path: Path, noun: str) -> None:
