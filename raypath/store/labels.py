@@ -13,15 +13,16 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.io.tables import Row, read_table
-from raypath.slides.files import slide_name
+from raypath.recipes.schema import UNCERTAIN
 from raypath.store.columns import SCAN_MARK, scan_mark, tidy_columns, unpack_columns
 from raypath.store.dataset import is_output
-from raypath.store.final_classes import MODEL
+from raypath.store.final_classes import MODEL, REVIEWED
 from raypath.store.ledger import Ledger
 from raypath.store.manifest import Inputs, as_paths
 from raypath.store.output import read_run
 from raypath.store.patients import may_be_one
 from raypath.store.qupath_tables import is_qupath_table, read_qupath_table
+from raypath.store.slide_ids import slide_named_by
 from raypath.words import EXCLUDE, canonical, count, some
 
 Labels = dict[str, dict[str, Any]]
@@ -126,15 +127,18 @@ def read_labels(
 
 def _refuse_guesses(table: Sequence[Row], column: str, path: Path) -> None:
     """Raises UsageError if the labels are the `final_class` of a table of results, and a model gave some of them."""
-    guesses = 0
-    for row in table:
-        is_final_class = column == "final_class" or "final_class" not in row.cells  # as it is, or renamed
-        if is_final_class and SCAN_MARK in row.cells and row["source"] == MODEL and row[column]:
-            guesses += 1
+    of_model = [row for row in table if SCAN_MARK in row.cells and row["source"] == MODEL]
+    guesses = [row for row in of_model if row[column]]
+    if guesses and "final_class" in guesses[0].cells and column != "final_class":
+        # A column of the user's own. It is a copy if it follows the model wherever that has decided.
+        guesses = [row for row in of_model if row["final_class"] != UNCERTAIN]
+        if any(canonical(row[column]) != row["final_class"] for row in guesses):
+            return
     if guesses:
         raise UsageError(
-            f"{path}: the source of {count(guesses, 'label')} is `{MODEL}`, and a model's classes are no truth. "
-            "Give the labels.csv of `raypath review DIR --export`, which holds only what people said."
+            f"{path}: the source of {count(len(guesses), 'label')} is `{MODEL}`, and a model's classes are no truth. "
+            "Give the labels.csv of `raypath review DIR --export`, which holds only what people said. "
+            f"If a person has checked these cores, write `{REVIEWED}` as their source."
         )
 
 
@@ -191,10 +195,7 @@ def _spacings(cores: Sequence[Mapping[str, Any]]) -> dict[str, float]:
 
 
 def _core_id(row: Row, column: str, noun: str) -> str:
-    if noun == "core" and "core_id" in row.cells:
-        name = row["core_id"]
-    else:
-        name = row["slide_id"] or (row["path"] and slide_name(Path(row["path"].replace("\\", "/"))))
+    name = row["core_id"] if noun == "core" and "core_id" in row.cells else slide_named_by(row)
     if row[column] and not name:
         raise UsageError(f"{row.where}: this label names no {noun}. Fill in {noun}_id, or remove the row.")
     return name
@@ -219,4 +220,13 @@ def require_classes(labels: Iterable[str | None], classes: Sequence[str], where:
         raise UsageError(
             f"{where}: expected the classes {', '.join(classes)}, found also {found}. "
             "Correct the labels, or train with --set 'classes=[first, second, …]'."
+        )
+
+
+def require_same_patient(table: object, sample: str, in_table: str | None, known: str | None, known_in: object) -> None:
+    """Raises UsageError if a table gives a sample, such as `core a1`, another patient than it is known by."""
+    if in_table and known and not may_be_one(in_table, known):
+        raise UsageError(
+            f"{table}: {sample} belongs to {in_table} there, but to {known} in {known_in}. "
+            "Correct the one that is wrong."
         )

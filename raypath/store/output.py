@@ -3,7 +3,6 @@
 A job replaces or removes only files that raypath wrote and nobody has edited since. What is in `.raypath` is its own.
 """
 
-import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -14,12 +13,14 @@ from filelock import FileLock, Timeout
 
 from raypath.errors import UsageError
 from raypath.io.files import (
+    as_path,
     for_each,
     is_remote,
     read_versioned,
     real_name,
     remove_tree,
     remove_unfinished,
+    to_json,
     write_atomic,
 )
 from raypath.io.lease import is_leased, lease
@@ -126,7 +127,7 @@ class Output:
         self.require_lease()
         run = {"format_version": FORMAT_VERSION} | run  # so that it stands first
         run["format_version"] = FORMAT_VERSION  # a resumed run may have brought an older one
-        content = (json.dumps(run, indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+        content = to_json(run).encode()
         checksums = {RUN_FILE: checksum(RUN_FILE, content)}
         self.written.announce(checksums)
         write_atomic(self.folder / RUN_FILE, content)
@@ -285,6 +286,22 @@ def read_run(folder: Path, *jobs: str, finished: bool = True) -> dict[str, Any]:
     if finished and run["state"] != "finished":
         raise UsageError(f"{folder}: `run {run['job']}` has not finished there. Run its command again to resume it.")
     return run
+
+
+def finished_run(folder: Path, *jobs: str) -> dict[str, Any]:
+    """As `read_run`, but empty where that would refuse the folder."""
+    try:
+        return read_run(folder, *jobs)
+    except UsageError:
+        return {}
+
+
+def model_of(run: Mapping[str, Any]) -> str | None:
+    """The model that a run.json names: as a path that holds in any working folder, or as its URI."""
+    model = run.get("model")
+    if not model or ":/" in model:
+        return model
+    return str(Path(run.get("given", {}).get("working_folder", ""), as_path(model)))
 
 
 def _lock(folder: Path) -> FileLock:

@@ -9,14 +9,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from raypath.words import count, some
+from raypath.words import count, plain, some
 
 Row = Mapping[str, Any]
-
-_DASHES = re.compile(r"[‐-―−]")
-_INVISIBLE = "Cf"  # Unicode's category of zero-width spaces, soft hyphens and direction marks
+AnyRow = TypeVar("AnyRow", bound=Row)
 
 
 class Patient(NamedTuple):
@@ -32,12 +30,14 @@ def patient_of(row: Row) -> Patient | None:
     return Patient(patient_id, plain(row.get("cohort") or "")) if patient_id else None
 
 
-@lru_cache(maxsize=1 << 17)
-def plain(text: str) -> str:
-    """One spelling for all that read the same: `P 01` and `p01` give `p01`."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    visible = (char for char in folded if not char.isspace() and unicodedata.category(char) != _INVISIBLE)
-    return _DASHES.sub("-", "".join(visible))
+def by_patient(rows: Iterable[AnyRow]) -> dict[Patient, list[AnyRow]]:
+    """In the order of every table of patients: by cohort, and then by id. Rows without a patient are left out."""
+    found = defaultdict(list)
+    for row in rows:
+        patient = patient_of(row)
+        if patient:
+            found[patient].append(row)
+    return {patient: found[patient] for patient in sorted(found, key=lambda patient: (patient.cohort, patient.id))}
 
 
 @lru_cache(maxsize=1 << 17)

@@ -58,6 +58,11 @@ class PredictOptions:
     def from_datasets(self) -> bool:
         return bool(self.datasets)
 
+    def refuse_core_options(self, instead: str) -> None:
+        """Raises UsageError if there are any. `instead` says what the model does."""
+        if self.cores != CoreOptions() or self.maps != MapOptions():
+            raise UsageError(f"{self.model} {instead}. Leave out the options for cores and maps.")
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -74,6 +79,11 @@ class EvaluateOptions:
     raters: Path | None
     recipe: RecipeSource | None
     settings: Settings
+
+    def refuse_raters(self, holds: str, fix: str = "Leave it out.") -> None:
+        """Raises UsageError if there are any. `holds` says what the results are."""
+        if self.raters:
+            raise UsageError(f"--raters is for segmented slides, but {self.results[0]} holds {holds}. {fix}")
 
 
 class Training(ABC):

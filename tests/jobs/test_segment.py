@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from functools import partial
 
 import numpy as np
@@ -174,7 +175,7 @@ def test_new_slides_get_regions_and_flags(glands, tmp_path):
     np.testing.assert_allclose(probabilities[0, 2, ::4, ::4], stored, atol=1e-3)
 
 
-def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path, monkeypatch):
+def test_a_trial_spans_two_workers_with_ray_train(glands, all_workers, tmp_path, monkeypatch, no_charts):
     monkeypatch.setattr("raypath.tasks.members.train_members", traced_trial)
     (tmp_path / "traces").mkdir()
     settings = {"folds": 1, "training.workers": 2, "training.alphas": []}
@@ -304,12 +305,17 @@ def test_rejected_regions_alone_bring_back_the_first_dataset_or_are_refused(glan
     study = open_adaptation(read_bundle(folder / "model"), corrections, None, (), quick=False)
     assert [dataset.folder.name for dataset in study.datasets] == ["tiles", "corrections"]
     assert [row["slide_id"] for row in study.among(study.scored)] == ["s18"]
+    # The first dataset's folder may since have gone to another job, which the user has not asked to train on.
+    copy = shutil.copytree(folder / "model", tmp_path / "model")
+    run = json.loads((copy / "run.json").read_text())
+    (copy / "run.json").write_text(json.dumps(run | {"datasets": [str(folder / "model"), *run["datasets"]]}))
+    assert len(open_adaptation(read_bundle(copy), corrections, None, (), quick=False).datasets) == 2
     raypath.export_model(folder / "model", tmp_path / "shared.zip")
     with pytest.raises(UsageError, match="holds no gland, so the model would learn to find none"):
         raypath.run_train(corrections, tmp_path / "refused", model=tmp_path / "shared.zip")
 
 
-def test_two_small_corrections_alone_leave_a_shared_model_its_glands_and_its_cutoff(glands, tmp_path):
+def test_two_small_corrections_alone_leave_a_shared_model_its_glands_and_its_cutoff(glands, tmp_path, no_charts):
     folder, _ = glands
     write_slides(tmp_path / "new", [18, 19])
     shapes = [("other", (70, 8, 76, 14)), ("gland", (20, 40, 26, 46))]
