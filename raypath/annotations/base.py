@@ -23,6 +23,8 @@ PREDICTED_MEASUREMENTS = frozenset({"area_mm2", "peak", "mean"})
 PREDICTED_NAME = "Predicted"  # marks the same in ASAP's XML, which has no measurements
 # On the whole file, since a model that found nothing leaves no shape to mark. Viewers drop it when they save.
 PREDICTED_FILE = "raypathPredicted"
+# A measurement of the frames that a review exports. Unlike a mark on the file, QuPath keeps it when it saves.
+CORRECTION = "raypath_correction"
 _MIN_ON_TISSUE = 0.05
 
 
@@ -57,6 +59,11 @@ class Annotations:
         self.is_unreviewed = False  # a model's outlines, with no frames to say that someone has looked
         self._slide = slide
         self._mostly_outside = False
+
+    @property
+    def is_correction(self) -> bool:
+        """Whether these are a model's regions as someone corrected them in the review page."""
+        return any(CORRECTION in frame.measurements for frame in self.frames)
 
     def rasterize(self, x: float, y: float, width: int, height: int, scale: Pair) -> "NDArray[np.uint8]":
         """The class index, or IGNORE, at the centre of each output pixel, as (height, width).

@@ -13,7 +13,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from raypath.annotations.base import IGNORE, Annotations, Pair, Region, refused
+from raypath.annotations.base import CORRECTION, IGNORE, Annotations, Pair, Region, refused
 from raypath.annotations.frames import Frames
 from raypath.annotations.geojson import read_geojson
 from raypath.annotations.names import FRAME, FRAME_NAME, SKIP, UNCLASSIFIED, Naming
@@ -68,7 +68,8 @@ class Shapes(Annotations):
         if self.repaired:
             notes.append(f"Repaired {count(self.repaired, 'self-crossing shape')}.")
         if self._frames:
-            self.frames = [Region(FRAME_NAME, polygon) for polygon in self._frames.polygons]
+            mark = {CORRECTION: 1} if any(CORRECTION in shape.measurements for shape in outlines.shapes) else {}
+            self.frames = [Region(FRAME_NAME, polygon, mark) for polygon in self._frames.polygons]
             notes.append(f"Only what lies within its {count(len(self.frames), 'area')} of {FRAME_NAME} is labelled.")
         elif outlines.has_open_frame and naming.is_framing:
             cause = f"its {FRAME_NAME} encloses no area, so all that is not outlined would be taken for background"

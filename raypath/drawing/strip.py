@@ -39,11 +39,13 @@ def length_words(length_mm: float) -> str:
 
 
 def with_strip(image: np.ndarray, mpp: float, key: Mapping[str, Colour], notice: str = "") -> np.ndarray:
-    """`image` in the top left corner. One too narrow for the strip gets white to its right."""
+    """`image` in the top left corner. One too narrow for the strip gets white to its right.
+
+    There is no scale bar if `mpp` is NaN.
+    """
     height, width = image.shape[:2]
     text_px = max(_LEAST_TEXT_PX, round(max(width, 0.8 * height) / _LETTERS_ACROSS))
-    length_mm = bar_length_mm(max(width / 5, _LEAST_BAR_PX) * mpp / 1000)
-    bar = _Item(length_words(length_mm), fill=BLACK, block_px=(round(length_mm * 1000 / mpp), text_px // 4))
+    bar = _scale_bar(width, mpp, text_px)
     swatches = [_Item(name, fill=colour, block_px=(text_px, text_px)) for name, colour in key.items()]
     reasons = [_Item(words, RED) for words in notice.splitlines()]
     margin = text_px // 2
@@ -57,6 +59,13 @@ def with_strip(image: np.ndarray, mpp: float, key: Mapping[str, Colour], notice:
         for left, item in line:
             _draw(framed, item, margin + left, middle, text_px)
     return framed
+
+
+def _scale_bar(width_px: int, mpp: float, text_px: int) -> _Item:
+    if math.isnan(mpp):
+        return _Item("Scale unknown")
+    length_mm = bar_length_mm(max(width_px / 5, _LEAST_BAR_PX) * mpp / 1000)
+    return _Item(length_words(length_mm), fill=BLACK, block_px=(round(length_mm * 1000 / mpp), text_px // 4))
 
 
 def _text_left(item: _Item, text_px: int) -> int:

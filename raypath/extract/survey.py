@@ -13,7 +13,7 @@ from raypath.recipes.schema import Recipe
 from raypath.slides.frame import Frame
 from raypath.slides.grid import coverage, tile_count
 from raypath.slides.reader import Slide
-from raypath.slides.tissue import optical_density_mask, tissue_mask
+from raypath.slides.tissue import is_dark_field, optical_density_mask, tissue_mask
 from raypath.store.manifest import Source
 
 MAX_TILES = 20_000_000
@@ -51,6 +51,12 @@ def survey(slide: Slide, recipe: Recipe) -> Survey:
     if math.prod(counts) > MAX_TILES:
         raise SlideError(f"{slide.path}: its grid has {math.prod(counts):,} tiles, over {MAX_TILES:,}. Raise --stride.")
     overview, mpp = slide.overview(_mask_mpp(slide))
+    if recipe.tissue.method != "none" and is_dark_field(overview):
+        raise SlideError(
+            f"{slide.path}: it looks like fluorescence, with bright spots on black, and raypath finds tissue only in "
+            "brightfield scans. Leave it out. To cut it all the same, give `run tile` or `run embed` "
+            "--set tissue.method=none."
+        )
     mask = _mask(overview, mpp, recipe)
     margin = np.subtract(slide.bounds[:2], frame.origin) / frame.scale
     lefts, tops = (np.arange(number) * recipe.stride for number in counts)

@@ -39,7 +39,10 @@ def export_model(model: PathLike, out: PathLike, *, tracking_uri: str | None = N
     recipe = Recipe.model_validate(stored["recipe"])
     run = read_run(bundle.folder) if is_output(bundle.folder) else {}
     selected = run.get("folds") == 1 or not recipe.test_fold
-    card = model_card(recipe, task_of(recipe).purpose(recipe), len(bundle.members), run.get("metrics", {}), selected)
+    spec = bundle.members[0].spec
+    features = None if spec.kind else spec.width
+    purpose = task_of(recipe).purpose(recipe)
+    card = model_card(recipe, purpose, len(bundle.members), run.get("metrics", {}), selected, features)
     if not run and (bundle.folder / CARD_FILE).is_file():  # it was exported before, with its scores
         card = (bundle.folder / CARD_FILE).read_text(encoding="utf-8")
     try:

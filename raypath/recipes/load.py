@@ -215,7 +215,8 @@ def _nest(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     size = changes.get("size")
-    if isinstance(size, int) and "stride" not in changes and isinstance(base["size"], int) and base["size"] > 0:
+    has_tiles = all(isinstance(base[key], int) and base[key] > 0 for key in ("size", "stride"))
+    if isinstance(size, int) and "stride" not in changes and has_tiles:
         # A new size alone keeps the overlap as a fraction.
         changes = {**changes, "stride": max(1, round(size * base["stride"] / base["size"]))}
     if isinstance(changes.get("network"), dict):

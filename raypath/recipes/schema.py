@@ -3,7 +3,15 @@
 import math
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from raypath.recipes.foundation import FoundationModel, foundation_models
 from raypath.recipes.tasks import TaskSettings, settings_of
@@ -193,6 +201,24 @@ class Recipe(Section):
     thresholds: tuple[float, ...] | None = None  # None: 0.2, 0.4 and 0.6
     search: dict[str, Range | Annotated[list[Any], Field(min_length=1)] | None] = {}
     tuned_on: str | None = None
+    # What HDF5 files did not say of their tiles. Those keys are stored as null; `stated` tells them from defaults.
+    unstated: tuple[Literal["mpp", "size", "stride"], ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unstated(cls, values: Any) -> Any:
+        """A key that has since been given a value is stated."""
+        if not isinstance(values, dict) or not isinstance(values.get("unstated"), list | tuple):
+            return values
+        unstated = [key for key in values["unstated"] if values.get(str(key)) is None]
+        return {key: value for key, value in values.items() if key not in unstated} | {"unstated": unstated}
+
+    @model_serializer(mode="wrap")
+    def _with_unstated_as_null(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        values = dump(self)
+        if not self.unstated:
+            values.pop("unstated", None)
+        return values | {key: None for key in self.unstated if key in values}
 
     @field_validator("classes")
     @classmethod
@@ -313,6 +339,10 @@ class Recipe(Section):
             return network.capsules.input_size
         usual = network.foundation_model.input_size if network.foundation_model else self.size
         return network.input_size or usual
+
+    def stated(self, key: Literal["mpp", "size"]) -> float | None:
+        """None for features whose files did not say."""
+        return None if key in self.unstated else getattr(self, key)
 
     def class_map_after(self, done: dict[str, str]) -> dict[str, str]:
         """What is left to rename in a dataset whose names went through `done`. Twice could swap them back."""

@@ -1,5 +1,6 @@
 """What the reports of every task say of intervals, of optimism, and of paired tests between results."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raypath.evaluation.paired import PairedTests
@@ -35,6 +36,13 @@ def optimism(used_for_selection: int, noun: str, tuned: bool) -> list[str]:
     if tuned:
         sentences.append(TUNED)
     return sentences
+
+
+def notes_of_results(notes: Mapping[str, Sequence[str]]) -> list[str]:
+    """From each result's notes, by its name. One that does not hold for all of them names its result."""
+    first = next(iter(notes.values()))
+    shared = [note for note in first if all(note in own for own in notes.values())]
+    return shared + [f"{note} (In {name}.)" for name, own in notes.items() for note in own if note not in shared]
 
 
 def paired_table(tests: PairedTests, prefix: str = "p_") -> list[dict[str, Any]]:

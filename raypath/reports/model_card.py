@@ -29,12 +29,17 @@ _LIMITS = """\
 """
 
 
-def model_card(recipe: Recipe, does: str, members: int, metrics: Mapping[str, Any], selected: bool) -> str:
-    """`metrics` are those of the training, if at hand. With `selected`, its patients had no test fold."""
+def model_card(
+    recipe: Recipe, does: str, members: int, metrics: Mapping[str, Any], selected: bool, features: int | None = None
+) -> str:
+    """`metrics` are those of the training, if at hand. With `selected`, its patients had no test fold.
+
+    `features` is their number, for a model that has no encoder to make them.
+    """
     encoders = dict.fromkeys(variant.network.encoder for variant in variants(recipe).values())
     facts = {
         "Classes": ", ".join(recipe.classes),
-        "Input": f"RGB tiles of {recipe.size} px at {recipe.mpp:g} µm/px",
+        "Input": f"{features:,} features of each of the {_tiles(recipe)}" if features else f"RGB {_tiles(recipe)}",
         "Networks": f"{count(members, 'member')} on {', '.join(encoders)}",
     }
     for noun in ("core", "slide"):
@@ -44,16 +49,27 @@ def model_card(recipe: Recipe, does: str, members: int, metrics: Mapping[str, An
     for key, title in _SCORES.items():
         if scores.get(key) is not None:
             facts[title.replace("held-out", "validation") if selected else title] = f"{scores[key]:.3f}"
+    if metrics.get("slides_scored_in_part"):
+        facts["Scored"] = (
+            "Only within the labelled parts of slides, such as a model's corrections. That is no fair test"
+        )
     if "check" in metrics:
         words = "{accuracy:.3f} (95% interval {low:.3f} to {high:.3f}) on {count} cores"
         facts["Accuracy on random cores of the dataset that taught it"] = words.format(**metrics["check"])
     licences = "".join(map(_licence, foundation_models_of(recipe)))
     table = "\n".join(f"| {name} | {value} |" for name, value in facts.items())
+    inputs = "HDF5_FILES" if features else "SLIDES"
     return (
         f"# {recipe.name}\n\nA raypath model that {does}. {recipe.description}\n\n"
-        f"    raypath run predict SLIDES --model THIS_FILE.zip --out predictions\n\n| | |\n|---|---|\n{table}\n"
+        f"    raypath run predict {inputs} --model THIS_FILE.zip --out predictions\n\n| | |\n|---|---|\n{table}\n"
         f"| Exported by | raypath {__version__} |\n\n{_LIMITS}{licences}"
     )
+
+
+def _tiles(recipe: Recipe) -> str:
+    size = f"{recipe.size} px" if recipe.stated("size") else "unknown size"
+    resolution = f"{recipe.mpp:g} µm/px" if recipe.stated("mpp") else "an unknown resolution"
+    return f"tiles of {size} at {resolution}"
 
 
 def _licence(model: FoundationModel) -> str:

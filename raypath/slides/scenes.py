@@ -5,7 +5,7 @@ Each scene of a file with several is a slide of its own, whose id ends in `_scen
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,9 +86,13 @@ def ome_images(xml: str) -> list[OmeImage]:
         mpp_xy = (mpp_x, mpp_y) if mpp_x and mpp_y else None
         bits = int(pixels.get("SignificantBits", 0)) or None
         colours = tuple(map(_colour, pixels.findall("{*}Channel")))
-        dyes = tuple(filter(_DYE.search, (channel.get("Name", "") for channel in pixels.findall("{*}Channel"))))
+        dyes = dyes_among(channel.get("Name", "") for channel in pixels.findall("{*}Channel"))
         images.append(OmeImage(number, image.get("Name", "").strip(), size, mpp_xy, bits, colours, dyes))
     return images
+
+
+def dyes_among(channel_names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(filter(_DYE.search, channel_names))
 
 
 def sort_images(images: Sequence[OmeImage]) -> tuple[list[OmeImage], list[OmeImage]]:

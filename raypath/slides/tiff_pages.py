@@ -12,7 +12,7 @@ from tifffile import PHOTOMETRIC, TiffFile, TiffPage
 
 from raypath.errors import SlideError
 from raypath.slides.padding import StoredLevel, stated_factor
-from raypath.slides.scenes import OmeImage, ome_images, sort_images
+from raypath.slides.scenes import OmeImage, dyes_among, ome_images, sort_images
 from raypath.slides.tiff_segments import page_size
 from raypath.words import count, some
 
@@ -20,7 +20,7 @@ Channels = list[Any]  # the page of a level, or its red, green and blue pages
 
 _RGB = [0, 1, 2]
 _MACRO = 8  # a bit of NewSubfileType
-_NDPI_LENS, _NDPI_FOCUS = 65421, 65424
+_NDPI_LENS, _NDPI_FOCUS, _NDPI_FILTER = 65421, 65424, 65434
 _SIDE_PAGE = re.compile(r"^(label|macro|thumbnail)\b|>(label|overview|thumbnail)<", re.IGNORECASE | re.MULTILINE)
 
 
@@ -46,7 +46,8 @@ def ndpi_pages(pages: list[TiffPage]) -> Pages:
     pages = [page for page in pages if page.tags.valueof(_NDPI_LENS, 1) > 0]
     in_focus = [page for page in pages if not page.tags.valueof(_NDPI_FOCUS)] or pages
     planes = len({page.tags.valueof(_NDPI_FOCUS) for page in pages})
-    return Pages([same[:1] for same in _by_size(in_focus)], _plane_remarks(planes))
+    dyes = dyes_among(dict.fromkeys(str(page.tags.valueof(_NDPI_FILTER, "")) for page in pages))
+    return Pages([same[:1] for same in _by_size(in_focus)], _plane_remarks(planes) + _dye_remarks(dyes))
 
 
 def plain_pages(path: Path, tiff: TiffFile, kind: str, pages: list[TiffPage]) -> Pages:
@@ -77,8 +78,7 @@ def ome_pages(path: Path, tiff: TiffFile, scene: int | None) -> Pages:
     planes = math.prod(length for axis, length in zip(series.axes, series.shape, strict=True) if axis not in "YXS")
     planes //= len(levels[0])
     remarks = _plane_remarks(planes) + _other_image_remarks([other.size for other in others])
-    if image.dyes:
-        remarks.append(f"Its channels are fluorescence: {some(image.dyes)}. It was read as if it were brightfield.")
+    remarks += _dye_remarks(image.dyes)
     return Pages(levels, remarks, image.mpp_xy, image.significant_bits, scene, len(scenes))
 
 
@@ -158,6 +158,10 @@ def _same_shape(page: TiffPage, base: TiffPage) -> bool:
 
 def _is_side_page(page: TiffPage) -> bool:
     return bool(_SIDE_PAGE.search(page.description) or page.is_mask or page.subfiletype & _MACRO)
+
+
+def _dye_remarks(dyes: Sequence[str]) -> list[str]:
+    return [f"Its channels are fluorescence: {some(dyes)}. It was read as if it were brightfield."] if dyes else []
 
 
 def _plane_remarks(planes: int) -> list[str]:

@@ -25,6 +25,7 @@ _MAX_INK_TEXTURE = 12
 _MIN_PEN_RED = 25  # by how much less green than red a translucent red stroke lets through
 _MAX_PEN_GREY = 10  # how much red even the faintest red stroke may absorb
 _PINK, _MAGENTA, _TINTED, _BROWN = 6, 8, 12, 40
+_BLACK, _LIT, _LIGHT = 30, 60, 150
 
 _REACH_UM = 300  # a square this wide around textured tissue may hold even patches
 _HAIR_UM, _LINE_WIDTH_UM, _LINE_LENGTH_UM = 40, 200, 1000
@@ -32,6 +33,8 @@ _SPECK_UM2, _DUST_UM2 = 1_000, 6_000
 _HOLE_UM2, _NOTCH_UM2 = 30_000, 5_000
 
 _OD_BACKGROUND = 0.12
+_LEAST_BLACK = 0.25  # of a fluorescence scan. The densest stain is dark in green, but not in every colour
+_LEAST_TRANSLUCENT = 0.25  # of what is not black in a brightfield scan
 
 
 def tissue_mask(image: np.ndarray, mpp: float) -> np.ndarray:
@@ -79,6 +82,21 @@ def optical_density_mask(image: np.ndarray) -> np.ndarray:
     Density is measured against each channel's brightest value in `image`. The rule drops pale stroma and keeps ink.
     """
     return np.logical_and.reduce([channel <= channel.max() * 10**-_OD_BACKGROUND for channel in cv2.split(image)])
+
+
+def is_dark_field(image: np.ndarray) -> bool:
+    """Whether an RGB uint8 overview shows things that glow on black, as in fluorescence.
+
+    A brightfield scan can be mostly black too, where it was not scanned. But the rest is then glass or stain, through
+    which some light of every colour passes.
+    """
+    brightest, colour = _most_and_range(cv2.split(image))
+    darkest = brightest - colour
+    is_lit = brightest > _LIT
+    if not is_lit.any() or np.mean(brightest <= _BLACK) < _LEAST_BLACK:
+        return False
+    lets_light_through = (darkest > _LIGHT) | ((darkest > _LIT) & (colour > _TINTED))
+    return bool(lets_light_through[is_lit].mean() < _LEAST_TRANSLUCENT)
 
 
 def stained_fraction(image: np.ndarray) -> float:
@@ -140,7 +158,7 @@ def glass_of(image: np.ndarray, texture: np.ndarray) -> tuple[Sequence[float], f
     darkest = np.minimum(np.minimum(red, green), blue)
     colour = np.maximum(np.maximum(red, green), blue) - darkest
     white = darkest >= _UNSCANNED
-    light = (darkest > 150) & ~white
+    light = (darkest > _LIGHT) & ~white
     grey = light & (colour <= 18) & (np.minimum(red, blue) - green <= 8)
     mostly_white = np.count_nonzero(white) > 0.02 * len(pixels)
     # Grainy or strongly tinted glass is believed only where it is the slide's one background.

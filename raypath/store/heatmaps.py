@@ -1,5 +1,6 @@
 """A slide's map of probabilities, and the regions in it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,7 +31,7 @@ class Heatmap:
     @classmethod
     def placed(cls, values: np.ndarray, row: Mapping[str, Any]) -> "Heatmap":
         """Where the `place_columns` of a row of results say."""
-        return cls(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"])
+        return cls(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"] or math.nan)
 
     @property
     def cell_mm2(self) -> float:
@@ -73,10 +74,11 @@ class Heatmap:
                 high = middle - 1
         return low / FULL
 
-    def place_columns(self) -> dict[str, float]:
+    def place_columns(self) -> dict[str, float | None]:
         """Where it lies on the slide, as a row of results has it."""
         (x, y), (scale_x, scale_y) = self.origin, self.scale
-        return {"x": x, "y": y, "scale_x": scale_x, "scale_y": scale_y, "cell_um": self.mpp}
+        cell_um = None if math.isnan(self.mpp) else self.mpp
+        return {"x": x, "y": y, "scale_x": scale_x, "scale_y": scale_y, "cell_um": cell_um}
 
     def png(self) -> bytes:
         return cv2.imencode(".png", self.values)[1].tobytes()

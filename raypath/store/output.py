@@ -39,6 +39,14 @@ UNITS = f"{PRIVATE}/units"
 TRIALS = f"{PRIVATE}/trials"
 LOG_FILE = "raypath.log"
 _RECORD = f"{PRIVATE}/files.txt"
+# The settings whose values are digests, which would tell a reader nothing; and what a change in each means.
+_FINGERPRINTS = {
+    "annotated_slides": "the slides, their labels or outlines, or their split by patient have changed",
+    "labelled_cores": "the cores, their labels, or their split by patient have changed",
+    "model": "--model is not the same model",
+    "teacher": "the model to distil is not the same",
+    **dict.fromkeys(("weights", "weights_files", "hdf5_files.weights_digest"), "the encoder has other weights"),
+}
 
 
 class Output:
@@ -258,7 +266,7 @@ def _require_resumable(output: Output, earlier: dict[str, Any], job: str, settin
     changes = _changes(earlier["settings"], settings)
     if changes:
         raise UsageError(
-            f"{folder} was made with other settings: {changes}. Choose another --out to keep both results. "
+            f"{folder} was made with other inputs or settings: {changes}. Choose another --out to keep both results. "
             "With --overwrite, those that are there would be deleted."
         )
 
@@ -312,4 +320,5 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> str:
     was = flatten(old)
     now = flatten(new)
     keys = [key for key in now | was if was.get(key) != now.get(key)]
-    return some((f"{key} was {was.get(key)} and is now {now.get(key)}" for key in keys), most=8)
+    said = (_FINGERPRINTS.get(key, f"{key} was {was.get(key)} and is now {now.get(key)}") for key in keys)
+    return some(said, most=8)

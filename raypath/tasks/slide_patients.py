@@ -7,6 +7,7 @@ from raypath.store.flags import Reason, reasons_of
 from raypath.store.ledger import SlideRecord
 from raypath.store.patients import by_patient
 from raypath.store.shards import Record
+from raypath.words import count, some
 
 
 @dataclass(frozen=True)
@@ -39,3 +40,11 @@ def slides_by_patient(slides: Sequence[Record], records: Sequence[SlideRecord]) 
         own = results.get(patient, [])
         patients.append(PatientSlides(rows[0]["patient_id"], rows[0].get("cohort"), own, len(rows) - len(own)))
     return patients
+
+
+def without_patient_notes(slides: Sequence[Record]) -> list[str]:
+    """Where other slides have a patient, an empty cell is likely a slip, and some patient's result lacks a slide."""
+    unnamed = [slide["slide_id"] for slide in slides if not slide["patient_id"]]
+    if len(unnamed) in (0, len(slides)):
+        return []
+    return [f"WARNING: patients.csv leaves out {count(len(unnamed), 'slide')} without a patient_id: {some(unnamed)}."]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from contextlib import closing
 
 import h5py
@@ -14,6 +15,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 import raypath
 from raypath.review.open_review import OpenReview
 from raypath.tasks.diagnose.results import open_diagnoses
+from raypath.tasks.slide_patients import without_patient_notes
 from tests.support.diagnoses import BRIEF, FOCUS, TILE_PX, diagnosed_study, embed, write_biopsy
 from tests.support.slide_files import texture
 from tests.support.studies import TINY_NETWORK, rows, write_rows
@@ -138,6 +140,10 @@ def test_grades_are_learned_from_other_programs_files_and_a_laboratorys_table(st
     assert scores["quadratic_kappa"] == pytest.approx(cohen_kappa_score(true, predicted, weights="quadratic"))
     assert scores["intervals"]["groups"] == 9
 
+    relabelled = tmp_path / "relabelled.csv"
+    relabelled.write_text(labels.read_text().replace("B0.svs;0.0", "B0.svs;2"))
+    with pytest.raises(raypath.UsageError, match=": the slides, their labels or outlines, or their split"):
+        raypath.run_train(files, outcome.out, recipe="slide-labels", labels=relabelled, settings=BRIEF)
     weights = {file: file.stat().st_mtime_ns for file in (outcome.out / "members").iterdir()}
     again = raypath.run_train(files, outcome.out, recipe="slide-labels", labels=labels, settings=BRIEF)
     assert again.metrics["cv"] == outcome.metrics["cv"]
@@ -163,9 +169,37 @@ def test_features_saved_under_two_names_stay_in_one_fold_and_numbers_need_not_be
     assert any("copies of one slide" in note and "b0 = b9" in note for note in outcome.notes)
 
 
+def test_a_tiling_that_hdf5_files_do_not_state_is_not_made_up(study, tmp_path):
+    for file in (study.features / "h5").iterdir():
+        with h5py.File(file) as whole, h5py.File(tmp_path / file.name, "w") as bare:
+            bare["features"], bare["coords"] = whole["features"][:], whole["coords"][:]
+            bare["coords"].attrs.update({"patch_size_level0": TILE_PX})
+    table = [{"path": f"{row['slide_id']}.h5", "label": row["label"]} for row in rows(study.features / "slides.csv")]
+    model = raypath.run_train(write_rows(tmp_path / "list.csv", table), tmp_path / "model", settings=BRIEF).out
+    for name in ("run.json", "bundle.json"):
+        recipe = json.loads((model / name).read_text())["recipe"]
+        assert (recipe["mpp"], recipe["size"], recipe["stride"]) == (None, None, None)
+    assert {row["cell_um"] for row in rows(model / "cv/heatmaps/frames.csv")} == {""}
+    exported = raypath.export_model(model, tmp_path / "model.zip")
+    with zipfile.ZipFile(exported) as archive:
+        assert "tiles of unknown size at an unknown resolution" in archive.read("MODEL_CARD.md").decode()
+    assert raypath.load_model(exported).mpp is None
+
+    # Features that do state their tiles are taken, and placed by those.
+    predicted = raypath.run_predict(study.features, tmp_path / "out", model=exported)
+    assert any("cannot check that one encoder made them" in note for note in predicted.notes)
+    assert rows(predicted.out / "heatmaps/frames.csv") == rows(study.model / "cv/heatmaps/frames.csv")
+
+
 def test_hdf5_files_that_state_other_weights_are_refused(study, tmp_path):
     file = shutil.copy(study.features / "h5/s0.h5", tmp_path / "s0.h5")
     with h5py.File(file, "r+") as opened:
         opened["features"].attrs["weights_sha256"] = "0" * 64
     with pytest.raises(raypath.UsageError, match="other weights"):
         raypath.run_predict(file, tmp_path / "out", model=study.model)
+
+
+def test_a_slide_that_patients_csv_leaves_out_is_named():
+    slides = [{"slide_id": "a", "patient_id": "P1"}, {"slide_id": "b", "patient_id": None}]
+    assert without_patient_notes(slides) == ["WARNING: patients.csv leaves out 1 slide without a patient_id: b."]
+    assert without_patient_notes(slides[:1]) == without_patient_notes(slides[1:]) == []

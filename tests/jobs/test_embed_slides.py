@@ -160,6 +160,14 @@ def test_small_images_resume_and_their_hdf5_files_follow_them(tmp_path):
     np.testing.assert_array_equal(exported("small"), raypath.read_features(out, "small").features)
     assert (out / "h5/glass.h5").stat().st_mtime_ns == written
 
+    glowing = np.zeros((90, 90, 3), np.uint8)
+    glowing[20:50, 20:50, 2] = 200
+    Image.fromarray(glowing).save(tmp_path / "dapi.png")
+    (problem,) = raypath.run_embed(
+        tmp_path / "dapi.png", tmp_path / "dark", size=64, slide_mpp=0.5, settings=TINY_NETWORK
+    ).problems
+    assert "looks like fluorescence" in problem.message
+
     (tmp_path / "small.png").write_bytes(b"broken")
     (out / "h5/glass.h5").unlink()
     assert embed(["small", "glass"]).exit_status == 3

@@ -108,11 +108,17 @@ def test_diagnoses_may_be_written_as_a_laboratory_writes_them(tmp_path, no_chart
         raypath.run_evaluate(results, tmp_path / "glands", truth=truth, settings=glands)
 
 
-def test_scoring_results_against_their_own_corrections_is_called_unfair(tmp_path, no_charts):
-    results = write_results(tmp_path / "results", write_study(tmp_path)[:1])
-    exported = shutil.copytree(tmp_path / "truth", results / "review/annotations")
-    outcome = raypath.run_evaluate(results, tmp_path / "out", truth=exported)
-    assert "the truth of a is a correction of these very results" in " ".join(outcome.notes)
+def test_compared_results_each_have_their_scores_and_their_doubts_told(tmp_path, no_charts):
+    (slide, heatmap, given), *_ = write_study(tmp_path)
+    first = write_results(tmp_path / "first", [(slide, heatmap, given)])
+    flagged = given | {"needs_review": True, "reason": "blurred"}
+    second = write_results(tmp_path / "second", [(slide, heat((1, 1, 3, 3, 0.9)), flagged)])
+    outcome = raypath.run_evaluate([first, second], tmp_path / "out", truth=tmp_path / "truth")
+    true_px = 36 * 32 + 400
+    assert f"first: Dice {2 * 1024 / (true_px + 1024):.3f}" in outcome.summary
+    assert f"second: Dice {2 * 256 / (true_px + 256):.3f}" in outcome.summary
+    (note,) = (note for note in outcome.notes if "flagged for review" in note)
+    assert note.endswith("(In second.)")
 
 
 def test_outlines_overrule_diagnoses_and_an_unoutlined_positive_leaves_dice_alone(tmp_path, no_charts):

@@ -311,6 +311,17 @@ def test_the_tile_command_stores_exactly_the_answers_on_offset_bounds_and_oblong
     assert float(score_of(review, "m")["largest_mm"]) == pytest.approx(np.hypot(100, 100) / 1000)
 
 
+def test_scores_against_corrections_are_called_unfair_wherever_those_have_gone(review, tmp_path, no_charts):
+    review.regions.answer("ann", "a", "a_1", TARGET)
+    review.export()
+    export = review.results.log.folder
+    tiles = raypath.run_tile(export / "manifest.csv", tmp_path / "tiles", recipe=export / "recipe.yaml").out
+    copied = shutil.copytree(export / "annotations", tmp_path / "copied")
+    for truth in (tiles, copied):
+        outcome = raypath.run_evaluate(review.results.folder, tmp_path / f"by-{truth.name}", truth=truth)
+        assert "the truth of a is a correction of a model's results" in " ".join(outcome.notes)
+
+
 def test_corrections_that_a_manifest_overrules_are_not_dropped_in_silence(review, tmp_path):
     review.regions.answer("ann", "a", "a_1", TARGET)
     review.export()

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 from raypath.slides.reader import open_slide
-from raypath.slides.tissue import optical_density_mask, stained_fraction, tissue_mask
+from raypath.slides.tissue import is_dark_field, optical_density_mask, stained_fraction, tissue_mask
 from tests.support.slide_files import texture, write_slide
 
 GLASSES = [(255, 255, 255), (243, 243, 243), (223, 215, 213), (208, 210, 214), (236, 222, 232)]
@@ -204,3 +204,29 @@ def test_stained_fraction_is_the_share_of_tissue(glass, columns, pale):
     light = np.dstack([stain[..., 1] ** 0.15] * 3) if pale else stain
     light[:, columns:] = 1
     assert stained_fraction(under_glass(light, glass)) == pytest.approx(columns / 224, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("around", "within", "is_fluorescence"),
+    [
+        ((0, 0, 15), (5, 10, 180), True),
+        ((8, 8, 8), (120, 120, 120), True),
+        ((0, 0, 0), (200, 120, 190), False),  # a stain, and then glass, in an area that was not scanned
+        ((0, 0, 0), (240, 240, 240), False),
+        ((70, 10, 80), (110, 25, 120), False),  # nothing but dense nuclei
+        ((0, 0, 0), (0, 0, 0), False),
+    ],
+)
+def test_fluorescence_is_told_from_dark_brightfield(around, within, is_fluorescence):
+    image = np.full((64, 64, 3), around, np.uint8)
+    image[20:40, 20:40] = within
+    assert is_dark_field(image) == is_fluorescence
+
+
+def test_of_real_slides_only_fluorescence_is_a_dark_field(real_data):
+    with open_slide(real_data / "slides/test3-DAPI-2-387.ndpi") as slide:
+        assert is_dark_field(slide.overview(8)[0])
+        assert "fluorescence: DAPI" in " ".join(slide.remarks)
+    tiles = sorted((real_data / "colorectal-tiles").rglob("*.jpg"))[::8]
+    assert len(tiles) > 200
+    assert not any(is_dark_field(cv2.imread(str(tile))[..., ::-1].copy()) for tile in tiles)

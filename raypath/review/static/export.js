@@ -19,7 +19,7 @@ const EXPORTS = {
 // These are of use only where they lie, so they are no downloads.
 const FOR_COMMANDS = {
   annotations: "the reviewed outlines, as GeoJSON for each slide",
-  "manifest.csv": "those slides, for run tile",
+  "manifest.csv": "the reviewed slides, for run tile",
   "recipe.yaml": "the model's classes and resolution",
 };
 

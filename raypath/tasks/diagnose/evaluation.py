@@ -12,7 +12,7 @@ from raypath.evaluation.results import Result, Results, group_results
 from raypath.io.files import digest
 from raypath.recipes.load import load_recipe
 from raypath.recipes.unused import require_used
-from raypath.reports.comparison import optimism, paired_section
+from raypath.reports.comparison import notes_of_results, optimism, paired_section
 from raypath.reports.failures import failure_words
 from raypath.reports.page import Report
 from raypath.runtime.job import Job
@@ -27,7 +27,7 @@ from raypath.words import some
 
 
 class DiagnosisEvaluation(Evaluation):
-    """Notes and pictures are of the first result, where several are compared. Raises UsageError."""
+    """Pictures are of the first result, where several are compared. Raises UsageError."""
 
     def __init__(self, options: EvaluateOptions) -> None:
         options.refuse_raters("diagnoses")
@@ -47,7 +47,8 @@ class DiagnosisEvaluation(Evaluation):
         self._first, parts = next(iter(grouped.items()))
         slides = self._slides[self._first]
         self._is_tuned = parts[0].is_tuned
-        self._notes += self._counts[self._first].notes("slide") + patient_notes(parts, [s.identity for s in slides])
+        self._notes += notes_of_results({name: counts.notes("slide") for name, counts in self._counts.items()})
+        self._notes += patient_notes(parts, [slide.identity for slide in slides])
         if self._is_tuned:
             self._notes.append(TUNED_FOLDS)
         self._scores: dict[str, DiagnosisScores] = {}
@@ -86,6 +87,7 @@ class DiagnosisEvaluation(Evaluation):
             f"{self._first}: {headline(scores)}." if tests else f"{headline(scores)}.",
             *optimism(counts.doubts.used_for_selection, "slide", self._is_tuned),
             failure_words(counts.to_json()),
+            *(f"{name}: {headline(other)}." for name, other in self._scores.items() if name != self._first),
         ]
         return Report("Evaluation", " ".join(filter(None, sentences)), sections)
 

@@ -40,7 +40,7 @@ class Features:
     def of_model(cls, bundle: Bundle) -> "Features":
         member, recipe = bundle.members[0], bundle.recipe
         weights_digest = bundle.checksums[member.encoder] if member.spec.kind else None
-        return cls("the model", member.spec, weights_digest, _name(recipe), recipe.mpp, recipe.size)
+        return cls("the model", member.spec, weights_digest, _name(recipe), recipe.stated("mpp"), recipe.stated("size"))
 
     def __str__(self) -> str:
         size = f" on tiles of {self.size:g} px" if self.size else ""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,19 @@ _OVERLAY_PX = 1000
 _TILE_GREY = (205, 205, 205)
 
 
+def slide_tiling(recipe: Recipe, details: Mapping[str, Any]) -> Recipe:
+    """The model's recipe. Where that does not state its tiles, a slide that raypath has cut gives its own."""
+    if not recipe.unstated or not {"frame", "size"} <= details.keys():
+        return recipe
+    mpp = recipe.stated("mpp") or details["slide_mpp"] * details["frame"]["scale"][0]
+    return recipe.model_copy(update={"mpp": mpp, "size": details["size"], "stride": details["size"], "unstated": ()})
+
+
 def tile_heatmap(bag: Bag, values: np.ndarray, frame: Frame | None, recipe: Recipe) -> Heatmap | None:
-    """A cell has the mean of the tiles over it, and 0 where there is none. None if the tiles' places are unknown."""
+    """A cell has the mean of the tiles over it, and 0 where there is none. None if the tiles' places are unknown.
+
+    Its `mpp` is NaN if their size in µm is unknown.
+    """
     size = _tile_size(bag, frame, recipe)
     if bag.corners is None or size is None:
         return None
@@ -45,7 +57,8 @@ def tile_heatmap(bag: Bag, values: np.ndarray, frame: Frame | None, recipe: Reci
         np.add.at(sums, under, values)
         np.add.at(counts, under, 1)
     stored = np.maximum(np.round(FULL * sums / np.maximum(counts, 1)), counts > 0).astype(np.uint16)
-    return Heatmap(stored, tuple(origin.tolist()), tuple(scale.tolist()), recipe.mpp * recipe.size / cells)
+    cell_um = recipe.mpp * recipe.size / cells if recipe.stated("mpp") and recipe.stated("size") else math.nan
+    return Heatmap(stored, tuple(origin.tolist()), tuple(scale.tolist()), cell_um)
 
 
 def _tile_size(bag: Bag, frame: Frame | None, recipe: Recipe) -> np.ndarray | None:
@@ -80,7 +93,8 @@ def slide_canvas(source: Source, details: Mapping[str, Any]) -> Canvas | None:
 
 
 def tiles_canvas(heatmap: Heatmap) -> Canvas:
-    """In place of the scan: grey where there are tiles."""
+    """In place of the scan: grey where there are tiles. It has a scale bar only if their size in µm is known."""
     image = np.where(heatmap.values[..., None] > 0, _TILE_GREY, WHITE).astype(np.uint8)
     zoom = _OVERLAY_PX / max(image.shape[:2])
-    return Canvas.of(image, heatmap.mpp, heatmap.origin, np.divide(heatmap.mpp, heatmap.scale).tolist(), zoom)
+    in_cells = Canvas.of(image, 1, heatmap.origin, np.divide(1, heatmap.scale).tolist(), zoom)
+    return replace(in_cells, mpp=in_cells.mpp * heatmap.mpp)

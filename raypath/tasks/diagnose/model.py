@@ -35,11 +35,18 @@ class Diagnosis:
 
 
 class Diagnoser:
-    """`classes`, `mpp` and `size_px` say what it tells apart, and what its encoder must be given."""
+    """`classes`, `mpp` and `size_px` say what it tells apart, and what its encoder must be given.
+
+    The last two are None if it learned from HDF5 files that did not state them.
+    """
 
     def __init__(self, bundle: Bundle, exact: bool = False) -> None:
         self.bundle, self.recipe, self._exact = bundle, bundle.recipe, exact
-        self.classes, self.mpp, self.size_px = self.recipe.classes, self.recipe.mpp, self.recipe.size
+        self.classes, self.mpp, self.size_px = (
+            self.recipe.classes,
+            self.recipe.stated("mpp"),
+            self.recipe.stated("size"),
+        )
 
     def predict(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """The probability of each class for each RGB uint8 image at `mpp`, all of which is taken for tissue."""
@@ -90,7 +97,7 @@ class Diagnoser:
 
     def _encode(self, image: np.ndarray) -> np.ndarray:
         """Tiles lie as on a slide: from the corner, and with white past the edges."""
-        size, stride = self.size_px, self.recipe.stride
+        size, stride = self.recipe.size, self.recipe.stride
         tops, lefts = (np.arange(tile_count(side, size, stride)) * stride for side in image.shape[:2])
         margins = (max(0, tops[-1] + size - image.shape[0]), max(0, lefts[-1] + size - image.shape[1]))
         padded = np.pad(image, [(0, margins[0]), (0, margins[1]), (0, 0)], constant_values=255)

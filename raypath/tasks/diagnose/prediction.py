@@ -22,6 +22,7 @@ from raypath.tasks.diagnose.slide_work import plan_from_features, plan_from_pixe
 from raypath.tasks.embedding.encoder import dataset_encoder
 from raypath.tasks.embedding.slide_recipe import require_same_tiles
 from raypath.tasks.problems import unlike_warning
+from raypath.tasks.slide_patients import without_patient_notes
 from raypath.tasks.task import Predictions, PredictOptions
 from raypath.words import count
 
@@ -37,12 +38,12 @@ def predict_diagnoses(job: Job, bundle: Bundle, sources: Sequence[Source], optio
         plan = plan_from_pixels(job.share(bundle), options.exact)
     for dataset in options.datasets:
         is_cut_from_slides = dataset.job == "tile" or (dataset_encoder(dataset) and not dataset.cores_folder)
-        if is_cut_from_slides:
-            require_same_tiles(dataset, bundle.recipe, "the model", ("size", "stride") if has_encoder else ("size",))
+        if is_cut_from_slides and has_encoder:
+            require_same_tiles(dataset, bundle.recipe, "the model", ("size", "stride"))
     ledger = for_each_slide(job, sources, plan, "Diagnosing")
     predictions = gather_diagnoses(job.output, ledger, bundle.recipe)
     record_slides(job, ledger)
-    job.notes += unlike_warning(predictions.rows)
+    job.notes += unlike_warning(predictions.rows) + without_patient_notes(predictions.rows)
     job.metrics |= _counts(predictions.rows, bundle.recipe)
     return predictions
 

@@ -6,7 +6,7 @@ from raypath.recipes.schema import Recipe
 from raypath.recipes.tasks import TaskSettings
 from raypath.recipes.uses import EVERY_JOB, UP_TO_PREDICTION, Condition, by_key, use
 
-OF_THE_FEATURES = ("mpp", "size", "stride", "tissue", "network")
+OF_THE_FEATURES = ("mpp", "size", "stride", "unstated", "tissue", "network")
 
 _NEVER = Condition(lambda r: False, "learning from slides' diagnoses does not read it", EVERY_JOB)
 

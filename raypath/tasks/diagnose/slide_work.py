@@ -23,7 +23,7 @@ from raypath.store.heatmaps import HEATMAPS
 from raypath.store.manifest import Source
 from raypath.store.output import PARTS
 from raypath.store.shards import Record
-from raypath.tasks.diagnose.heatmaps import slide_canvas, tile_heatmap, tiles_canvas, top_tiles
+from raypath.tasks.diagnose.heatmaps import slide_canvas, slide_tiling, tile_heatmap, tiles_canvas, top_tiles
 from raypath.tasks.diagnose.model import Diagnoser, Diagnosis
 from raypath.tasks.diagnose.results import HEAT_CUTOFF, USUAL_TILES, results_schema
 from raypath.tasks.diagnose.samples import slide_row
@@ -72,7 +72,7 @@ def _diagnose(
     model: Diagnoser, source: Source, bag: Bag, details: Mapping[str, Any], canvas: Canvas | None
 ) -> tuple[Record, dict[str, bytes]]:
     """By the folds that know least of the slide's patient. Gives its row and its files. Raises SlideError."""
-    recipe, seen = model.recipe, model.bundle.seen
+    recipe, seen = slide_tiling(model.recipe, details), model.bundle.seen
     row = slide_row(source, details["digest"]) | {"path": str(source.path), "tiles": len(bag.features)}
     folds, row["exposure"] = seen.folds_for(row)
     row["model_fold"] = folds[0] + 1 if len(folds) == 1 < len(seen.trained) else None

@@ -156,8 +156,10 @@ def _only_value(headers: Mapping[Path, "Header"], key: str, words: str) -> Any:
 
 
 def _recipe(stated: Mapping[str, Any]) -> Recipe:
-    """With the usual tiles, and an unknown encoder, where the files state none that can be true."""
-    recipe = draft_recipe("tiles", {"name": "hdf5", "description": "", "network.encoder": UNKNOWN_ENCODER})
+    """What the files do not state, or what cannot be true, stays unknown."""
+    tiling = dict.fromkeys(("mpp", "size", "stride"))
+    unknown = {**tiling, "unstated": list(tiling), "network.encoder": UNKNOWN_ENCODER}
+    recipe = draft_recipe("tiles", {"name": "hdf5", "description": "", **unknown})
     for key, value in {"mpp": stated["mpp"], "size": stated["size"], "network.encoder": stated["encoder"]}.items():
         with suppress(UsageError):
             recipe = draft_recipe(recipe, {key: value})

@@ -13,6 +13,7 @@ from raypath.io.tables import to_csv
 from raypath.recipes.load import RecipeSource, Settings, load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
+from raypath.reports.comparison import notes_of_results
 from raypath.reports.page import Report
 from raypath.runtime.job import Job
 from raypath.runtime.progress import progress
@@ -139,10 +140,18 @@ class SlideEvaluation(Evaluation):
                 f"WARNING: the heatmaps show {target.predicted}, the model's own target, and were scored against "
                 f"the annotations of {target.annotated}. That is right only if the two are names for one thing."
             )
-        notes += self._matched[self._first_name].notes
+        corrected = [slide.case.slide_id for scored in self._scored.values() for slide in scored if slide.is_correction]
+        if corrected:
+            notes.append(
+                f"WARNING: the truth of {some(dict.fromkeys(corrected))} is a correction of a model's results. An "
+                "accepted region has that model's own outline, so this is no fair test. Score slides that were "
+                "outlined without a model."
+            )
+        notes += notes_of_results(
+            {name: self._matched[name].notes + _count_notes(result) for name, result in self._evaluated.items()}
+        )
         if self._is_tuned:
             notes.append(TUNED_FOLDS)
-        notes += _count_notes(first)
         notes += remark_notes({slide.case.slide_id: slide.message for slide in slides if slide.scores})
 
         compared_with_raters = {slide.case.slide_id for slide in slides if slide.rated_peaks}

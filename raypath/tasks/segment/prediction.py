@@ -17,6 +17,7 @@ from raypath.tasks.segment.patients import patient_table
 from raypath.tasks.segment.plans import plan_segmenting
 from raypath.tasks.segment.prediction_report import call_counts, segments_report
 from raypath.tasks.segment.results import write_segments
+from raypath.tasks.slide_patients import without_patient_notes
 from raypath.tasks.task import Predictions
 from raypath.words import count, some
 
@@ -25,7 +26,7 @@ def predict_regions(job: Job, bundle: Bundle, sources: Sequence[Source], exact: 
     """Write each slide's files and the tables of all into the job's folder."""
     ledger, predictions = segment_slides(job, job.share(bundle), sources, "Segmenting", job.output, exact)
     record_slides(job, ledger)
-    job.notes += _warnings(predictions.rows) + _share_notes(bundle.recipe)
+    job.notes += _warnings(predictions.rows) + without_patient_notes(predictions.rows) + _share_notes(bundle.recipe)
     job.metrics |= call_counts(predictions.rows)
     return predictions
 

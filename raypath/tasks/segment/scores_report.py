@@ -82,7 +82,10 @@ def segments_report(
         sections += _slide_sections(first.slides, overlay_file)
     findings.append(failure_words(first.counts.to_json()))
     finding = " ".join(filter(None, findings))
-    return Report("Evaluation", f"{name}: {finding}" if tests else finding, sections)
+    if tests:
+        others = [f"{other}: {scores_words(result.scores)}" for other, result in list(results.items())[1:]]
+        finding = " ".join([f"{name}: {finding}", *others])
+    return Report("Evaluation", finding, sections)
 
 
 def table_3(scores: SegmentScores) -> list[dict[str, Any]]:

@@ -57,6 +57,7 @@ class Scored:
     errors: Sequence[RegionError] = ()
     rated_peaks: Mapping[str, float] = field(default_factory=dict)  # the highest probability in each rated region
     overlay: bytes = b""
+    is_correction: bool = False  # its truth started as a model's results
 
 
 def score_slide(case: Case, recipe: Recipe, rated: Collection[str], pictures: bool) -> Scored:
@@ -83,7 +84,7 @@ def score_slide(case: Case, recipe: Recipe, rated: Collection[str], pictures: bo
             with labels:
                 truth = WithIgnored(labels, slide, case.ignored) if case.ignored else labels
                 scored = _score(case, recipe, slide, truth, heatmap, pictures)
-                return replace(scored, rated_peaks=peaks)
+                return replace(scored, rated_peaks=peaks, is_correction=labels.is_correction)
     except StorageError:
         raise
     except (RaypathError, OSError) as error:

@@ -134,6 +134,8 @@ class SegmenterTraining(NetworkTraining):
             folds_section(table, recipe.classes),
         ]
         is_partial = not any(map(is_mostly_labelled, study.among(study.scored)))
+        if is_partial:
+            job.metrics["slides_scored_in_part"] = len(scored)
         report = segmenter_report(scores, failed, whose, bool(recipe.tuned_on), trials, sections, is_partial)
         return self._with_comparison(report, study.parent, bundle, sources, scored) if study.parent else report
 

@@ -18,7 +18,6 @@ from raypath.store.dataset import NOT_CUT, is_output, open_dataset, stored_annot
 from raypath.store.ledger import Ledger, SlideRecord
 from raypath.store.manifest import Source, file_in, find_sources
 from raypath.store.output import read_run
-from raypath.store.review_log import results_corrected_by
 from raypath.store.shards import Record
 from raypath.store.slide_ids import SlideIds
 from raypath.tasks.segment.diagnoses import holds_target, spelt_as_diagnosis
@@ -137,7 +136,6 @@ def match_slides(parts: Sequence[SlideResults], truth_path: Path, recipe: Recipe
         doubts=refuse_leaks(results, [case.match for case in cases], truths, truth_path, "slide"),
     )
     notes += patient_notes(results, [case.match.identity for case in cases])
-    notes += _own_corrections_notes(cases)
     return Matched(cases, unannotated, failed, counts, notes)
 
 
@@ -162,20 +160,6 @@ def _refuse_own_outlines(cases: Sequence[Case]) -> None:
                 f"{file} is a part of the results, so the model would be scored against itself. "
                 f"If you have corrected these outlines, copy them out of {results} and give the copies as --truth."
             )
-
-
-def _own_corrections_notes(cases: Sequence[Case]) -> list[str]:
-    corrected = [
-        case.slide_id
-        for case in cases
-        if case.source.annotation and results_corrected_by(case.source.annotation) == case.segments.folder.resolve()
-    ]
-    if not corrected:
-        return []
-    return [
-        f"WARNING: the truth of {some(corrected)} is a correction of these very results. An accepted region has the "
-        "model's own outline, so this is no fair test. Score slides that were outlined without the model."
-    ]
 
 
 def _read_truth(truth_path: Path, paths: Mapping[str, Path], recipe: Recipe) -> tuple[dict[str, Source], list[str]]:
