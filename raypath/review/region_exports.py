@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from raypath.annotations.base import Region
+from raypath.annotations.base import CORRECTION, Region
 from raypath.annotations.names import FRAME_NAME
 from raypath.annotations.write import to_geojson
 from raypath.drawing.colours import GREY, annotation_colour
@@ -80,7 +80,7 @@ def export_corrections(review: RegionReview) -> Corrections:
 
 def _geojson(labelled: Labelled, slide: Record, recipe: Recipe) -> str:
     colours = {name: annotation_colour(name, recipe.classes) for name in recipe.classes} | {recipe.classes[0]: GREY}
-    frames = [Region(FRAME_NAME, polygon) for polygon in labelled.frames]
+    frames = [Region(FRAME_NAME, polygon, {CORRECTION: 1}) for polygon in labelled.frames]
     shapes = [*frames, *labelled.answered, *labelled.accepted]
     return to_geojson(shapes, (slide["bounds_x"], slide["bounds_y"]), colours)
 
