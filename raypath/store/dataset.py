@@ -115,7 +115,8 @@ def open_datasets(inputs: Inputs, with_corrections: bool = False) -> list[Datase
     datasets = [open_dataset(path, "cores", "tile", "embed") for path in as_paths(inputs)]
     earlier: dict[str, list[tuple[Dataset, Source]]] = defaultdict(list)
     for dataset in datasets:
-        require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
+        if dataset.recipe.stated("mpp") and datasets[0].recipe.stated("mpp"):
+            require_resolution(dataset, datasets[0].recipe.mpp, str(datasets[0].folder))
         for source in dataset.sources():
             for home, other in earlier[source.slide_id]:
                 if not (with_corrections and _is_corrected_by_either(source, other)):

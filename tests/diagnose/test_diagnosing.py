@@ -14,6 +14,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 import raypath
 from raypath.review.open_review import OpenReview
+from raypath.store.dataset import open_datasets
 from raypath.tasks.diagnose.results import open_diagnoses
 from raypath.tasks.slide_patients import without_patient_notes
 from tests.support.diagnoses import BRIEF, FOCUS, TILE_PX, diagnosed_study, embed, write_biopsy
@@ -185,6 +186,8 @@ def test_a_tiling_that_hdf5_files_do_not_state_is_not_made_up(study, tmp_path):
         assert "tiles of unknown size at an unknown resolution" in archive.read("MODEL_CARD.md").decode()
     assert raypath.load_model(exported).mpp is None
 
+    raypath.run_embed(next(tmp_path.glob("*.h5")).rename(tmp_path / "other.h5"), tmp_path / "bare")
+    assert len(open_datasets([tmp_path / "bare", study.features])) == 2
     # Features that do state their tiles are taken, and placed by those.
     predicted = raypath.run_predict(study.features, tmp_path / "out", model=exported)
     assert any("cannot check that one encoder made them" in note for note in predicted.notes)

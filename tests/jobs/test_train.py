@@ -63,7 +63,7 @@ def test_a_rerun_trains_nothing_and_other_labels_are_refused(study, tmp_path):
     raypath.run_train(study / "cores", study / "model", settings=settings)
     assert ([file.stat().st_mtime_ns for file in files], (study / "model/cv/cores.csv").read_text()) == before
     labels = write_rows(tmp_path / "labels.csv", [{"core_id": "P00-0", "label": "exclude"}])
-    with pytest.raises(raypath.UsageError, match="labelled_cores was 36"):
+    with pytest.raises(raypath.UsageError, match="the cores, their labels, or their split by patient have changed"):
         raypath.run_train(study / "cores", study / "model", settings=settings, labels=labels)
 
 

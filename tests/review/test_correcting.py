@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import shapely
 from click.testing import CliRunner
+from PIL import Image
 
 import raypath
 from raypath.annotations.read import read_annotations
@@ -315,6 +316,8 @@ def test_scores_against_corrections_are_called_unfair_wherever_those_have_gone(r
     review.regions.answer("ann", "a", "a_1", TARGET)
     review.export()
     export = review.results.log.folder
+    (export.parent / "classes").mkdir()
+    Image.new("L", Image.open(export.parent / "heatmaps/a.png").size).save(export.parent / "classes/a.classes.png")
     tiles = raypath.run_tile(export / "manifest.csv", tmp_path / "tiles", recipe=export / "recipe.yaml").out
     copied = shutil.copytree(export / "annotations", tmp_path / "copied")
     for truth in (tiles, copied):
