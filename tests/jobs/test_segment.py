@@ -18,6 +18,8 @@ from raypath.annotations.base import IGNORE, Region
 from raypath.annotations.write import to_geojson
 from raypath.drawing.calls import cutoff_text
 from raypath.models.bundle import read_bundle
+from raypath.recipes.load import load_recipe
+from raypath.reports.model_card import model_card
 from raypath.store.heatmaps import FULL, Heatmap
 from raypath.tasks.adapting import open_adaptation
 from raypath.tasks.segment.crops import labelled_mosaic
@@ -328,3 +330,10 @@ def test_two_small_corrections_alone_leave_a_shared_model_its_glands_and_its_cut
     (probabilities,) = raypath.load_model(outcome.out).predict([np.array(Image.open(tmp_path / "new/s19.png"))])
     found, true = probabilities[2] >= adapted["dice"], np.array(Image.open(tmp_path / "new/m19.png")) == 2
     assert 2 * (found & true).sum() / (found.sum() + true.sum()) > 0.85
+
+
+@pytest.mark.parametrize("in_part", [0, 3])
+def test_a_card_says_if_its_scores_are_of_corrections(in_part):
+    metrics = {"cv": {"dice": 0.9}, "slides_scored_in_part": in_part}
+    card = model_card(load_recipe("cribriform"), "outlines", 1, metrics, selected=False)
+    assert ("no fair test" in card) == bool(in_part)

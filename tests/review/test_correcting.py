@@ -317,7 +317,8 @@ def test_scores_against_corrections_are_called_unfair_wherever_those_have_gone(r
     review.export()
     export = review.results.log.folder
     (export.parent / "classes").mkdir()
-    Image.new("L", Image.open(export.parent / "heatmaps/a.png").size).save(export.parent / "classes/a.classes.png")
+    with Image.open(export.parent / "heatmaps/a.png") as heatmap:
+        Image.new("L", heatmap.size).save(export.parent / "classes/a.classes.png")
     tiles = raypath.run_tile(export / "manifest.csv", tmp_path / "tiles", recipe=export / "recipe.yaml").out
     copied = shutil.copytree(export / "annotations", tmp_path / "copied")
     for truth in (tiles, copied):

@@ -59,7 +59,7 @@ class Diagnose(Task):
     def recipe_for_data(self, recipe: Recipe, datasets: Sequence[Dataset], labels: Sequence[Path]) -> Recipe:
         self._require_features(datasets, recipe)
         stored, asked = (flatten(one.pick(*OF_THE_FEATURES)) for one in (datasets[0].recipe, recipe))
-        changed = [key for key, value in asked.items() if stored.get(key) != value]
+        changed = [key for key, value in asked.items() if key != "unstated" and stored.get(key) != value]
         if changed:
             raise UsageError(
                 f"{datasets[0].folder} holds features already, so {some(changed)} cannot change. Set that for "
