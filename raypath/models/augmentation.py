@@ -14,6 +14,7 @@ from torch.nn import functional
 from raypath.models.arrays import Array, beside
 from raypath.models.changes import Changes
 from raypath.models.compression import compress
+from raypath.slides.resample import interpolation_for
 
 _WHITE = 255
 
@@ -62,7 +63,7 @@ def resize(images: torch.Tensor, size_px: int) -> torch.Tensor:
 @cache  # without a limit, since a CUDA graph may hold the address of one
 def _resize_weights(old_px: int, new_px: int, device: torch.device) -> torch.Tensor:
     """How much each old row counts in each new row. Resizing is linear, so OpenCV tells by resizing the identity."""
-    how = cv2.INTER_AREA if new_px < old_px else cv2.INTER_CUBIC
+    how = interpolation_for(new_px / old_px)
     weights = cv2.resize(np.eye(old_px, dtype=np.float32), (old_px, new_px), interpolation=how)
     return torch.from_numpy(weights).to(device)
 

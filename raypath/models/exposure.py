@@ -58,6 +58,7 @@ class Seen:
             key,
             trained=[_hashed_marks(cores, key) for cores in trained],
             validated=[_hashed_marks(cores, key) for cores in validated],
+            complete=_all_have_patients(*trained, *validated),
         )
 
     @classmethod
@@ -93,7 +94,8 @@ class Seen:
         """What a single network has seen that learned from all of these members, and from `cores`."""
         key = self.key or new_key()
         everyone = _hashed_marks(cores, key).union(*self.trained, *self.validated)
-        return replace(self, key=key, trained=[everyone], validated=[frozenset()])
+        complete = self.complete and _all_have_patients(cores)
+        return replace(self, key=key, trained=[everyone], validated=[frozenset()], complete=complete)
 
     def adapted(self, trained: Sequence[Sequence[Core]], validated: Sequence[Sequence[Core]]) -> "Seen":
         """What a model has seen whose folds learned from these cores, each starting from its `parent_fold` here."""
@@ -104,7 +106,11 @@ class Seen:
             return [inherited[self.parent_fold(fold)] | _hashed_marks(own, key) for fold, own in enumerate(cores)]
 
         return replace(
-            self, key=key, trained=joined(self.trained, trained), validated=joined(self.validated, validated)
+            self,
+            key=key,
+            trained=joined(self.trained, trained),
+            validated=joined(self.validated, validated),
+            complete=self.complete and _all_have_patients(*trained, *validated),
         )
 
     def parent_fold(self, fold: int) -> int:
@@ -155,6 +161,11 @@ class Seen:
             exact |= _hashed([("patient", patient.id)], self.key)
         by_id = {"patient_id": core["patient_id"], "core_id": "", "slide_id": "", "slide_digest": "none"}
         return self.knows(by_id) and all(exact.isdisjoint(fold) for fold in (*self.trained, *self.validated))
+
+
+def _all_have_patients(*groups: Sequence[Core]) -> bool:
+    """A core without one is known by its file only, so its patient could come back unnoticed on another."""
+    return all(patient_of(core) for cores in groups for core in cores)
 
 
 def marks(core: Core) -> list[Mark]:

@@ -19,6 +19,4 @@ def relative_sharpness(recipe: Recipe, sharpness: float | None, softest: float |
 
 def is_robust(recipe: Recipe) -> bool:
     """Whether the model learned from the views of another scanner."""
-    training = recipe.training
-    has_views = not recipe.shares_encoder or (training.views > 0 and training.max_varied_tiles > 0)
-    return has_views and training.augmentation == SCANNER
+    return recipe.has_views and recipe.training.augmentation == SCANNER

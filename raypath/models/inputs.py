@@ -12,6 +12,7 @@ from raypath.models.colour import apply_gamma, gamma_table
 from raypath.models.spec import NetworkSpec
 from raypath.recipes.schema import Recipe
 from raypath.slides.grid import core_tile_counts, cut_core
+from raypath.slides.resample import interpolation_for
 
 _FLAT_BELOW = 2  # grey levels of spread: such a tile has nothing that could be sharp
 _SIDE_STEP_PX = 32  # the sides of an image that is seen whole are multiples of this, so that few shapes occur
@@ -112,7 +113,7 @@ def _square_at(image: np.ndarray, origin: np.ndarray, side_px: int) -> np.ndarra
 def resized(tiles: Sequence[np.ndarray], size_px: int) -> Sequence[np.ndarray]:
     if not tiles or len(tiles[0]) == size_px:
         return tiles
-    how = cv2.INTER_AREA if size_px < len(tiles[0]) else cv2.INTER_CUBIC
+    how = interpolation_for(size_px / len(tiles[0]))
     return [cv2.resize(tile, (size_px, size_px), interpolation=how) for tile in tiles]
 
 

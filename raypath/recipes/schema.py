@@ -286,6 +286,11 @@ class Recipe(Section):
         return self
 
     @property
+    def has_views(self) -> bool:
+        """Whether training sees changed images. A frozen encoder's head does only if views are stored for it."""
+        return not self.shares_encoder or (self.training.views > 0 and self.training.max_varied_tiles > 0)
+
+    @property
     def all_flows(self) -> dict[str, tuple[str, ...]]:
         """The networks whose mean each flow takes."""
         return self.flows or {MAIN: tuple(self.networks or [MAIN])}

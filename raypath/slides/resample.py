@@ -92,6 +92,11 @@ def resample(level: Level, across: Axis, down: Axis, rough: bool = False, exact:
     return out
 
 
+def interpolation_for(zoom: float) -> int:
+    """How OpenCV is to resize an image that is already in memory, and has no neighbours to join."""
+    return cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC
+
+
 def _can_shrink(reduced: Axis, rough: bool) -> bool:
     min_step = 1 if rough else _MIN_STEP
     return reduced.copies or reduced.step >= min_step

@@ -42,9 +42,7 @@ def _caveats(study: Study) -> list[str]:
         sentences.append("The first model may have learned from these patients, and then the score is too good.")
     patients = len(np.unique(group_patients(study.rows)[scored]))
     if patients < _ENOUGH_PATIENTS:
-        sentences.append(
-            f"With {count(patients, 'patient')} held out, this is only a rough check, and so is its interval."
-        )
+        sentences.append(f"With {count(patients, 'patient')} held out, this is only a rough check.")
     if study.recipe.learns_from_outlines:
         untested = [] if study.labels[scored].any() else [str(study.recipe.target)]
     else:

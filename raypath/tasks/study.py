@@ -21,7 +21,6 @@ from raypath.store.dataset import Dataset, failure_notes, is_output, open_datase
 from raypath.store.footprint import Footprint
 from raypath.store.labels import label_files
 from raypath.store.manifest import Inputs, Source
-from raypath.store.patients import patient_of
 from raypath.store.samples import Sample
 from raypath.store.shards import Record
 from raypath.tasks.footprints import footprint
@@ -101,14 +100,13 @@ class Study:
     def seen(self) -> Seen:
         """Whom each fold's members have learned from, and who has only chosen among them."""
         if self.teacher:
-            return unsure_without_patients(self.teacher.seen.with_all(self.rows), self.rows)
+            return self.teacher.seen.with_all(self.rows)
         roles = [self.split.roles(fold)[:2] for fold in range(self.member_folds)]
         if self.split.has_test:  # other folds held each patient out altogether, so those who validated are not needed
             roles = [(train | validation, np.zeros_like(train)) for train, validation in roles]
         trained = [self.among(train) for train, _ in roles]
         validated = [self.among(validation) for _, validation in roles]
-        seen = self.parent.seen.adapted(trained, validated) if self.parent else Seen.of(trained, validated)
-        return unsure_without_patients(seen, self.rows)
+        return self.parent.seen.adapted(trained, validated) if self.parent else Seen.of(trained, validated)
 
     def footprint(self, writes: Sequence[str], recipe: RecipeSource | None, *given: PathLike | None) -> Footprint:
         """`recipe` and `given` are what the call names beside the datasets."""
@@ -135,11 +133,6 @@ class Study:
 def median_core_px(rows: Sequence[Record], recipe: Recipe) -> float:
     """The usual diameter of these samples at the recipe's `mpp`. It is 0 for samples that are no cores."""
     return float(np.median([row.get("diameter_mm", 0) for row in rows])) * 1000 / recipe.mpp
-
-
-def unsure_without_patients(seen: Seen, learned: Sequence[Record]) -> Seen:
-    """A sample without a patient is known by its file only, so its patient could come back unnoticed on another."""
-    return seen if all(map(patient_of, learned)) else replace(seen, complete=False)
 
 
 def open_study(

@@ -40,6 +40,16 @@ def fit_novelty(train: np.ndarray, validation: np.ndarray, unchanged: np.ndarray
     return replace(novelty, precision=(novelty.precision / limit**2).astype(np.float32))
 
 
+def carried_over(novelty: Novelty, before: np.ndarray, after: np.ndarray) -> Novelty:
+    """For a network that has been trained a little further. The same tiles have these features `before` and `after`.
+
+    They stay as far out as they were. Otherwise the change of the network would pass for a change of the tissue.
+    """
+    moved = replace(novelty, centre=novelty.centre + (after - before).mean(0))
+    growth = np.median(moved.distances(after)) / np.median(novelty.distances(before))
+    return replace(moved, precision=(novelty.precision / growth**2).astype(np.float32))
+
+
 def _of_views(train: np.ndarray, unchanged: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> Novelty:
     damping = np.array([_DAMPING], np.float32)
     views, tiles = (damped((features - centre) / scale, damping) for features in (train, unchanged))

@@ -62,6 +62,11 @@ class FitPlan:
     is_first: bool = False  # the first seed of the first fold, which does what is done once for the model
     memory_settings: str = "training.batch_size"  # what the user can lower if memory runs out
 
+    @property
+    def learned(self) -> np.ndarray:
+        """The samples that a head has learned from in the end."""
+        return self.train | self.validation if self.refit else self.train
+
 
 class Storable(Protocol):
     """A `Head`, or a task's own kind."""

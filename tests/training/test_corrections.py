@@ -23,6 +23,7 @@ from raypath.tasks.segment.parent_comparison import compare, comparison_words
 from raypath.tasks.segment.task import TASK
 from raypath.tasks.study import Study
 from raypath.training.later_splits import split_after
+from raypath.training.novelty import carried_over, fit_novelty
 from raypath.training.splits import split_slides
 from tests.training.test_crops import RECIPE, chequered, slide
 
@@ -174,3 +175,19 @@ def test_nobody_is_held_out_where_a_fold_would_train_without_the_target():
     study, _ = trained(rows, recipe, model)
     assert not study.split.holds_out
     assert study.member_folds == 3
+
+
+def test_a_change_of_the_network_does_not_pass_for_a_change_of_the_tissue():
+    rng = np.random.default_rng(0)
+    mixing, drift = rng.normal(size=(4, 40)), rng.normal(size=40) / 4
+    usual, corrected, others = rng.normal(size=(3, 500, 4)) @ mixing + rng.normal(size=(3, 500, 40)) / 10
+    strange = others + rng.normal(size=40)
+
+    def drifted(features):
+        return features + drift + rng.normal(size=features.shape) / 10
+
+    first = fit_novelty(usual, others)
+    second = carried_over(first, corrected, drifted(corrected))
+    assert np.median(first.distances(drifted(others))) > 1
+    assert np.median(second.distances(drifted(others))) == pytest.approx(np.median(first.distances(others)), rel=0.05)
+    assert second.distances(drifted(strange)).min() > 1

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from raypath.slides.pen import detail_of
+from raypath.slides.resample import interpolation_for
 from raypath.slides.tissue import glass_of
 
 FINE_MPP = 2.0  # nuclei still show
@@ -60,7 +61,7 @@ def _at_fine_scale(image: np.ndarray, mpp: float) -> np.ndarray:
         mpp *= 2
     zoom = mpp / FINE_MPP
     if abs(zoom - 1) > _SAME_SCALE:
-        image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
+        image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=interpolation_for(zoom))
     height, width = (side - side % _FINE_PER_COARSE for side in image.shape[:2])
     return image[:height, :width]
 

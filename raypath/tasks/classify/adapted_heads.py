@@ -31,7 +31,7 @@ def adapt_head(plan: FitPlan, settings: Training, tiles: Features, report: Repor
     origin = plan.origin
     assert origin
     assert origin.head.tiles
-    cores = plan.train | plan.validation if plan.refit else plan.train
+    cores = plan.learned
     rows = np.flatnonzero(cores[tiles.owners])
     unchanged = rows[tiles.plain[rows]]
     was_known = origin.knows(origin.head.tiles.bias)

@@ -13,6 +13,7 @@ from raypath.io.tables import to_csv
 from raypath.recipes.load import load_recipe
 from raypath.recipes.schema import Recipe
 from raypath.recipes.unused import require_used
+from raypath.reports.comparison import notes_of_results
 from raypath.reports.page import Report
 from raypath.runtime.job import Job
 from raypath.store.columns import SCAN_MARK
@@ -43,9 +44,12 @@ class _Matched:
     counts: CoreCounts
     labels_were_expected: bool
 
+    def notes(self) -> list[str]:
+        return self.counts.notes("core") + patient_notes(self.parts, [core.identity for core in self.cores])
+
 
 class CoreEvaluation(Evaluation):
-    """Notes and pictures are of the first result, where several are compared. Raises UsageError."""
+    """Pictures are of the first result, where several are compared. Raises UsageError."""
 
     def __init__(self, options: EvaluateOptions) -> None:
         opened = read_all_results(options.results)
@@ -100,9 +104,8 @@ class CoreEvaluation(Evaluation):
         return next(iter(self._scores.values()))
 
     def _notes(self) -> list[str]:
-        notes = self._first.counts.notes("core")
+        notes = notes_of_results({name: matched.notes() for name, matched in self._matched.items()})
         notes += self._unused_settings
-        notes += patient_notes(self._first.parts, [core.identity for core in self._first.cores])
         if any(matched.labels_were_expected for matched in self._matched.values()):
             notes.append(SET_ASIDE)
         labels = {core.label for core in self._first.cores}

@@ -37,7 +37,7 @@ def fit_head(plan: FitPlan, settings: Training, tiles: Features, report: ReportS
     if plan.searching:
         return Fitted(head)
     if plan.refit:
-        head = _calibrated(_fit(plan, settings, tiles, plan.train | plan.validation, rng), factor, weighs_cores)
+        head = _calibrated(_fit(plan, settings, tiles, plan.learned, rng), factor, weighs_cores)
 
     def sample_of(cores: np.ndarray) -> np.ndarray:
         return rng.permutation(np.flatnonzero(cores[tiles.owners]))[:MOST_TILES]

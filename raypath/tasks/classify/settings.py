@@ -18,10 +18,7 @@ from raypath.recipes.uses import (
 
 
 def _varies_tiles(recipe: Recipe) -> bool:
-    training = recipe.training
-    if not recipe.shares_encoder or training.augmentation == "none":
-        return True
-    return training.views > 0 and training.max_varied_tiles > 0
+    return recipe.has_views or recipe.training.augmentation == "none"
 
 
 _FROZEN = Condition(lambda r: r.network.frozen, "it is for a frozen encoder, and network.frozen is false")

@@ -7,6 +7,7 @@ import numpy as np
 
 from raypath.errors import UsageError
 from raypath.models.bundle import Bundle
+from raypath.slides.resample import interpolation_for
 from raypath.store.dataset import Dataset, is_same_resolution
 from raypath.store.pixels import decode
 from raypath.tasks.classify.ensemble import Model
@@ -45,4 +46,4 @@ def opinions_of(
 
 def _zoomed(image: np.ndarray, zoom: float) -> np.ndarray:
     size = [max(1, round(side * zoom)) for side in image.shape[1::-1]]
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
+    return cv2.resize(image, size, interpolation=interpolation_for(zoom))

@@ -26,7 +26,6 @@ from raypath.tasks.classify.taught_novelty import site_novelty
 from raypath.tasks.embedding.encoder import weights_digest
 from raypath.tasks.embedding.stores import CoreFeatures
 from raypath.tasks.members import register_model, save_bundle
-from raypath.tasks.study import unsure_without_patients
 from raypath.training.members import FROZEN_ENCODER
 from raypath.training.novelty import sharpness_floor
 from raypath.words import command, count, listed
@@ -96,7 +95,6 @@ def write_model(taught: Taught, where: Destination) -> Outcome:
 
         member = Member(_MEMBER, MAIN, 0, 0, features.encoder.spec, FROZEN_ENCODER, _HEAD_FILE)
         seen = taught.start.seen.with_all(learned) if taught.start else Seen.of([learned], [[]])
-        seen = unsure_without_patients(seen, learned)
         softest = sharpness_floor(features.sharpness, [core["tissue_fraction"] for core in features.cores])
         bundle = save_bundle(job, Bundle(job.output.folder.absolute(), recipe, [member], seen, softest))
         job.metrics |= {"members": 1, "cores": len(learned)}

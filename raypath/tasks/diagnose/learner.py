@@ -36,7 +36,7 @@ class BagLearner:
 
         torch.set_num_threads(plan.threads)
         rng = np.random.default_rng(plan.seed)
-        learns = plan.train | plan.validation if plan.refit else plan.train
+        learns = plan.learned
         slides, labels = self._among(learns), plan.labels[learns]
         held_out = _inner_folds(self.patients[learns], labels, plan.classes, rng)
         # A column for each inner fold, and a last one for the fit on all slides, which the member keeps.

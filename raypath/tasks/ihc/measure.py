@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from raypath.slides.resample import interpolation_for
 from raypath.store.markers import DAB_LEVELS, grades
 from raypath.tasks.ihc.compartments import Compartment, compartment_levels
 from raypath.tasks.ihc.doubts import FEWEST_POINTS, Doubt
@@ -114,7 +115,7 @@ def measure_core(
 def _resized(image: np.ndarray, width: int, height: int) -> np.ndarray:
     if image.shape[:2] == (height, width):
         return image
-    interpolation = cv2.INTER_AREA if width < image.shape[1] else cv2.INTER_CUBIC
+    interpolation = interpolation_for(width / image.shape[1])
     return cv2.resize(image, (width, height), interpolation=interpolation)
 
 

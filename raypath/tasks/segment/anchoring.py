@@ -21,8 +21,8 @@ class Anchor:
     """A copy of the network as it is now. It is no Module, so that it is neither trained nor saved with its owner."""
 
     def __init__(self, network: Segmenter, device: torch.device) -> None:
-        self._earlier = deepcopy(network).eval().requires_grad_(False)
-        self._earlier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.earlier = deepcopy(network).eval().requires_grad_(False)
+        self.earlier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def held(
         self, loss: torch.Tensor, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor
@@ -35,7 +35,7 @@ class Anchor:
 
     def _drift(self, images: torch.Tensor, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         """Each image's part of the mean divergence. Each class of the earlier answers weighs the same in that mean."""
-        earlier_logits, _ = self._earlier.run(images)
+        earlier_logits, _ = self.earlier.run(images)
         log_earlier = earlier_logits.float().log_softmax(1)
         earlier = log_earlier.exp()
         divergence = (earlier * (log_earlier - logits.log_softmax(1))).sum(1)

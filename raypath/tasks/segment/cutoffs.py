@@ -74,7 +74,7 @@ def tally(heatmap: Heatmap, labels: np.ndarray, target: int) -> dict[str, Any]:
 def tallied_heatmap(row: Mapping[str, Any]) -> Heatmap:
     """The heatmap that `tally` put into a row."""
     values = np.asarray(cv2.imdecode(np.frombuffer(row["heatmap"], np.uint8), cv2.IMREAD_UNCHANGED))
-    return Heatmap(values, (row["x"], row["y"]), (row["scale_x"], row["scale_y"]), row["cell_um"])
+    return Heatmap.placed(values, row)
 
 
 def choose_cutoffs(rows: Sequence[Mapping[str, Any]], folds: int, is_robust: bool = False) -> dict[str, Any]:
@@ -120,7 +120,7 @@ def sensitivity_cutoffs(cutoffs: Mapping[str, Any], slide: Mapping[str, Any] | N
 
 
 def _dice_by_bin(slides: Sequence[Tally]) -> tuple[np.ndarray, np.ndarray]:
-    """The pooled Dice with the cut-off at the lower edge of each bin; and how far each slide pulls it, as (slide, bin)."""
+    """The pooled Dice with the cut-off at each bin's lower edge; and each slide's pull on it, as (slide, bin)."""
 
     def from_each_bin_up(areas: Sequence[Sequence[float]]) -> np.ndarray:
         return np.array(areas)[:, ::-1].cumsum(1)[:, ::-1]

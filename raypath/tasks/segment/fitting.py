@@ -1,6 +1,6 @@
 """Train a segmenter on crops of annotated slides."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -33,7 +33,7 @@ from raypath.training.epochs import Scores, criteria
 from raypath.training.feeding import feed, reading_threads, scoring_batches
 from raypath.training.loop import train_epochs
 from raypath.training.memory import in_parts, once_for_process
-from raypath.training.novelty import fit_novelty
+from raypath.training.novelty import carried_over, fit_novelty
 from raypath.training.objective import HostBatch, Objective
 from raypath.training.precision import approve_segmenter
 from raypath.training.trial import NEVER, FitPlan, Fitted, Origin, ReportScores
@@ -42,6 +42,8 @@ _NOVELTY_PATCHES = 2000
 _POOLED_CROPS = 4  # validation pools Dice over so many, since `tune` compares trials of any batch size
 _PRECISION_CROPS = 16  # on which the trained network is checked in fewer bits
 _CUTOFF = 0.5  # of the target's probability, for the Dice of validation
+
+_View = tuple[Segmenter, torch.Tensor]  # a network, and the images that it is shown
 
 
 def fit_segmenter(
@@ -165,13 +167,18 @@ class SegmenterFit:
         return Head(novelty=self._novelty(), precisions=precisions)
 
     def _novelty(self) -> Novelty | None:
-        if self._plan.origin and self._plan.is_anchored:
-            return self._plan.origin.head.novelty
-        usual, others = self._patches(self._train), self._patches(self._validation)
+        if self._plan.origin and self._learner.anchor:
+            return self._first_novelty(self._plan.origin.head.novelty, self._learner.anchor.earlier)
+        usual, others = (self._patches(rows, self._views) for rows in (self._train, self._validation))
         if usual.shape[1] < 2 or not others.size:
             return None
         unchanged = np.concatenate([usual[0]] * len(usual))
         return fit_novelty(np.concatenate(usual), np.concatenate(others), unchanged)
+
+    def _first_novelty(self, novelty: Novelty | None, earlier: Segmenter) -> Novelty | None:
+        """That of the first model, since a few corrected slides cannot show what is usual."""
+        before, after = self._patches(self._train, lambda images: [(earlier, images), (self._network, images)])
+        return carried_over(novelty, before, after) if novelty and len(before) else novelty
 
     def _unchanged(self, rows: np.ndarray) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Batches of the crops' images and soft labels, on the device."""
@@ -218,26 +225,28 @@ class SegmenterFit:
         return torch.stack([*(share * loss for loss in losses), overlap, total])
 
     @torch.inference_mode()
-    def _patches(self, rows: np.ndarray) -> np.ndarray:
+    def _patches(self, rows: np.ndarray, views: Callable[[torch.Tensor], list[_View]]) -> np.ndarray:
         """The features of patches of tissue in a sample of the crops, as (view, patch, feature)."""
         found: list[np.ndarray] = []
         for images, _ in self._unchanged(self._rng.permutation(rows)[: self._recipe.training.validation_tiles]):
             stained = [stained_squares(image) for image in images.cpu().numpy()]
-            found.append(np.stack([self._features(view, stained) for view in self._views(images)]))
+            found.append(np.stack([_features(*view, stained) for view in views(images)]))
             if sum(patches.shape[1] for patches in found) >= _NOVELTY_PATCHES:
                 break
         return np.concatenate(found, axis=1)
 
-    def _views(self, images: torch.Tensor) -> list[torch.Tensor]:
+    def _views(self, images: torch.Tensor) -> list[_View]:
         """The crops as they are; and as another scanner shows them, if the network has learned not to mind that."""
-        if not is_robust(self._recipe):
-            return [images]
-        changes = draw_for_crops(SCANNER, images.shape[1], [self._rng] * len(images))
-        return [images, augment(images, replace(changes, placement=None))]
+        views = [(self._network, images)]
+        if is_robust(self._recipe):
+            changes = draw_for_crops(SCANNER, images.shape[1], [self._rng] * len(images))
+            views.append((self._network, augment(images, replace(changes, placement=None))))
+        return views
 
-    def _features(self, images: torch.Tensor, stained: list[np.ndarray]) -> np.ndarray:
-        features = in_parts(lambda some: self._network(some)[1], images).cpu().numpy()
-        return np.concatenate(list(map(patch_features, features, stained)))
+
+def _features(network: Segmenter, images: torch.Tensor, stained: list[np.ndarray]) -> np.ndarray:
+    features = in_parts(lambda some: network(some)[1], images).cpu().numpy()
+    return np.concatenate(list(map(patch_features, features, stained)))
 
 
 def _take_classes(network: Segmenter, origin: Origin) -> np.ndarray:
