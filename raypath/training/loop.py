@@ -14,6 +14,7 @@ from raypath.inference.engines import Precision
 from raypath.io.files import write_json
 from raypath.recipes.schema import Training
 from raypath.training.checkpoints import Progress, load_checkpoint, save_checkpoint
+from raypath.training.depthwise import fast_depthwise
 from raypath.training.epochs import Scores
 from raypath.training.feeding import feed, reading_threads
 from raypath.training.graphs import capture_on
@@ -52,7 +53,7 @@ def train_epochs(
     In a process group, each worker takes its part of every batch, and only the first gives anything.
     Raises RaypathError if the training diverges or runs out of memory.
     """
-    with enough_memory(plan.memory_settings):
+    with enough_memory(plan.memory_settings), fast_depthwise(objective.network, objective.device):
         objective.network.to(objective.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         progress = _Training(plan, objective, settings).run(report)
     if plan.searching or _place_in_group()[0] > 0:
