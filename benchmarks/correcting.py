@@ -4,8 +4,8 @@ python benchmarks/correcting.py ranking FOLDER   correct the 40 fields that rayp
 python benchmarks/correcting.py few FOLDER       answer only 20 regions, with one key each
 
 For each seed, a quarter of the patients are held out, and a first model learns from 20 fields of the others. It
-predicts the rest of theirs, which are then corrected and exported as the review page does it. Trainings are short, and
-have one fold. A second run with the same FOLDER goes on where the first stopped.
+predicts the rest of theirs, which are then corrected and exported as the review page does it. All settings are the
+defaults. A second run with the same FOLDER goes on where the first stopped.
 """
 
 import argparse
@@ -32,7 +32,6 @@ from raypath.tasks.segment.results import open_segments
 FIRST_FIELDS, CORRECTED_FIELDS, FEW_REGIONS = 20, 40, 20
 BACKGROUND, TARGET = "other", "gland"
 GLANDS = {"classes": [BACKGROUND, TARGET], "target": TARGET, "mpp": 1.0, "size": 224}
-SHORT = {"folds": 1, "training.epochs": 2, "training.steps": 20}
 REVIEWER = "true masks"
 
 
@@ -52,7 +51,7 @@ class Trial:
 
         self.tiles, self.model = folder / "tiles", folder / "model"
         self._run(raypath.run_tile, self._manifest("first", first), self.tiles, recipe="cribriform", settings=GLANDS)
-        self._run(raypath.run_train, self.tiles, self.model, settings=SHORT | {"training.seed": seed})
+        self._run(raypath.run_train, self.tiles, self.model, settings={"training.seed": seed})
         self._run(raypath.run_predict, self._manifest("pool", pool), folder / "pool", model=self.model)
 
     def true_glands(self, slide_id: str) -> shapely.Geometry:
@@ -153,7 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4])
     given = parser.parse_args()
     print(hardware())
     gains: dict[str, list[float]] = {}

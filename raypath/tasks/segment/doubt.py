@@ -19,17 +19,28 @@ _OTHER_CLASS_WEIGHT = 0.1  # they are often taken for each other, which hardly c
 # A square of this side, in the model's pixels, has half the doubt of a large region like it. Specks are always near the
 # cut-off, and correcting them teaches little.
 _SMALL_PX = 128
+_FULL_DISAGREEMENT = 0.25  # a standard deviation of the members' probabilities
 _NEAR_MISS_SHARE = 0.5  # of the cut-off
 _NEAR_MISS_WIDTH_PX = 12  # anything narrower is the rim of a region, where the probability falls away
 _LEAST_NEAR_MISS_CELLS = 3  # the same, where cells are large
 
 
 def region_doubt(measurements: Mapping[str, float], cutoff: float, mpp: float) -> float:
-    """From 0 to 1: high for a large region whose mean probability lies near the cut-off, on either side of it."""
-    mean, area_mm2 = measurements["mean"], measurements["area_mm2"]
-    nearness = (1 - mean) / (1 - cutoff) if mean > cutoff else mean / cutoff
-    small_mm2 = (_SMALL_PX * mpp / 1000) ** 2
-    return round(nearness * area_mm2 / (area_mm2 + small_mm2), _DECIMALS)
+    """From 0 to 1: high for a large region of which the model is unsure."""
+    area_mm2, small_mm2 = measurements["area_mm2"], (_SMALL_PX * mpp / 1000) ** 2
+    return round(_unsureness(measurements, cutoff) * area_mm2 / (area_mm2 + small_mm2), _DECIMALS)
+
+
+def _unsureness(measurements: Mapping[str, float], cutoff: float) -> float:
+    """How much the members disagree. Of a single network, how near its mean probability lies to the cut-off.
+
+    Both find as many mistakes. But what all members put near the cut-off is often unclear to a person too, and
+    correcting it teaches less.
+    """
+    if disagreement := measurements.get("disagreement"):
+        return min(1, disagreement / _FULL_DISAGREEMENT)
+    mean = measurements["mean"]
+    return (1 - mean) / (1 - cutoff) if mean > cutoff else mean / cutoff
 
 
 def with_doubt(regions: Sequence[Region], cutoff: float, recipe: Recipe) -> list[Region]:
@@ -46,7 +57,7 @@ def with_doubt(regions: Sequence[Region], cutoff: float, recipe: Recipe) -> list
 
 
 def find_near_misses(
-    heatmap: Heatmap, classes: np.ndarray, cutoff: float, frame: Frame, recipe: Recipe
+    heatmap: Heatmap, spread: Heatmap, classes: np.ndarray, cutoff: float, frame: Frame, recipe: Recipe
 ) -> list[Region]:
     """Background in which the target is just under its cut-off. `classes` has each cell's. Raises SlideError."""
     is_near = heatmap.mask(cutoff * _NEAR_MISS_SHARE) & (classes == 0)
@@ -54,4 +65,4 @@ def find_near_misses(
     odd_cells = cells | 1  # opening with an even side would shift the shapes by a cell
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (odd_cells, odd_cells))
     is_wide = cv2.morphologyEx(is_near.view(np.uint8), cv2.MORPH_OPEN, disc).view(bool)
-    return find_regions(replace(heatmap, values=heatmap.values * is_wide), None, 0, frame, str(recipe.target))
+    return find_regions(replace(heatmap, values=heatmap.values * is_wide), spread, 0, frame, str(recipe.target))

@@ -42,7 +42,7 @@ def finish_judging(bundle: Bundle, source: Source, rows: Rows, result: SlideResu
     try:
         regions = find_regions(heatmap, spread, cutoff, stitched.frame, target)
         classes, others = find_other_regions(stitched, heatmap.mask(cutoff), recipe)
-        near_misses = find_near_misses(heatmap, classes, cutoff, stitched.frame, recipe)
+        near_misses = find_near_misses(heatmap, spread, classes, cutoff, stitched.frame, recipe)
     except SlideError as error:
         raise SlideError(f"{source.path}: {error}") from None
     regions, others, near_misses = (with_doubt(found, cutoff, recipe) for found in (regions, others, near_misses))
