@@ -42,7 +42,7 @@ def run_trials(job: Job, trials: Trials, prepare: Callable[[], Any]) -> list[Tri
         if on_ray:
             job.start_ray()
         done = sum(trials.steps[name] for name in ended)
-        with progress(_STAGE, sum(trials.steps.values()), "rounds", done) as record.advance:
+        with progress(_STAGE, sum(trials.steps.values()), "steps", done) as record.advance:
             if on_ray:
                 tune_all(trials, names, data, folder, record, job.needs)
             else:

@@ -20,7 +20,7 @@ from raypath.models.spec import NetworkSpec
 from raypath.recipes.load import load_recipe
 from raypath.store.dataset import open_dataset
 from raypath.store.manifest import Source
-from raypath.tasks.segment.cutoffs import choose_cutoffs
+from raypath.tasks.segment.cutoffs import BINS, choose_cutoffs
 from raypath.tasks.segment.plans import plan_segmenting
 from raypath.tasks.segment.samples import class_numbers
 from tests.support.plans import run_plan
@@ -83,7 +83,8 @@ def test_a_stride_over_the_size_leaves_no_gap(segment, tmp_path):
 
 @pytest.mark.parametrize(("usual", "flagged"), [([0.3, 0.35, 0.4], True), ([0.5, 0.5], False), ([None], False)])
 def test_novelty_is_judged_against_whole_validation_slides(segment, tmp_path, usual, flagged):
-    tallies = [{"fold": 0, "inside": [0, 1], "outside": [1, 0], "peaks": [1], "novelty": one} for one in usual]
+    outside, *_, inside = np.eye(BINS)
+    tallies = [{"fold": 0, "inside": inside, "outside": outside, "peaks": [1], "novelty": one} for one in usual]
     row, _ = segment(write_slide(tmp_path / "s.svs", scene(), mpp=1), novelty=choose_cutoffs(tallies, 1)["novelty"])
     assert ("unlike the training data" in row["reason"]) == flagged
 

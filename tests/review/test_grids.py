@@ -76,6 +76,8 @@ def test_earlier_corrections_are_missed_and_can_be_carried_over(tmp_path, slide)
     assert carried | {"a": (replace(carried["a"][0], made_on=None),)} == read_corrections(old)
     review.close()
 
-    write_output(out, [(source, [core | {"slide_digest": "rescanned"} for core in cores], result)])
+    rescanned = [core | {"slide_digest": "rescanned"} for core in cores]
+    started = review.results.run["started"]  # a run that started later would have taken the corrections in
+    write_output(out, [(source, rescanned, result)], started=started)
     assert "Refused the corrections of a" in raypath.export_review(out).notes[0]
     assert read_corrections(out / "review/corrections.csv") == carried  # the job refuses them too
