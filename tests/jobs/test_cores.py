@@ -66,7 +66,7 @@ def test_precut_keeps_glass_and_the_users_text_stays_text(tmp_path):
     too_fine = cut(mpp=0.5)
     assert [slide.status for slide in too_fine.problems] == ["failed"] * 2
     assert cut().mlflow_run_id != too_fine.mlflow_run_id  # whose parameters cannot be changed
-    with pytest.raises(raypath.UsageError, match="other inputs or settings: mpp was 1.94 and is now 4.0"):
+    with pytest.raises(raypath.UsageError, match=r"other inputs or settings: mpp was 1\.94 and is now 4"):
         cut(mpp=4)
     odd, plain = rows(out / "cores.csv")
     assert (odd["core_id"], odd["status"], odd["label"]) == (table[0]["slide_id"], "present", "tumor")
